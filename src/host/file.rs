@@ -1,0 +1,30 @@
+//! Reads files that may be anything, without hanging or filling memory.
+
+#![forbid(unsafe_code)]
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+/// Opens a regular file, and refuses a FIFO or a device at once.
+pub fn open(path: &Path) -> io::Result<File> {
+    let file =
+        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Reads a regular file of at most `limit_kib` KiB.
+pub fn read(path: &Path, limit_kib: u64) -> io::Result<Vec<u8>> {
+    let limit = limit_kib * 1024;
+    // One page takes a sysfs file in one read.
+    let mut bytes = Vec::with_capacity(4096);
+    open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 <= limit {
+        Ok(bytes)
+    } else if limit_kib % 1024 == 0 {
+        Err(io::Error::other(format!("larger than {} MiB", limit_kib / 1024)))
+    } else {
+        Err(io::Error::other(format!("larger than {limit_kib} KiB")))
+    }
+}

@@ -1,0 +1,91 @@
+//! The names by which an `[[app]]` block can know a program.
+
+#![forbid(unsafe_code)]
+
+use std::path::Path;
+
+/// Each interpreter, with its options that take a separate value and those that carry the
+/// program's text in place of a script.
+const INTERPRETERS: [(&str, &[&str], &[&str]); 12] = [
+    ("python", &["-W", "-X", "--check-hash-based-pycs"], &["-c"]),
+    ("pypy", &["-W", "-X", "--jit"], &["-c"]),
+    ("perl", &["-I"], &["-e", "-E"]),
+    ("ruby", &["-I", "-r", "-C"], &["-e"]),
+    ("node", &["-r", "--require", "--import"], &["-e", "-p", "--eval"]),
+    ("julia", &["-t", "-p", "-J", "-L", "--threads"], &["-e", "-E"]),
+    ("java", &["-cp", "-classpath", "--class-path", "-p", "--module-path"], &[]),
+    ("lua", &["-l"], &["-e"]),
+    ("luajit", &["-l"], &["-e"]),
+    ("php", &["-d", "-c"], &["-r"]),
+    ("dotnet", &[], &[]),
+    ("mono", &[], &[]),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub names: Vec<String>,
+}
+
+impl Program {
+    pub fn of_process() -> Self {
+        // std::env::args is empty in a library that was opened at run time on some C libraries.
+        let line = super::file::read(Path::new("/proc/self/cmdline"), 8192).unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        let arguments: Vec<&str> = line.split_terminator('\0').collect();
+        Self::new(&std::env::current_exe().unwrap_or_default(), &arguments)
+    }
+
+    /// `arguments` starts with the name that the program was called by.
+    pub fn new(executable: &Path, arguments: &[&str]) -> Self {
+        let executable = executable.to_string_lossy();
+        let mut paths = vec![executable.trim_end_matches(" (deleted)")];
+        paths.extend(arguments.first());
+        paths.extend(paths.iter().find_map(|path| script(file_name(path), arguments.get(1..)?)));
+        let names = paths.iter().flat_map(|path| [path, file_name(path)]);
+        Self { names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect() }
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The script or module that an interpreter was given.
+fn script<'a>(executable: &str, arguments: &[&'a str]) -> Option<&'a str> {
+    // python3.13t is python.
+    let language = executable.split(|c: char| !c.is_ascii_alphabetic()).next()?;
+    let (_, with_value, inline) = INTERPRETERS.iter().find(|(name, ..)| *name == language)?;
+    let mut arguments = arguments.iter().copied();
+    while let Some(argument) = arguments.next() {
+        if inline.contains(&argument) || argument == "-" {
+            return None;
+        } else if with_value.contains(&argument) {
+            arguments.next();
+        } else if !argument.starts_with('-') {
+            return Some(argument);
+        } else if language.starts_with("py") && argument.len() > 2 && argument.starts_with("-m") {
+            return Some(&argument[2..]);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_script_among_an_interpreters_options() {
+        for (line, expected) in [
+            ("python3.11 -u -X dev train.py data", Some("train.py")),
+            ("python -m pkg.main x", Some("pkg.main")),
+            ("python -mpkg", Some("pkg")),
+            ("python -c pass x", None),
+            ("java -cp lib -jar app.jar", Some("app.jar")),
+            ("ffmpeg train.py", None),
+        ] {
+            let words: Vec<&str> = line.split(' ').collect();
+            assert_eq!(script(words[0], &words[1..]), expected, "{line}");
+        }
+    }
+}

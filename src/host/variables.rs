@@ -1,0 +1,77 @@
+//! A snapshot of the environment variables that matter to us.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::machine::DriverEnvironment;
+
+const PREFIXES: [&str; 5] = ["CLSTEER_", "OCL_ICD_", "OPENCL_", "XDG_CONFIG_HOME", "HOME"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Variables {
+    values: BTreeMap<String, OsString>,
+    /// The process is setuid or setgid, so whoever set its environment is not trusted.
+    pub privileged: bool,
+}
+
+impl Variables {
+    /// This process's variables. A privileged process keeps only those that the drivers obey,
+    /// as they are needed to understand the drivers' answers.
+    pub fn of_process() -> Self {
+        // SAFETY: getauxval has no preconditions.
+        let privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+        let mut values = BTreeMap::new();
+        for (name, value) in std::env::vars_os() {
+            let Ok(name) = name.into_string() else { continue };
+            let ours = PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+            if (ours && !privileged) || DriverEnvironment::includes(&name) {
+                // Of two entries with one name, getenv takes the first.
+                values.entry(name).or_insert(value);
+            }
+        }
+        Self { values, privileged }
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.values.insert(name.to_owned(), value.into());
+    }
+
+    /// The value, even an empty one.
+    pub fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.values.get(name).map(OsString::as_os_str)
+    }
+
+    /// The value, where empty means unset.
+    pub fn path(&self, name: &str) -> Option<&Path> {
+        self.raw(name).filter(|value| !value.is_empty()).map(Path::new)
+    }
+
+    /// The items of a colon list.
+    pub fn paths(&self, name: &str) -> Vec<PathBuf> {
+        let items = self.raw(name).into_iter().flat_map(std::env::split_paths);
+        items.filter(|item| !item.as_os_str().is_empty()).collect()
+    }
+
+    /// The value as text, where blank means unset.
+    pub fn text(&self, name: &str) -> Option<String> {
+        let value = self.raw(name)?.to_string_lossy().trim().to_owned();
+        (!value.is_empty()).then_some(value)
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        let is_off = |value: &str| matches!(value, "0" | "false" | "no" | "off");
+        self.text(name).is_some_and(|value| !is_off(&value.to_lowercase()))
+    }
+
+    pub fn for_drivers(&self) -> DriverEnvironment {
+        let theirs = self.values.iter().filter(|(name, _)| DriverEnvironment::includes(name));
+        DriverEnvironment(
+            theirs.map(|(name, value)| (name.clone(), value.to_string_lossy().into())).collect(),
+        )
+    }
+
+    pub fn sysfs(&self) -> &Path {
+        self.path("CLSTEER_SYSFS").unwrap_or(Path::new("/sys"))
+    }
+}
