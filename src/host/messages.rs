@@ -6,14 +6,17 @@ use std::mem::MaybeUninit;
 use log::{Level, LevelFilter};
 
 use super::Variables;
-use crate::text::printable;
+use crate::text::{printable, quoted};
 
 /// Starts the logger. The library has its own copy of `log`, so a Rust host's is not disturbed.
 pub fn start(variables: &Variables) {
     let mut builder = env_logger::Builder::new();
     builder.filter_level(LevelFilter::Warn);
-    if let Some(filter) = variables.text("CLSTEER_LOG") {
-        builder.parse_filters(&printable(&filter));
+    // env_logger would print its complaint about a filter itself, with no care for SIGPIPE.
+    let filter = variables.text("CLSTEER_LOG").unwrap_or_default();
+    let is_valid = env_filter::Builder::new().try_parse(&filter).is_ok();
+    if is_valid {
+        builder.parse_filters(&filter);
     }
     builder.target(env_logger::Target::Pipe(Box::new(StandardError))).format(|out, record| {
         let label = if record.level() <= Level::Warn { "warning: " } else { "" };
@@ -21,6 +24,9 @@ pub fn start(variables: &Variables) {
     });
     // It fails only if it was started before.
     let _ = builder.try_init();
+    if !is_valid {
+        log::warn!("CLSTEER_LOG: {} is not a filter; try `info`", quoted(&filter));
+    }
 }
 
 /// Standard error, where a failed write is dropped and raises no `SIGPIPE`.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, Naming, Order, Problem, Rule, Verdict, cite};
+use super::{Config, DriverPattern, Naming, Order, Problem, Rule, Sourced, Verdict, cite};
 use crate::identity::{Device, Driver, Inventory, identify};
 use crate::machine::{DriverEnvironment, Machine};
+use crate::text::shortened;
 
 pub struct View {
     /// In the default order, hidden ones too.
@@ -13,6 +14,8 @@ pub struct View {
     pub outcomes: Vec<Outcome>,
     /// In the order of their first visible devices, empty ones last. Skipped drivers are left out.
     pub platforms: Vec<PlatformView>,
+    /// Each skipped driver's library, and the rule that skips it.
+    pub skipped: Vec<(String, Sourced<DriverPattern>)>,
     keep_empty_platforms: bool,
 }
 
@@ -57,6 +60,10 @@ impl View {
         });
         visible.sort_by_cached_key(|device| (rank(pinned, device), rank(first, device)));
 
+        let skipped = drivers
+            .iter()
+            .filter_map(|driver| Some((driver.library.clone(), config.skips(driver)?.clone())))
+            .collect();
         let listed =
             drivers.into_iter().enumerate().filter(|(_, driver)| config.skips(driver).is_none());
         let mut platforms: Vec<PlatformView> = listed
@@ -70,7 +77,7 @@ impl View {
             visible.iter().position(|device| device.platform == view.platform).unwrap_or(usize::MAX)
         });
         let keep_empty_platforms = config.disabled || config.keep_empty_platforms == Some(true);
-        Self { devices, outcomes, platforms, keep_empty_platforms }
+        Self { devices, outcomes, platforms, skipped, keep_empty_platforms }
     }
 
     /// The platform list, out of the platforms that a loader has.
@@ -113,6 +120,23 @@ impl View {
         problems
     }
 
+    /// A device as messages name it: `#1 gfx1036 (AMD Radeon Graphics, 0000:15:00.0, rocm)`.
+    pub fn describe(&self, device: &Device) -> String {
+        let name = &self.outcomes[device.index].naming.name;
+        let model = device
+            .model
+            .as_ref()
+            .filter(|model| !name.contains(*model))
+            .map(|model| shortened(model, 60));
+        let address = device.place.address().map(|address| address.to_string());
+        let details: Vec<String> = model
+            .into_iter()
+            .chain(address)
+            .chain([shortened(&device.driver.family, 30)])
+            .collect();
+        format!("#{} {} ({})", device.index, shortened(name, 60), details.join(", "))
+    }
+
     /// One line on what the rules did to a device.
     pub fn explain(&self, device: &Device) -> String {
         let Outcome { verdict, naming, ordered_by } = &self.outcomes[device.index];
@@ -123,7 +147,7 @@ impl View {
                 .filter(|_| verdict.is_visible())
                 .map(|rule| format!("moved forward by {}", cite("order", rule))),
         );
-        let reported = &device.claims.name;
+        let reported = shortened(&device.claims.name, 60);
         match &naming.chosen_by {
             Some(origin) => steps.push(format!("renamed from {reported} ({origin})")),
             None if naming.hidden_override.is_some() => {
