@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# What the scripts share. Source it from the repository's root.
+
+target=${CARGO_TARGET_DIR:-$PWD/target}
+deps=${CLSTEER_TEST_DEPS:-$target/test-deps}
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "$*"; exit 1; }
+
+command -v cargo >/dev/null || die "Rust 1.85 or later is needed, and cargo is not on the PATH."
+
+# Installs those of these Debian packages that are missing; elsewhere, names them.
+need_packages() {
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian or Ubuntu. Make sure that you have the equivalents of: $*"
+        return
+    fi
+    local package missing=() as_root=()
+    for package in "$@"; do
+        dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing with apt: ${missing[*]}"
+    if ((EUID)); then
+        command -v sudo >/dev/null || die "That needs root. Run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    "${as_root[@]}" apt-get -qq update
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs a cargo subcommand of this version under $deps, and puts it on the PATH.
+need_cargo_tool() {
+    export PATH="$deps/tools/bin:$PATH"
+    command -v "$1" >/dev/null && return
+    say "Installing $1 into $deps/tools"
+    cargo install --quiet --locked --debug --root "$deps/tools" --version "$2" "$1"
+}
+
+# Sets a directory up as the simulated machine of a machine file, and the array `machine` to the
+# variables that select it.
+stage_machine() {
+    local lines
+    lines=$("$target/release/examples/stage" "$1" "$2")
+    # shellcheck disable=SC2034 # for the caller
+    mapfile -t machine <<<"$lines"
+}
+
+# Forgets the user's own OpenCL settings, and makes a directory $scratch that goes at exit.
+isolate() {
+    unset "${!CLSTEER_@}" "${!OCL_ICD_@}" "${!OPENCL_@}" "${!HSA_OVERRIDE_@}"
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    mkdir "$scratch/none"
+    touch "$scratch/config.toml"
+    export CLSTEER_CONFIG=$scratch/config.toml CLSTEER_VENDORS=$scratch/none
+    export XDG_CACHE_HOME=$scratch/cache
+}

@@ -1,0 +1,120 @@
+//! An ordinary OpenCL program for the tests to run: `probe LOADER STEP...`.
+//! Each step that finds something prints it as one line of JSON.
+
+// The call macros turn every argument into a word, also those that are one already.
+#![allow(clippy::unnecessary_cast, clippy::macro_metavars_in_unsafe)]
+
+mod api;
+mod compute;
+mod host;
+mod routes;
+
+use std::ffi::{CStr, c_char};
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use api::{ALL, Api, CONTEXT_PLATFORM, call, call_at};
+use routes::{each_platform, shown};
+
+fn main() {
+    let mut arguments = std::env::args().skip(1);
+    let mut loader = arguments.next().expect("usage: probe LOADER STEP...");
+    // Never closed, and opened only when a step needs it, so that `reload` starts with none.
+    let mut apis: Vec<Api> = Vec::new();
+    for step in arguments {
+        let (name, argument) = step.split_once(':').unwrap_or((&step, ""));
+        match name {
+            "fork" => host::fork(),
+            "at-exit" => host::at_exit(&loader),
+            "break-stderr" => host::break_stderr(argument),
+            "reload" => println!("{}", host::reload(&loader, argument.parse().unwrap())),
+            "environment" => println!("{}", host::environment()),
+            "status" => println!("{}", host::own_status(argument)),
+            "open" => {
+                loader = if argument.is_empty() { loader } else { argument.to_owned() };
+                apis.push(Api::open(&loader));
+            }
+            "back" => apis.rotate_right(1),
+            _ => {
+                let start = Instant::now();
+                if apis.is_empty() {
+                    apis.push(Api::open(&loader));
+                }
+                println!("{}", ask(&apis, name, argument, start));
+            }
+        }
+    }
+    std::mem::forget(apis);
+}
+
+fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
+    let api = apis.last().unwrap();
+    let types = match argument {
+        "default" => 1,
+        "cpu" => 2,
+        "gpu" => 4,
+        "custom" => 16,
+        _ => ALL,
+    };
+    let each_device =
+        |step: &dyn Fn(usize) -> Value| api.all_devices().into_iter().map(step).collect();
+    match step {
+        "platforms" => api
+            .platforms()
+            .into_iter()
+            .map(|platform| json!(api.platform_name(platform).unwrap()))
+            .collect(),
+        "devices" => json!(api.labels(&api.all_devices())),
+        "ids" => each_platform(api, |platform| api.devices(platform, types)),
+        "context" => {
+            each_platform(api, |platform| api.context(&[CONTEXT_PLATFORM, platform], types))
+        }
+        "offline" => each_platform(api, |platform| {
+            api.context(&[CONTEXT_PLATFORM, platform, 0x403F, 1], ALL)
+        }),
+        "null-platform" => api.platform_name(0).map_or_else(Value::from, Value::from),
+        "null-ids" => shown(api, api.devices(0, types)),
+        "null-context" => shown(api, api.context(&[], types)),
+        "gl" => routes::gl(api, api.platforms()[0])
+            .into_iter()
+            .map(|devices| shown(api, devices))
+            .collect(),
+        "peers" => each_device(&|device| shown(api, routes::peers(api, device))),
+        "sub-devices" => each_device(&|device| shown(api, routes::sub_device(api, device))),
+        "reachable" => routes::reachable(api),
+        "details" => each_device(&|device| routes::details(api, device)),
+        "edges" => routes::edges(api),
+        "vendor-function" => match api.extension(None, argument) {
+            0 => Value::Null,
+            function => {
+                let name = call_at!(function, 0) as *const c_char;
+                // SAFETY: the fake driver's function returns a C string.
+                let name = unsafe { CStr::from_ptr(name) };
+                json!(name.to_str().unwrap())
+            }
+        },
+        "has-function" => json!(api.extension(None, argument) != 0),
+        "missing-functions" => missing_functions(api),
+        "compute" => compute::compute(api).unwrap_or_else(Value::from),
+        "race" => host::race(apis),
+        "table-rights" => host::table_rights(api.platforms()[0]),
+        "repeat" => argument
+            .split_once(':')
+            .map(|(what, times)| compute::repeat(api, what, times.parse().unwrap()))
+            .unwrap(),
+        "start-up" => {
+            api.info(api.devices(api.platforms()[0], ALL).unwrap()[0], api::NAME).unwrap();
+            json!(start.elapsed().as_micros())
+        }
+        _ => panic!("unknown step {step}"),
+    }
+}
+
+/// Calls two functions that the fake ICD 2.0 driver lacks, one of each kind of result.
+fn missing_functions(api: &Api) -> Value {
+    let (device, mut error) = (api.all_devices()[0], 0_i32);
+    let context = call!(api, "clCreateContext", 0, 1, &raw const device, 0, 0, 0);
+    let buffer = call!(api, "clCreateBuffer", context, 1, 64, 0, &raw mut error);
+    json!([call!(api, "clRetainContext", context) as i32, buffer, error])
+}

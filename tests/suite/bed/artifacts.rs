@@ -1,0 +1,98 @@
+//! Where the things under test are, and the real loaders and drivers. What is missing fails.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A file in cargo's output directory. `cargo test` alone does not leave all of them there.
+pub fn built(name: &str) -> PathBuf {
+    static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--lib", "--examples"]).current_dir(repository());
+        assert!(
+            cargo
+                .args((!cfg!(debug_assertions)).then_some("--release"))
+                .status()
+                .unwrap()
+                .success()
+        );
+        std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+    });
+    DIRECTORY.join(name)
+}
+
+pub fn library() -> PathBuf {
+    built("libclsteer.so")
+}
+
+/// A file that `scripts/test` installs.
+pub fn dependency(path: &str) -> PathBuf {
+    let directory =
+        std::env::var_os("CLSTEER_TEST_DEPS").map_or_else(|| built("../test-deps"), PathBuf::from);
+    let path = directory.join(path);
+    assert!(path.exists(), "{} is missing; scripts/test installs it", path.display());
+    path
+}
+
+/// The entry of a directory whose name starts so.
+fn starting_with(directory: &Path, start: &str) -> PathBuf {
+    let mut paths = directory.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.file_name().unwrap().to_string_lossy().starts_with(start)).unwrap()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Loader {
+    OclIcd22,
+    Debian,
+    OclIcd234,
+    Nvidia,
+    Wheel,
+}
+
+impl Loader {
+    pub fn path(self) -> String {
+        let path = match self {
+            // For trying a loader that no package has, in place of the system's.
+            Self::Debian => {
+                std::env::var_os("CLSTEER_TEST_LOADER").unwrap_or("libOpenCL.so.1".into()).into()
+            }
+            Self::OclIcd22 => dependency("ocl-icd-2.2/lib/libOpenCL.so.1"),
+            Self::OclIcd234 => dependency("ocl-icd-2.3.4/lib/libOpenCL.so.1"),
+            Self::Nvidia => {
+                starting_with(&dependency("nvidia/targets"), "").join("lib/libOpenCL.so.1")
+            }
+            Self::Wheel => {
+                let python = starting_with(&dependency("wheel/lib"), "python3");
+                starting_with(&python.join("site-packages/pyopencl/.libs"), "libOpenCL")
+            }
+        };
+        path.display().to_string()
+    }
+
+    pub fn has_layers(self) -> bool {
+        !matches!(self, Self::OclIcd22 | Self::Nvidia)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RealDriver {
+    Pocl3,
+    Pocl7,
+    Rusticl,
+    Clover,
+}
+
+impl RealDriver {
+    pub fn library(self) -> PathBuf {
+        match self {
+            Self::Pocl3 => "libpocl.so.2".into(),
+            Self::Pocl7 => dependency("pocl-7/lib/libpocl.so.2"),
+            Self::Rusticl => "libRusticlOpenCL.so.1".into(),
+            Self::Clover => "libMesaOpenCL.so.1".into(),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! No harm to the host program, whatever it does. The stress tests are here in a short form;
+//! `scripts/stress` runs them for longer.
+
+use std::collections::BTreeSet;
+
+use crate::bed::*;
+
+const STEERED: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
+
+fn the_environment_is_as_it_was(loader: Loader) {
+    let machines = [
+        Machine::named("xtx-raphael"),
+        Machine::named("xtx-raphael").faulty(0, "no-platform"),
+        Machine::default(),
+    ];
+    for (machine, mode) in machines.iter().flat_map(|machine| INSTALLED.map(|mode| (machine, mode)))
+    {
+        for layers in [None, Some(""), Some("/missing/a.so:/missing/b.so"), Some("libclsteer.so")] {
+            let bed = machine.bed().under(loader, mode);
+            let mut probe = bed.probe_command("environment platforms environment");
+            let seen = probe
+                .envs(layers.map(|value| ("OPENCL_LAYERS", value)))
+                .run()
+                .expect(0)
+                .quiet()
+                .json();
+            assert_eq!(seen[0], seen[2], "{mode:?} {layers:?}");
+            assert!(!loader.has_layers() || !seen[1].to_string().contains("clsteer"));
+        }
+    }
+}
+
+fn what_a_driver_sets_meanwhile_is_kept(loader: Loader) {
+    for mode in INSTALLED {
+        let bed =
+            Machine::named("xtx-raphael").faulty(0, "sets-variables").bed().under(loader, mode);
+        let seen = bed.see("environment devices environment");
+        let set =
+            |nth: usize| -> BTreeSet<String> { serde_json::from_value(seen[nth].clone()).unwrap() };
+        let added = (0..200).map(|nth| format!("FAKE_DRIVER_{nth}=1"));
+        assert_eq!(set(2), set(0).into_iter().chain(added).collect());
+    }
+}
+
+fn a_child_forked_after_the_platform_list_still_computes(loader: Loader) {
+    for mode in INSTALLED {
+        let bed = real(RealDriver::Pocl3)
+            .under(loader, mode)
+            .config("[[rename]]\ndevice = 'all'\nname = 'x'")
+            .env("POCL_DEVICES", "pthread");
+        let seen = bed.see("platforms status:Threads fork compute");
+        check!(seen[1], 1);
+        check!(seen[2], ["x", true]);
+    }
+}
+
+fn calls_from_atexit_work(loader: Loader) {
+    for mode in INSTALLED {
+        let bed = bed("xtx-raphael").under(loader, mode);
+        check!(bed.see("at-exit"), STEERED);
+        check!(bed.see("at-exit devices"), [STEERED, STEERED]);
+    }
+}
+
+fn rounds() -> usize {
+    std::env::var("CLSTEER_TEST_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap())
+}
+
+fn stress_threads_race_the_first_call(loader: Loader) {
+    let other = if loader == Loader::Wheel { Loader::Debian } else { Loader::Wheel }.path();
+    let beds = [0, 1, 2, 3, 4, 5].map(|nth| {
+        let mut bed = bed("raphael-xtx-rocm61").under(loader, INSTALLED[nth % 3]);
+        if nth >= 3 {
+            std::fs::copy(library(), bed.path("lib/libcopy.so")).unwrap();
+            bed.drivers.push(bed.path("lib/libcopy.so").display().to_string());
+        }
+        bed
+    });
+    for round in 0..rounds() {
+        let second =
+            if round / beds.len() % 2 == 1 { format!(" open:{other}") } else { String::new() };
+        let seen =
+            beds[round % beds.len()].see(&format!("environment open{second} race environment"));
+        check!(seen[1], [STEERED]);
+        assert_eq!(seen[0], seen[2]);
+    }
+}
+
+fn stress_the_loader_is_opened_and_closed_a_thousand_times(loader: Loader) {
+    for mode in INSTALLED {
+        check!(bed("xtx-raphael").under(loader, mode).see("reload:1000"), [STEERED]);
+    }
+}
+
+fn valgrind_finds_no_error_and_no_growing_leak(loader: Loader) {
+    for mode in [Mode::First, Mode::Exclusive] {
+        let bed = bed("raphael-xtx-rocm61").under(loader, mode).config("hide = 'igpu'");
+        let in_use = |steps: &str| {
+            let mut valgrind = bed.command("valgrind");
+            valgrind.arg("--error-exitcode=9").arg(format!(
+                "--suppressions={}",
+                repository().join("tests/valgrind.supp").display()
+            ));
+            let output = valgrind
+                .arg(built("examples/probe"))
+                .arg(loader.path())
+                .args(steps.split(' '))
+                .run()
+                .expect(0);
+            output
+                .stderr
+                .split("in use at exit: ")
+                .nth(1)
+                .unwrap()
+                .lines()
+                .next()
+                .unwrap()
+                .to_owned()
+        };
+        // The fake driver never frees a context, so only the first run makes any.
+        in_use("reachable sub-devices");
+        let steps = "platforms details gl peers vendor-function:clFakeAMD reload:3";
+        assert_eq!(in_use(steps), in_use(&[steps; 5].join(" ")));
+    }
+}
+
+for_each_loader!(
+    the_environment_is_as_it_was,
+    what_a_driver_sets_meanwhile_is_kept,
+    a_child_forked_after_the_platform_list_still_computes,
+    calls_from_atexit_work,
+    stress_threads_race_the_first_call,
+    stress_the_loader_is_opened_and_closed_a_thousand_times,
+    valgrind_finds_no_error_and_no_growing_leak,
+);
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug build can be made to panic")]
+fn a_panic_becomes_an_opencl_error() {
+    let output = bed("xtx-raphael")
+        .env("CLSTEER_TEST_PANIC", "1")
+        .probe("ids null-context context platforms");
+    check!(output.says(&["clsteer: internal error"]).json(), [[-6], -6, [-6], [AMD]]);
+}
+
+#[test]
+fn a_warning_survives_a_closed_or_broken_standard_error() {
+    for how in ["closed", "pipe"] {
+        let bed = bed("xtx-raphael").config("hid = 1").env("CLSTEER_LOG", "info,a=b=c");
+        check!(bed.see(&format!("break-stderr:{how} devices")), STEERED);
+    }
+}
+
+#[test]
+fn a_missing_home_directory_is_no_mistake() {
+    check!(bed("xtx-raphael").unset("CLSTEER_CONFIG").unset("HOME").see("devices"), STEERED);
+    check!(
+        bed("xtx-raphael").unset("CLSTEER_CONFIG").env("HOME", "/dev/null").see("devices"),
+        STEERED
+    );
+}
+
+#[test]
+fn the_library_writes_no_file_and_starts_no_thread_or_signal_handler() {
+    let calls = |mode| {
+        let bed = bed("xtx-raphael").mode(mode).config("hide = 'name=610'");
+        let mut strace = bed.command("strace");
+        let output = strace
+            .arg("-f")
+            .arg(built("examples/probe"))
+            .args(["libOpenCL.so.1", "reachable"])
+            .run()
+            .expect(0);
+        ["O_WRONLY", "O_RDWR", "O_CREAT", "mkdir", "clone", "rt_sigaction", "write("]
+            .map(|call| output.stderr.matches(call).count())
+    };
+    assert_eq!(calls(Mode::First), calls(Mode::Absent));
+}

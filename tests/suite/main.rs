@@ -1,0 +1,23 @@
+//! clsteer as users run it: under real loaders, in child processes, with private directories.
+
+mod bed;
+#[path = "../stage/mod.rs"]
+mod stage;
+
+mod configuration;
+mod hiding;
+mod names;
+mod programs;
+
+mod discovery;
+mod host;
+mod matrix;
+mod platforms;
+mod traps;
+
+mod identity;
+mod mistakes;
+mod properties;
+mod selectors;
+
+mod faults;
