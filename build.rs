@@ -1,10 +1,12 @@
-//! Link settings for the library.
+//! Link settings for the library, and the copy of it that the command carries.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 fn main() {
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let out = PathBuf::from(variable("OUT_DIR"));
     println!("cargo::rerun-if-changed=build.rs");
     satisfy_cl_sys(&out);
     // The SONAME is how a loader finds us again as a layer. `nodelete` keeps replaced slots
@@ -12,10 +14,54 @@ fn main() {
     for flag in ["-soname,libclsteer.so", "-z,nodelete", "-z,defs", "-Bsymbolic"] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
+    if env::var_os("CARGO_FEATURE_CLI").is_some() {
+        build_library_to_embed(&out);
+    }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|error| panic!("cargo sets {name}: {error}"))
 }
 
 /// `cl-sys` asks for `-lOpenCL` though we use only its types. An empty archive answers that.
 fn satisfy_cl_sys(out: &Path) {
     fs::write(out.join("libOpenCL.a"), "!<arch>\n").expect("OUT_DIR is writable");
     println!("cargo::rustc-link-search=native={}", out.display());
+}
+
+/// `cargo install` installs no library, so the command embeds one and writes it out on demand.
+fn build_library_to_embed(out: &Path) {
+    let sources = fs::read_dir("src").expect("src exists").flatten().map(|entry| entry.path());
+    for path in sources
+        .filter(|path| !path.ends_with("bin"))
+        .chain(["Cargo.toml".into(), "Cargo.lock".into()])
+    {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
+    let (target, profile) = (variable("TARGET"), variable("PROFILE"));
+    let directory = out.join("library");
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.args([
+        "rustc",
+        "--lib",
+        "--crate-type",
+        "cdylib",
+        "--no-default-features",
+        "--target",
+        &target,
+    ]);
+    cargo.args((profile == "release").then_some("--release")).arg("--target-dir").arg(&directory);
+    // A shared build directory is locked by the build that is running us.
+    cargo.env("CARGO_BUILD_BUILD_DIR", &directory);
+    cargo
+        .env_remove("CARGO_FEATURE_CLI")
+        .env_remove("CARGO_FEATURE_DEFAULT")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    assert!(cargo.status().expect("cargo runs").success(), "the library does not build");
+
+    let library = directory.join(target).join(profile).join("libclsteer.so");
+    let mut hasher = DefaultHasher::new();
+    fs::read(&library).expect("the library was built").hash(&mut hasher);
+    println!("cargo::rustc-env=CLSTEER_LIBRARY={}", library.display());
+    println!("cargo::rustc-env=CLSTEER_LIBRARY_HASH={:016x}", hasher.finish());
 }

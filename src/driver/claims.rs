@@ -115,7 +115,7 @@ impl Platform {
             return claims;
         }
         claims.pci_bus_info = ask_value(query(CL_DEVICE_PCI_BUS_INFO_KHR)).and_then(full_address);
-        if claims.vendor_id == AMD.into() {
+        if claims.is_by(AMD) {
             claims.board = text(CL_DEVICE_BOARD_NAME_AMD);
             claims.pcie_id = number(CL_DEVICE_PCIE_ID_AMD)
                 .and_then(|id| id.try_into().ok())
@@ -127,7 +127,7 @@ impl Platform {
                     device,
                     function,
                 });
-        } else if claims.vendor_id == NVIDIA.into() && claims.pci_bus_info.is_none() {
+        } else if claims.is_by(NVIDIA) && claims.pci_bus_info.is_none() {
             let place = number(CL_DEVICE_PCI_BUS_ID_NV).zip(number(CL_DEVICE_PCI_SLOT_ID_NV));
             let domain = number(CL_DEVICE_PCI_DOMAIN_ID_NV).unwrap_or(0);
             claims.nvidia_address =

@@ -77,7 +77,7 @@ impl Loader {
             let directory = variables.path("OPENCL_VENDOR_PATH").unwrap_or(&self.built_in_vendors);
             // A bare `x.icd` is looked for in the directory first.
             let file = named.map(|name| directory.join(name)).filter(|file| file.is_file());
-            found.extend(registration::at(file.as_deref().or(named).unwrap_or(directory)));
+            found.extend(registration::at(file.as_deref().or(named).unwrap_or(directory), 1));
         } else {
             found.extend(registration::in_directory(named.unwrap_or(&self.built_in_vendors), 0));
         }

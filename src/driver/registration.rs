@@ -18,8 +18,11 @@ pub const EXCLUSIVE_VENDORS: &str = "/etc/clsteer/vendors";
 pub const WHEEL_VENDORS: &str = ".libs";
 
 /// How far a file is from the one line that loaders expect.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "cli", serde(rename_all = "kebab-case"))]
 pub enum Form {
+    #[default]
     Clean,
     /// A clean first line and then more, which only ocl-icd takes.
     ExtraLines,
@@ -100,10 +103,10 @@ pub fn in_directory(directory: &Path, depth: u8) -> Vec<Registration> {
     found
 }
 
-/// What a directory, an `.icd` file or a library stands for. Subdirectories count, as in conda.
-pub fn at(place: &Path) -> Vec<Registration> {
+/// What a directory, an `.icd` file or a library stands for.
+pub fn at(place: &Path, depth: u8) -> Vec<Registration> {
     if place.is_dir() {
-        in_directory(place, 1)
+        in_directory(place, depth)
     } else if is_icd_file(place) {
         vec![Registration::read(place)]
     } else {
@@ -114,11 +117,22 @@ pub fn at(place: &Path) -> Vec<Registration> {
 /// All that a list of places stands for, in an order that does not depend on the file system.
 pub fn in_places(places: &[PathBuf]) -> Vec<Registration> {
     let sorted = |place: &PathBuf| {
-        let mut found = at(place);
+        let mut found = at(place, 0);
         found.sort_by(|a, b| a.file.cmp(&b.file));
         found
     };
     places.iter().flat_map(sorted).collect()
+}
+
+/// The directories that stand in for `CLSTEER_VENDORS`, for a copy of clsteer at this path.
+pub fn exclusive_defaults(library: &Path) -> Vec<PathBuf> {
+    // `clsteer install --prefix` puts the library into PREFIX/lib/clsteer.
+    let directory = library
+        .parent()
+        .filter(|directory| library.is_absolute() && directory.ends_with("lib/clsteer"));
+    let in_prefix = directory
+        .and_then(|directory| Some(directory.ancestors().nth(2)?.join(&EXCLUSIVE_VENDORS[1..])));
+    in_prefix.into_iter().chain([EXCLUSIVE_VENDORS.into()]).filter(|place| place.is_dir()).collect()
 }
 
 #[cfg(test)]

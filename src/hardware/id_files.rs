@@ -19,8 +19,7 @@ const PCI_IDS: [&str; 3] =
 /// The files' lines about this machine's AMD GPUs. Other vendors' drivers give model names.
 pub fn names_for(machine: &Machine) -> Vec<ModelName> {
     let devices = machine.platforms.iter().flat_map(|platform| &platform.devices);
-    let claimed =
-        devices.filter(|device| device.vendor_id == AMD.into()).filter_map(|device| device.pcie_id);
+    let claimed = devices.filter(|device| device.is_by(AMD)).filter_map(|device| device.pcie_id);
     let hardware = &machine.hardware;
     let found = hardware
         .pci

@@ -37,6 +37,10 @@ impl Variables {
         self.values.insert(name.to_owned(), value.into());
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.values.remove(name);
+    }
+
     /// The value, even an empty one.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
         self.values.get(name).map(OsString::as_os_str)

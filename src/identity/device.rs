@@ -74,9 +74,7 @@ impl Device {
             _ => agreed(&cards, Card::isa).or(chip.map(|chip| chip.isa)).or(evidence.named_isa),
         };
         let uuid_as_mesa_makes_it = match place {
-            Place::Certain(address) if claims.vendor_id == AMD.into() => {
-                Some(Uuid(address.to_bytes()))
-            }
+            Place::Certain(address) if claims.is_by(AMD) => Some(Uuid(address.to_bytes())),
             _ => None,
         };
         let mut device = Self {

@@ -25,7 +25,7 @@ impl<'a> Evidence<'a> {
         driver: &Driver,
         environment: &DriverEnvironment,
     ) -> Self {
-        let is_amd_card = claims.is_card() && claims.vendor_id == AMD.into();
+        let is_amd_card = claims.is_card() && claims.is_by(AMD);
         let claimed_isa = Isa::parse(&claims.name).filter(|_| is_amd_card && driver.is_amd());
         let under_override = claimed_isa.is_some()
             && driver.may_be_rocm()
@@ -62,7 +62,7 @@ impl<'a> Evidence<'a> {
 
     /// Whether `card` has the right vendor and PCI id, as far as those are known.
     pub fn ids_allow(&self, card: &Card) -> bool {
-        self.claims.vendor_id == card.vendor().into() && !differ(self.id, card.id())
+        self.claims.is_by(card.vendor()) && !differ(self.id, card.id())
     }
 
     /// Whether `card` can be the chip that the device's name tells of.

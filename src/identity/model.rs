@@ -10,7 +10,7 @@ const GENERIC_BOARD: &str = "AMD Radeon Graphics";
 pub fn model(device: &Device, revision: Option<u8>, names: &[ModelName]) -> Option<String> {
     let claims = &device.claims;
     let own_name = || Some(claims.name.trim().to_owned()).filter(|name| !name.is_empty());
-    if claims.vendor_id != AMD.into() || !claims.is_card() {
+    if !claims.is_by(AMD) || !claims.is_card() {
         return own_name();
     }
     let lines = || names.iter().filter(|line| Some(line.id) == device.pci_id);

@@ -17,7 +17,7 @@ pub const VENDORS: [(&str, u16, &[&str]); 8] = [
 /// A name from [`VENDORS`], or else the driver's string in lower case.
 pub fn vendor(claims: &DeviceClaims) -> Option<String> {
     let text = claims.vendor.trim().to_lowercase();
-    let by_id = VENDORS.iter().find(|(_, id, _)| claims.vendor_id == u32::from(*id));
+    let by_id = VENDORS.iter().find(|(_, id, _)| claims.is_by(*id));
     let by_text =
         VENDORS.iter().find(|(.., starts)| starts.iter().any(|start| text.starts_with(start)));
     // PoCL gives Intel's id to AMD's processors.

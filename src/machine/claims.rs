@@ -63,6 +63,10 @@ impl DeviceClaims {
         matches!(self.device_type, DeviceType::Gpu | DeviceType::Accelerator)
     }
 
+    pub fn is_by(&self, vendor: u16) -> bool {
+        self.vendor_id == u32::from(vendor)
+    }
+
     /// Whether the board name is empty, or libpci's stand-in such as `Device 73ff`.
     pub fn has_blank_board(&self) -> bool {
         self.board.as_deref().map(str::trim).is_some_and(|board| {

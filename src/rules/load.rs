@@ -28,17 +28,23 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 impl Config {
-    /// `program` is called only if a file has an `[[app]]` block.
-    pub fn load(variables: &Variables, program: impl Fn() -> Program) -> Self {
-        Self::load_with(variables, program, Path::new(SYSTEM_FILE))
+    /// `flags` outranks all other sources. `program` is called only if a file has an `[[app]]` block.
+    pub fn load(flags: Source, variables: &Variables, program: impl Fn() -> Program) -> Self {
+        Self::load_with(flags, variables, program, Path::new(SYSTEM_FILE))
     }
 
-    fn load_with(variables: &Variables, program: impl Fn() -> Program, system_file: &Path) -> Self {
+    fn load_with(
+        flags: Source,
+        variables: &Variables,
+        program: impl Fn() -> Program,
+        system_file: &Path,
+    ) -> Self {
         let mut config = Self::default();
         if variables.is_on("CLSTEER_DISABLE") {
             config.disabled = true;
             return config;
         }
+        config.add_lower(flags);
         if let Some(value) = variables.text(LEASE_VARIABLE) {
             let origin = Origin::Named(LEASE_VARIABLE);
             let value = parse_rules(
@@ -48,9 +54,9 @@ impl Config {
             config.lease = Some(Sourced { value, origin });
         }
         if let Some(value) = variables.text(FORCE_HIDE_VARIABLE) {
-            let mut flags = Source::default();
-            flags.set_named(Key::Hide, FORCE_HIDE_VARIABLE, &value, &mut config.problems);
-            config.add_lower(flags);
+            let mut forced = Source::default();
+            forced.set_named(Key::Hide, FORCE_HIDE_VARIABLE, &value, &mut config.problems);
+            config.add_lower(forced);
         }
         let from_variables = Source::from_variables(variables, &mut config.problems);
         config.add_lower(from_variables);
@@ -120,8 +126,12 @@ mod tests {
         variables.set("XDG_CONFIG_HOME", home.path());
         variables.set("CLSTEER_HIDE", "overridden");
 
-        let config =
-            Config::load_with(&variables, || Program::new(Path::new("/bin/x"), &[]), &system);
+        let config = Config::load_with(
+            Source::default(),
+            &variables,
+            || Program::new(Path::new("/bin/x"), &[]),
+            &system,
+        );
 
         let hides: Vec<_> =
             config.hide.iter().map(|hide| (hide.rule.value.to_string(), hide.liftable)).collect();

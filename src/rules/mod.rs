@@ -14,7 +14,7 @@ mod view;
 mod visibility;
 
 pub use config::Config;
-pub use file::{ConfigFile, key_name};
+pub use file::{App, ConfigFile, key_name};
 pub use load::{FORCE_HIDE_VARIABLE, LEASE_VARIABLE, SYSTEM_FILE, read_file, user_file};
 pub use naming::Naming;
 pub use origin::{Origin, Problem, Sourced};

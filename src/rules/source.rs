@@ -48,6 +48,12 @@ impl Key {
         (Self::SkipDrivers, "skip-drivers", Some("CLSTEER_SKIP_DRIVERS")),
         (Self::EmptyPlatforms, "empty-platforms", None),
     ];
+
+    /// A blank variable or flag counts as unset. But an empty pin means no devices, as with the
+    /// vendors' variables.
+    pub fn is_set_by(self, value: &str) -> bool {
+        self == Self::Only || !value.trim().is_empty()
+    }
 }
 
 /// `None` is a key that this source does not set.
@@ -72,8 +78,7 @@ impl Source {
                 continue;
             };
             let value = value.to_string_lossy();
-            // An empty pin means no devices, as with the vendors' variables.
-            if key == Key::Only || !value.trim().is_empty() {
+            if key.is_set_by(&value) {
                 source.set_named(key, name, &value, problems);
             }
         }

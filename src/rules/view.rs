@@ -91,7 +91,20 @@ impl View {
     }
 
     pub fn has_visible_device(&self) -> bool {
-        self.outcomes.iter().any(|outcome| outcome.verdict.is_visible())
+        self.visible().next().is_some()
+    }
+
+    /// Where applications find a device: its platform's position, and its own in that platform.
+    pub fn position(&self, device: &Device) -> Option<(usize, usize)> {
+        let find = |(nth, shown): (usize, &PlatformView)| {
+            Some((nth, shown.visible.iter().position(|&index| index == device.index)?))
+        };
+        self.platforms.iter().enumerate().find_map(find)
+    }
+
+    /// The visible devices, in the order that applications see.
+    pub fn visible(&self) -> impl Iterator<Item = &Device> {
+        self.platforms.iter().flat_map(|shown| &shown.visible).map(|&index| &self.devices[index])
     }
 
     /// Mistakes that show only beside the devices: a pin on nothing, or an index past the end.
@@ -137,8 +150,8 @@ impl View {
         format!("#{} {} ({})", device.index, shortened(name, 60), details.join(", "))
     }
 
-    /// One line on what the rules did to a device.
-    pub fn explain(&self, device: &Device) -> String {
+    /// What the rules did to a device, starting with whether it is shown.
+    pub fn steps(&self, device: &Device) -> Vec<String> {
         let Outcome { verdict, naming, ordered_by } = &self.outcomes[device.index];
         let mut steps = vec![verdict.to_string()];
         steps.extend(
@@ -155,7 +168,7 @@ impl View {
             }
             None => {}
         }
-        steps.join("; ")
+        steps
     }
 }
 

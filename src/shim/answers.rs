@@ -97,7 +97,7 @@ impl Answers {
         let query = |name| unsafe { platform.query(handle, name) };
         let mut answers = Self::default();
         answers.rename(device, naming);
-        if device.claims.vendor_id == AMD.into() {
+        if device.claims.is_by(AMD) {
             answers.locate(device, query);
             answers.filter_peers(visible, query);
         }

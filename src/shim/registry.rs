@@ -15,7 +15,7 @@ use crate::driver::{DeviceList, Platform};
 use crate::host::{Program, Variables, messages};
 use crate::identity::Driver;
 use crate::machine::Machine;
-use crate::rules::{Config, Problem, View, cite};
+use crate::rules::{Config, Problem, Source, View, cite};
 
 /// Reentrant, so that a driver which calls back into us is noticed and does not deadlock.
 static REGISTRY: ReentrantMutex<RefCell<Option<Registry>>> =
@@ -66,7 +66,7 @@ impl Registry {
         }));
         let variables = Variables::of_process();
         messages::start(&variables);
-        let config = Config::load(&variables, Program::of_process);
+        let config = Config::load(Source::default(), &variables, Program::of_process);
         for line in Problem::summarize(&config.problems) {
             warn!("{line}");
         }
@@ -244,7 +244,7 @@ impl Registry {
             info!("{library}: skipped by {}", cite("skip-drivers", skip));
         }
         for device in &view.devices {
-            info!("{}: {}", view.describe(device), view.explain(device));
+            info!("{}: {}", view.describe(device), view.steps(device).join("; "));
         }
     }
 }

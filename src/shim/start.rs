@@ -7,7 +7,7 @@ use log::info;
 use super::registry::Registry;
 use super::{caller, copies, hooks, placeholder};
 use crate::cl::Handle;
-use crate::driver::registration::{self, EXCLUSIVE_VENDORS};
+use crate::driver::registration;
 use crate::driver::{DriverLibrary, Loader, Platform, Refusal, Registration};
 use crate::host::Variables;
 use crate::host::image::Library;
@@ -42,13 +42,9 @@ fn exclusive_places(variables: &Variables) -> Vec<PathBuf> {
     if !named.is_empty() {
         return named;
     }
-    // `clsteer install --prefix` puts us into PREFIX/lib/clsteer.
-    let own = copies::own_image().map(|image| image.path).unwrap_or_default();
-    let directory =
-        own.parent().filter(|directory| own.is_absolute() && directory.ends_with("lib/clsteer"));
-    let in_prefix = directory
-        .and_then(|directory| Some(directory.ancestors().nth(2)?.join(&EXCLUSIVE_VENDORS[1..])));
-    in_prefix.into_iter().chain([EXCLUSIVE_VENDORS.into()]).filter(|place| place.is_dir()).collect()
+    registration::exclusive_defaults(
+        &copies::own_image().map(|image| image.path).unwrap_or_default(),
+    )
 }
 
 /// A library that the loader loads itself.

@@ -21,3 +21,5 @@ mod properties;
 mod selectors;
 
 mod faults;
+
+mod command;

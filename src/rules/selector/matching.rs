@@ -80,7 +80,7 @@ impl Comparison {
 /// What rocminfo or nvidia-smi prints after `GPU-`. The UUID of an AMD GPU counts only whole,
 /// as they all start alike.
 fn serial(device: &Device, digits: usize) -> Option<String> {
-    if device.claims.vendor_id == AMD.into() && digits < 32 {
+    if device.claims.is_by(AMD) && digits < 32 {
         device.unique_id.map(|id| id.to_string())
     } else {
         device.uuid.map(|uuid| uuid.digits())

@@ -12,7 +12,7 @@ pub fn repository() -> &'static Path {
 pub fn built(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--quiet", "--lib", "--examples"]).current_dir(repository());
+        cargo.args(["build", "--quiet", "--lib", "--bins", "--examples"]).current_dir(repository());
         assert!(
             cargo
                 .args((!cfg!(debug_assertions)).then_some("--release"))

@@ -1,0 +1,215 @@
+//! The command line. Its texts are also the man pages.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+
+const OVERVIEW: &str = "\
+Examples:
+  clsteer list                            see every device
+  clsteer doctor                          find what is wrong
+  clsteer run --only dgpu -- darktable    steer one program, with no install
+  sudo clsteer install                    steer every program
+  clsteer hide integrated                 never show the iGPU
+
+A selector is terms that must all hold; commas separate selectors:
+  all  gpu  cpu  accelerator  discrete  integrated  0000:03:00.0  1002:744c
+  gfx1036  gfx103*  GPU-8932f937  0  name=7900  vendor=amd  driver=rocm
+  min-cu=40  max-memory=4G  overridden  incompatible  duplicate  not TERM
+
+Settings come from the flags, the CLSTEER_* variables,
+~/.config/clsteer/config.toml and /etc/clsteer/config.toml, in that order.
+
+Exit status: 0 on success, 1 on a finding or failure, 2 on wrong usage or
+configuration, 75 if no GPU is free to lease.";
+
+/// Order, hide, pin and truthfully name OpenCL devices
+#[derive(Parser)]
+#[command(name = "clsteer", version, after_help = OVERVIEW, max_term_width = 100)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show every device, what it really is, and what the rules do to it
+    #[command(
+        after_help = "Examples:\n  clsteer list\n  clsteer list --hide integrated --json\n  clsteer list --app ffmpeg"
+    )]
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Show the machine in this file from `clsteer report`
+        #[arg(long, value_name = "FILE")]
+        machine: Option<PathBuf>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Run one program under clsteer, with nothing installed and no root
+    #[command(
+        after_help = "Examples:\n  clsteer run --only 03:00.0 -- darktable\n  clsteer run --lease=2 --timeout 600 -- python train.py"
+    )]
+    Run {
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        lease: LeaseFlags,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+    /// Print the environment of `run` as shell lines
+    #[command(after_help = "Examples:\n  eval \"$(clsteer env --hide integrated)\"")]
+    Env {
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Hide devices from now on
+    #[command(
+        after_help = "Examples:\n  clsteer hide integrated\n  clsteer hide --app darktable driver=clover"
+    )]
+    Hide {
+        /// The devices; an index is saved as a lasting selector
+        #[arg(required = true)]
+        selector: Vec<String>,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Show only these devices from now on, in this order
+    #[command(
+        after_help = "Examples:\n  clsteer pin 0\n  clsteer pin --app hashcat 0000:c3:00.0,0000:03:00.0"
+    )]
+    Pin {
+        /// The devices; an index is saved as a lasting selector
+        #[arg(required = true)]
+        selector: Vec<String>,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Undo `hide` and `pin`
+    #[command(after_help = "Examples:\n  clsteer reset\n  clsteer reset --app hashcat")]
+    Reset {
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Find what is wrong with this machine's OpenCL, and print the fixes
+    #[command(after_help = "Examples:\n  clsteer doctor\n  clsteer doctor --machine report.toml")]
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Examine the machine in this file from `clsteer report`
+        #[arg(long, value_name = "FILE")]
+        machine: Option<PathBuf>,
+    },
+    /// Register the library for every program
+    #[command(
+        after_help = "Examples:\n  sudo clsteer install\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
+    )]
+    Install {
+        /// Also take over the loading of the drivers, so that skipped ones are not loaded and
+        /// every loader gets clsteer's platform list
+        #[arg(long)]
+        exclusive: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Undo `install`; the configuration stays
+    #[command(after_help = "Examples:\n  sudo clsteer uninstall")]
+    Uninstall {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Print this machine's facts as one file, with no user or host name
+    #[command(
+        after_help = "Examples:\n  clsteer report > report.toml\n  clsteer list --machine report.toml"
+    )]
+    Report,
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(clsteer completions bash)")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page, or write all pages into a directory
+    #[command(
+        after_help = "Examples:\n  clsteer man | man -l -\n  clsteer man ~/.local/share/man/man1"
+    )]
+    Man {
+        /// Where to write one page for each command
+        directory: Option<PathBuf>,
+    },
+    /// The child process in which the other commands open drivers.
+    #[command(name = "__probe", hide = true)]
+    Probe { libraries: Vec<PathBuf> },
+}
+
+#[derive(Args, Default)]
+pub struct Flags {
+    /// Show just these devices, in this order
+    #[arg(long, value_name = "LIST")]
+    pub only: Vec<String>,
+    /// Hide these devices
+    #[arg(long, value_name = "LIST")]
+    pub hide: Vec<String>,
+    /// Show these devices although a rule hides them
+    #[arg(long, value_name = "LIST")]
+    pub show: Vec<String>,
+    /// Put these devices first, or `keep` the drivers' order
+    #[arg(long, value_name = "LIST")]
+    pub order: Vec<String>,
+    /// `repair`, `keep`, or a template such as '{model}'
+    #[arg(long, value_name = "MODE")]
+    pub names: Option<String>,
+    /// Leave out these drivers
+    #[arg(long, value_name = "LIST")]
+    pub skip_drivers: Vec<String>,
+    /// Use the configuration's block for this program
+    #[arg(long, value_name = "NAME")]
+    pub app: Option<String>,
+}
+
+#[derive(Args)]
+pub struct LeaseFlags {
+    /// First take N free GPUs (default 1), waiting for them if need be
+    #[arg(long, value_name = "N", require_equals = true, num_args = 0..=1, default_missing_value = "1")]
+    pub lease: Option<usize>,
+    /// Exit 75 if the GPUs are not free now
+    #[arg(long, requires = "lease", conflicts_with = "timeout")]
+    pub no_wait: bool,
+    /// Exit 75 if the GPUs are not free within S seconds
+    #[arg(long, value_name = "S", requires = "lease", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// Only for the program of this name
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub app: Option<String>,
+    /// For all users: edit /etc/clsteer/config.toml
+    #[arg(long)]
+    pub system: bool,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A conda environment, in place of the system
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub prefix: Option<PathBuf>,
+    /// Treat this directory as the root, as for an image or a package
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub root: Option<PathBuf>,
+    /// Print the steps, and take none
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("expected a number of seconds")
+}
