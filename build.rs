@@ -9,6 +9,10 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     println!("cargo::rerun-if-changed=build.rs");
     satisfy_cl_sys(&out);
+    // Instrumented code cannot be linked without the fuzzer, which needs no library or command.
+    if env::var_os("CARGO_CFG_FUZZING").is_some() {
+        return;
+    }
     // The SONAME is how a loader finds us again as a layer. `nodelete` keeps replaced slots
     // valid after a loader closes us, and `-Bsymbolic` keeps our calls out of the loader.
     for flag in ["-soname,libclsteer.so", "-z,nodelete", "-z,defs", "-Bsymbolic"] {

@@ -87,6 +87,6 @@ impl DriverLibrary {
         // SAFETY: the handles are the driver's, and its library is never closed.
         let platforms =
             handles.into_iter().filter_map(|handle| unsafe { Platform::inspect(handle) });
-        Ok(platforms.filter(Platform::is_for_loaders).collect())
+        Ok(platforms.collect())
     }
 }

@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 
 use super::registration::{self, Form, Registration, SYSTEM_VENDORS, WHEEL_VENDORS};
 use crate::host::Variables;
-use crate::host::image::Image;
+use crate::host::image::{Image, Library};
 
 #[derive(Clone, Debug)]
 pub struct Loader {
-    /// Tells the loaders of one process apart.
-    pub base: usize,
+    pub library: Option<Library>,
     pub path: PathBuf,
     pub has_layers: bool,
     /// Otherwise it is Khronos' loader or a copy of that.
@@ -30,7 +29,7 @@ pub struct Loader {
 impl Default for Loader {
     fn default() -> Self {
         Self {
-            base: 0,
+            library: None,
             path: PathBuf::new(),
             has_layers: false,
             is_ocl_icd: false,
@@ -47,7 +46,7 @@ impl Loader {
         let built_in =
             image.string_containing("/OpenCL/vendors").filter(|path| path.starts_with(b"/"));
         Self {
-            base: image.base,
+            library: image.library,
             path: image.path.clone(),
             // In a privileged process Khronos' loader ignores the variable.
             has_layers: obeys("OPENCL_LAYERS") && (is_ocl_icd || !variables.privileged),
@@ -61,6 +60,11 @@ impl Loader {
     /// Whether it orders its platforms by their numbers of devices.
     pub fn sorts_platforms(&self, variables: &Variables) -> bool {
         self.is_ocl_icd && variables.raw("OCL_ICD_PLATFORM_SORT").is_none_or(|mode| mode != "none")
+    }
+
+    /// Whether it passes over a platform that does not list `cl_khr_icd`.
+    pub fn demands_icd_extension(&self, variables: &Variables) -> bool {
+        self.is_ocl_icd && variables.path("OCL_ICD_ASSUME_ICD_EXTENSION").is_none()
     }
 
     /// The libraries that the loader tries, in its order. For ocl-icd this may list too many, as

@@ -78,8 +78,7 @@ impl Platform {
         Some(Self { handle, table, calls, library, claims })
     }
 
-    /// Whether a loader would list it.
-    pub(super) fn is_for_loaders(&self) -> bool {
+    pub fn has_icd_extension(&self) -> bool {
         let extensions =
             platform_text(self.calls.get_platform_info, self.handle, CL_PLATFORM_EXTENSIONS);
         extensions.is_some_and(|list| list.contains("cl_khr_icd"))

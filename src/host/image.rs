@@ -57,6 +57,48 @@ impl Library {
     }
 }
 
+/// glibc's `Dl_serpath`. The `Dl_serinfo` that heads a list of them is of the same size: the
+/// list's size in bytes, and its length.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct SearchRecord {
+    name_or_size: usize,
+    flags_or_count: u32,
+}
+
+impl Library {
+    /// Where this library's own `dlopen` looks for a bare name, up to the directories that
+    /// `other`'s search ends with too.
+    pub fn search_path_beyond(self, other: Self) -> Vec<PathBuf> {
+        let (mut own, mut others) = (self.search_path(), other.search_path());
+        while others.pop().is_some_and(|last| own.last() == Some(&last)) {
+            own.pop();
+        }
+        own
+    }
+
+    fn search_path(self) -> Vec<PathBuf> {
+        // SAFETY: each request gets the room that the one before it asked for.
+        let ask = |request, list: &mut [SearchRecord]| unsafe { libc::dlinfo(self.0.as_ptr(), request, list.as_mut_ptr().cast()) } == 0;
+        let mut list = vec![SearchRecord::default(); 2];
+        if !ask(libc::RTLD_DI_SERINFOSIZE, &mut list) {
+            return Vec::new();
+        }
+        let head = list[0];
+        list.resize(head.name_or_size / size_of::<SearchRecord>() + 2, SearchRecord::default());
+        let count =
+            if ask(libc::RTLD_DI_SERINFO, &mut list) { head.flags_or_count as usize } else { 0 };
+        // SAFETY: each name is a C string within `list`.
+        let name =
+            |record: &SearchRecord| unsafe { CStr::from_ptr(record.name_or_size as *const _) };
+        list[1..]
+            .iter()
+            .take(count)
+            .map(|record| OsStr::from_bytes(name(record).to_bytes()).into())
+            .collect()
+    }
+}
+
 fn take_error() -> String {
     // SAFETY: dlerror gives NULL or a C string that lasts until this thread's next dl call.
     unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into()) }

@@ -30,7 +30,7 @@ pub struct Inventory {
 
 /// Identifies the devices of every driver that is not skipped.
 pub fn identify(machine: &Machine, is_skipped: impl Fn(&Driver) -> bool) -> Inventory {
-    let Machine { environment, platforms, hardware } = machine;
+    let Machine { environment, platforms, hardware, arrivals } = machine;
     let drivers: Vec<Driver> = platforms.iter().map(Driver::of).collect();
     let bus = Bus::new(hardware);
     let mut devices = Vec::new();
@@ -50,6 +50,7 @@ pub fn identify(machine: &Machine, is_skipped: impl Fn(&Driver) -> bool) -> Inve
     }
     duplicate::mark(&mut devices, &drivers);
     devices.sort_by(|a, b| a.default_order().cmp(&b.default_order()));
+    devices.sort_by_cached_key(|device| arrivals.get(device.platform));
     for (index, device) in devices.iter_mut().enumerate() {
         device.index = index;
     }

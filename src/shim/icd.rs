@@ -83,13 +83,7 @@ pub unsafe extern "C" fn get_address(name: *const c_char) -> *mut c_void {
             b"clIcdSetPlatformDispatchDataKHR" => {
                 icd2::set_dispatch_data as SetDispatchData as *mut c_void
             }
-            _ => {
-                let reported = |registry: &mut Registry| {
-                    registry.reported.iter().flat_map(|entry| entry.1.clone()).collect()
-                };
-                let platforms: Vec<Handle> = Registry::with(reported).unwrap_or_default();
-                extensions::vendor_function(name, &platforms).unwrap_or(null_mut())
-            }
+            _ => extensions::vendor_function(name, |_| true).unwrap_or(null_mut()),
         }
     })
 }

@@ -66,11 +66,8 @@ pub unsafe extern "C" fn init(
     layer: *mut *const cl_icd_dispatch,
 ) -> cl_int {
     guard::status(|| {
-        let loader = Registry::with(|registry| {
-            let loader = caller::calling_loader(&registry.variables);
-            registry.layer_requests.remove(loader.base);
-            loader
-        });
+        let loader = caller::calling_image().map_or(0, |image| image.base);
+        Registry::with(|registry| registry.layer_requests.remove(loader));
         if (next_length as usize) < LENGTH || length.is_null() || layer.is_null() {
             return Err(CL_INVALID_VALUE);
         }
@@ -83,9 +80,8 @@ pub unsafe extern "C" fn init(
         found.retain(|&platform| !placeholder::is(platform));
 
         let table = Registry::with(|registry| {
-            let loader = loader?;
             // Named twice, as by the user and by us, we join the chain once.
-            if LAYERS.iter().filter_map(OnceLock::get).any(|layer| layer.loader == loader.base) {
+            if LAYERS.iter().filter_map(OnceLock::get).any(|layer| layer.loader == loader) {
                 return None;
             }
             for &handle in &found {
@@ -94,12 +90,11 @@ pub unsafe extern "C" fn init(
                     registry.adopt(platform);
                 }
             }
-            let chosen =
-                registry.variables.text("OCL_ICD_DEFAULT_PLATFORM").filter(|_| loader.is_ocl_icd);
+            let chosen = registry.variables.text("OCL_ICD_DEFAULT_PLATFORM");
             let default = chosen.map_or(Some(0), |position| position.parse().ok());
             let number = LAYERS.iter().position(|layer| layer.get().is_none())?;
             LAYERS[number].get_or_init(|| Layer {
-                loader: loader.base,
+                loader,
                 next,
                 found,
                 listed: OnceLock::new(),
@@ -275,8 +270,10 @@ unsafe extern "C" fn get_address<const N: usize>(name: *const c_char) -> *mut c_
         };
         // SAFETY: the caller passes a C string.
         unsafe {
-            extensions::vendor_function(CStr::from_ptr(name), &layer.found)
-                .unwrap_or_else(|| (layer.next.get_address)(name))
+            extensions::vendor_function(CStr::from_ptr(name), |platform| {
+                layer.found.contains(&platform)
+            })
+            .unwrap_or_else(|| (layer.next.get_address)(name))
         }
     })
 }

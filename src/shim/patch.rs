@@ -16,8 +16,14 @@ pub unsafe fn write_slots(table: Table, slots: &[(usize, *mut c_void)]) -> io::R
     for &(index, _) in slots {
         let address = table.slot_address(index);
         // SAFETY: the slot exists.
-        if !unsafe { is_writable(address.cast()) } {
-            opened.push(OpenedPage::around(address.addr())?);
+        if let Err(error) = unsafe { try_write(address.cast()) } {
+            let page = OpenedPage::around(address.addr())?;
+            // Any other error means that the test was refused, and the page may hold live data.
+            if error.raw_os_error() == Some(libc::EFAULT) {
+                opened.push(page)
+            } else {
+                std::mem::forget(page)
+            }
         }
     }
     for &(index, function) in slots {
@@ -34,12 +40,12 @@ pub unsafe fn write_slots(table: Table, slots: &[(usize, *mut c_void)]) -> io::R
 ///
 /// # Safety
 /// `word` is aligned.
-unsafe fn is_writable(word: *mut u32) -> bool {
+unsafe fn try_write(word: *mut u32) -> io::Result<()> {
     let nobody_waits = 0_u32;
     let or_zero = libc::FUTEX_OP(libc::FUTEX_OP_OR, 0, libc::FUTEX_OP_CMP_EQ, 0);
     let operation = libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel checks both addresses, and no thread waits on either.
-    unsafe {
+    let result = unsafe {
         libc::syscall(
             libc::SYS_futex,
             &raw const nobody_waits,
@@ -48,8 +54,9 @@ unsafe fn is_writable(word: *mut u32) -> bool {
             0_usize,
             word,
             or_zero,
-        ) >= 0
-    }
+        )
+    };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// A read-only page that is writable until this is dropped.

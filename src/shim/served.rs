@@ -61,7 +61,7 @@ impl Served {
     /// `members` are the platforms that use one table, each with its index in the view's machine.
     pub fn new(
         calls: Calls,
-        members: &[(usize, &Platform, &DeviceList)],
+        mut members: Vec<(usize, &Platform, &DeviceList)>,
         view: &View,
         is_pinned: bool,
     ) -> Self {
@@ -74,7 +74,6 @@ impl Served {
         let mut served = Self { calls, platforms: Vec::new(), answered, devices };
 
         let position = |index| view.platforms.iter().position(|shown| shown.platform == index);
-        let mut members = members.to_vec();
         members.sort_by_key(|&(index, ..)| position(index).unwrap_or(usize::MAX));
         for (index, platform, list) in members {
             let shown = position(index).map(|position| &view.platforms[position]);

@@ -62,6 +62,12 @@ pub unsafe extern "C" fn device_ids(
             "list-has-junk" => {
                 handles.extend([std::ptr::null()].into_iter().chain(handles.first().copied()))
             }
+            "waits-for-host" if calls == 0 => {
+                std::fs::write("driver-is-starting", "").unwrap();
+                while !std::path::Path::new("host-is-done").exists() {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+            }
             "calls-itself" if calls == 0 => {
                 let table = *handle(platform).cast::<*const usize>();
                 let own: unsafe extern "C" fn(&Platform, u64, u32, usize, &mut u32) -> i32 =

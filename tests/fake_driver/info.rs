@@ -57,6 +57,7 @@ pub unsafe extern "C" fn platform(
         0x0901 => Some(text(&platform.spec.version)),
         0x0902 => Some(text(&platform.spec.name)),
         0x0903 => Some(text(&platform.spec.vendor)),
+        0x0904 if spec().has_fault("no-icd-extension") => Some(text("")),
         0x0904 => Some(text("cl_khr_icd cl_amd_event_callback ")),
         0x0905 => Some(words([1])),
         0x0920 => Some(text(&platform.spec.suffix)),

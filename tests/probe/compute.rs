@@ -98,14 +98,6 @@ pub fn repeat(api: &Api, what: &str, times: usize) -> Value {
 fn timed(times: usize, call: impl Fn() -> usize) -> f64 {
     assert_eq!(status(call()), Ok(()));
     let start = Instant::now();
-    measured_loop(times, call);
+for _ in 0..times { call(); }
     start.elapsed().as_nanos() as f64 / times as f64
-}
-
-/// callgrind counts only inside this function.
-#[inline(never)]
-fn measured_loop(times: usize, call: impl Fn() -> usize) {
-    for _ in 0..times {
-        call();
-    }
 }

@@ -74,6 +74,56 @@ pub fn reload(loader: &str, times: usize) -> Value {
     json!((0..times).map(|_| view(&Api::open(loader))).collect::<BTreeSet<_>>())
 }
 
+/// While another thread is inside the fake driver's start: looks up a function, and forks a child
+/// that asks for devices. Gives whether the first worked, and the child's error.
+pub fn during_start(api: &Api) -> Value {
+    let platform = api.platforms()[0];
+    std::thread::scope(|scope| {
+        scope.spawn(|| view(api));
+        while !std::path::Path::new("driver-is-starting").exists() {
+            std::thread::yield_now();
+        }
+        let (found, mut status) = (api.extension(None, "clFakeAMD") != 0, 0);
+        // SAFETY: the child makes one call and exits.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::alarm(60);
+                libc::_exit(-api.devices(platform, 4).err().unwrap_or(0));
+            }
+            libc::wait(&mut status);
+        }
+        std::fs::write("host-is-done", "").unwrap();
+        json!([found, -libc::WEXITSTATUS(status)])
+    })
+}
+
+/// Has the kernel refuse `FUTEX_WAKE_OP` to this process, as a sandbox or an emulator may.
+pub fn refuse_futex_op() {
+    let step = |code: u32, skip_unless: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
+    let (load, equals) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
+    let (call_number, second_argument) = (0, 24);
+    let mut filter = [
+        step(load, 0, call_number),
+        step(equals, 3, libc::SYS_futex as u32),
+        step(load, 0, second_argument),
+        step(equals, 1, (libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG) as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the kernel copies the program, which only restricts this process.
+    unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
+    }
+}
+
+pub fn set_variable(assignment: &str) {
+    let (name, value) = assignment.split_once('=').unwrap();
+    // SAFETY: no other thread is running.
+    unsafe { std::env::set_var(name, value) };
+}
+
 pub fn environment() -> Value {
     std::env::vars().map(|(name, value)| format!("{name}={value}")).collect()
 }

@@ -35,7 +35,9 @@ fn main() {
                 loader = if argument.is_empty() { loader } else { argument.to_owned() };
                 apis.push(Api::open(&loader));
             }
-            "back" => apis.rotate_right(1),
+            "set" => host::set_variable(argument),
+            "refuse-futex-op" => host::refuse_futex_op(),
+"back" => apis.rotate_right(1),
             _ => {
                 let start = Instant::now();
                 if apis.is_empty() {
@@ -97,6 +99,7 @@ fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
         "has-function" => json!(api.extension(None, argument) != 0),
         "missing-functions" => missing_functions(api),
         "compute" => compute::compute(api).unwrap_or_else(Value::from),
+        "during-start" => host::during_start(api),
         "race" => host::race(apis),
         "table-rights" => host::table_rights(api.platforms()[0]),
         "repeat" => argument

@@ -121,3 +121,49 @@ fn without_layers_drivers_are_found_in_the_loaders_own_prefix() {
         STEERED
     );
 }
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_driver_is_found_through_the_loaders_own_run_path() {
+    for mode in INSTALLED {
+        let mut bed = bed("xtx-raphael").mode(mode);
+        // That loader's run path is $ORIGIN/../../../lib, where the bed has its drivers.
+        write(
+            &bed.path("targets/x/lib/libOpenCL.so.1"),
+            std::fs::read(Loader::Nvidia.path()).unwrap(),
+        );
+        bed.drivers = vec!["libamdocl64.so".into()];
+        let mut probe = bed.command(built("examples/probe"));
+        check!(
+            probe
+                .arg(bed.path("targets/x/lib/libOpenCL.so.1"))
+                .arg("devices")
+                .run()
+                .expect(0)
+                .json(),
+            STEERED
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_platform_that_only_a_lenient_loader_lists_is_steered_too() {
+    for mode in INSTALLED {
+        let bed = Machine::named("xtx-raphael").faulty(0, "no-icd-extension").bed();
+        check!(bed.under(Loader::Nvidia, mode).see("devices"), STEERED);
+    }
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_second_loader_is_followed_to_the_directory_that_the_host_has_set_since() {
+    let mut bed = bed("clover-and-rocm").config("only = 'driver=rocm'");
+    let clover = bed.drivers.remove(0);
+    write_in_order(&bed.path("later"), &[library().display().to_string(), clover]);
+    let seen = bed.see(&format!(
+        "devices set:OCL_ICD_VENDORS=later/ open:{} platforms devices",
+        Loader::Nvidia.path()
+    ));
+    check!(seen, [["gfx1010:xnack-@0c"], ["Clover"], []]);
+}

@@ -176,3 +176,30 @@ fn the_library_writes_no_file_and_starts_no_thread_or_signal_handler() {
     };
     assert_eq!(calls(Mode::First), calls(Mode::Absent));
 }
+
+#[test]
+fn nothing_waits_for_ever_on_a_thread_that_is_starting_the_devices() {
+    let bed = Machine::named("xtx-raphael").faulty(0, "waits-for-host").bed();
+    check!(
+        bed.probe("during-start devices").says(&["was forked while"]).json(),
+        [[true, -6], STEERED]
+    );
+}
+
+#[test]
+fn a_thread_can_be_cancelled_during_its_first_call() {
+    let bed = bed("xtx-raphael");
+    // In C, as Rust's own threads do not survive cancellation.
+    let source = "#include <pthread.h>\nint clGetPlatformIDs(int, void *, int *);\n\
+        void *first(void *n) { pthread_cancel(pthread_self()); pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, 0);\n\
+          void *p; clGetPlatformIDs(1, &p, 0); pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, 0);\n\
+          clGetDeviceIDs(p, 4L, 0, 0L, n); pthread_testcancel(); return 0; }\n\
+        int main() { int n; void *r; pthread_t t; pthread_create(&t, 0, first, &n); pthread_join(t, &r);\n\
+          return r == PTHREAD_CANCELED ? n : 99; }\n";
+    write(
+        &bed.path("host.c"),
+        format!("int clGetDeviceIDs(void *, long, int, long, void *);\n{source}"),
+    );
+    bed.command("cc").args(["host.c", "-lOpenCL", "-pthread"]).run().expect(0);
+    bed.command(bed.path("a.out")).run().expect(2);
+}

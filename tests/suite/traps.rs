@@ -112,6 +112,12 @@ fn a_second_loader_can_bring_new_drivers() {
     let bed = bed.env("OCL_ICD_FILENAMES", rocm.trim());
     let seen = bed.see(&format!("devices open:{} platforms devices", Loader::Wheel.path()));
     check!(seen, [["gfx1010"], [AMD], ["gfx1010@0c"]]);
+    // But they do not take over an index that is pinned.
+    let pinned = bed.config("names = '{isa}'").env("CLSTEER_ONLY", "0");
+    check!(
+        pinned.see(&format!("devices open:{} devices", Loader::Wheel.path())),
+        [["gfx1010"], ["gfx1010"]]
+    );
 }
 
 #[test]
@@ -135,4 +141,9 @@ fn a_driver_that_calls_its_own_table_gets_itself() {
             .see("devices"),
         STEERED
     );
+}
+
+#[test]
+fn where_the_test_for_writability_is_refused_no_live_page_is_write_protected() {
+    check!(real(RealDriver::Pocl3).env("CLSTEER_HIDE", "0").see("refuse-futex-op table-rights"), "rw-p");
 }

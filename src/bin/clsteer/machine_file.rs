@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clsteer::host::file;
-use clsteer::machine::{DriverEnvironment, Hardware, Machine, PlatformClaims};
+use clsteer::machine::{Hardware, Machine};
 use clsteer::text::{decode, shortened};
 use serde::{Deserialize, Serialize};
 
@@ -18,15 +18,18 @@ pub struct Survey {
     pub setup: Option<Setup>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Document {
+#[derive(Serialize)]
+struct Document<'a> {
     version: u32,
-    #[serde(default)]
-    environment: DriverEnvironment,
-    #[serde(default, rename = "platform", skip_serializing_if = "Vec::is_empty")]
-    platforms: Vec<PlatformClaims>,
     #[serde(flatten)]
-    hardware: Hardware,
+    machine: &'a Machine,
+    #[serde(flatten)]
+    hardware: &'a Hardware,
+    setup: &'a Option<Setup>,
+}
+
+#[derive(Deserialize)]
+struct SetupPart {
     setup: Option<Setup>,
 }
 
@@ -62,11 +65,12 @@ pub fn parse_versioned<T: serde::de::DeserializeOwned>(
 }
 
 impl Survey {
-    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let Document { environment, platforms, hardware, setup, .. } =
-            parse_versioned(path, &decode(bytes), VERSION)?;
-        Ok(Self { machine: Machine { environment, platforms, hardware }, setup })
-    }
+    fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+// Part by part, as serde forgets the lines of what it flattens.
+let text = decode(bytes);
+let SetupPart { setup } = parse_versioned(path, &text, VERSION)?;
+let hardware = parse_versioned(path, &text, VERSION)?;
+Ok(Self { machine: Machine { hardware, ..parse_versioned(path, &text, VERSION)? }, setup }) }
 
     pub fn read(path: &Path) -> Result<Self> {
         let unreadable = |error| Failure::usage(format!("cannot read {}: {error}", path.display()));
@@ -78,15 +82,5 @@ impl Survey {
         Ok(survey)
     }
 
-    pub fn into_text(self) -> Result<String> {
-        let Machine { environment, platforms, hardware } = self.machine;
-        toml::to_string(&Document {
-            version: VERSION,
-            environment,
-            platforms,
-            hardware,
-            setup: self.setup,
-        })
-        .map_err(Failure::new)
-    }
-}
+pub fn to_text(&self) -> Result<String> { let Self { machine, setup } = self;
+toml::to_string(&Document { version: VERSION, machine, hardware: &machine.hardware, setup }).map_err(Failure::new) } }

@@ -17,7 +17,7 @@ pub fn report() -> Result {
         env!("CARGO_PKG_VERSION"),
         " saw it. Replay it with `clsteer list --machine FILE`.\n"
     );
-    output::print(header.to_owned() + &output::escape_unprintable(&survey.into_text()?))
+    output::print(header.to_owned() + &output::escape_unprintable(&survey.to_text()?))
 }
 
 /// What would give away whose machine it is. It can turn up in paths and in drivers' messages.
