@@ -21,12 +21,12 @@ pub use isa::Isa;
 #[cfg_attr(feature = "cli", derive(serde::Serialize, serde::Deserialize), serde(default))]
 pub struct Machine {
     pub environment: DriverEnvironment,
-#[cfg_attr(feature = "cli", serde(rename = "platform", skip_serializing_if = "Vec::is_empty"))]
+    #[cfg_attr(feature = "cli", serde(rename = "platform", skip_serializing_if = "Vec::is_empty"))]
     pub platforms: Vec<PlatformClaims>,
-/// Its tables stand at the top level of a file, beside these.
-#[cfg_attr(feature = "cli", serde(skip))]
+    /// Its tables stand at the top level of a file, beside these.
+    #[cfg_attr(feature = "cli", serde(skip))]
     pub hardware: Hardware,
     /// For each platform, or empty: devices of a later arrival are numbered after all earlier ones.
-#[cfg_attr(feature = "cli", serde(skip))]
+    #[cfg_attr(feature = "cli", serde(skip))]
     pub arrivals: Vec<usize>,
 }

@@ -98,6 +98,8 @@ pub fn repeat(api: &Api, what: &str, times: usize) -> Value {
 fn timed(times: usize, call: impl Fn() -> usize) -> f64 {
     assert_eq!(status(call()), Ok(()));
     let start = Instant::now();
-for _ in 0..times { call(); }
+    for _ in 0..times {
+        call();
+    }
     start.elapsed().as_nanos() as f64 / times as f64
 }

@@ -99,8 +99,14 @@ pub fn during_start(api: &Api) -> Value {
 
 /// Has the kernel refuse `FUTEX_WAKE_OP` to this process, as a sandbox or an emulator may.
 pub fn refuse_futex_op() {
-    let step = |code: u32, skip_unless: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
-    let (load, equals) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
+    let step = |code: u32, skip_unless: u8, k: u32| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_unless,
+        k,
+    };
+    let (load, equals) =
+        (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
     let (call_number, second_argument) = (0, 24);
     let mut filter = [
         step(load, 0, call_number),

@@ -37,7 +37,7 @@ fn main() {
             }
             "set" => host::set_variable(argument),
             "refuse-futex-op" => host::refuse_futex_op(),
-"back" => apis.rotate_right(1),
+            "back" => apis.rotate_right(1),
             _ => {
                 let start = Instant::now();
                 if apis.is_empty() {

@@ -145,5 +145,8 @@ fn a_driver_that_calls_its_own_table_gets_itself() {
 
 #[test]
 fn where_the_test_for_writability_is_refused_no_live_page_is_write_protected() {
-    check!(real(RealDriver::Pocl3).env("CLSTEER_HIDE", "0").see("refuse-futex-op table-rights"), "rw-p");
+    check!(
+        real(RealDriver::Pocl3).env("CLSTEER_HIDE", "0").see("refuse-futex-op table-rights"),
+        "rw-p"
+    );
 }

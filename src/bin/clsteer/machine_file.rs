@@ -66,11 +66,12 @@ pub fn parse_versioned<T: serde::de::DeserializeOwned>(
 
 impl Survey {
     fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-// Part by part, as serde forgets the lines of what it flattens.
-let text = decode(bytes);
-let SetupPart { setup } = parse_versioned(path, &text, VERSION)?;
-let hardware = parse_versioned(path, &text, VERSION)?;
-Ok(Self { machine: Machine { hardware, ..parse_versioned(path, &text, VERSION)? }, setup }) }
+        // Part by part, as serde forgets the lines of what it flattens.
+        let text = decode(bytes);
+        let SetupPart { setup } = parse_versioned(path, &text, VERSION)?;
+        let hardware = parse_versioned(path, &text, VERSION)?;
+        Ok(Self { machine: Machine { hardware, ..parse_versioned(path, &text, VERSION)? }, setup })
+    }
 
     pub fn read(path: &Path) -> Result<Self> {
         let unreadable = |error| Failure::usage(format!("cannot read {}: {error}", path.display()));
@@ -82,5 +83,9 @@ Ok(Self { machine: Machine { hardware, ..parse_versioned(path, &text, VERSION)? 
         Ok(survey)
     }
 
-pub fn to_text(&self) -> Result<String> { let Self { machine, setup } = self;
-toml::to_string(&Document { version: VERSION, machine, hardware: &machine.hardware, setup }).map_err(Failure::new) } }
+    pub fn to_text(&self) -> Result<String> {
+        let Self { machine, setup } = self;
+        toml::to_string(&Document { version: VERSION, machine, hardware: &machine.hardware, setup })
+            .map_err(Failure::new)
+    }
+}

@@ -1,0 +1,278 @@
+use super::{HOSTILE, set_mode};
+use crate::bed::*;
+
+/// The ids of the problems are these, and the text has these parts.
+#[track_caller]
+fn finds(bed: &Bed, ids: &[&str], parts: &[&str]) {
+    let report = bed.clsteer("doctor --json").json();
+    let findings = report["findings"].as_array().unwrap();
+    assert!(
+        findings.iter().all(|finding| finding["cause"] != "" && finding["fix"][0].is_string()),
+        "{report:#}"
+    );
+    let problems = findings.iter().filter(|finding| finding["severity"] == "problem");
+    assert_eq!(
+        problems.map(|finding| finding["id"].as_str().unwrap()).collect::<Vec<_>>(),
+        ids,
+        "{report:#}"
+    );
+    bed.clsteer("doctor").expect(i32::from(!ids.is_empty())).quiet().says(parts);
+}
+
+/// Pastes the fix of every problem into a shell in which `sudo` only runs its command.
+fn paste_fixes(bed: &Bed) {
+    let report = bed.clsteer("doctor --json").json();
+    let problems = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["severity"] == "problem");
+    let lines = problems.flat_map(|finding| finding["fix"].as_array().unwrap());
+    let script: Vec<&str> = lines.map(|line| line.as_str().unwrap()).collect();
+    bed.bare_command("sh")
+        .args(["-ec", &format!("sudo() {{ \"$@\"; }}\n{}", script.join("\n"))])
+        .run()
+        .expect(0);
+}
+
+fn with_driver(text: &str) -> Bed {
+    let mut bed = bed("two-xtx");
+    bed.drivers.push(text.into());
+    bed
+}
+
+#[test]
+fn a_healthy_machine_has_no_problem_installed_or_not() {
+    finds(&bed("two-xtx"), &[], &["No problem found. Devices: 2 visible, of 2."]);
+    finds(&bed("two-xtx").mode(Mode::Exclusive), &[], &["No problem found"]);
+    finds(&bed("two-xtx").mode(Mode::Absent), &[], &["Note: clsteer is not installed"]);
+    finds(
+        &bed("two-xtx").mode(Mode::Absent).config("hide = '03:00.0'"),
+        &["not-installed"],
+        &["clsteer install"],
+    );
+    finds(&Machine::default().bed(), &["no-driver"], &["apt install"]);
+}
+
+#[test]
+fn an_incompatible_igpu_gets_both_cures() {
+    let cures = [
+        "Its kernels will not run",
+        "clsteer hide incompatible",
+        "ROCm 6.3 or later",
+        "export HSA_OVERRIDE_GFX_VERSION_2=10.3.6",
+    ];
+    let bed = bed("xtx-raphael");
+    finds(&bed, &["incompatible-override"], &cures);
+    bed.clsteer("hide incompatible").expect(0);
+    finds(&bed, &[], &["1 visible, of 2"]);
+    finds(
+        &crate::bed::bed("raphael-xtx-rocm61"),
+        &["incompatible-override"],
+        &["VERSION_1=10.3.6"],
+    );
+}
+
+#[test]
+fn variables_that_silently_leave_no_device_are_named() {
+    let empty =
+        || Machine::named("xtx-raphael").without("platform.0.device").without("environment").bed();
+    for (value, fix) in [
+        ("", "unset HSA_OVERRIDE_GFX_VERSION"),
+        ("11.0", "VERSION=11.0.0"),
+        ("gfx1100", "VERSION=11.0.0"),
+        ("gfx90a", "VERSION=9.0.10"),
+    ] {
+        finds(
+            &empty().env("HSA_OVERRIDE_GFX_VERSION", value),
+            &["malformed-override"],
+            &["three decimal numbers", fix],
+        );
+    }
+    finds(
+        &empty().env("HSA_OVERRIDE_GFX_VERSION", "11.0.9"),
+        &["variable-hides-gpus"],
+        &["does not know that ISA"],
+    );
+    finds(
+        &empty().env("ROCR_VISIBLE_DEVICES", "1").env("GPU_DEVICE_ORDINAL", "1"),
+        &["clashing-filters"],
+        &["unset GPU_DEVICE_ORDINAL"],
+    );
+    finds(
+        &empty().env("ROCR_VISIBLE_DEVICES", ""),
+        &["variable-hides-gpus"],
+        &["unset ROCR_VISIBLE_DEVICES"],
+    );
+}
+
+#[test]
+fn a_gpu_that_no_driver_shows_is_named() {
+    let machine = Machine::named("two-xtx").without("platform.0.device.0");
+    finds(
+        &machine.bed(),
+        &["gpu-without-driver"],
+        &["0000:c3:00.0 (1002:744c)", "RUSTICL_ENABLE=radeonsi"],
+    );
+    finds(&machine.bed().env("ROCR_VISIBLE_DEVICES", "1"), &[], &["ROCR_VISIBLE_DEVICES is set"]);
+    finds(
+        &Machine::named("intel-and-nvidia").without("platform.0").bed(),
+        &["gpu-without-driver"],
+        &["intel-opencl-icd"],
+    );
+}
+
+#[test]
+fn twins_with_no_address_get_their_candidates() {
+    finds(&bed("impossible-topology"), &[], &["is 0000:05:00.0 or 0000:06:00.0"]);
+}
+
+#[test]
+fn a_user_outside_the_render_group_is_told() {
+    let bed = Machine::named("two-xtx").without("platform.0.device").bed();
+    let nodes = ["dev/kfd", "dev/dri/renderD128", "dev/dri/renderD129"].map(|node| bed.path(node));
+    nodes.iter().for_each(|node| write(node, ""));
+    let mut doctor = bed.unprivileged(&bed.clsteer_line("doctor"));
+    nodes.iter().zip([0o666, 0o666, 0]).for_each(|(node, mode)| set_mode(node, mode));
+    doctor.run().expect(1).says(&[
+        "may not open /dev/dri/renderD129",
+        "sudo usermod -aG",
+        "1 problem.",
+    ]);
+    std::fs::remove_dir_all(bed.path("dev/dri")).unwrap();
+    finds(&bed, &["missing-device-node"], &["--device /dev/dri/renderD128"]);
+}
+
+#[test]
+fn libraries_that_do_not_load_get_their_cause() {
+    finds(
+        &with_driver("/opt/gone/libamdocl64.so"),
+        &["missing-library"],
+        &["/opt/gone/libamdocl64.so", "sudo mv"],
+    );
+    finds(&with_driver("libm.so.6"), &["useless-icd"], &["not an OpenCL driver"]);
+    finds(&with_driver("\n"), &["useless-icd"], &["names no library"]);
+
+    // A driver built against a libstdc++ with a newer symbol version than the machine's.
+    let bed = with_driver("./libdriver.so");
+    write(&bed.path("newer.map"), "GLIBCXX_9.9.99 { global: newer; };");
+    write(&bed.path("newer.c"), "void newer(void) {}");
+    write(&bed.path("driver.c"), "void newer(void); void use(void) { newer(); }");
+    let build = |soname: &str| {
+        let cc = |line: &str| {
+            bed.command("cc").args(["-shared", "-fPIC"]).args(line.split(' ')).run().expect(0)
+        };
+        cc(&format!("newer.c -o newer -Wl,--version-script=newer.map,-soname,{soname}"));
+        cc("driver.c newer -o libdriver.so");
+    };
+    build("libstdc++.so.6");
+    finds(&bed, &["old-libstdc++"], &["GLIBCXX_9.9.99", "needs a newer libstdc++"]);
+    build("libneeded.so.3");
+    finds(&bed, &["missing-dependency"], &["apt-file search libneeded.so.3"]);
+
+    crate::discovery::write_32_bit_library(&bed.path("libdriver.so"));
+    finds(&bed, &[], &[]);
+}
+
+#[test]
+fn stale_doubled_and_malformed_files_are_mended_by_pasting_the_fixes() {
+    let bed = bed("twins-and-raven2");
+    let vendors = bed.path(HOSTILE);
+    let files = [
+        ("a", bed.drivers[0].replace('\n', "\r\n")),
+        ("b", bed.drivers[1].clone()),
+        ("c", bed.drivers[1].replace("/lib/", "/lib/./")),
+    ];
+    for (name, text) in files
+        .into_iter()
+        .chain([("d", HOSTILE.replace(" #", "")), ("e", library().display().to_string())])
+    {
+        write(&vendors.join(format!("{name}.icd")), text);
+    }
+    let bed = bed.env("OCL_ICD_VENDORS", vendors).config("hide = 'duplicate'");
+    finds(&bed, &["malformed-icd", "doubled-icd", "missing-library"], &["a CR", "listed twice"]);
+    paste_fixes(&bed);
+    finds(&bed, &[], &[]);
+    assert!(!bed.path("harmed").exists());
+}
+
+#[test]
+fn a_driver_that_crashes_or_hangs_is_named_until_it_is_kept_out() {
+    let crashing = || Machine::named("clover-and-rocm").faulty(0, "aborts-on-load").bed();
+    finds(
+        &crashing(),
+        &["driver-crashes"],
+        &["libMesaOpenCL.so.1", "SIGABRT", "--skip-drivers clover", "clsteer install --exclusive"],
+    );
+    finds(&crashing().config("skip-drivers = 'clover'"), &["driver-crashes"], &[]);
+    finds(
+        &crashing().config("skip-drivers = 'clover'").mode(Mode::Exclusive),
+        &[],
+        &["It is skipped"],
+    );
+    let hanging = Machine::named("clover-and-rocm")
+        .faulty(0, "hangs")
+        .bed()
+        .env("CLSTEER_PROBE_TIMEOUT", "3");
+    hanging.clsteer("doctor").expect(1).says(&["libMesaOpenCL.so.1", "hangs when it starts"]);
+}
+
+#[test]
+fn a_driver_that_crashes_only_beside_another_is_found_with_that_one() {
+    let mut machine =
+        Machine::named("clover-and-rocm").set("platform.0.fake.crashes_beside", "libamdocl64");
+    machine.list("platform").extend(Machine::named("intel-and-nvidia").list("platform").clone());
+    let bed = machine.bed();
+    finds(
+        &bed,
+        &["driver-conflict"],
+        &["libMesaOpenCL.so.1", "libamdocl64.so", "fail in one process", "--skip-drivers clover"],
+    );
+    assert!(!bed.clsteer("doctor").stdout.contains("libigdrcl"));
+}
+
+#[test]
+fn a_broken_config_and_an_idle_rule_are_found() {
+    finds(
+        &bed("two-xtx").config("\nhid = 1"),
+        &["broken-config"],
+        &["config.toml:2", "did you mean `hide`?", "+2 "],
+    );
+    finds(
+        &bed("two-xtx").config("hide = 'igpu'"),
+        &["rule-matches-nothing"],
+        &["hide `integrated`", "config.toml:1"],
+    );
+    finds(
+        &bed("two-xtx").env("CLSTEER_ONLY", "cpu"),
+        &["rule-matches-nothing"],
+        &["unset CLSTEER_ONLY"],
+    );
+    finds(&bed("two-xtx").config("hide = 'gpu'"), &["all-hidden"], &[]);
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_loader_without_layers_gets_exclusive_recommended() {
+    for loader in [Loader::OclIcd22, Loader::Nvidia] {
+        let bed = bed("two-xtx")
+            .env("LD_LIBRARY_PATH", std::path::Path::new(&loader.path()).parent().unwrap());
+        finds(&bed, &["loader-without-layers"], &["has no layers", "clsteer install --exclusive"]);
+        finds(&bed.mode(Mode::Exclusive), &[], &[]);
+    }
+}
+
+#[test]
+fn a_conda_environment_needs_its_own_install() {
+    let bed = bed("two-xtx");
+    let prefix = bed.path("conda");
+    write(&prefix.join("lib/libOpenCL.so.1"), "");
+    let bed = bed.env("CONDA_PREFIX", prefix);
+    finds(
+        &bed,
+        &["conda-not-reached"],
+        &["a system install of clsteer does not reach", "clsteer install --prefix"],
+    );
+    bed.clsteer("install --prefix conda").expect(0);
+    finds(&bed, &[], &[]);
+}

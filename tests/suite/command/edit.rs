@@ -1,0 +1,149 @@
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use super::{HOSTILE, set_mode};
+use crate::bed::*;
+
+fn text(bed: &Bed) -> String {
+    fs::read_to_string(bed.user_config_path()).unwrap()
+}
+
+#[test]
+fn hide_pin_and_reset_change_what_programs_see_and_show_it() {
+    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    bed.clsteer("hide integrated")
+        .expect(0)
+        .quiet()
+        .says(&["Changed", "hidden by hide `integrated`"]);
+    check!(bed.see("devices"), ["gfx1100@03"]);
+    bed.clsteer("hide IGPU").expect(0).says(&["Nothing to change"]);
+    bed.clsteer("reset").expect(0);
+    bed.clsteer("pin 1,0").expect(0);
+    assert_eq!(text(&bed), "only = [\"0000:15:00.0\", \"0000:03:00.0\"]\n");
+    check!(bed.see("devices"), ["gfx1036@15", "gfx1100@03"]);
+    bed.clsteer("pin --app probe gpu not igpu").expect(0);
+    check!(bed.see("devices"), ["gfx1100@03"]);
+}
+
+#[test]
+fn everything_but_the_changed_key_stays_byte_for_byte() {
+    for (before, line, after) in [
+        (
+            "# a\nhide = [ # b\n  'cpu', # c\n] # d\n",
+            "hide igpu",
+            "# a\nhide = [ # b\n  'cpu', \"integrated\", # c\n] # d\n",
+        ),
+        (
+            "# a\nhide = [ # b\n  'name=#', # c\n] # d\nnames = 'keep'\n",
+            "reset",
+            "# a\n# b\n# c\n# d\nnames = 'keep'\n",
+        ),
+        ("only = [\n  'cpu', # c\n] # d", "pin igpu", "# c\nonly = [\"integrated\"] # d"),
+        (
+            "\u{feff}Hide = 'cpu' # a\r\n",
+            "hide igpu",
+            "\u{feff}Hide = ['cpu', \"integrated\"] # a\r\n",
+        ),
+        ("hide = []", "hide igpu", "hide = [\"integrated\"]"),
+        (
+            "# a\r\nnames = 'keep'",
+            "hide igpu",
+            "# a\r\nnames = 'keep'\r\nhide = [\"integrated\"]\r\n",
+        ),
+        (
+            "# a\n\n# b\n[[app]]\nmatch = 'x'\n",
+            "hide igpu",
+            "# a\n\nhide = [\"integrated\"]\n\n# b\n[[app]]\nmatch = 'x'\n",
+        ),
+        (
+            "[[app]]\nmatch = 'x' # a",
+            "hide --app X igpu",
+            "[[app]]\nmatch = 'x' # a\nhide = [\"integrated\"]\n",
+        ),
+        (
+            "[[app]]\nmatch = '*'\n",
+            "pin --app x igpu",
+            "[[app]]\nmatch = \"x\"\nonly = [\"integrated\"]\n\n[[app]]\nmatch = '*'\n",
+        ),
+        (
+            "hide = 'cpu'\n[[app]] # a\nmatch = 'x'\nonly = 'gpu' # b\n",
+            "reset --app x",
+            "hide = 'cpu'\n# a\n# b\n",
+        ),
+        (
+            "[[app]]\nmatch = 'x'\nonly = 'gpu'\nnames = 'keep'\n",
+            "reset --app x",
+            "[[app]]\nmatch = 'x'\nnames = 'keep'\n",
+        ),
+        ("hide = 'intergrated'\n", "reset", ""),
+    ] {
+        let bed = bed("xtx-raphael").user_config(before);
+        bed.clsteer(line).expect(0);
+        assert_eq!(text(&bed), after, "{line}");
+    }
+}
+
+#[test]
+fn what_cannot_be_saved_leaves_the_file_alone() {
+    for (machine, before, line, code, cause) in [
+        ("xtx-raphael", "# a\n", "hide intergrated", 2, "did you mean `integrated`?"),
+        ("xtx-raphael", "hide = [\n", "hide igpu", 2, "config.toml:1"),
+        ("xtx-raphael", "app = [{ match = 'x' }]", "hide --app x igpu", 2, "edit it by hand"),
+        ("xtx-raphael", "# a\n", "pin gfx1201", 1, "no visible device"),
+        ("xtx-raphael", "hide = 'igpu'", "pin 1", 1, "no visible device"),
+        ("xtx-raphael", "# a\n", "hide 7900", 1, "`name=7900`"),
+        ("impossible-topology", "# a\n", "pin 2", 1, "twin"),
+    ] {
+        let bed = bed(machine).user_config(before);
+        bed.clsteer(line).expect(code).says(&[cause]);
+        assert_eq!(text(&bed), before);
+    }
+}
+
+#[test]
+fn an_edit_replaces_the_file_whole_and_keeps_its_link_and_mode() {
+    let bed = bed("xtx-raphael").user_config("");
+    let real = bed.path("dotfiles/clsteer.toml");
+    write(&real, "# mine\n");
+    set_mode(&real, 0o640);
+    fs::remove_file(bed.user_config_path()).unwrap();
+    symlink(&real, bed.user_config_path()).unwrap();
+    let reader = fs::File::open(&real).unwrap();
+    bed.clsteer("hide igpu").expect(0);
+    assert_eq!(std::io::read_to_string(reader).unwrap(), "# mine\n");
+    assert!(bed.user_config_path().is_symlink() && text(&bed).contains("integrated"));
+    assert_eq!(
+        (real.metadata().unwrap().mode() & 0o777, bed.path("dotfiles").read_dir().unwrap().count()),
+        (0o640, 1)
+    );
+}
+
+#[test]
+fn edits_at_the_same_time_all_count() {
+    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let mut edits: Vec<_> =
+        (1..=8).map(|units| bed.clsteer_line(&format!("hide cu={units}"))).collect();
+    std::thread::scope(|scope| {
+        edits.iter_mut().for_each(|edit| drop(scope.spawn(|| edit.run().expect(0))))
+    });
+    assert_eq!(text(&bed).matches("cu=").count(), 8);
+}
+
+#[test]
+fn text_stays_text_in_the_file() {
+    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let app = format!("{HOSTILE}\"]\nonly = []\n");
+    bed.clsteer_command(&["hide", "--app", &app, "igpu,name='a\"] \\ #'"]).run().expect(0);
+    check!(bed.see("devices"), ["gfx1100@03", "gfx1036@15"]);
+    let saved: toml::Table = text(&bed).parse().unwrap();
+    assert_eq!(saved["app"][0]["match"].as_str(), Some(&*app));
+}
+
+#[test]
+fn an_edit_warns_if_clsteer_is_not_installed() {
+    bed("xtx-raphael")
+        .mode(Mode::Absent)
+        .clsteer("hide igpu")
+        .expect(0)
+        .warns(&["not installed", "clsteer install"]);
+}

@@ -1,0 +1,202 @@
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::symlink;
+use std::process::{Child, Stdio};
+
+use crate::bed::*;
+use crate::names::each;
+
+/// Three GPUs with addresses, one of them under two drivers.
+fn server() -> Bed {
+    let mut machine = Machine::named("clover-and-rocm");
+    machine.list("platform").push(Machine::named("intel-and-nvidia").list("platform").remove(1));
+    let bed = machine.bed().mode(Mode::Absent).config("names = '{pci}'");
+    let locks = bed.path("locks");
+    bed.env("CLSTEER_LOCKS", locks)
+}
+
+/// A job that has its lease, and ends with its standard input.
+struct Job(Child, String);
+
+impl Job {
+    fn start(bed: &Bed, flags: &str, script: &str) -> Self {
+        let mut command = bed.clsteer_line(&format!("run {flags} sh -c"));
+        let mut child = command
+            .arg(format!("echo $CLSTEER_ONLY; {script}"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut granted = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut granted).unwrap();
+        Self(child, granted.trim().to_owned())
+    }
+
+    fn hold(bed: &Bed, flags: &str) -> Self {
+        Self::start(bed, flags, "exec cat")
+    }
+
+    fn kill(&mut self) {
+        self.0.kill().unwrap();
+        // Waiting would close its input, which a process that it started may share.
+        let input = self.0.stdin.take();
+        self.0.wait().unwrap();
+        self.0.stdin = input;
+    }
+}
+
+#[test]
+fn thirty_jobs_racing_for_three_gpus_never_share_one() {
+    let bed = server();
+    // A directory named for what the job really sees can be made by only one job at a time.
+    let script = "gpu=$(\"$0\" libOpenCL.so.1 devices) && mkdir \"busy$gpu\" && sleep 0.1 && rmdir \"busy$gpu\" && echo \"$gpu\"";
+    let probe = built("examples/probe");
+    let mut jobs: Vec<_> = (0..30)
+        .map(|_| {
+            bed.clsteer_command(&["run", "--lease", "sh", "-c", script, probe.to_str().unwrap()])
+        })
+        .collect();
+    let seen: std::collections::BTreeSet<String> = std::thread::scope(|scope| {
+        let running: Vec<_> = jobs
+            .iter_mut()
+            .map(|job| scope.spawn(|| job.run().expect(0).json().to_string()))
+            .collect();
+        running.into_iter().map(|job| job.join().unwrap()).collect()
+    });
+    assert_eq!(
+        Vec::from_iter(seen),
+        [r#"["0000:01:00.0"]"#, r#"["0000:0c:00.0@0c"]"#, r#"["0000:81:00.0"]"#]
+    );
+}
+
+#[test]
+fn gpus_are_taken_all_or_nothing_and_a_killed_holder_frees_them() {
+    let bed = server();
+    let mut holder = Job::hold(&bed, "--lease=2");
+    assert_eq!(holder.1, "0000:01:00.0,0000:81:00.0");
+    bed.clsteer("run --lease=2 --no-wait true").expect(75);
+    bed.clsteer("run --lease=2 --timeout 0.3 true").expect(75).says(&["waiting for 2 of 3"]);
+
+    let mut waiter = bed.clsteer_line("run --lease=3 true").stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(waiter.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    bed.clsteer("run --lease --no-wait true").expect(0);
+    holder.kill();
+    assert!(waiter.wait().unwrap().success());
+}
+
+#[test]
+fn a_lease_lasts_until_the_jobs_last_process_ends() {
+    let bed = server();
+    let mut job =
+        Job::start(&bed, "--lease=3", "exec 3<&0; (cat <&3 &); echo forked; exec sleep 600");
+    while !std::fs::read_to_string(format!("/proc/{}/comm", job.0.id()))
+        .unwrap()
+        .starts_with("sleep")
+    {
+        std::thread::yield_now();
+    }
+    job.kill();
+    bed.clsteer("run --lease --no-wait true").expect(75);
+    bed.clsteer("list").says(&["leased by a job whose first process has ended"]);
+    drop(job.0.stdin.take());
+    bed.clsteer("run --lease=3 --timeout 60 true").expect(0);
+}
+
+#[test]
+fn a_gpu_has_one_lease_whichever_driver_shows_it_and_list_says_whose() {
+    let bed = server();
+    let mut holder = Job::hold(&bed, "--lease --only driver=clover");
+    assert_eq!(holder.1, "0000:0c:00.0 driver=clover");
+    bed.clsteer("run --lease --no-wait --only driver=rocm true").expect(75);
+    let pid = holder.0.id();
+    check!(each(&each(&super::list::devices(&bed, ""), "lease"), "pid"), [null, null, pid, pid]);
+    bed.clsteer("list").says(&["leased by", &format!("(process {pid}, ")]);
+    holder.kill();
+}
+
+#[test]
+fn partitions_are_leased_one_by_one() {
+    let bed = bed("mi300x-partitions").env("CLSTEER_LOCKS", "locks");
+    let mut jobs = [(); 2].map(|()| Job::hold(&bed, "--lease --no-wait"));
+    assert_eq!([&jobs[0].1, &jobs[1].1], ["0000:05:00.0", "0000:05:00.1"]);
+    jobs.iter_mut().for_each(Job::kill);
+}
+
+#[test]
+fn a_nested_run_or_lease_chooses_within_the_lease() {
+    let bed = server();
+    check!(
+        bed.clsteer("run --lease CLSTEER run --only all PROBE reachable").expect(0).json(),
+        ["0000:01:00.0"]
+    );
+    bed.clsteer("run --lease CLSTEER run --only 81:00.0 true")
+        .expect(1)
+        .says(&["not in this job's lease"]);
+    bed.clsteer("run --lease CLSTEER run --lease=2 true").expect(1);
+    check!(
+        bed.clsteer("run --lease=2 CLSTEER run --lease --no-wait PROBE devices").expect(0).json(),
+        ["0000:01:00.0"]
+    );
+
+    // While one sub-job has the first GPU, its sibling gets the second.
+    let mut outer = bed.clsteer_line("run --lease=2 sh -c");
+    let script = "\"$0\" run --lease env -u CLSTEER_LEASE CLSTEER_ONLY=\"$CLSTEER_ONLY\" CLSTEER_LEASE_DEPTH=$CLSTEER_LEASE_DEPTH \
+                  \"$0\" run --lease --no-wait printenv CLSTEER_ONLY";
+    assert_eq!(outer.arg(script).arg(built("clsteer")).run().expect(0).stdout, "0000:81:00.0\n");
+}
+
+#[test]
+fn an_impossible_count_or_an_unusable_directory_fails_at_once() {
+    server().clsteer("run --lease=4 true").expect(1).says(&["cannot lease 4 of the 3"]);
+    server().clsteer("run --lease=0 true").expect(1);
+    server()
+        .env("CLSTEER_LOCKS", "config.toml/x")
+        .clsteer("run --lease true")
+        .expect(1)
+        .warns(&["config.toml/x", "CLSTEER_LOCKS"]);
+}
+
+#[test]
+fn leases_hold_across_users_whatever_the_umask() {
+    let bed = server();
+    let mut first = bed.command("sh");
+    first
+        .env_remove("CLSTEER_VENDORS")
+        .args(["-c", "umask 077; exec \"$0\" run --lease=3 true"])
+        .arg(built("clsteer"))
+        .run()
+        .expect(0);
+    let modes =
+        bed.bare_command("stat").args(["-c%a", "locks", "locks/0000:01:00.0.lock"]).run().stdout;
+    assert_eq!(modes, "1777\n444\n");
+    let mut holder = Job::hold(&bed, "--lease=2");
+    let other =
+        |line| bed.unprivileged(bed.clsteer_line(line).env("TMPDIR", bed.path("locks"))).run();
+    other("run --lease=2 --no-wait true").expect(75);
+    other("run --lease --no-wait true").expect(0);
+    holder.kill();
+}
+
+#[test]
+fn a_link_in_or_to_the_lock_directory_is_never_followed() {
+    let bed = server();
+    std::fs::create_dir(bed.path("locks")).unwrap();
+    let lock = bed.path("locks/0000:01:00.0.lock");
+    symlink(bed.path("created"), &lock).unwrap();
+    bed.clsteer("run --lease true").expect(1).warns(&["symbolic link"]);
+    assert!(!bed.path("created").exists());
+
+    std::fs::remove_file(&lock).unwrap();
+    write(&bed.path("precious"), "mine");
+    std::fs::hard_link(bed.path("precious"), &lock).unwrap();
+    bed.clsteer("run --lease true").expect(0);
+    assert_eq!(std::fs::read_to_string(bed.path("precious")).unwrap(), "mine");
+
+    std::fs::create_dir(bed.path("victim")).unwrap();
+    symlink("victim", bed.path("link")).unwrap();
+    bed.clsteer_line("run --lease true")
+        .env("CLSTEER_LOCKS", "link/")
+        .run()
+        .expect(1)
+        .warns(&["symbolic link"]);
+    assert_eq!(bed.path("victim").read_dir().unwrap().count(), 0);
+}

@@ -1,0 +1,239 @@
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use crate::bed::*;
+use crate::names::each;
+
+pub fn devices(bed: &Bed, flags: &str) -> Value {
+    bed.clsteer(format!("list --json {flags}").trim()).expect(0).json()["devices"].take()
+}
+
+pub fn all_machines() -> Vec<String> {
+    let files = repository().join("tests/machines").read_dir().unwrap();
+    files
+        .map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn the_table_says_what_each_device_is_and_which_rule_decided() {
+    let output = bed("xtx-raphael").clsteer("list --hide igpu").expect(0).quiet();
+    let expected = "\
+#  POS  NAME     MODEL                   KIND  DRIVER  PCI           CU
+0  0.0  gfx1100  AMD Radeon RX 7900 XTX  dGPU  rocm    0000:03:00.0  96
+";
+    assert!(output.stdout.starts_with(expected), "{}", output.stdout);
+    output.says(&[
+        "1 - gfx1036",
+        "hidden by hide `integrated` (--hide)",
+        "the driver claims gfx1100",
+    ]);
+}
+
+#[test]
+fn json_has_visible_devices_first_and_null_for_what_is_unknown() {
+    let bed = bed("impossible-topology").config("order = 'cpu'\nhide = '01:00.0'");
+    let list = bed.clsteer("list --json").expect(0).json();
+    check!(list["version"], 1);
+    let devices = &list["devices"];
+    check!(each(devices, "index"), [4, 1, 2, 3, 0]);
+    check!(each(devices, "position"), ["0.0", "0.1", "0.2", "0.3", null]);
+    check!(each(devices, "visible"), [true, true, true, true, false]);
+    check!(each(devices, "kind"), ["cpu", "discrete", "discrete", "discrete", "discrete"]);
+    for unknown in ["pci", "uuid", "selector"] {
+        assert_eq!(devices[2].get(unknown), Some(&Value::Null));
+    }
+    check!(devices[2]["pci_candidates"], ["0000:05:00.0", "0000:06:00.0"]);
+    bed.clsteer("list").says(&["its address is 0000:05:00.0 or 0000:06:00.0"]);
+
+    let igpu = &self::devices(&crate::bed::bed("xtx-raphael"), "")[1];
+    let fields = [
+        "name",
+        "reported_name",
+        "isa",
+        "driver",
+        "pci",
+        "uuid",
+        "compute_units",
+        "reported_compute_units",
+        "selector",
+    ];
+    check!(
+        Value::from_iter(fields.map(|field| igpu[field].clone())),
+        [
+            "gfx1036",
+            "gfx1100",
+            "gfx1036",
+            "rocm",
+            "0000:15:00.0",
+            "00000000-1500-0000-0000-000000000000",
+            2,
+            1,
+            "0000:15:00.0"
+        ]
+    );
+}
+
+#[test]
+fn list_agrees_with_what_a_program_sees_and_fits_80_columns() {
+    for machine in all_machines() {
+        for config in [
+            "",
+            "hide = 'duplicate'\norder = 'igpu, cpu'\nnames = '{model} {index}'",
+            "order = 'keep'\nskip-drivers = 'intel'",
+        ] {
+            let bed = bed(&machine).config(config);
+            let seen = bed.see("ids");
+            let seen =
+                seen.as_array().unwrap().iter().enumerate().flat_map(|(platform, labels)| {
+                    let names = labels
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(|label| label.as_str().unwrap().split('@').next());
+                    names.enumerate().map(move |(nth, name)| {
+                        serde_json::json!([format!("{platform}.{nth}"), name])
+                    })
+                });
+            let listed = devices(&bed, "");
+            let listed =
+                listed.as_array().unwrap().iter().filter(|device| device["visible"] == true);
+            assert!(
+                seen.eq(
+                    listed.map(|device| serde_json::json!([device["position"], device["name"]]))
+                ),
+                "{machine}: {config}"
+            );
+            let table = bed.clsteer("list").stdout;
+            assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+        }
+    }
+}
+
+#[test]
+fn a_scheduler_and_its_worker_agree_through_the_selector() {
+    let with_real = || bed("cpu-before-gpu").with(RealDriver::Pocl3).with(RealDriver::Rusticl);
+    let pairs = ["cpu-before-gpu", "clover-and-rocm", "mi300x-partitions", "intel-and-nvidia"].map(
+        |name| {
+            (
+                bed(name),
+                Machine::named(name).reversed("platform.0.device").reversed("platform").bed(),
+            )
+        },
+    );
+    for (scheduler, worker) in pairs.into_iter().chain([(with_real(), with_real())]) {
+        let worker = worker.config("[[rename]]\ndevice = 'all'\nname = '{index}'");
+        for device in devices(&scheduler, "").as_array().unwrap() {
+            let seen = worker
+                .probe_command("devices")
+                .env("CLSTEER_ONLY", device["selector"].as_str().unwrap())
+                .run()
+                .json();
+            assert_eq!(seen.as_array().unwrap().len(), 1, "{device}");
+            assert!(
+                seen[0].as_str().unwrap().starts_with(&device["index"].to_string()),
+                "{device}"
+            );
+        }
+    }
+}
+
+#[test]
+fn colour_is_only_for_a_terminal_without_no_color() {
+    let bed = bed("xtx-raphael").env("TERM", "xterm");
+    let on_terminal = |no_color: Option<&str>| {
+        let mut python = bed.command("python3");
+        python
+            .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
+            .arg(built("clsteer"))
+            .arg("list");
+        python
+            .envs(no_color.map(|value| ("NO_COLOR", value)))
+            .run()
+            .says(&["gfx1036"])
+            .stdout
+            .contains('\x1b')
+    };
+    assert_eq!(
+        [on_terminal(None), on_terminal(Some("1")), bed.clsteer("list").stdout.contains('\x1b')],
+        [true, false, false]
+    );
+}
+
+#[test]
+fn with_no_opencl_it_says_so_and_what_to_install() {
+    let bed = Machine::default().bed().mode(Mode::Absent);
+    bed.clsteer("list").expect(1).says(&["no OpenCL driver is installed", "pocl-opencl-icd"]);
+    check!(bed.clsteer("list --json").json(), {"version": 1, "devices": []});
+}
+
+#[test]
+fn a_driver_that_crashes_hangs_or_chatters_does_not_spoil_the_list() {
+    let with = |fault| Machine::named("clover-and-rocm").faulty(0, fault).bed();
+    with("aborts-on-load")
+        .clsteer("list")
+        .expect(0)
+        .warns(&["libMesaOpenCL.so.1", "crashes", "SIGABRT"])
+        .says(&["gfx1010"]);
+    with("hangs")
+        .env("CLSTEER_PROBE_TIMEOUT", "3")
+        .clsteer("list")
+        .expect(0)
+        .warns(&["libMesaOpenCL.so.1", "hangs"])
+        .says(&["gfx1010"]);
+    with("aborts-on-load")
+        .clsteer("list --skip-drivers clover")
+        .expect(0)
+        .quiet()
+        .says(&["is skipped by skip-drivers `clover`"]);
+    check!(each(&devices(&with("chatters"), ""), "driver"), ["rocm", "clover"]);
+}
+
+#[test]
+fn a_mistake_gets_the_librarys_message_and_exit_2_and_an_empty_pin_exit_1() {
+    let broken = bed("xtx-raphael").config("hid = 'igpu'");
+    assert_eq!(
+        broken.clsteer("list").expect(2).stderr,
+        broken.probe("devices").stderr.replace("warning: ", "")
+    );
+    bed("xtx-raphael")
+        .clsteer("list --hide intergrated")
+        .expect(2)
+        .warns(&["--hide", "`integrated`"]);
+    bed("xtx-raphael")
+        .clsteer("list --only gfx1201")
+        .expect(1)
+        .warns(&["matches no visible device"])
+        .says(&["gfx1036"]);
+}
+
+#[test]
+fn app_chooses_a_block() {
+    let bed = bed("xtx-raphael").config("[[app]]\nmatch = 'ff*'\nonly = 'igpu'");
+    check!(each(&devices(&bed, "--app ffmpeg"), "position"), ["0.0", null]);
+    check!(each(&devices(&bed, ""), "position"), ["0.0", "0.1"]);
+}
+
+#[test]
+fn a_drivers_text_stays_text() {
+    let name = format!("{}\x1b[2J\u{9b}\n", super::HOSTILE);
+    let bed = Machine::named("hawaii")
+        .set("platform.0.device.0.name", &*name)
+        .set("platform.0.name", &*name)
+        .bed();
+    check!(devices(&bed, "--names keep")[0]["reported_name"], name);
+    for line in ["list --names keep", "list --json", "report", "doctor"] {
+        assert!(!bed.clsteer(line).stdout.contains(['\x1b', '\u{9b}']), "{line}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let bed = bed("xtx-raphael");
+    let mut child =
+        bed.clsteer_line("list").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}

@@ -1,0 +1,94 @@
+//! The `clsteer` command, end to end.
+
+mod doctor;
+mod edit;
+mod install;
+mod lease;
+mod list;
+mod report;
+mod run;
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::bed::*;
+
+impl Bed {
+    /// The command on a machine where the loader reads the bed's vendor directory.
+    fn clsteer_command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(built("clsteer"));
+        if self.mode != Mode::Exclusive {
+            command.env_remove("CLSTEER_VENDORS");
+        }
+        command.args(arguments);
+        command
+    }
+
+    /// `line` is split at spaces, and `PROBE` in it stands for the probe and its loader.
+    fn clsteer_line(&self, line: &str) -> Command {
+        let (probe, loader, own) = (built("examples/probe"), self.loader.path(), built("clsteer"));
+        let words = line.split(' ').flat_map(|word| match word {
+            "PROBE" => vec![probe.to_str().unwrap(), &loader],
+            "CLSTEER" => vec![own.to_str().unwrap()],
+            _ => vec![word],
+        });
+        self.clsteer_command(&words.collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    fn clsteer(&self, line: &str) -> Output {
+        self.clsteer_line(line).run()
+    }
+
+    /// The same command for a user who is not root: this one, or `nobody` if this one is root.
+    fn unprivileged(&self, original: &Command) -> Command {
+        // That user may not be able to reach the build directory.
+        let own = self.path("clsteer");
+        std::fs::copy(original.get_program(), &own).unwrap();
+        self.bare_command("chmod").args(["-R", "go+rX", "."]).run().expect(0);
+        let mut command = self.bare_command(own);
+        command
+            .env_clear()
+            .envs(original.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .args(original.get_args());
+        if self.bare_command("id").arg("-u").run().stdout == "0\n" {
+            command.uid(65534).gid(65534);
+        }
+        command
+    }
+}
+
+fn set_mode(path: &std::path::Path, mode: u32) {
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).unwrap();
+}
+
+/// Text that would do harm if a shell, TOML or JSON took it for more than text.
+const HOSTILE: &str = "a'b\"c $(touch harmed) `touch harmed`; \\ é #";
+
+#[test]
+fn help_man_pages_and_completions_cover_every_command() {
+    let bed = Machine::default().bed();
+    let commands =
+        ["list", "run", "env", "hide", "pin", "reset", "doctor", "install", "uninstall", "report"];
+    bed.clsteer("--help").expect(0).says(&commands).says(&["Examples:"]);
+    bed.clsteer("man pages").expect(0);
+    for command in commands {
+        bed.clsteer(&format!("{command} --help"))
+            .expect(0)
+            .says(&["Examples:", &format!("clsteer {command}")]);
+        assert!(bed.path(&format!("pages/clsteer-{command}.1")).exists());
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(
+            !bed.clsteer(&format!("completions {shell}"))
+                .expect(0)
+                .says(&commands)
+                .stdout
+                .contains("__probe")
+        );
+    }
+    for wrong in ["lst", "run", "hide", "run --no-wait true", "run --lease --timeout x true"] {
+        bed.clsteer(wrong).expect(2);
+    }
+}
