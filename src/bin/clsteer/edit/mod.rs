@@ -18,12 +18,7 @@ use crate::list::Listing;
 use crate::survey::{self, Places};
 use crate::{atomic, output, system};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Change {
-    Hide,
-    Pin,
-    Reset,
-}
+pub use splice::Change;
 
 pub fn edit(change: Change, selectors: &str, scope: &Scope) -> Result {
     let selectors: Vec<Selector> = split_list(selectors)

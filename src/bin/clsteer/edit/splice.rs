@@ -7,7 +7,12 @@ use clsteer::rules::{App, Selector, Source, key_name, split_list};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Change;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Hide,
+    Pin,
+    Reset,
+}
 
 /// The new text, or `None` if the old one does not parse or has a form that we cannot edit.
 pub fn apply(

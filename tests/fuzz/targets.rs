@@ -1,0 +1,219 @@
+//! Each target must not panic or hang, and asserts what must hold for any input.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use clsteer::driver::registration::{self, Form};
+use clsteer::hardware::{id_files, kfd};
+use clsteer::machine::Machine;
+use clsteer::rules::{Config, ConfigFile, Selector, Template, View, lasting_selector, split_list};
+use clsteer::text::{decode, is_unprintable};
+
+use crate::splice::{self, Change};
+
+pub struct Target {
+    pub name: &'static str,
+    pub check: fn(&[u8]),
+    pub seeds: &'static [&'static str],
+}
+
+const MACHINES: &[&str] = &[
+    include_str!("../machines/xtx-raphael.toml"),
+    include_str!("../machines/impossible-topology.toml"),
+    include_str!("../machines/twins-and-raven2.toml"),
+    include_str!("../machines/two-domains.toml"),
+    include_str!("../machines/intel-and-nvidia.toml"),
+    include_str!("../released/machine-1.toml"),
+];
+const CONFIGS: &[&str] = &[
+    include_str!("../../config/examples/desktop.toml"),
+    include_str!("../../config/examples/server.toml"),
+    "order = 'keep'\r\nhide = [ # a\r\n 'cpu', # b\r\n]\r\n[[rename]]\r\ndevice = 'gpu'\r\nname = '{cu}'\r\n",
+];
+
+pub const ALL: [Target; 8] = [
+    Target {
+        name: "selector",
+        check: selector,
+        seeds: &[
+            "not igpu 0000:03:00.0 pci-0000_03_00_0,1002:744c gfx103* GPU-89ab 7",
+            "name=\"RX 7*\" vendor=amd driver=rocm cu>=4 max-memory=4G",
+        ],
+    },
+    Target {
+        name: "template",
+        check: template,
+        seeds: &["{model} {{#{index}}} {isa}{pci}{cu}{name}"],
+    },
+    Target { name: "config", check: config, seeds: CONFIGS },
+    Target { name: "edit", check: edit, seeds: CONFIGS },
+    Target {
+        name: "kfd",
+        check: properties,
+        seeds: &[
+            "simd_count 4\nsimd_per_cu 2\ngfx_target_version 100306\nvendor_id 4098\ndevice_id 5710\nlocation_id 5376\ndomain 0\nunique_id 7\n",
+        ],
+    },
+    Target {
+        name: "ids",
+        check: ids,
+        seeds: &[
+            "164E,\tC1,\tAMD Radeon 610M\n",
+            "1002  AMD\n\t744c  Navi 31 [Radeon]\n\t\t1 2  x\n",
+        ],
+    },
+    Target {
+        name: "icd",
+        check: icd,
+        seeds: &["libamdocl64.so\n", "\u{feff}# a\r\n /lib/x.so # b\r\n"],
+    },
+    Target { name: "machine", check: machine_file, seeds: MACHINES },
+];
+
+pub fn named(name: &str) -> &'static Target {
+    ALL.iter().find(|target| target.name == name).expect("no such target")
+}
+
+fn parse_machine(text: &str) -> Option<Machine> {
+    Some(Machine { hardware: toml::from_str(text).ok()?, ..toml::from_str(text).ok()? })
+}
+
+static MACHINE: LazyLock<Machine> = LazyLock::new(|| parse_machine(MACHINES[0]).unwrap());
+static VIEW: LazyLock<View> = LazyLock::new(|| View::new(&MACHINE, &Config::default()));
+
+fn assert_fit_to_show(text: &str, longest: usize) {
+    assert!(text.chars().count() <= longest && !text.contains(is_unprintable), "{text:?}");
+}
+
+/// Whatever the machine, the view holds together.
+fn check_view(machine: &Machine, config: &Config) {
+    let view = View::new(machine, config);
+    for device in &view.devices {
+        assert_eq!(
+            view.position(device).is_some(),
+            view.outcomes[device.index].verdict.is_visible()
+        );
+        assert_fit_to_show(&view.describe(device), 300);
+        if let Some(selector) = lasting_selector(device, &view.devices) {
+            let reread = Selector::parse(&selector.to_string()).unwrap();
+            assert!(
+                view.devices
+                    .iter()
+                    .all(|other| reread.matches(other) == (other.index == device.index)),
+                "{selector}"
+            );
+        }
+    }
+}
+
+fn selector(bytes: &[u8]) {
+    for text in split_list(&String::from_utf8_lossy(bytes)) {
+        match Selector::parse(text) {
+            Ok(selector) => {
+                selector.matches(&VIEW.devices[0]);
+                assert_eq!(Selector::parse(&selector.to_string()), Ok(selector));
+            }
+            Err(message) => assert_fit_to_show(&message, 200),
+        }
+    }
+}
+
+fn template(bytes: &[u8]) {
+    match Template::parse(&String::from_utf8_lossy(bytes)) {
+        Ok(template) => assert_fit_to_show(&template.fill(&VIEW.devices[0]).unwrap(), 2000),
+        Err(message) => assert_fit_to_show(&message, 200),
+    }
+}
+
+fn config(bytes: &[u8]) {
+    let (mut config, mut problems) = (Config::default(), Vec::new());
+    let file = ConfigFile::parse(Path::new("c"), &decode(bytes), &mut problems);
+    problems.iter().for_each(|problem| assert_fit_to_show(&problem.message, 250));
+    file.apps
+        .into_iter()
+        .filter(|app| app.matches(&["ffmpeg".into()]))
+        .for_each(|app| config.add_lower(app.source));
+    config.add_lower(file.top);
+    check_view(&MACHINE, &config);
+}
+
+/// An edit of a file with no mistakes leaves none, and does what it was to do.
+fn edit(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let parse = |text: &str| {
+        let mut problems = Vec::new();
+        let file = ConfigFile::parse(Path::new("c"), &decode(text.as_bytes()), &mut problems);
+        problems.is_empty().then_some(file)
+    };
+    for (change, app) in [Change::Hide, Change::Pin, Change::Reset]
+        .into_iter()
+        .flat_map(|change| [(change, None), (change, Some("ffmpeg"))])
+    {
+        let new = splice::apply(&text, change, app, &["cu=7".into()]);
+        let Some((_, new)) = parse(&text).zip(new) else { continue };
+        let ConfigFile { top, apps, .. } = parse(&new).unwrap_or_else(|| panic!("{new:?}"));
+        let source = match app {
+            None => Some(top),
+            Some(name) => {
+                apps.into_iter().find(|app| app.matches(&[name.into()])).map(|app| app.source)
+            }
+        };
+        let has_ours = |rules: &[clsteer::rules::Rule]| {
+            rules.iter().any(|rule| rule.value.to_string() == "cu=7")
+        };
+        let is_done = match change {
+            Change::Hide => has_ours(&source.unwrap().hide),
+            Change::Pin => source
+                .unwrap()
+                .only
+                .is_some_and(|only| only.value.len() == 1 && has_ours(&only.value)),
+            Change::Reset => {
+                app.is_some()
+                    || source.is_some_and(|source| source.hide.is_empty() && source.only.is_none())
+            }
+        };
+        assert!(is_done, "{new:?}");
+    }
+}
+
+fn properties(bytes: &[u8]) {
+    let mut machine = MACHINE.clone();
+    machine.hardware.kfd[2] = kfd::parse(2, &String::from_utf8_lossy(bytes));
+    check_view(&machine, &Config::default());
+}
+
+fn ids(bytes: &[u8]) {
+    let (mut machine, wanted) = (MACHINE.clone(), BTreeSet::from([0x164e, 0x744c]));
+    machine.hardware.models =
+        [id_files::parse_amdgpu_ids(bytes, &wanted), id_files::parse_pci_ids(bytes, &wanted)]
+            .concat();
+    assert!(
+        machine
+            .hardware
+            .models
+            .iter()
+            .all(|line| wanted.contains(&line.id.device) && !line.name.is_empty())
+    );
+    machine.platforms[0].devices.iter_mut().for_each(|device| device.board = Some(String::new()));
+    check_view(&machine, &Config::default());
+}
+
+fn icd(bytes: &[u8]) {
+    if let Some((library, _)) = registration::parse(bytes) {
+        // An empty name would open the host program itself.
+        let name = library.as_os_str().as_encoded_bytes();
+        assert!(!name.is_empty() && !name.contains(&0));
+        // What `doctor` tells the user to write is clean, and means the same.
+        assert_eq!(
+            registration::parse(&[name, b"\n"].concat()),
+            Some((library.clone(), Form::Clean))
+        );
+    }
+}
+
+fn machine_file(bytes: &[u8]) {
+    if let Some(machine) = parse_machine(&decode(bytes)) {
+        check_view(&machine, &Config::default());
+    }
+}
