@@ -25,6 +25,7 @@ pub mod machine;
 #[doc(hidden)]
 pub mod rules;
 mod shim;
+mod sort;
 #[doc(hidden)]
 pub mod text;
 

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::host::file;
+use crate::sort;
 use crate::text::decode;
 
 /// Where loaders look by default.
@@ -118,7 +119,7 @@ pub fn at(place: &Path, depth: u8) -> Vec<Registration> {
 pub fn in_places(places: &[PathBuf]) -> Vec<Registration> {
     let sorted = |place: &PathBuf| {
         let mut found = at(place, 0);
-        found.sort_by(|a, b| a.file.cmp(&b.file));
+        sort::by(&mut found, |a, b| a.file.cmp(&b.file));
         found
     };
     places.iter().flat_map(sorted).collect()

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::host::file;
 use crate::machine::{AMD, Machine, ModelName, PciId};
+use crate::sort;
 use crate::text::hex;
 
 /// AMD's own packages bring the newer list.
@@ -27,7 +28,7 @@ pub fn names_for(machine: &Machine) -> Vec<ModelName> {
         .map(|device| device.id)
         .chain(hardware.kfd.iter().filter_map(|node| node.id));
     let wanted: BTreeSet<u16> =
-        found.filter(|id| id.vendor == AMD).map(|id| id.device).chain(claimed).collect();
+        sort::into_tree(found.filter(|id| id.vendor == AMD).map(|id| id.device).chain(claimed));
     if wanted.is_empty() {
         return Vec::new();
     }

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use crate::host::file;
 use crate::machine::{Hardware, Machine};
+use crate::sort;
 
 impl Hardware {
     pub fn read(sysfs: &Path) -> Self {
@@ -46,6 +47,6 @@ fn sorted_entries<K: Ord>(
     let mut found: Vec<_> = entries
         .filter_map(|entry| Some((parse(entry.file_name().to_str()?)?, entry.path())))
         .collect();
-    found.sort_by(|a, b| a.0.cmp(&b.0));
+    sort::by(&mut found, |a, b| a.0.cmp(&b.0));
     found
 }

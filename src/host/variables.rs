@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::machine::DriverEnvironment;
+use crate::sort;
 
 const PREFIXES: [&str; 5] = ["CLSTEER_", "OCL_ICD_", "OPENCL_", "XDG_CONFIG_HOME", "HOME"];
 
@@ -70,9 +71,9 @@ impl Variables {
 
     pub fn for_drivers(&self) -> DriverEnvironment {
         let theirs = self.values.iter().filter(|(name, _)| DriverEnvironment::includes(name));
-        DriverEnvironment(
-            theirs.map(|(name, value)| (name.clone(), value.to_string_lossy().into())).collect(),
-        )
+        DriverEnvironment(sort::into_tree(
+            theirs.map(|(name, value)| (name.clone(), value.to_string_lossy().into())),
+        ))
     }
 
     pub fn sysfs(&self) -> &Path {

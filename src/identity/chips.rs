@@ -1,76 +1,79 @@
 //! Our own table of AMD's chips, `amd-chips.txt`.
 
-use std::sync::LazyLock;
+use memchr::memmem;
 
 use crate::machine::{AMD, Isa, PciId};
 use crate::text::hex;
 
+/// Searched as text: parsing all of it would be a sixth of our start-up.
 const TABLE: &str = include_str!("amd-chips.txt");
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Chip {
     pub isa: Isa,
     pub integrated: bool,
     pub most_compute_units: u32,
     code_names: &'static str,
-    devices: Vec<u16>,
 }
 
 /// A board that needs its compute units to be told from its siblings.
 pub struct Model {
-    device: u16,
     revision: Option<u8>,
     pub compute_units: u32,
     pub name: &'static str,
 }
 
-static CHIPS: LazyLock<Vec<Chip>> =
-    LazyLock::new(|| rows("chip ").filter_map(parse_chip).collect());
-static MODELS: LazyLock<Vec<Model>> =
-    LazyLock::new(|| rows("model ").filter_map(parse_model).collect());
-
-fn rows(kind: &'static str) -> impl Iterator<Item = &'static str> {
-    TABLE.lines().filter_map(move |line| line.strip_prefix(kind))
-}
-
-fn parse_chip(row: &'static str) -> Option<Chip> {
-    let mut fields = row.split_ascii_whitespace();
-    Some(Chip {
-        isa: Isa::parse(fields.next()?)?,
-        integrated: fields.next()? == "igpu",
-        most_compute_units: fields.next()?.parse().ok()?,
-        code_names: fields.next()?,
-        devices: fields.map(hex).collect::<Option<_>>()?,
-    })
-}
-
-fn parse_model(row: &'static str) -> Option<Model> {
-    let mut fields = row.split_ascii_whitespace();
-    Some(Model {
-        device: hex(fields.next()?)?,
-        revision: hex(fields.next()?),
-        compute_units: fields.next()?.parse().ok()?,
-        name: &row[row.find("AMD")?..],
-    })
+/// The rows of a kind that have `part` in them, each without that first word.
+fn rows_with(kind: &'static str, part: &str) -> Vec<&'static str> {
+    let row = |offset: usize| {
+        TABLE[TABLE[..offset].rfind('\n')? + 1..].lines().next()?.strip_prefix(kind)
+    };
+    memmem::find_iter(TABLE.as_bytes(), part).filter_map(row).collect()
 }
 
 impl Chip {
-    pub fn with_id(id: PciId) -> Option<&'static Self> {
-        CHIPS.iter().find(|chip| id.vendor == AMD && chip.devices.contains(&id.device))
+    fn parse(row: &'static str) -> Option<Self> {
+        let mut fields = row.split_ascii_whitespace();
+        Some(Self {
+            isa: Isa::parse(fields.next()?)?,
+            integrated: fields.next()? == "igpu",
+            most_compute_units: fields.next()?.parse().ok()?,
+            code_names: fields.next()?,
+        })
     }
 
-    pub fn with_code_name(word: &str) -> Option<&'static Self> {
-        CHIPS.iter().find(|chip| chip.code_names.split(',').any(|name| name == word))
+    pub fn with_id(id: PciId) -> Option<Self> {
+        rows_with("chip ", &format!(" {:04x}", id.device))
+            .into_iter()
+            .find_map(Self::parse)
+            .filter(|_| id.vendor == AMD)
+    }
+
+    pub fn with_code_name(word: &str) -> Option<Self> {
+        // No code name is shorter, and a short word would be found in every row.
+        let rows =
+            if word.len() < 4 || !word.is_ascii() { Vec::new() } else { rows_with("chip ", word) };
+        rows.into_iter()
+            .filter_map(Self::parse)
+            .find(|chip| chip.code_names.split(',').any(|name| name == word))
     }
 }
 
 impl Model {
-    /// The boards that a card of this id and revision can be.
-    pub fn with_id(id: PciId, revision: Option<u8>) -> impl Iterator<Item = &'static Self> {
-        MODELS.iter().filter(move |model| {
-            id == PciId { vendor: AMD, device: model.device }
-                && (model.revision.is_none() || model.revision == revision)
+    fn parse(row: &'static str) -> Option<Self> {
+        let mut fields = row.split_ascii_whitespace().skip(1);
+        Some(Self {
+            revision: hex(fields.next()?),
+            compute_units: fields.next()?.parse().ok()?,
+            name: &row[row.find("AMD")?..],
         })
+    }
+
+    /// The boards that a card of this id and revision can be.
+    pub fn with_id(id: PciId, revision: Option<u8>) -> impl Iterator<Item = Self> {
+        let rows = rows_with("model ", &format!("model {:04x}", id.device));
+        let models = rows.into_iter().filter(move |_| id.vendor == AMD).filter_map(Self::parse);
+        models.filter(move |model| model.revision.is_none() || model.revision == revision)
     }
 }
 
@@ -79,18 +82,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_row_parses_and_no_id_has_two_chips() {
-        let rows = TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-        assert_eq!(rows.count(), CHIPS.len() + MODELS.len());
-        for chip in CHIPS.iter() {
-            for &device in &chip.devices {
-                assert_eq!(Chip::with_id(PciId { vendor: AMD, device }), Some(chip));
+    fn every_row_is_found_by_each_of_its_ids_and_names() {
+        let id = |digits| PciId { vendor: AMD, device: hex(digits).unwrap() };
+        for line in TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let words: Vec<&str> = line.split_whitespace().collect();
+            if let Some(row) = line.strip_prefix("chip ") {
+                let chip = Chip::parse(row).unwrap();
+                assert!(
+                    words[5..].iter().all(|digits| Chip::with_id(id(digits)) == Some(chip)),
+                    "{line}"
+                );
+                let mut names = chip.code_names.split(',').filter(|&name| name != "-");
+                assert!(names.all(|name| Chip::with_code_name(name) == Some(chip)), "{line}");
+                assert!(chip.integrated || !chip.isa.is_apu_only(), "{line}");
+            } else {
+                let mut models = Model::with_id(id(words[1]), hex(words[2]));
+                let model = models.find(|model| line.ends_with(model.name)).unwrap();
+                assert!(
+                    model.compute_units <= Chip::with_id(id(words[1])).unwrap().most_compute_units,
+                    "{line}"
+                );
             }
-            assert!(chip.integrated || !chip.isa.is_apu_only(), "{chip:?}");
-        }
-        for model in MODELS.iter() {
-            let chip = Chip::with_id(PciId { vendor: AMD, device: model.device }).unwrap();
-            assert!(model.compute_units <= chip.most_compute_units, "{}", model.name);
         }
     }
 }

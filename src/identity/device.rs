@@ -67,7 +67,7 @@ impl Device {
         names: &[ModelName],
     ) -> Self {
         let claims = evidence.claims;
-        let chip = evidence.chip.or_else(|| agreed(&cards, Card::chip));
+        let chip = evidence.chip.or_else(|| agreed(&cards, |card| card.chip));
         let isa = match evidence.claimed_isa {
             // Without an override, a name that differs from sysfs is not false.
             Some(claimed) if !evidence.under_override => Some(claimed),
@@ -141,7 +141,7 @@ impl Device {
 fn kind(
     claims: &DeviceClaims,
     driver: &Driver,
-    chip: Option<&Chip>,
+    chip: Option<Chip>,
     isa: Option<Isa>,
     cards: &[Card],
 ) -> Kind {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::differ;
 use super::{Device, Driver, Place};
+use crate::sort;
 
 pub fn mark(devices: &mut [Device], drivers: &[Driver]) {
     let mut cards: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
@@ -12,7 +13,7 @@ pub fn mark(devices: &mut [Device], drivers: &[Driver]) {
         cards.entry(device.platform).or_default().push(index);
     }
     let mut platforms: Vec<_> = cards.into_iter().collect();
-    platforms.sort_by(|a, b| drivers[a.0].preference().cmp(&drivers[b.0].preference()));
+    sort::by(&mut platforms, |a, b| drivers[a.0].preference().cmp(&drivers[b.0].preference()));
     for (nth, (_, lesser)) in platforms.iter().enumerate() {
         for (_, preferred) in &platforms[..nth] {
             for index in offered_by_both(devices, preferred, lesser) {
@@ -26,7 +27,7 @@ pub fn mark(devices: &mut [Device], drivers: &[Driver]) {
 fn offered_by_both(devices: &[Device], preferred: &[usize], lesser: &[usize]) -> Vec<usize> {
     let address = |index: &usize| devices[*index].place.address();
     let split_by = |these: &[usize], others: &[usize]| -> (Vec<usize>, Vec<usize>) {
-        let theirs: BTreeSet<_> = others.iter().filter_map(address).collect();
+        let theirs: BTreeSet<_> = sort::into_tree(others.iter().filter_map(address));
         these
             .iter()
             .partition(|index| address(index).is_some_and(|address| theirs.contains(&address)))

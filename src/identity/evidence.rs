@@ -14,7 +14,7 @@ pub struct Evidence<'a> {
     /// The ISA according to a name that no override can have changed.
     pub named_isa: Option<Isa>,
     pub id: Option<PciId>,
-    pub chip: Option<&'static Chip>,
+    pub chip: Option<Chip>,
     /// The driver's count, with its pairing of compute units undone.
     pub compute_units: Option<u32>,
 }
@@ -67,8 +67,8 @@ impl<'a> Evidence<'a> {
 
     /// Whether `card` can be the chip that the device's name tells of.
     pub fn name_allows(&self, card: &Card) -> bool {
-        match (self.chip, card.chip()) {
-            (Some(ours), Some(theirs)) => std::ptr::eq(ours, theirs),
+        match (self.chip, card.chip) {
+            (Some(ours), Some(theirs)) => ours == theirs,
             // Drivers differ on a chip's step: Raven2 is gfx902 to some and gfx909 to others.
             _ => !differ(
                 self.named_isa.map(|isa| (isa.major, isa.minor)),
@@ -95,13 +95,13 @@ impl<'a> Evidence<'a> {
         if models.peek().is_some() {
             return Some(models.any(|model| model.compute_units == unpaired));
         }
-        Some(unpaired <= card.chip()?.most_compute_units)
+        Some(unpaired <= card.chip?.most_compute_units)
     }
 
     /// Drivers keep back a little of a card's memory. An APU's figure says nothing.
     fn memory_fits(&self, card: &Card) -> Option<bool> {
         let pci = card.pci?;
-        if card.chip().map(|chip| chip.integrated).or(pci.integrated) == Some(true) {
+        if card.chip.map(|chip| chip.integrated).or(pci.integrated) == Some(true) {
             return None;
         }
         Some((0.8..=1.05).contains(&(self.claims.memory? as f64 / pci.vram? as f64)))

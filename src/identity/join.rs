@@ -1,11 +1,12 @@
 //! Finds the card behind each device of one platform. It never goes by position alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Driver;
 use super::cards::Card;
 use super::evidence::Evidence;
 use crate::machine::{DriverEnvironment, Hardware, PciAddress, Topology};
+use crate::sort;
 
 /// How much is known of a device's place on the PCI bus.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,9 +83,8 @@ impl<'a> Bus<'a> {
             devices.iter().zip(&mut joined).filter(|(_, found)| found.place == Place::Unknown)
         {
             if open.cards.len() > 1 {
-                let addresses: BTreeSet<PciAddress> =
-                    open.cards.iter().map(|card| card.address).collect();
-                open.place = Place::OneOf(addresses.into_iter().collect());
+                sort::by_key(&mut open.cards, |card| card.address);
+                open.place = Place::OneOf(open.cards.iter().map(|card| card.address).collect());
                 continue;
             }
             // A card that several devices need tells nothing about any of them.

@@ -18,6 +18,7 @@ pub use join::Place;
 pub use vendor::VENDORS;
 
 use crate::machine::Machine;
+use crate::sort;
 use evidence::Evidence;
 use join::Bus;
 
@@ -49,8 +50,8 @@ pub fn identify(machine: &Machine, is_skipped: impl Fn(&Driver) -> bool) -> Inve
         }
     }
     duplicate::mark(&mut devices, &drivers);
-    devices.sort_by(|a, b| a.default_order().cmp(&b.default_order()));
-    devices.sort_by_cached_key(|device| arrivals.get(device.platform));
+    sort::by(&mut devices, |a, b| a.default_order().cmp(&b.default_order()));
+    sort::by_key(&mut devices, |device| arrivals.get(device.platform));
     for (index, device) in devices.iter_mut().enumerate() {
         device.index = index;
     }

@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 
 use super::source::{Key, Rename, Source, parse_rules};
 use super::{Origin, Problem, Sourced, Template};
+use crate::sort;
 use crate::text::{closest, quoted, shortened};
 
 type Value<'a> = Spanned<DeValue<'a>>;
@@ -76,7 +77,7 @@ impl ConfigFile {
             }
         }
         // The parser hands over keys by name; people read by line.
-        problems[first_new..].sort_by_key(|problem| {
+        sort::by_key(&mut problems[first_new..], |problem| {
             if let Origin::Line(_, line) = problem.origin { line } else { 0 }
         });
         file

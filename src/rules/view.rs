@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Config, DriverPattern, Naming, Order, Problem, Rule, Sourced, Verdict, cite};
 use crate::identity::{Device, Driver, Inventory, identify};
 use crate::machine::{DriverEnvironment, Machine};
+use crate::sort;
 use crate::text::shortened;
 
 pub struct View {
@@ -58,7 +59,7 @@ impl View {
         restore_drivers_order(&mut visible, |driver| {
             keeps_drivers_order(driver, config, &machine.environment)
         });
-        visible.sort_by_cached_key(|device| (rank(pinned, device), rank(first, device)));
+        sort::by_key(&mut visible, |device| (rank(pinned, device), rank(first, device)));
 
         let skipped = drivers
             .iter()
@@ -72,8 +73,8 @@ impl View {
                 PlatformView { platform, driver, visible: own.map(|device| device.index).collect() }
             })
             .collect();
-        platforms.sort_by(|a, b| a.driver.preference().cmp(&b.driver.preference()));
-        platforms.sort_by_cached_key(|view| {
+        sort::by(&mut platforms, |a, b| a.driver.preference().cmp(&b.driver.preference()));
+        sort::by_key(&mut platforms, |view| {
             visible.iter().position(|device| device.platform == view.platform).unwrap_or(usize::MAX)
         });
         let keep_empty_platforms = config.disabled || config.keep_empty_platforms == Some(true);
@@ -191,7 +192,7 @@ fn restore_drivers_order(devices: &mut [&Device], applies_to: impl Fn(&Driver) -
     }
     for places in places.values() {
         let mut own: Vec<&Device> = places.iter().map(|&place| devices[place]).collect();
-        own.sort_by_key(|device| device.ordinal);
+        sort::by_key(&mut own, |device| device.ordinal);
         for (&place, device) in places.iter().zip(own) {
             devices[place] = device;
         }

@@ -1,5 +1,6 @@
 //! Our answers to `clGetDeviceInfo`, worked out once for each device.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 
 use crate::cl::sys::*;
@@ -8,6 +9,7 @@ use crate::driver::Platform;
 use crate::identity::{Device, Place};
 use crate::machine::AMD;
 use crate::rules::Naming;
+use crate::sort;
 
 /// The queries that we ever answer.
 const STEERED: [cl_uint; 16] = [
@@ -69,8 +71,12 @@ impl Answers {
         usize::from(PLACES[bucket(query)]) % STEERED.len()
     }
 
-    pub fn queries(&self) -> impl Iterator<Item = cl_uint> {
-        STEERED.into_iter().filter(|&query| self.get(query).is_some())
+    /// Each query that has an answer, with a bit that no other query has.
+    pub fn queries(&self) -> impl Iterator<Item = (cl_uint, u32)> {
+        STEERED
+            .into_iter()
+            .filter(|&query| self.get(query).is_some())
+            .map(|query| (query, 1 << Self::place(query)))
     }
 
     fn set(&mut self, query: cl_uint, bytes: impl Into<Box<[u8]>>) {
@@ -82,7 +88,7 @@ impl Answers {
         self.set(query, [text.as_bytes(), b"\0"].concat());
     }
 
-    /// `visible` is the platform's devices as applications see them.
+    /// `visible` has the position of each of the platform's visible devices.
     ///
     /// # Safety
     /// `handle` is the platform's handle of `device`.
@@ -91,7 +97,7 @@ impl Answers {
         handle: Handle,
         device: &Device,
         naming: &Naming,
-        visible: &[Handle],
+        visible: &BTreeMap<Handle, usize>,
     ) -> Self {
         // SAFETY: the caller's promise, and only the `ask_…` functions call the result.
         let query = |name| unsafe { platform.query(handle, name) };
@@ -168,7 +174,7 @@ impl Answers {
 
     fn filter_peers<Q: Fn(usize, *mut c_void, *mut usize) -> cl_int>(
         &mut self,
-        visible: &[Handle],
+        visible: &BTreeMap<Handle, usize>,
         query: impl Fn(cl_uint) -> Q,
     ) {
         let Some(count @ 1..) = ask_value::<u32>(query(CL_DEVICE_NUM_P2P_DEVICES_AMD)) else {
@@ -176,11 +182,10 @@ impl Answers {
         };
         let mut peers =
             ask_handles(count as usize, query(CL_DEVICE_P2P_DEVICES_AMD)).unwrap_or_default();
-        peers.sort();
-        let shown: Vec<Handle> =
-            visible.iter().copied().filter(|device| peers.binary_search(device).is_ok()).collect();
-        self.set(CL_DEVICE_NUM_P2P_DEVICES_AMD, (shown.len() as u32).to_ne_bytes());
-        self.set(CL_DEVICE_P2P_DEVICES_AMD, handle_bytes(&shown));
+        peers.retain(|peer| visible.contains_key(peer));
+        sort::by_key(&mut peers, |peer| visible[peer]);
+        self.set(CL_DEVICE_NUM_P2P_DEVICES_AMD, (peers.len() as u32).to_ne_bytes());
+        self.set(CL_DEVICE_P2P_DEVICES_AMD, handle_bytes(&peers));
     }
 }
 

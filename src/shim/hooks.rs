@@ -8,12 +8,12 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use super::answers::is_steered;
+use super::answers::{Answers, is_steered};
 use super::context;
 use super::registry::Registry;
 use super::served::Served;
 use crate::cl::sys::*;
-use crate::cl::{Error, Handle, Reply, ask_handles, check, fill_list, guard, slot};
+use crate::cl::{Error, Handle, Reply, check, fill_list, guard, slot};
 use crate::driver::Calls;
 
 /// What the hooks of one table need.
@@ -119,7 +119,7 @@ unsafe extern "C" fn get_device_info<const N: usize>(
     // SAFETY: the caller keeps the rules of clGetDeviceInfo.
     unsafe {
         match published(N) {
-            Some(served) if served.may_answer(query) => {
+            Some(served) if served.may_answer(Handle(device), query) => {
                 serve_device_info(device, query, room, value, size, served)
             }
             Some(served) => (served.calls.get_device_info)(device, query, room, value, size),
@@ -176,7 +176,7 @@ unsafe extern "C" fn first_device_ids(
     })
 }
 
-/// For a query that we answer for some device. It cannot panic.
+/// For a steered query.
 #[inline(never)]
 unsafe extern "C" fn serve_device_info(
     device: cl_device_id,
@@ -186,64 +186,44 @@ unsafe extern "C" fn serve_device_info(
     size: *mut usize,
     served: &Served,
 ) -> cl_int {
-    // SAFETY: the caller keeps the rules of clGetDeviceInfo.
-    unsafe {
-        match served.answers(Handle(device)).map(|answers| answers.get(query)) {
-            Some(Some(answer)) => send(answer.as_ptr(), answer.len(), room, value, size),
-            Some(None) => (served.calls.get_device_info)(device, query, room, value, size),
-            None => other_device_info(device, query, room, value, size, served),
+    guard::status(|| {
+        // SAFETY: the caller keeps the rules of clGetDeviceInfo.
+        unsafe {
+            let answers = served
+                .answers(Handle(device))
+                .or_else(|| ancestors_answers(served, Handle(device)));
+            match answers.and_then(|answers| answers.get(query)) {
+                Some(answer) => Reply::new(room, value, size).send(answer),
+                None => check((served.calls.get_device_info)(device, query, room, value, size)),
+            }
         }
-    }
-}
-
-/// Apart, so that its caller needs no stack frame on the way to the driver.
-#[inline(never)]
-unsafe extern "C" fn send(
-    answer: *const u8,
-    length: usize,
-    room: usize,
-    value: *mut c_void,
-    size: *mut usize,
-) -> cl_int {
-    // SAFETY: the first two arguments are a slice's parts, and the rest are clGetDeviceInfo's.
-    guard::status(|| unsafe {
-        Reply::new(room, value, size).send(std::slice::from_raw_parts(answer, length))
     })
 }
 
 /// A sub-device follows its parent. An offline device has none, and is left to the driver.
+///
+/// # Safety
+/// The device is the driver's.
 #[cold]
-#[inline(never)]
-unsafe extern "C" fn other_device_info(
-    device: cl_device_id,
-    query: cl_uint,
-    room: usize,
-    value: *mut c_void,
-    size: *mut usize,
-    served: &Served,
-) -> cl_int {
+unsafe fn ancestors_answers(served: &Served, device: Handle) -> Option<&Answers> {
     const DEEPEST: usize = 16;
-    guard::status(|| {
-        // SAFETY: the device is the caller's or a parent of it, with the room that goes with the call.
-        let ask = |device, query, room, value, size| unsafe {
-            (served.calls.get_device_info)(device, query, room, value, size)
+    let parent = |child: &Handle| {
+        let mut parent = Handle(null_mut());
+        // SAFETY: the device is the caller's or a parent of it, and the room is one handle's.
+        let status = unsafe {
+            (served.calls.get_device_info)(
+                child.0,
+                CL_DEVICE_PARENT_DEVICE,
+                size_of::<Handle>(),
+                (&raw mut parent).cast(),
+                null_mut(),
+            )
         };
-        let parent = |child: &Handle| {
-            ask_handles(1, |room, value, size| {
-                ask(child.0, CL_DEVICE_PARENT_DEVICE, room, value, size)
-            })
-            .ok()?
-            .pop()
-        };
-        let root = std::iter::successors(Some(Handle(device)), parent)
-            .take(DEEPEST)
-            .find_map(|device| served.answers(device));
-        match root.and_then(|answers| answers.get(query)) {
-            // SAFETY: the caller keeps the rules of clGetDeviceInfo.
-            Some(answer) => unsafe { Reply::new(room, value, size) }.send(answer),
-            None => check(ask(device, query, room, value, size)),
-        }
-    })
+        (status == CL_SUCCESS && !parent.0.is_null()).then_some(parent)
+    };
+    std::iter::successors(parent(&device), parent)
+        .take(DEEPEST)
+        .find_map(|device| served.answers(device))
 }
 
 #[cold]

@@ -7,6 +7,7 @@ use super::registry::Registry;
 use crate::cl::sys::{CL_INVALID_PLATFORM, SetDispatchData, cl_int, cl_platform_id};
 use crate::cl::{Handle, check, guard, slot, unsupported};
 use crate::driver::Platform;
+use crate::sort;
 
 /// The writes that make a tagged table fit to be used, ending with those that remove its tags.
 /// The loader's table had a function in every slot, so this one must too.
@@ -19,7 +20,7 @@ pub fn untagging(platform: &Platform) -> Vec<(usize, *mut c_void)> {
     // SAFETY: ICD 2.0 is newer than OpenCL 3.0, so the table has all of these slots.
     let is_empty = |index| unsafe { platform.table.raw(index) }.is_null();
     slots.retain(|slot| tags.contains(&slot.index) || is_empty(slot.index));
-    slots.sort_by_key(|slot| tags.contains(&slot.index));
+    sort::by_key(&mut slots, |slot| tags.contains(&slot.index));
     let write = |slot: unsupported::StandIn| {
         let own = platform.icd2_function(slot.name);
         (slot.index, if own.is_null() { slot.function } else { own })

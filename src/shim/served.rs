@@ -5,6 +5,7 @@ use crate::cl::sys::*;
 use crate::cl::{Error, Handle};
 use crate::driver::{Calls, DeviceList, Listed, Platform};
 use crate::rules::View;
+use crate::sort;
 
 /// Our own type bit, for the devices that `CL_DEVICE_TYPE_ALL` stands for.
 const IN_ALL: cl_device_type = 1 << 63;
@@ -23,10 +24,20 @@ pub struct Served {
     pub calls: Calls,
     /// In the order of the platform list, skipped ones last.
     platforms: Vec<ServedPlatform>,
-    /// In its bucket, each query that we answer for some device.
-    answered: [cl_uint; BUCKETS],
+    /// In its bucket, each query that we answer for some device, and a bit of its own.
+    answered: [(cl_uint, u32); BUCKETS],
     /// A hash table of all root devices, hidden ones too, at most a quarter full.
-    devices: Vec<(Handle, Option<Box<Answers>>)>,
+    devices: Vec<Entry>,
+    /// One less than that table's length, which is a power of two.
+    mask: usize,
+}
+
+struct Entry {
+    device: Handle,
+    /// The bits of the queries that `answers` has.
+    answered: u32,
+    /// `None` in a free entry.
+    answers: Option<Box<Answers>>,
 }
 
 pub struct ServedPlatform {
@@ -65,16 +76,16 @@ impl Served {
         view: &View,
         is_pinned: bool,
     ) -> Self {
-        let room = (4 * members.iter().map(|member| member.2.devices.len()).sum::<usize>())
-            .next_power_of_two();
-        let devices =
-            std::iter::repeat_with(|| (Handle(std::ptr::null_mut()), None)).take(room).collect();
+        let count: usize = members.iter().map(|member| member.2.devices.len()).sum();
+        let room = (4 * count).max(64).next_power_of_two();
+        let free = || Entry { device: Handle(std::ptr::null_mut()), answered: 0, answers: None };
+        let devices = std::iter::repeat_with(free).take(room).collect();
         // No query equals the filler of its own bucket.
-        let answered = std::array::from_fn(|bucket| bucket as cl_uint + 1);
-        let mut served = Self { calls, platforms: Vec::new(), answered, devices };
+        let answered = std::array::from_fn(|bucket| (bucket as cl_uint + 1, 0));
+        let mut served = Self { calls, platforms: Vec::new(), answered, devices, mask: room - 1 };
 
         let position = |index| view.platforms.iter().position(|shown| shown.platform == index);
-        members.sort_by_key(|&(index, ..)| position(index).unwrap_or(usize::MAX));
+        sort::by_key(&mut members, |&(index, ..)| position(index).unwrap_or(usize::MAX));
         for (index, platform, list) in members {
             let shown = position(index).map(|position| &view.platforms[position]);
             let ordinals = shown
@@ -83,13 +94,13 @@ impl Served {
                 .map(|&device| view.devices[device].ordinal);
             let visible: Vec<&Listed> =
                 ordinals.clone().map(|ordinal| &list.devices[ordinal]).collect();
-            let handles: Vec<Handle> = visible.iter().map(|device| device.handle).collect();
+            let positions = sort::into_tree(visible.iter().map(|device| device.handle).zip(0..));
             for device in view.devices.iter().filter(|device| device.platform == index) {
                 let (handle, naming) =
                     (list.devices[device.ordinal].handle, &view.outcomes[device.index].naming);
                 // SAFETY: the view was made from this very list.
                 served.insert(handle, unsafe {
-                    Answers::new(platform, handle, device, naming, &handles)
+                    Answers::new(platform, handle, device, naming, &positions)
                 });
             }
             served.platforms.push(ServedPlatform {
@@ -104,39 +115,50 @@ impl Served {
     }
 
     fn insert(&mut self, device: Handle, answers: Answers) {
-        for query in answers.queries() {
-            self.answered[bucket(query)] = query;
+        let mut answered = 0;
+        for (query, bit) in answers.queries() {
+            self.answered[bucket(query)] = (query, bit);
+            answered |= bit;
         }
         let place = self.place_of(device);
-        self.devices[place] = (device, Some(Box::new(answers)));
+        self.devices[place] = Entry { device, answered, answers: Some(Box::new(answers)) };
+    }
+
+    #[inline(always)]
+    fn entry(&self, place: usize) -> &Entry {
+        // SAFETY: the mask keeps the index within the table.
+        unsafe { self.devices.get_unchecked(place & self.mask) }
+    }
+
+    #[inline(always)]
+    fn first_place(device: Handle) -> usize {
+        (device.0.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 16
     }
 
     /// The entry that holds the device, or the free one that would.
     #[inline(always)]
     fn place_of(&self, device: Handle) -> usize {
-        let mask = self.devices.len().wrapping_sub(1);
-        let mut place = (device.0.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 16;
-        loop {
-            place &= mask;
-            // SAFETY: the length is a power of two, so the mask keeps the index within it.
-            let (handle, answers) = unsafe { self.devices.get_unchecked(place) };
-            if *handle == device || answers.is_none() {
-                return place;
-            }
-            place += 1;
+        let mut place = Self::first_place(device);
+        while self.entry(place).device != device && self.entry(place).answers.is_some() {
+            place = place.wrapping_add(1);
         }
+        place & self.mask
     }
 
+    /// False if a glance shows that the query is the driver's to answer.
     #[inline(always)]
-    pub fn may_answer(&self, query: cl_uint) -> bool {
-        self.answered[bucket(query)] == query
+    pub fn may_answer(&self, device: Handle, query: cl_uint) -> bool {
+        let (answered, bit) = &self.answered[bucket(query)];
+        *answered == query && {
+            let entry = self.entry(Self::first_place(device));
+            entry.device != device || entry.answered & bit != 0
+        }
     }
 
     /// `None` for what is not a root device.
     #[inline(always)]
     pub fn answers(&self, device: Handle) -> Option<&Answers> {
-        // SAFETY: `place_of` gives an index within the table.
-        unsafe { self.devices.get_unchecked(self.place_of(device)) }.1.as_deref()
+        self.entry(self.place_of(device)).answers.as_deref()
     }
 
     /// NULL means the table's first platform, as it does to a driver.
