@@ -48,6 +48,14 @@ stage_machine() {
     mapfile -t machine <<<"$lines"
 }
 
+# Prints the path of the library as `clsteer install` writes it, below this directory. That one is
+# smaller than target/release/libclsteer.so, which cargo cannot optimise at link time.
+shipped_library() {
+    mkdir -p "$1"
+    "$target/release/clsteer" install --prefix "$1" >/dev/null
+    echo "$1/lib/clsteer/libclsteer.so"
+}
+
 # Forgets the user's own OpenCL settings, and makes a directory $scratch that goes at exit.
 isolate() {
     unset "${!CLSTEER_@}" "${!OCL_ICD_@}" "${!OPENCL_@}" "${!HSA_OVERRIDE_@}"

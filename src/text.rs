@@ -49,16 +49,18 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// Decodes a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+/// Files that were joined have such marks in the middle too.
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
         String::from_utf16_lossy(&units)
     };
-    match bytes {
+    let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    text.replace('\u{feff}', "")
 }
 
 /// Parses hexadecimal digits and nothing else; `from_str_radix` would also take a sign.

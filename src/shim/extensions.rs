@@ -31,7 +31,7 @@ pub fn register(platform: Platform, is_skipped: bool) {
 
 /// Asks each platform that `is_among` takes and whose suffix ends the name, as rusticl and Clover
 /// share theirs. `None` if there is no such platform.
-pub fn vendor_function(name: &CStr, is_among: impl Fn(Handle) -> bool) -> Option<*mut c_void> {
+pub fn vendor_function(name: &CStr, is_among: &dyn Fn(Handle) -> bool) -> Option<*mut c_void> {
     let fits = |Owner { platform, .. }: &&Owner| {
         let suffix = platform.claims.suffix.as_bytes();
         !suffix.is_empty() && name.to_bytes().ends_with(suffix) && is_among(platform.handle)

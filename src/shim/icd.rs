@@ -83,7 +83,7 @@ pub unsafe extern "C" fn get_address(name: *const c_char) -> *mut c_void {
             b"clIcdSetPlatformDispatchDataKHR" => {
                 icd2::set_dispatch_data as SetDispatchData as *mut c_void
             }
-            _ => extensions::vendor_function(name, |_| true).unwrap_or(null_mut()),
+            _ => extensions::vendor_function(name, &|_| true).unwrap_or(null_mut()),
         }
     })
 }

@@ -33,9 +33,8 @@ struct Next {
 }
 
 const LENGTH: usize = slot!(clGetExtensionFunctionAddressForPlatform).index + 1;
-const POOL: [fn(bool) -> Table; 8] = [
-    table::<0>, table::<1>, table::<2>, table::<3>, table::<4>, table::<5>, table::<6>, table::<7>,
-];
+const POOL: [fn(bool) -> Table; 6] =
+    [table::<0>, table::<1>, table::<2>, table::<3>, table::<4>, table::<5>];
 static LAYERS: [OnceLock<Layer>; POOL.len()] = [const { OnceLock::new() }; POOL.len()];
 
 /// # Safety
@@ -156,6 +155,7 @@ impl Layer {
         LAYERS[number].get().ok_or(CL_INVALID_OPERATION)
     }
 
+    #[inline(never)]
     fn listed(&self) -> &[Handle] {
         let arrange = || {
             let listed = Registry::with(|registry| registry.arrange(&self.found))?;
@@ -165,6 +165,7 @@ impl Layer {
         self.listed.get().or_else(arrange).unwrap_or(&self.found)
     }
 
+    #[inline(never)]
     fn or_default(&self, platform: cl_platform_id) -> Result<cl_platform_id, Error> {
         if !platform.is_null() {
             return Ok(platform);
@@ -270,7 +271,7 @@ unsafe extern "C" fn get_address<const N: usize>(name: *const c_char) -> *mut c_
         };
         // SAFETY: the caller passes a C string.
         unsafe {
-            extensions::vendor_function(CStr::from_ptr(name), |platform| {
+            extensions::vendor_function(CStr::from_ptr(name), &|platform| {
                 layer.found.contains(&platform)
             })
             .unwrap_or_else(|| (layer.next.get_address)(name))

@@ -41,6 +41,7 @@ impl Registry {
         REGISTRY.with(|registry| action(registry.get_or_insert_with(Self::start)))
     }
 
+    #[inline(never)]
     fn start() -> Self {
         // The library has its own copy of std, so this hook is not the host's.
         std::panic::set_hook(Box::new(|panic| {

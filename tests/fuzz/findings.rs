@@ -16,3 +16,13 @@ fn every_target_survives_its_seeds_and_mutations_of_them() {
         }
     }
 }
+
+#[test]
+fn what_the_fuzzer_found_stays_fixed() {
+    for (target, input) in [
+        // A byte-order mark in the middle became part of the library's name.
+        ("icd", "\u{feff}# a\r\n\u{feff}b/x.so # b\r\n"),
+    ] {
+        (targets::named(target).check)(input.as_bytes());
+    }
+}

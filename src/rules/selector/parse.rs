@@ -154,6 +154,9 @@ fn parse_size(value: &str) -> Option<u64> {
     let value = value.strip_suffix("ib").or(value.strip_suffix('b')).unwrap_or(value);
     let (number, shift) =
         MEMORY_UNITS.iter().find_map(|(unit, shift)| Some((value.strip_suffix(unit)?, shift)))?;
-    let bytes = number.parse::<f64>().ok()? * (1_u64 << shift) as f64;
-    (1_048_576.0..1e15).contains(&bytes).then_some(bytes as u64)
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits =
+        format!("{whole}{fraction}").parse::<u64>().ok().filter(|_| fraction.len() < 10)?;
+    let bytes = (u128::from(digits) << shift) / 10_u128.pow(fraction.len() as u32);
+    (1 << 20..1 << 60).contains(&bytes).then_some(bytes as u64)
 }
