@@ -63,6 +63,10 @@ pub fn decode(bytes: &[u8]) -> String {
     text.replace('\u{feff}', "")
 }
 
+pub fn is_utf16(bytes: &[u8]) -> bool {
+    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}
+
 /// Parses hexadecimal digits and nothing else; `from_str_radix` would also take a sign.
 pub fn hex<T: TryFrom<u128>>(digits: &str) -> Option<T> {
     if !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {

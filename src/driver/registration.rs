@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::host::file;
 use crate::sort;
-use crate::text::decode;
+use crate::text::{decode, is_utf16};
 
 /// Where loaders look by default.
 pub const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
@@ -76,7 +76,7 @@ pub fn parse(bytes: &[u8]) -> Option<(PathBuf, Form)> {
     let meant = lines.into_iter().find(|line| !line.is_empty() && !line.starts_with('#'))?;
     if meant.contains(char::is_control) {
         None
-    } else if String::from_utf8_lossy(first) == meant {
+    } else if String::from_utf8_lossy(first) == meant && !is_utf16(bytes) {
         // The bytes, as a path need not be UTF-8.
         Some((
             OsStr::from_bytes(first).into(),

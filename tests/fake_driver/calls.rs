@@ -20,10 +20,10 @@ pub unsafe fn fill(
     count: *mut u32,
     none: i32,
 ) -> i32 {
-    if (list.is_null() && count.is_null()) || (!list.is_null() && room == 0) {
+    if (list.is_null() && count.is_null()) || list.is_null() != (room == 0) {
         return -30;
     }
-    for nth in (0..room as usize).filter(|_| !list.is_null()) {
+    for nth in (0..room as usize).filter(|_| !items.is_empty()) {
         *list.add(nth) = items.get(nth).copied().unwrap_or(std::ptr::null());
     }
     if let Some(count) = count.as_mut() {
@@ -173,6 +173,9 @@ pub unsafe extern "C" fn create_sub_devices(
     list: *mut *const c_void,
     count: *mut u32,
 ) -> i32 {
+    if !spec().has_fault("has-sub-devices") {
+        return -30;
+    }
     let child = Device {
         header: parent.header.for_child(),
         spec: parent.spec.clone(),

@@ -21,8 +21,10 @@ fn every_target_survives_its_seeds_and_mutations_of_them() {
 fn what_the_fuzzer_found_stays_fixed() {
     for (target, input) in [
         // A byte-order mark in the middle became part of the library's name.
-        ("icd", "\u{feff}# a\r\n\u{feff}b/x.so # b\r\n"),
+        ("icd", "\u{feff}# a\r\n\u{feff}b/x.so # b\r\n".as_bytes()),
+        // Broken UTF-16 passed for a clean line, as both decode to replacement characters.
+        ("icd", b"\xfe\xff\xda\n\xda\xff\xda\n\xda"),
     ] {
-        (targets::named(target).check)(input.as_bytes());
+        (targets::named(target).check)(input);
     }
 }

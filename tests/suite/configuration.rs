@@ -157,6 +157,32 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn the_manuals_examples_load_without_a_warning() {
+    let (mut files, mut selectors) = (0, 0);
+    for page in ["README.md", "docs/configuration.md", "docs/recipes.md"] {
+        let text = fs::read_to_string(repository().join(page)).unwrap();
+        for block in text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            assert!(
+                bed("two-xtx").config(block).see("platforms devices")[1] != serde_json::json!([]),
+                "{block}"
+            );
+            files += 1;
+        }
+        let table = text
+            .split("| Term | Matches |\n")
+            .skip(1)
+            .flat_map(|rest| rest.lines().take_while(|line| !line.is_empty()));
+        for term in
+            table.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2))
+        {
+            bed("two-xtx").env("CLSTEER_ORDER", term).see("devices");
+            selectors += 1;
+        }
+    }
+    assert!(files >= 4 && selectors >= 25, "{files} files, {selectors} selectors");
+}
+
+#[test]
 fn the_shipped_files_do_what_they_say() {
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
     let default = read("config/config.toml");

@@ -94,7 +94,11 @@ fn stress_the_loader_is_opened_and_closed_a_thousand_times(loader: Loader) {
 
 fn valgrind_finds_no_error_and_no_growing_leak(loader: Loader) {
     for mode in [Mode::First, Mode::Exclusive] {
-        let bed = bed("raphael-xtx-rocm61").under(loader, mode).config("hide = 'igpu'");
+        let bed = Machine::named("raphael-xtx-rocm61")
+            .faulty(0, "has-sub-devices")
+            .bed()
+            .under(loader, mode)
+            .config("hide = 'igpu'");
         let in_use = |steps: &str| {
             let mut valgrind = bed.command("valgrind");
             valgrind.arg("--error-exitcode=9").arg(format!(

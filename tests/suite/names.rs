@@ -134,7 +134,10 @@ fn a_template_that_hides_an_override_tags_the_driver_version() {
 
 #[test]
 fn sub_devices_follow_their_parent() {
-    check!(bed("xtx-raphael").see("sub-devices"), [["gfx1100@03"], ["gfx1036@15"]]);
+    check!(
+        Machine::named("xtx-raphael").faulty(0, "has-sub-devices").bed().see("sub-devices"),
+        [["gfx1100@03"], ["gfx1036@15"]]
+    );
     let pocl = real(RealDriver::Pocl3)
         .config("only = 'name=pthread'\n[[rename]]\ndevice = 'cpu'\nname = 'mine'");
     check!(pocl.see("sub-devices"), [["mine"]]);
