@@ -25,8 +25,9 @@ pub fn built(name: &str) -> PathBuf {
     DIRECTORY.join(name)
 }
 
+/// `CLSTEER_TEST_LIBRARY` names another build to test, such as an installed one.
 pub fn library() -> PathBuf {
-    built("libclsteer.so")
+    std::env::var_os("CLSTEER_TEST_LIBRARY").map_or_else(|| built("libclsteer.so"), PathBuf::from)
 }
 
 /// A file that `scripts/test` installs.
