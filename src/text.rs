@@ -1,4 +1,4 @@
-//! Makes text from drivers and users fit to show.
+//! Text from drivers and users: decoding it, and making it fit to show.
 
 /// Replaces whatever could steer a terminal or break a line with a visible escape.
 pub fn printable(text: &str) -> String {
@@ -61,6 +61,10 @@ pub fn decode(bytes: &[u8]) -> String {
         _ => String::from_utf8_lossy(bytes).into_owned(),
     };
     text.replace('\u{feff}', "")
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 pub fn is_utf16(bytes: &[u8]) -> bool {

@@ -4,6 +4,8 @@
 
 use std::path::Path;
 
+use crate::text::file_name;
+
 /// Each interpreter, with its options that take a separate value and those that carry the
 /// program's text in place of a script.
 const INTERPRETERS: [(&str, &[&str], &[&str]); 12] = [
@@ -44,10 +46,6 @@ impl Program {
         let names = paths.iter().flat_map(|path| [path, file_name(path)]);
         Self { names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect() }
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The script or module that an interpreter was given.

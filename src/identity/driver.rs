@@ -1,6 +1,7 @@
 //! Which driver a platform or a library is, and how much we prefer it.
 
 use crate::machine::{DriverEnvironment, PlatformClaims};
+use crate::text::file_name;
 
 /// A family, a piece of its library's file name, and a piece of its platform's name.
 const SIGNS: [(&str, &str, &str); 9] = [
@@ -96,10 +97,6 @@ impl Driver {
             _ => &[],
         }
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn amd_family(platform: &PlatformClaims) -> &'static str {

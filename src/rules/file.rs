@@ -8,9 +8,9 @@ use toml::de::{DeTable, DeValue};
 use wildmatch::WildMatch;
 
 use super::source::{Key, Rename, Source, parse_rules};
-use super::{Origin, Problem, Sourced, Template};
+use super::{Origin, Problem, Sourced, Template, unparsed};
 use crate::sort;
-use crate::text::{closest, quoted, shortened};
+use crate::text::{closest, quoted};
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -58,21 +58,12 @@ impl ConfigFile {
                     .collect();
             }
             Err(error) => {
-                file.has_unreadable_pin = text.lines().any(sets_only);
+                file.has_unreadable_pin = unparsed::sets_only(text);
                 let offset = error.span().map_or(0, |span| span.start);
                 let line = text.lines().nth(reader.line(offset) - 1).unwrap_or_default();
-                let effect = if file.has_unreadable_pin {
-                    "it sets `only`, so no device is shown"
-                } else {
-                    "it is ignored"
-                };
-                let cause = shortened(error.message(), 80);
                 reader.report(
                     offset,
-                    format!(
-                        "{cause}{}; the file does not parse, and {effect}",
-                        syntax_hint(line, &cause)
-                    ),
+                    unparsed::explain(error.message(), line, file.has_unreadable_pin),
                 );
             }
         }
@@ -81,34 +72,6 @@ impl ConfigFile {
             if let Origin::Line(_, line) = problem.origin { line } else { 0 }
         });
         file
-    }
-}
-
-/// Whether a line of a file that does not parse looks as if it sets `only`.
-fn sets_only(line: &str) -> bool {
-    let line = line.trim_start().to_lowercase();
-    let is_key = |(start, word): (usize, &str)| {
-        let (before, after) =
-            (&line[..start], line[start + word.len()..].trim_start_matches(['"', '\'', ' ', '\t']));
-        let is_first = before.trim_matches(['"', '\'']).is_empty();
-        let starts_key = is_first || before.ends_with([' ', '.', ',', '{', '"', '\'']);
-        (starts_key && after.starts_with('=')) || (is_first && after.starts_with([':', '[']))
-    };
-    let comment = line.find('#').unwrap_or(line.len());
-    line[..comment].match_indices("only").any(is_key)
-}
-
-fn syntax_hint(line: &str, cause: &str) -> &'static str {
-    if line.contains(['“', '”', '‘', '’']) {
-        " (use straight quotes, not curly ones)"
-    } else if cause.contains("duplicate") {
-        " (put all values in one list)"
-    } else if cause.contains("recurs") {
-        " (values are nested too deeply)"
-    } else if !line.trim_start().starts_with('[') && !line.contains(['"', '\'']) {
-        " (a line is like: hide = [\"integrated\"])"
-    } else {
-        ""
     }
 }
 

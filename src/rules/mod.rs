@@ -10,6 +10,7 @@ mod origin;
 mod selector;
 mod source;
 mod template;
+mod unparsed;
 mod view;
 mod visibility;
 

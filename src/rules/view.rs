@@ -95,10 +95,13 @@ impl View {
         self.visible().next().is_some()
     }
 
-    /// Where applications find a device: its platform's position, and its own in that platform.
-    pub fn position(&self, device: &Device) -> Option<(usize, usize)> {
+    /// Where applications find a device: `platform.device`.
+    pub fn position(&self, device: &Device) -> Option<String> {
         let find = |(nth, shown): (usize, &PlatformView)| {
-            Some((nth, shown.visible.iter().position(|&index| index == device.index)?))
+            Some(format!(
+                "{nth}.{}",
+                shown.visible.iter().position(|&index| index == device.index)?
+            ))
         };
         self.platforms.iter().enumerate().find_map(find)
     }

@@ -124,6 +124,26 @@ pub fn refuse_futex_op() {
     }
 }
 
+/// Acts as a `getenv` in another thread that has loaded `environ` before OpenCL starts, and reads
+/// on afterwards. Gives whether the array is as it was.
+pub fn slow_getenv(api: &Api) -> Value {
+    unsafe extern "C" {
+        static mut environ: *const usize;
+    }
+    // SAFETY: no other thread is running; that the array stays valid is the test.
+    let array = unsafe { environ };
+    // SAFETY: as above, and the array ends in NULL.
+    let read = || {
+        (0..)
+            .map(|nth| unsafe { *array.add(nth) })
+            .take_while(|&entry| entry != 0)
+            .collect::<Vec<_>>()
+    };
+    let before = read();
+    view(api);
+    json!(read() == before)
+}
+
 pub fn set_variable(assignment: &str) {
     let (name, value) = assignment.split_once('=').unwrap();
     // SAFETY: no other thread is running.

@@ -100,6 +100,7 @@ fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
         "missing-functions" => missing_functions(api),
         "compute" => compute::compute(api).unwrap_or_else(Value::from),
         "during-start" => host::during_start(api),
+        "slow-getenv" => host::slow_getenv(api),
         "race" => host::race(apis),
         "table-rights" => host::table_rights(api.platforms()[0]),
         "repeat" => argument

@@ -156,6 +156,19 @@ fn a_warning_survives_a_closed_or_broken_standard_error() {
 }
 
 #[test]
+fn an_environment_that_another_thread_is_reading_is_never_freed() {
+    let bed = bed("xtx-raphael");
+    let mut valgrind = bed.command("valgrind");
+    // After the first step the array is on the heap, where `setenv` would move it.
+    valgrind.arg("--error-exitcode=9").arg(built("examples/probe")).args([
+        "libOpenCL.so.1",
+        "set:A=1",
+        "slow-getenv",
+    ]);
+    check!(valgrind.run().expect(0).json(), true);
+}
+
+#[test]
 fn a_missing_home_directory_is_no_mistake() {
     check!(bed("xtx-raphael").unset("CLSTEER_CONFIG").unset("HOME").see("devices"), STEERED);
     check!(

@@ -65,6 +65,8 @@ fn a_file_that_does_not_parse_is_ignored_unless_it_pins() {
         "only = ['gpu'",
         "x\n  \"only\"='gpu'",
         "only: gpu",
+        "# old line ends\ronly = 'gpu'\r",
+        "only\u{a0}= 'gpu'",
         "[[app]]\nONLY = “gpu”",
         "app = [{match='x', only='gpu'",
     ] {

@@ -139,7 +139,8 @@ fn sub_devices_follow_their_parent() {
         [["gfx1100@03"], ["gfx1036@15"]]
     );
     let pocl = real(RealDriver::Pocl3)
-        .config("only = 'name=pthread'\n[[rename]]\ndevice = 'cpu'\nname = 'mine'");
+        .env("POCL_DEVICES", "pthread")
+        .config("[[rename]]\ndevice = 'cpu'\nname = 'mine'");
     check!(pocl.see("sub-devices"), [["mine"]]);
 }
 

@@ -32,7 +32,7 @@ fn terms_on_an_amd_machine() {
         ("GPU-1111aaaa", "0"), ("gpu-1111AAAA2222BBBB", "0"), ("GPU-0000", ""), ("00000000-1500-0000-0000-000000000000", "1"),
         ("0", "0"), ("1", "1"), ("not 0", "1"),
         ("name=7900", "0"), ("name=\"RX 7900*\"", "0"), ("name='*7900 XT'", ""), ("name=gfx1100", "0"), ("name=gfx1036", "1"),
-        ("name='a, b', igpu", "1"),
+        ("name='a, b', igpu", "1"), ("name='RX\u{a0}7900'", "0"),
         ("vendor=amd", "01"), ("vendor=nvidia", ""),
         ("driver=amd", "01"), ("driver=rocm", "01"), ("driver=amdgpu-pro", ""), ("driver=libamdocl*", "01"),
         ("cu=96", "0"), ("cu=48", ""), ("cu>=96", "0"), ("cu > 96", ""), ("cu<96", "1"), ("min-cu=2", "01"), ("max-cu=2", "1"),

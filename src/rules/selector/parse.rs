@@ -12,8 +12,10 @@ const KEYS: [&str; 9] =
 
 impl Selector {
     pub fn parse(text: &str) -> Result<Self, String> {
+        // Text from a web page has no-break spaces.
+        let pasted = text.replace('\u{a0}', " ");
         let (mut terms, mut nots) = (Vec::new(), 0_usize);
-        for word in words::split_terms(&text.to_lowercase()) {
+        for word in words::split_terms(&pasted.to_lowercase()) {
             if word == "not" {
                 nots += 1;
                 continue;

@@ -13,7 +13,7 @@ use clsteer::driver::{Registration, registration};
 use clsteer::host::file;
 
 use super::layout::Layout;
-use super::{Step, entries};
+use super::{Step, entries, is_there};
 use crate::output;
 
 const SET_ASIDE: &str = "clsteer-off";
@@ -30,10 +30,6 @@ pub fn set_aside_name(file: &Path) -> PathBuf {
 
 fn is_set_aside(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == SET_ASIDE)
-}
-
-fn is_there(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
 }
 
 pub fn take_over(layout: &Layout) -> Vec<Step> {

@@ -48,7 +48,7 @@ pub fn document<'a>(listing: &'a Listing) -> Document<'a> {
     let view = &listing.view;
     let row = |device: &'a Device| Row {
         index: device.index,
-        position: view.position(device).map(|(platform, nth)| format!("{platform}.{nth}")),
+        position: view.position(device),
         name: &view.outcomes[device.index].naming.name,
         reported_name: &device.claims.name,
         model: device.model.as_deref(),

@@ -54,7 +54,7 @@ impl Listing<'_> {
         };
         let cells = [
             Some(device.index.to_string()),
-            self.view.position(device).map(|(platform, nth)| format!("{platform}.{nth}")),
+            self.view.position(device),
             Some(name.clone()),
             device.model.clone().filter(|model| !name.starts_with(model)),
             Some(kind.into()),
