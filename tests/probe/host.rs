@@ -133,12 +133,8 @@ pub fn slow_getenv(api: &Api) -> Value {
     // SAFETY: no other thread is running; that the array stays valid is the test.
     let array = unsafe { environ };
     // SAFETY: as above, and the array ends in NULL.
-    let read = || {
-        (0..)
-            .map(|nth| unsafe { *array.add(nth) })
-            .take_while(|&entry| entry != 0)
-            .collect::<Vec<_>>()
-    };
+    let entry = |nth| unsafe { *array.add(nth) };
+    let read = || (0..).map(entry).take_while(|&entry| entry != 0).collect::<Vec<_>>();
     let before = read();
     view(api);
     json!(read() == before)

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
+use clsteer::text::quoted;
+
+use crate::failure::Failure;
 
 const OVERVIEW: &str = "\
 Examples:
@@ -31,6 +34,28 @@ configuration, 75 if no GPU is free to lease.";
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Arguments {
+    /// As clap would, but with better advice where its guess misleads.
+    pub fn read() -> crate::failure::Result<Self> {
+        let error = match Self::try_parse() {
+            Ok(arguments) => return Ok(arguments),
+            Err(error) => error,
+        };
+        let first = std::env::args_os().nth(1).unwrap_or_default();
+        let advice = match first.to_str().unwrap_or_default() {
+            "unpin" | "unhide" | "undo" | "show" => "`clsteer reset` undoes `hide` and `pin`",
+            "--only" | "--hide" | "--show" | "--order" | "--lease" | "clinfo" => {
+                "to steer one program: clsteer run [flags] -- CMD"
+            }
+            _ => error.exit(),
+        };
+        Err(Failure::usage(format!(
+            "there is no command {}; {advice}",
+            quoted(&first.to_string_lossy())
+        )))
+    }
 }
 
 #[derive(Subcommand)]

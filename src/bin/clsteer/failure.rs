@@ -54,7 +54,11 @@ impl Failure {
             Self::new(format!(
                 "cannot {action} {}: {error}{}",
                 path.display(),
-                if needs_root { "; run this with sudo" } else { "" }
+                if needs_root {
+                    format!("; run it as `{} ...`", output::sudo_clsteer())
+                } else {
+                    String::new()
+                }
             ))
         }
     }

@@ -23,8 +23,6 @@ mod system;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use arguments::{Arguments, Command};
 use edit::Change;
 use failure::Result;
@@ -33,7 +31,7 @@ use failure::Result;
 const LIBRARY: &[u8] = include_bytes!(env!("CLSTEER_LIBRARY"));
 
 fn main() -> ExitCode {
-    match execute(Arguments::parse().command) {
+    match Arguments::read().and_then(|arguments| execute(arguments.command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }

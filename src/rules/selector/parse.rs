@@ -86,6 +86,11 @@ fn hint(word: &str) -> String {
         "; the opposite of a term is `not TERM`".into()
     } else if let Some(keyword) = closest(word, keywords) {
         format!("; did you mean `{keyword}`?")
+    } else if word
+        .split_once('.')
+        .is_some_and(|(platform, nth)| is_decimal(platform) && is_decimal(nth))
+    {
+        "; that is a position, and a selector takes the # column of `clsteer list`".into()
     } else if word.starts_with("gfx") {
         "; an ISA is like `gfx1036` or `gfx103*`".into()
     } else if word.starts_with("gpu-") {

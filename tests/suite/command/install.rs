@@ -182,7 +182,7 @@ fn an_installation_by_hand_and_the_users_own_vendor_files_survive() {
     bed.clsteer("install --prefix prefix --exclusive").expect(0);
     check!(see(&bed, "devices"), STEERED);
     for _ in 0..2 {
-        bed.clsteer("uninstall --prefix prefix").expect(0);
+        bed.clsteer("uninstall --prefix prefix").expect(0).says(&["by hand; delete it"]);
         assert_tree(&bed, "prefix", &before);
     }
 }

@@ -92,3 +92,20 @@ fn help_man_pages_and_completions_cover_every_command() {
         bed.clsteer(wrong).expect(2);
     }
 }
+
+#[test]
+fn natural_slips_get_the_right_advice() {
+    let bed = bed("xtx-raphael").env("CLSTEER_LOCKS", "locks");
+    for (line, code, advice) in [
+        ("unpin", 2, "clsteer reset"),
+        ("--only 1 clinfo", 2, "clsteer run"),
+        ("run --lease 2 -- true", 2, "--lease=2"),
+        ("run --lease=2 true", 0, "--hide incompatible"),
+        ("pin 0.1", 2, "the # column"),
+        ("pin 0 1", 1, "0,1"),
+        ("hide --app dark* gpu", 0, "every device is hidden"),
+        ("reset", 0, "clsteer reset --app 'dark*'"),
+    ] {
+        bed.clsteer(line).expect(code).says(&[advice]);
+    }
+}

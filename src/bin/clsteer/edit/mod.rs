@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use clsteer::host::{Program, Variables};
 use clsteer::rules::{
-    self, Config, ConfigFile, Selector, Verdict, View, lasting_selector, split_list,
+    self, App, Config, ConfigFile, Selector, Verdict, View, lasting_selector, split_list,
 };
-use clsteer::text::quoted;
+use clsteer::text::{decode, quoted};
 
 use crate::arguments::{Flags, Scope};
 use crate::failure::{Failure, Result};
@@ -56,13 +56,24 @@ pub fn edit(change: Change, selectors: &str, scope: &Scope) -> Result {
     if variables.path("CLSTEER_CONFIG").is_some() && scope.system {
         output::warn("CLSTEER_CONFIG is set, so programs started from here do not read that file");
     }
-    if survey.setup.as_ref().is_some_and(|setup| !setup.installed) {
-        output::warn(format!(
-            "clsteer is not installed, so this holds only under `clsteer run`; install it with `{} install`",
-            output::sudo_clsteer()
-        ));
+    listing.warn_if_not_installed();
+    if change == Change::Reset && scope.app.is_none() {
+        mention_app_rules(&path);
     }
     Ok(())
+}
+
+/// After a plain `reset` the table shows none of them, and they would look undone.
+fn mention_app_rules(path: &Path) {
+    let text = decode(&rules::read_file(path).unwrap_or_default());
+    for App { globs, source } in ConfigFile::parse(path, &text, &mut Vec::new()).apps {
+        if source.only.is_some() || !source.hide.is_empty() {
+            output::tell(format!(
+                "a program's own rules stay; undo them with: clsteer reset --app {}",
+                output::quote(&globs[0])
+            ));
+        }
+    }
 }
 
 fn target(scope: &Scope, variables: &Variables) -> Result<PathBuf> {
@@ -94,7 +105,9 @@ fn to_save(
                 )));
             }
             Some(_) if devices.is_empty() => {
-                return Err(Failure::new(format!("there is no device {shown}")));
+                return Err(Failure::new(format!(
+                    "there is no device {shown}; several are written like 0,1"
+                )));
             }
             _ => {}
         }
@@ -120,7 +133,9 @@ fn to_save(
             .flat_map(matching)
             .any(|device| Verdict::reach(device, &only_hides).is_visible())
     {
-        return Err(Failure::new("that pin would leave no visible device, so it is not saved"));
+        return Err(Failure::new(
+            "that pin would leave no visible device, so it is not saved; `hide` wins over a pin until `clsteer reset`",
+        ));
     }
     Ok(saved)
 }

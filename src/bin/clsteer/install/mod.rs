@@ -23,17 +23,30 @@ use layout::Layout;
 use step::Step;
 
 pub fn install(target: &Target, exclusive: bool) -> Result {
-    carry_out(target, "clsteer is installed.", |layout| setting_up::plan(layout, exclusive))
+    carry_out(
+        target,
+        |layout| setting_up::plan(layout, exclusive),
+        |_| "clsteer is installed.".into(),
+    )
 }
 
 pub fn uninstall(target: &Target) -> Result {
-    carry_out(target, "clsteer is not installed.", taking_down::plan)
+    carry_out(target, taking_down::plan, |Layout { registration, .. }| {
+        if is_there(registration) {
+            format!(
+                "{} is from an installation by hand; delete it to stop steering.",
+                registration.display()
+            )
+        } else {
+            "clsteer is not installed.".into()
+        }
+    })
 }
 
 fn carry_out(
     target: &Target,
-    outcome: &str,
     plan: impl FnOnce(&Layout) -> Result<Vec<Step>>,
+    outcome: impl FnOnce(&Layout) -> String,
 ) -> Result {
     let layout = Layout::new(target)?;
     let _turn = atomic::take_turn(&layout.base, Duration::from_secs(10));
@@ -45,6 +58,7 @@ fn carry_out(
         }
         output::print_line(format!("{}{step}", if target.dry_run { "would " } else { "" }))?;
     }
+    let outcome = outcome(&layout);
     match (steps.is_empty(), target.dry_run) {
         (true, _) => output::print_line(format!("Nothing to do: {outcome}")),
         (false, false) => output::print_line(format!("Done: {outcome}")),

@@ -8,7 +8,6 @@ use clsteer::driver::Registration;
 use super::record::Record;
 use super::{Layout, Step, entries, is_there, is_unfinished, vendors};
 use crate::failure::Result;
-use crate::output;
 
 pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     let record = Record::read(layout)?;
@@ -46,12 +45,5 @@ fn unregister(layout: &Layout, record: Option<&Record>) -> Option<Step> {
     // With no record, the file is ours only if it names our library.
     let names_ours =
         Registration::read(file).library() == Some(&layout.as_programs_see(&layout.library));
-    if record.is_none() && !names_ours && is_there(file) {
-        output::warn(format!(
-            "`clsteer install` did not write {}, so it stays; delete it to stop steering",
-            file.display()
-        ));
-        return None;
-    }
-    remove(file)
+    remove(file).filter(|_| record.is_some() || names_ours)
 }

@@ -67,7 +67,7 @@ pub fn take(
             return Err(Failure::with_status(
                 Failure::BUSY,
                 format!(
-                    "fewer than {count} of {} GPUs are free; `clsteer list` shows who has them",
+                    "too few GPUs are free ({count} of {} wanted); `clsteer list` shows who has them",
                     keys.len()
                 ),
             ));
@@ -80,6 +80,16 @@ pub fn take(
     for (_, lock) in &taken {
         system::pass_on(lock)
             .map_err(|error| Failure::new(format!("cannot pass the lease on: {error}")))?;
+    }
+    let is_leased =
+        |device: &&Device| taken.iter().any(|&(nth, _)| key(device).as_ref() == Some(&keys[nth]));
+    for device in
+        view.visible().filter(is_leased).filter(|device| device.incompatible() == Some(true))
+    {
+        output::warn(format!(
+            "kernels will not run on {}; add --hide incompatible",
+            view.describe(device)
+        ));
     }
     let list = |of: &[String]| {
         taken.iter().map(|&(nth, _)| of[nth].as_str()).collect::<Vec<_>>().join(",")

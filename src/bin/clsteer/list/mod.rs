@@ -8,7 +8,7 @@ use std::path::Path;
 
 use clsteer::host::{Program, Variables};
 use clsteer::identity::Device;
-use clsteer::rules::{Config, Problem, View, cite};
+use clsteer::rules::{Config, Origin, Outcome, Problem, Verdict, View, cite};
 
 use crate::arguments::Flags;
 use crate::failure::{Failure, Result};
@@ -38,6 +38,11 @@ pub fn list(as_json: bool, machine: Option<&Path>, flags: &Flags) -> Result {
         output::print(listing.table(console::Style::new()))?;
     }
     listing.warn();
+    let has_saved_rules =
+        config.rules().iter().any(|(_, rule)| matches!(rule.origin, Origin::Line(..)));
+    if has_saved_rules && machine.is_none() && !as_json {
+        listing.warn_if_not_installed();
+    }
     if listing.view.devices.is_empty() {
         return Err(Failure::new(listing.why_empty()));
     }
@@ -98,6 +103,22 @@ impl<'a> Listing<'a> {
             output::warn(format!("{trouble}; see `clsteer doctor`"));
         }
         Problem::summarize(&self.view.problems(self.config)).iter().for_each(output::warn);
+        let hides = |outcome: &Outcome| matches!(outcome.verdict, Verdict::Hidden(_));
+        if self.config.only.is_none()
+            && !self.view.has_visible_device()
+            && self.view.outcomes.iter().any(hides)
+        {
+            output::warn("every device is hidden; `clsteer reset` undoes `clsteer hide`");
+        }
+    }
+
+    pub fn warn_if_not_installed(&self) {
+        if self.survey.setup.as_ref().is_some_and(|setup| !setup.installed) {
+            output::warn(format!(
+                "clsteer is not installed, so the rules hold only under `clsteer run`; install it with `{} install`",
+                output::sudo_clsteer()
+            ));
+        }
     }
 
     /// For a command that cannot go on: shows on standard error what there is.

@@ -31,6 +31,12 @@ pub fn run(flags: &Flags, wanted: &LeaseFlags, command: &[OsString]) -> Result {
         changes.insert("CLSTEER_DISABLE", None);
     }
     let executable = find_program(&command[0]);
+    if !executable.is_file() && command.iter().any(|word| word == "--") {
+        let stray = clsteer::text::quoted(&command[0].to_string_lossy());
+        return Err(Failure::usage(format!(
+            "{stray} before `--` is neither a flag's value nor a program; write values like --lease=2, --only 0,1 or --only 'gpu vendor=amd'"
+        )));
+    }
     let config = flags.config(&variables, || program(&executable, command))?;
 
     // Probing doubles the start-up, so it is done only where the answer decides something.
