@@ -113,13 +113,13 @@ fn drivers_come_from_clsteer_vendors_before_the_loaders_variables() {
 #[test]
 #[ignore = "needs conda-forge"]
 fn a_conda_environments_drivers_are_steered() {
+    // The system has a PoCL too, which does not work beside this one.
     let prefix = dependency("pocl-7");
     let bed = real(RealDriver::Pocl7)
         .env("CONDA_PREFIX", &prefix)
-        .env("CLSTEER_SKIP_DRIVERS", "rusticl,clover,libpocl.so.2.10.*");
+        .env("CLSTEER_SKIP_DRIVERS", "rusticl,clover");
     let mut run = bed.bare_command(built("clsteer"));
-    run.args(["run", "--only", "driver=libpocl.so.2.15.* name=cpu-minimal", "--"])
-        .arg(built("examples/probe"));
+    run.args(["run", "--only", "name=cpu-minimal", "--"]).arg(built("examples/probe"));
     let seen = run
         .arg(prefix.join("lib/libOpenCL.so.1"))
         .args(["devices", "compute"])

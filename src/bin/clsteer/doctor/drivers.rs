@@ -58,10 +58,13 @@ fn is_kept_out(library: &str, patient: &Patient) -> bool {
         && entries.filter(|entry| entry.library == library).all(|entry| entry.exclusive)
 }
 
-fn skip(library: &str) -> [String; 4] {
+/// `others` are libraries that the fix must not skip too.
+fn skip(library: &str, others: &[String]) -> [String; 4] {
     let driver = Driver::of_library(library);
-    // AMD's two runtimes can be told apart only by loading them.
-    let name = if Driver::FAMILIES.contains(&driver.family.as_str()) {
+    let is_shared = others
+        .iter()
+        .any(|other| other != library && Driver::of_library(other).family == driver.family);
+    let name = if Driver::FAMILIES.contains(&driver.family.as_str()) && !is_shared {
         &driver.family
     } else {
         driver.file_name()
@@ -84,7 +87,7 @@ fn failure(entry: &Entry, patient: &Patient) -> Option<Finding> {
             let fix = if is_kept_out {
                 vec!["# It is skipped, so programs do not load it.".into()]
             } else {
-                skip(&entry.library).into()
+                skip(&entry.library, &[]).into()
             };
             return Some(Finding::problem(id, cause, fix).note_if(is_kept_out));
         }
@@ -185,7 +188,7 @@ fn conflicting(Conflict { libraries, detail }: &Conflict, patient: &Patient) -> 
     Finding::problem(
         "driver-conflict",
         cause,
-        least_wanted.into_iter().flat_map(|library| skip(library)),
+        least_wanted.into_iter().flat_map(|library| skip(library, libraries)),
     )
     .note_if(libraries.iter().any(|library| is_kept_out(library, patient)))
 }

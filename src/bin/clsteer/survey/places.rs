@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::driver::SONAME;
 use clsteer::driver::registration::{self, EXCLUSIVE_VENDORS, SYSTEM_VENDORS, WHEEL_VENDORS};
+use clsteer::driver::{Registration, SONAME};
 use clsteer::host::Variables;
+use clsteer::identity::Driver;
 
 /// Directories, `.icd` files and libraries.
 #[derive(Default)]
@@ -35,6 +36,40 @@ fn distinct(directories: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
         .into_iter()
         .filter(|directory| directory.canonicalize().is_ok_and(|real| seen.insert(real)))
         .collect()
+}
+
+/// Leaves out the system's build of a driver that a conda environment has too. The two share a
+/// SONAME: of two builds of PoCL in one process, one loses its devices or crashes.
+fn prefer_drivers_in(prefix: &Path, lists: [&mut Vec<PathBuf>; 2]) {
+    let family = |found: &Registration| {
+        Some(
+            Driver::of_library(
+                &found.library().filter(|_| !found.names_clsteer())?.to_string_lossy(),
+            )
+            .family,
+        )
+    };
+    let is_inside =
+        |found: &Registration| found.file.as_ref().is_some_and(|file| file.starts_with(prefix));
+    let all = lists.iter().flat_map(|places| registration::in_places(places));
+    let own: Vec<String> = all.filter(is_inside).filter_map(|found| family(&found)).collect();
+    let is_rival = |found: &Registration| {
+        !is_inside(found) && family(found).is_some_and(|family| own.contains(&family))
+    };
+    for places in lists {
+        let without_rivals = |place: PathBuf| {
+            let found = registration::in_places(std::slice::from_ref(&place));
+            if !found.iter().any(is_rival) {
+                return vec![place];
+            }
+            found
+                .into_iter()
+                .filter(|found| !is_rival(found))
+                .filter_map(|found| found.file)
+                .collect()
+        };
+        *places = std::mem::take(places).into_iter().flat_map(without_rivals).collect();
+    }
 }
 
 impl Places {
@@ -81,6 +116,11 @@ impl Places {
         } else if copies.is_empty() && !is_layer {
             // Only `run` could steer a program here, and it takes these alone.
             loaders.clear();
+        }
+        if let Some(prefix) = conda_prefix()
+            .filter(|_| named.is_none() && variables.path("CLSTEER_VENDORS").is_none())
+        {
+            prefer_drivers_in(&prefix, [&mut loaders, &mut exclusive]);
         }
         Self { loaders, exclusive, has_clsteer: is_layer }
     }
