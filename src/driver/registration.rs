@@ -94,7 +94,7 @@ fn is_icd_file(path: &Path) -> bool {
 /// The `.icd` files of a directory and of `depth` levels below it, in the order a loader meets them.
 pub fn in_directory(directory: &Path, depth: u8) -> Vec<Registration> {
     let mut found = Vec::new();
-    for path in directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for path in file::entries(directory) {
         if is_icd_file(&path) {
             found.push(Registration::read(&path));
         } else if depth > 0 {

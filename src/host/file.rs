@@ -5,7 +5,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Opens a regular file, and refuses a FIFO or a device at once.
 pub fn open(path: &Path) -> io::Result<File> {
@@ -27,4 +27,15 @@ pub fn read(path: &Path, limit_kib: u64) -> io::Result<Vec<u8>> {
     } else {
         Err(io::Error::other(format!("larger than {limit_kib} KiB")))
     }
+}
+
+/// A directory's entries in the file system's order; none if it cannot be read.
+pub fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn sorted_entries(directory: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = entries(directory).collect();
+    paths.sort();
+    paths
 }

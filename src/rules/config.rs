@@ -54,6 +54,11 @@ impl Config {
         self.skip_drivers.iter().find(|skip| skip.value.matches(driver) == Some(true))
     }
 
+    /// The same, as far as a library's name tells before it is loaded.
+    pub fn skips_library(&self, library: &str) -> Option<&Sourced<DriverPattern>> {
+        self.skips(&Driver::of_library(library))
+    }
+
     /// Whether only the driver's devices can tell if it is skipped.
     pub fn may_skip(&self, driver: &Driver) -> bool {
         self.skip_drivers.iter().any(|skip| skip.value.matches(driver).is_none())

@@ -10,7 +10,6 @@ use crate::cl::Handle;
 use crate::driver::{DriverLibrary, Loader, Platform, Refusal, Registration, registration};
 use crate::host::Variables;
 use crate::host::image::Library;
-use crate::identity::Driver;
 use crate::rules::cite;
 
 /// The platforms that we report to the calling loader. It must not be called back from here.
@@ -114,7 +113,7 @@ impl Start<'_> {
             .filter_map(Registration::library)
         {
             let shown = name.to_string_lossy();
-            if let Some(skip) = self.registry.config.skips(&Driver::of_library(&shown)) {
+            if let Some(skip) = self.registry.config.skips_library(&shown) {
                 info!("{shown}: not loaded, by {}", cite("skip-drivers", skip));
                 continue;
             }

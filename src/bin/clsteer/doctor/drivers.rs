@@ -54,7 +54,7 @@ fn disable(entry: &Entry) -> String {
 /// Whether the library is kept out of every program already.
 fn is_kept_out(library: &str, patient: &Patient) -> bool {
     let entries = patient.setup.iter().flat_map(|setup| &setup.entries);
-    patient.config.skips(&Driver::of_library(library)).is_some()
+    patient.config.skips_library(library).is_some()
         && entries.filter(|entry| entry.library == library).all(|entry| entry.exclusive)
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clsteer::identity::Place;
 use clsteer::machine::{AMD, DriverEnvironment, INTEL, NVIDIA, PciAddress, PciId};
 
-use super::{Finding, Patient, Severity};
+use super::{Finding, Patient};
 use crate::output::quote;
 use crate::survey::DeviceNode;
 
@@ -108,7 +108,7 @@ fn without_driver(address: PciAddress, id: PciId, patient: &Patient) -> Option<F
             format!("{cause}. {filter} is set, which may be why"),
             [format!("unset {filter}")],
         );
-        return Some(Finding { severity: Severity::Note, ..finding });
+        return Some(finding.note_if(true));
     }
     let has_rocm = id.vendor == AMD
         && patient.unsteered.platforms.iter().any(|shown| shown.driver.may_be_rocm());

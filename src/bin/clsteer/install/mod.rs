@@ -11,8 +11,10 @@ mod taking_down;
 mod vendors;
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
+
+use clsteer::host::file::sorted_entries;
 
 pub use vendors::set_aside_name;
 
@@ -66,20 +68,13 @@ fn carry_out(
     }
 }
 
-fn entries(directory: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> =
-        directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}
-
 /// The unfinished files of a run that was killed.
 fn leftovers(layout: &Layout) -> Vec<Step> {
     let directories =
         [&layout.record, &layout.library, &layout.registration].map(|file| file.with_file_name(""));
     directories
         .iter()
-        .flat_map(|directory| entries(directory))
+        .flat_map(|directory| sorted_entries(directory))
         .filter(|path| is_unfinished(path))
         .map(Step::Remove)
         .collect()

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clsteer::driver::Registration;
+use clsteer::host::file;
 
 use super::record::Record;
-use super::{Layout, Step, entries, is_there, is_unfinished, vendors};
+use super::{Layout, Step, is_there, is_unfinished, vendors};
 use crate::failure::Result;
 
 pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
@@ -20,7 +21,7 @@ pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     let mut made: BTreeSet<PathBuf> =
         recorded.map(|directory| layout.base.join(directory)).collect();
     // A run that was killed may have made it and not yet the record, or removed only the record.
-    if record.is_some() || entries(&own).iter().all(|path| is_unfinished(path)) {
+    if record.is_some() || file::sorted_entries(&own).iter().all(|path| is_unfinished(path)) {
         made.insert(own.clone());
     }
     let children_first = made.into_iter().rev().filter(|directory| directory.is_dir());

@@ -13,7 +13,7 @@ use clsteer::driver::{Registration, registration};
 use clsteer::host::file;
 
 use super::layout::Layout;
-use super::{Step, entries, is_there};
+use super::{Step, is_there};
 use crate::output;
 
 const SET_ASIDE: &str = "clsteer-off";
@@ -71,7 +71,8 @@ pub fn take_over(layout: &Layout) -> Vec<Step> {
 
 pub fn give_back(layout: &Layout) -> Vec<Step> {
     let mut steps = Vec::new();
-    for aside in entries(&layout.vendors).into_iter().filter(|path| is_set_aside(path)) {
+    for aside in file::sorted_entries(&layout.vendors).into_iter().filter(|path| is_set_aside(path))
+    {
         let file = aside.with_extension("");
         steps.extend(if is_there(&file) {
             make_way(&aside, &file)
@@ -79,7 +80,7 @@ pub fn give_back(layout: &Layout) -> Vec<Step> {
             Some(Step::Rename { from: aside, to: file })
         });
     }
-    let links = entries(&layout.exclusive)
+    let links = file::sorted_entries(&layout.exclusive)
         .into_iter()
         .filter(|path| path.read_link().is_ok_and(|target| is_set_aside(&target)));
     steps.extend(links.map(Step::Remove));

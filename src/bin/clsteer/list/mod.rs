@@ -79,13 +79,10 @@ impl<'a> Listing<'a> {
 
     /// A line for each driver that `skip-drivers` leaves out.
     fn skipped(&self) -> Vec<String> {
-        let unloaded =
-            self.entries().filter(|entry| entry.state == State::Skipped).filter_map(|entry| {
-                Some((
-                    &entry.library,
-                    self.config.skips(&clsteer::identity::Driver::of_library(&entry.library))?,
-                ))
-            });
+        let unloaded = self
+            .entries()
+            .filter(|entry| entry.state == State::Skipped)
+            .filter_map(|entry| Some((&entry.library, self.config.skips_library(&entry.library)?)));
         let all = unloaded.chain(self.view.skipped.iter().map(|(library, rule)| (library, rule)));
         all.map(|(library, rule)| format!("{library} is skipped by {}", cite("skip-drivers", rule)))
             .collect()

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use clsteer::driver::registration::{self, Registration};
 use clsteer::host::Variables;
-use clsteer::identity::Driver;
 use clsteer::machine::{Hardware, Machine};
 use clsteer::rules::Config;
 
@@ -27,8 +26,7 @@ pub fn of(places: &Places, config: &Config, variables: &Variables) -> Result<Sur
     let found: Vec<(Registration, bool)> = registrations(&places.loaders, false)
         .chain(registrations(&places.exclusive, true))
         .collect();
-    let is_skipped =
-        |library: &Path| config.skips(&Driver::of_library(&library.to_string_lossy())).is_some();
+    let is_skipped = |library: &Path| config.skips_library(&library.to_string_lossy()).is_some();
     let mut libraries: Vec<&Path> = found
         .iter()
         .filter_map(|(found, _)| found.library())

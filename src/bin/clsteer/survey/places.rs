@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clsteer::driver::registration::{self, EXCLUSIVE_VENDORS, SYSTEM_VENDORS, WHEEL_VENDORS};
 use clsteer::driver::{Registration, SONAME};
-use clsteer::host::Variables;
+use clsteer::host::{Variables, file};
 use clsteer::identity::Driver;
 
 /// Directories, `.icd` files and libraries.
@@ -23,10 +23,7 @@ pub fn conda_prefix() -> Option<PathBuf> {
 }
 
 fn subdirectories(directory: &Path) -> Vec<PathBuf> {
-    let paths = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut found: Vec<PathBuf> = paths.filter(|path| path.is_dir()).collect();
-    found.sort();
-    found
+    file::sorted_entries(directory).into_iter().filter(|path| path.is_dir()).collect()
 }
 
 /// The directories that exist, each once however many links lead to it.
