@@ -46,10 +46,11 @@ ssize_t read(int fd, void *buffer, size_t size) {
     return NEXT(read)(fd, buffer, size);
 }
 
-// VRAM, doorbells and registers are all plain anonymous memory.
+// VRAM, doorbells and registers are all plain anonymous memory, which our GPU must be able to use.
 void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
     if (!(flags & MAP_ANONYMOUS) && is_device(fd)) {
         flags = (flags & MAP_FIXED) | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        protection = PROT_READ | PROT_WRITE;
         fd = -1;
         offset = 0;
     }

@@ -2,16 +2,11 @@
 #include "kfd_sim.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <time.h>
 
 enum { GFX9 = 90000, GFX10 = 100000 };
-
-struct gpu {
-    uint32_t id;
-    uint32_t gfx_target_version;
-    uint64_t memory;
-};
 
 pthread_mutex_t kfd_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gpu gpus[MAX_GPUS];
@@ -22,6 +17,7 @@ static void load_gpus(void) {
         struct gpu gpu = {
             .id = node_number(node, "gpu_id", NULL),
             .gfx_target_version = node_number(node, "properties", "gfx_target_version"),
+            .bus = node_number(node, "properties", "location_id") >> 8,
             .memory = node_number(node, "mem_banks/0/properties", "size_in_bytes"),
         };
         if (gpu.id && !is_node_denied(node)) {
@@ -30,7 +26,7 @@ static void load_gpus(void) {
     }
 }
 
-static const struct gpu *find_gpu(uint32_t id) {
+const struct gpu *find_gpu(uint32_t id) {
     for (unsigned i = 0; i < gpu_count; i++) {
         if (gpus[i].id == id) {
             return &gpus[i];
@@ -101,9 +97,13 @@ static int get_available_memory(struct kfd_ioctl_get_available_memory_args *argu
     return 0;
 }
 
-// The memory itself comes from the mmap that follows.
+// The runtime has reserved the addresses, and maps only what the processor is to reach. Our GPU
+// reaches all of its memory through the processor.
 static int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *arguments) {
     static uint64_t last_handle;
+    if (arguments->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM) {
+        mprotect(POINTER(arguments->va_addr), arguments->size, PROT_READ | PROT_WRITE);
+    }
     arguments->handle = ++last_handle;
     arguments->mmap_offset = arguments->handle << 32;
     return 0;

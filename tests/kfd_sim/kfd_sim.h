@@ -26,6 +26,13 @@
 
 enum { FIRST_RENDER_MINOR = 128, MAX_GPUS = 128, MAX_LINE = 256 };
 
+struct gpu {
+    uint32_t id;
+    uint32_t gfx_target_version;
+    unsigned bus;
+    uint64_t memory;
+};
+
 #pragma GCC visibility push(hidden)
 
 // tree.c
@@ -53,6 +60,7 @@ bool remember_descriptor(int fd, struct descriptor descriptor);
 // kfd.c. The lock guards all of the driver's state. Each ioctl returns 0 or an errno.
 extern pthread_mutex_t kfd_lock;
 int kfd_ioctl(unsigned number, void *arguments);
+const struct gpu *find_gpu(uint32_t id);
 
 // events.c
 int create_event(struct kfd_ioctl_create_event_args *arguments);
@@ -63,5 +71,9 @@ int wait_events(struct kfd_ioctl_wait_events_args *arguments);
 // queues.c
 int create_queue(struct kfd_ioctl_create_queue_args *arguments);
 int destroy_queue(uint32_t id);
+
+// dispatches.c
+void prepare_dispatches(void);
+uint32_t dispatch_kernel(const struct gpu *gpu, const void *any_packet, const void *queue);
 
 #pragma GCC visibility pop

@@ -1,5 +1,4 @@
-// The GPU's queues. A thread marks each packet as complete WITHOUT running it, so that nothing
-// waits for ever. What a kernel or a copy should have written is therefore garbage.
+// The GPUs' queues. One thread takes the packets of all, in order, and signals each as complete.
 #include "kfd_sim.h"
 
 #include <errno.h>
@@ -14,20 +13,31 @@ struct signal {
     uint32_t event_id;
 };
 
-// What all AQL packets have in common.
+// An AQL packet. Only a barrier has dependencies, and dispatches.c reads a dispatch's fields.
 struct packet {
     uint8_t type;
-    uint8_t body[55];
+    const struct signal *dependencies[5];
+    uint64_t reserved; // cppcheck-suppress unusedStructMember
     struct signal *completion;
 };
 
-enum { EMPTY_PACKET = 1 };
+enum { EMPTY_PACKET = 1, DISPATCH_PACKET = 2, BARRIER_PACKET = 3 };
+
+// The start of ROCR's amd_queue_t. The kernel is told only where its read index is.
+struct runtime_queue {
+    uint8_t before[128]; // cppcheck-suppress unusedStructMember
+    uint64_t read_index;
+    uint8_t between[56]; // cppcheck-suppress unusedStructMember
+    struct signal *error;
+};
 
 // A queue with no ring is free.
 struct queue {
     struct packet *ring;
     uint64_t length;
-    uint64_t *read_index;
+    struct runtime_queue *shared;
+    const struct gpu *gpu;
+    bool has_faulted;
 };
 
 static struct queue queues[16 * MAX_GPUS];
@@ -41,15 +51,41 @@ static void complete(struct signal *signal) {
     }
 }
 
-static void drain(const struct queue *queue) {
+// As the GPU's trap handler does. The queue stops, and the runtime reports the fault.
+static void fault(struct queue *queue, uint32_t code) {
+    struct signal *error = queue->shared->error;
+    __atomic_store_n(&error->value, code, __ATOMIC_RELEASE);
+    set_event(error->event_id, true);
+    queue->has_faulted = true;
+}
+
+static bool is_waiting(const struct packet *barrier) {
+    for (unsigned i = 0; i < COUNT(barrier->dependencies); i++) {
+        const struct signal *signal = barrier->dependencies[i];
+        if (signal && __atomic_load_n(&signal->value, __ATOMIC_ACQUIRE)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void drain(struct queue *queue) {
     for (;;) {
-        struct packet *packet = &queue->ring[*queue->read_index % queue->length];
-        if (__atomic_load_n(&packet->type, __ATOMIC_ACQUIRE) == EMPTY_PACKET) {
+        struct packet *packet = &queue->ring[queue->shared->read_index % queue->length];
+        uint8_t type = __atomic_load_n(&packet->type, __ATOMIC_ACQUIRE);
+        if (type == EMPTY_PACKET || (type == BARRIER_PACKET && is_waiting(packet))) {
             return;
+        }
+        if (type == DISPATCH_PACKET) {
+            uint32_t code = dispatch_kernel(queue->gpu, packet, queue->shared);
+            if (code) {
+                fault(queue, code);
+                return;
+            }
         }
         struct signal *completion = packet->completion;
         __atomic_store_n(&packet->type, EMPTY_PACKET, __ATOMIC_RELEASE);
-        __atomic_fetch_add(queue->read_index, 1, __ATOMIC_RELEASE);
+        __atomic_fetch_add(&queue->shared->read_index, 1, __ATOMIC_RELEASE);
         if (completion) {
             complete(completion);
         }
@@ -61,7 +97,7 @@ static void *drain_for_ever(void *unused) {
     for (;;) {
         pthread_mutex_lock(&kfd_lock);
         for (unsigned id = 0; id < COUNT(queues); id++) {
-            if (queues[id].ring) {
+            if (queues[id].ring && !queues[id].has_faulted) {
                 drain(&queues[id]);
             }
         }
@@ -77,7 +113,12 @@ int create_queue(struct kfd_ioctl_create_queue_args *arguments) {
     if (arguments->queue_type != KFD_IOC_QUEUE_TYPE_COMPUTE_AQL) {
         return ENOMEM;
     }
+    const struct gpu *gpu = find_gpu(arguments->gpu_id);
+    if (!gpu) {
+        return EINVAL;
+    }
     if (!has_thread) {
+        prepare_dispatches();
         pthread_t thread;
         int error = pthread_create(&thread, NULL, drain_for_ever, NULL);
         if (error) {
@@ -91,7 +132,9 @@ int create_queue(struct kfd_ioctl_create_queue_args *arguments) {
             queues[id] = (struct queue){
                 .ring = POINTER(arguments->ring_base_address),
                 .length = arguments->ring_size / sizeof(struct packet),
-                .read_index = POINTER(arguments->read_pointer_address),
+                .shared = POINTER(arguments->read_pointer_address -
+                                  offsetof(struct runtime_queue, read_index)),
+                .gpu = gpu,
             };
             arguments->queue_id = id;
             // The runtime maps 1024 doorbells of 8 bytes for each GPU.

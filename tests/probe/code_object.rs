@@ -1,5 +1,7 @@
 //! What AMD's compiler really builds for a device, whatever the device is called.
 
+use std::ffi::CStr;
+
 use serde_json::{Value, json};
 
 use crate::api::{Api, ask, call, status, words};
@@ -10,16 +12,23 @@ pub struct CodeObject {
     pub target: String,
 }
 
-/// Builds a kernel `k` that takes one pointer.
-pub fn build(api: &Api, device: usize) -> Result<CodeObject, i32> {
-    const BINARY_SIZES: u32 = 0x1165;
-    const BINARIES: u32 = 0x1166;
-    let source = c"kernel void k(global int *out) { out[0] = 42; }".as_ptr();
-    let mut error = 0_i32;
+/// A kernel `k` that takes one pointer.
+pub const SMALL_KERNEL: &CStr = c"kernel void k(global int *out) { out[0] = 42; }";
+
+/// Gives a new context for the device, and the built program.
+pub fn compile(api: &Api, device: usize, source: &CStr) -> Result<(usize, usize), i32> {
+    let (source, mut error) = (source.as_ptr(), 0_i32);
     let context = call!(api, "clCreateContext", 0, 1, &raw const device, 0, 0, &raw mut error);
     status(error as usize)?;
     let program = call!(api, "clCreateProgramWithSource", context, 1, &raw const source, 0, 0);
     status(call!(api, "clBuildProgram", program, 0, 0, c"".as_ptr(), 0, 0))?;
+    Ok((context, program))
+}
+
+pub fn build(api: &Api, device: usize, source: &CStr) -> Result<CodeObject, i32> {
+    const BINARY_SIZES: u32 = 0x1165;
+    const BINARIES: u32 = 0x1166;
+    let (_context, program) = compile(api, device, source)?;
     let sizes = ask(|room, value, size| {
         call!(api, "clGetProgramInfo", program, BINARY_SIZES, room, value, size)
     })?;
@@ -42,7 +51,7 @@ fn target_of(code: &[u8]) -> String {
 
 /// Each device's target and bus, as `gfx1100@03`, or the error of its build.
 pub fn targets(api: &Api) -> Value {
-    let target = |device| match build(api, device) {
+    let target = |device| match build(api, device, SMALL_KERNEL) {
         Ok(code) => json!(format!("{}@{:02x}", code.target, api.bus(device))),
         Err(error) => json!(error),
     };

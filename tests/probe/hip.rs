@@ -1,4 +1,4 @@
-//! HIP's view of the GPUs, and a launch as from a program that `hipcc` built for one ISA.
+//! HIP's view of the GPUs, and launches of kernels that OpenCL built, as there is no `hipcc`.
 
 use std::ffi::c_void;
 
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, call, status, text};
 use crate::code_object::{self, CodeObject};
+use crate::saxpy;
 
 const PAGE: usize = 4096;
 
@@ -82,7 +83,8 @@ impl Hip {
         else {
             return Value::Null;
         };
-        let kernel = self.register(&code_object::build(api, device).unwrap());
+        let kernel =
+            self.register(&code_object::build(api, device, code_object::SMALL_KERNEL).unwrap());
         let Some(device) = (0..self.count()).find(|&device| self.bus(device) == bus) else {
             return Value::Null;
         };
@@ -103,6 +105,52 @@ impl Hip {
             let launch = self.0.get::<Launch>(b"hipLaunchKernel").unwrap();
             launch(kernel, one, one, arguments.as_mut_ptr(), 0, 0)
         })
+    }
+
+    /// Runs the saxpy in this code on the GPU on this bus. It is null if HIP lacks that GPU.
+    pub fn saxpy(&self, code: &CodeObject, bus: u8) -> Result<Value, i32> {
+        const TO_DEVICE: u32 = 1;
+        const TO_HOST: u32 = 2;
+        let Some(device) = (0..self.count()).find(|&device| self.bus(device) == bus) else {
+            return Ok(Value::Null);
+        };
+        let (mut module, mut kernel) = (0_usize, 0_usize);
+        status(call!(self, "hipSetDevice", device))?;
+        status(call!(self, "hipModuleLoadData", &raw mut module, code.bytes.as_ptr()))?;
+        status(call!(self, "hipModuleGetFunction", &raw mut kernel, module, c"saxpy".as_ptr()))?;
+        let upload = |numbers: saxpy::Numbers| {
+            let mut memory = 0_usize;
+            status(call!(self, "hipMalloc", &raw mut memory, saxpy::BYTES))?;
+            status(call!(self, "hipMemcpy", memory, numbers.as_ptr(), saxpy::BYTES, TO_DEVICE))
+                .map(|()| memory)
+        };
+        let [x, y] = saxpy::inputs();
+        let (x, y, factor, used) = (upload(x)?, upload(y)?, saxpy::FACTOR, saxpy::USED);
+        let arguments: [*const c_void; 4] = [
+            (&raw const x).cast(),
+            (&raw const y).cast(),
+            (&raw const factor).cast(),
+            (&raw const used).cast(),
+        ];
+        let (groups, group, list) = (saxpy::ITEMS / saxpy::GROUP, saxpy::GROUP, arguments.as_ptr());
+        status(call!(
+            self,
+            "hipModuleLaunchKernel",
+            kernel,
+            groups,
+            1,
+            1,
+            group,
+            1,
+            1,
+            0,
+            0,
+            list,
+            0
+        ))?;
+        let mut result = [0.0; saxpy::ITEMS];
+        status(call!(self, "hipMemcpy", result.as_mut_ptr(), y, saxpy::BYTES, TO_HOST))?;
+        Ok(saxpy::score(&result))
     }
 
     /// Does what a HIP program's constructor does, and gives the handle of the kernel `k`.

@@ -11,6 +11,7 @@ mod forks;
 mod hip;
 mod host;
 mod routes;
+mod saxpy;
 mod threads;
 mod transcript;
 
@@ -113,6 +114,9 @@ fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
         "compute" => compute::compute(api).unwrap_or_else(Value::from),
         "targets" => code_object::targets(api),
         "launch" => hip::Hip::open().launch(api, u8::from_str_radix(argument, 16).unwrap()),
+        "saxpy" | "mapped-saxpy" | "hip-saxpy" => {
+            run_saxpy(api, step, argument).unwrap_or_else(Value::from)
+        }
         "transcript" => transcript::transcript(api, argument),
         "later-functions" => later_functions(api),
         "fork-during-start" => threads::fork_during_start(api),
@@ -136,6 +140,22 @@ fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
             json!(start.elapsed().as_micros())
         }
         _ => panic!("unknown step {step}"),
+    }
+}
+
+/// Runs on the GPU on this bus, or with none on OpenCL's first. It is null if there is no such GPU.
+fn run_saxpy(api: &Api, step: &str, bus: &str) -> Result<Value, i32> {
+    let is_wanted = |&device: &usize| bus.is_empty() || format!("{:02x}", api.bus(device)) == bus;
+    let Some(device) = api.all_devices().into_iter().find(is_wanted) else {
+        return Ok(Value::Null);
+    };
+    match step {
+        "saxpy" => saxpy::through_opencl(api, device, saxpy::Buffers::Ordinary),
+        "mapped-saxpy" => saxpy::through_opencl(api, device, saxpy::Buffers::Mapped),
+        _ => {
+            let code = code_object::build(api, device, saxpy::SOURCE)?;
+            hip::Hip::open().saxpy(&code, api.bus(device))
+        }
     }
 }
 

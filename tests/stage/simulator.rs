@@ -10,7 +10,8 @@ use super::write;
 /// Compiles the simulator into this directory, and gives the library's path.
 pub fn build(directory: &Path) -> PathBuf {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kfd_sim");
-    let files = sources.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let entries = [&sources, &sources.join("interpreter")].map(|path| path.read_dir().unwrap());
+    let files = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
     // Another process may have the library mapped, so it is replaced and never rewritten.
     let scratch = tempfile::tempdir_in(directory).unwrap();
     let (new, library) = (scratch.path().join("new"), directory.join("libkfd_sim.so"));
@@ -21,7 +22,7 @@ pub fn build(directory: &Path) -> PathBuf {
         .arg("-idirafter")
         .arg(sources.join("include"))
         .args(files.filter(|path| path.extension().is_some_and(|extension| extension == "c")))
-        .args(["-ldl", "-o"])
+        .args(["-ldl", "-lm", "-o"])
         .arg(&new)
         .status();
     assert!(status.unwrap().success(), "the simulator does not build; it needs libdrm's headers");

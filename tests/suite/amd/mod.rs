@@ -6,6 +6,7 @@ mod command;
 mod cure;
 mod differential;
 mod doctor;
+mod execution;
 mod false_names;
 mod hip;
 mod hip_trap;

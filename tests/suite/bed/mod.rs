@@ -1,6 +1,7 @@
 //! The test bed: a private machine for each test, and programs run on it as users run them.
 
 mod artifacts;
+mod execution;
 mod output;
 mod runtime;
 
@@ -17,6 +18,7 @@ use crate::stage::Staged;
 use crate::stage::sandbox::Sandbox;
 pub use crate::stage::write;
 pub use artifacts::{Loader, RealDriver, built, compiled, dependency, library, repository};
+pub use execution::{ALL_RIGHT, skip_if_lacking};
 pub use output::{Output, Run};
 pub(crate) use runtime::for_each_runtime;
 pub use runtime::{Runtime, amd};

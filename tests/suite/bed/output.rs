@@ -39,10 +39,12 @@ impl Run for Command {
                 }
             }
         };
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        super::execution::stop_if_lacking(&stderr);
         Output {
             code: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
             stdout: String::from_utf8_lossy(&output.stdout).into(),
-            stderr: String::from_utf8_lossy(&output.stderr).into(),
+            stderr: stderr.into(),
         }
     }
 }
