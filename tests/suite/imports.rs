@@ -90,12 +90,17 @@ fn no_files_import_each_other_in_a_circle() {
 fn each_part_of_the_library_uses_only_those_before_it() {
     let order =
         ["host", "inventory", "config", "policy", "apis", "reentry", "settings", "rocr", "opencl"];
-    let rank = |module: &Module| {
-        order.iter().position(|part| Some(*part) == module.first().map(String::as_str))
+    // `lib.rs` has the empty name, and comes after all of the parts.
+    let rank = |module: &Module| match module.first() {
+        None => order.len(),
+        Some(name) => {
+            let position = order.iter().position(|part| part == name);
+            position.unwrap_or_else(|| panic!("`{name}` has no place in the order of the parts"))
+        }
     };
     for (module, imported) in imports(repository().join("src")) {
-        let is_before = |other: &Module| module.is_empty() || rank(other) <= rank(&module);
-        assert!(imported.iter().all(is_before), "{module:?}: {imported:?}");
+        let own = rank(&module);
+        assert!(imported.iter().all(|other| rank(other) <= own), "{module:?}: {imported:?}");
     }
     for (module, imported) in imports(repository().join("src/bin/clsteer")) {
         let is_command = |module: &Module| module.len() == 2 && module[0] == "commands";

@@ -9,6 +9,10 @@
 // which is our rule: a real GPU would run whatever it found there.
 enum { MAX_CODE_WORDS = 1024 };
 
+// Code for another ISA can read as these. An export hands pixels or vertices to the graphics
+// pipeline, which a kernel does not have. That it counts as illegal is our rule too.
+#define NEVER_IN_A_KERNEL "v_illegal s_code_end exp*"
+
 // An instruction is disassembled when the first wave reaches it. Until then its size is 0.
 struct decoded {
     unsigned size;
@@ -23,9 +27,6 @@ static enum outcome run_instruction(struct wave *wave, const struct instruction 
     }
     if (matches(operation->name, "s_endpgm")) {
         return FINISHED;
-    }
-    if (matches(operation->name, "v_illegal s_code_end")) {
-        return ILLEGAL_INSTRUCTION;
     }
     if (matches(operation->name, "s_load_b* s_load_dword*")) {
         return run_scalar_load(wave, operation);
@@ -43,6 +44,9 @@ static enum outcome decode(const struct launch *launch, uint64_t address, struct
     decoded->size = disassemble(&launch->isa, address, decoded->text);
     if (!decoded->size) {
         snprintf(decoded->text, MAX_TEXT, "no instruction");
+        return ILLEGAL_INSTRUCTION;
+    }
+    if (matches(decoded->text, NEVER_IN_A_KERNEL)) {
         return ILLEGAL_INSTRUCTION;
     }
     return parse(decoded->text, launch->lanes, &decoded->instruction) ? RUNNING : LACKING;

@@ -1,5 +1,7 @@
 //! What the runtime does without clsteer. The other tests, and the fake driver, rest on this.
 
+use serde_json::{Value, json};
+
 use super::{IGPU, XTX, desktop};
 use crate::bed::*;
 
@@ -40,26 +42,42 @@ fn hip_launches_beside_an_igpu_only_if_that_is_overridden_or_hidden(runtime: Run
     check!(launch(desktop(runtime).env("HIP_VISIBLE_DEVICES", "1")).expect(0).json(), 0);
 
     const INVALID_DEVICE_FUNCTION: i32 = 98;
-    let beside_the_igpu = || launch(desktop(runtime));
-    match runtime.version() {
-        (5, 7) | (6, 4) => check!(beside_the_igpu().expect(0).json(), INVALID_DEVICE_FUNCTION),
-        (7, 2) => drop(beside_the_igpu().expect(128 + libc::SIGSEGV)),
-        // This is a fault of AMD's, which a version that we have not seen may have mended.
-        _ => {}
-    }
+    let output = launch(desktop(runtime));
+    let refused = json!({"exit": 0, "status": INVALID_DEVICE_FUNCTION});
+    let crashed = json!({"exit": 128 + libc::SIGSEGV, "status": []});
+    behaves_as_known(
+        runtime,
+        json!({"exit": output.code, "status": output.json()}),
+        &[((5, 7), refused.clone()), ((6, 4), refused), ((7, 2), crashed)],
+    );
 }
 
 fn a_polaris_card_costs_newer_runtimes_their_gpus(runtime: Runtime) {
     const POLARIS: &str = "gfx803@0a";
     let bed = amd(runtime, "polaris-xtx").mode(Mode::Absent);
     let seen = || bed.probe("devices hip").json();
-    match runtime.version() {
-        (5, 7) => check!(seen(), [[POLARIS, XTX], [POLARIS, XTX]]),
-        (6, 4) => check!(seen(), [[XTX], [POLARIS, XTX]]),
-        (7, 2) => check!(seen(), [[], []]),
-        // AMD changes this from version to version, so only what follows is asked of others.
-        _ => {}
-    }
+    let with_polaris = seen();
     std::fs::remove_file(bed.path("dev/dri/renderD128")).unwrap();
     check!(seen(), [[XTX], [XTX]]);
+    behaves_as_known(
+        runtime,
+        with_polaris,
+        &[
+            ((5, 7), json!([[POLARIS, XTX], [POLARIS, XTX]])),
+            ((6, 4), json!([[XTX], [POLARIS, XTX]])),
+            ((7, 2), json!([[], []])),
+        ],
+    );
+}
+
+/// Checks a fault of AMD's against what each version is known to do, oldest first. Another version
+/// is held to the one before it. If it differs AMD may have mended the fault, so that is a skip.
+#[track_caller]
+fn behaves_as_known(runtime: Runtime, seen: Value, known: &[((u32, u32), Value)]) {
+    let version @ (major, minor) = runtime.version();
+    let (nearest, expected) = known.iter().rfind(|(other, _)| *other <= version).unwrap();
+    if *nearest != version && seen != *expected {
+        cannot_judge(&format!("ROCm {major}.{minor} is new, and gives {seen} for {expected}"));
+    }
+    assert_eq!(seen, *expected);
 }

@@ -76,10 +76,12 @@ fn goes_wrong(bed: &Bed, step: &str, gpu: &str) {
     let context = format!("{step}: {output:?} {dispatches:?}");
     assert!(!dispatches.is_empty(), "{context}");
     assert!(dispatches.iter().all(|dispatch| dispatch.gpu == gpu), "{context}");
+    assert!(!output.stdout.contains(ALL_RIGHT), "{context}");
     if dispatches.iter().any(|dispatch| dispatch.faulted) {
-        assert_eq!(output.code, 128 + libc::SIGABRT, "{context}");
+        // Older runtimes then abort. ROCm 7.2 may let the program go on.
+        assert!(output.stderr.contains("HSA_STATUS_ERROR_"), "{context}");
     } else {
-        assert!(output.json().as_str().is_some_and(|score| score != ALL_RIGHT), "{context}");
+        assert!(output.expect(0).json().is_string(), "{context}");
     }
 }
 

@@ -1,15 +1,14 @@
 //! Kernels that really run, in the simulator's interpreter.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 
-use super::{Bed, Runtime};
+use super::{Bed, cannot_judge};
 
 /// How the simulator's message starts when it meets an instruction that it cannot run.
 const LACKS: &str = "kfd_sim lacks ";
 
 /// The size of the grid of the probe's `saxpy` steps, and what they print if all went well.
-pub const SAXPY_ITEMS: u32 = 320;
+const SAXPY_ITEMS: u32 = 320;
 pub const ALL_RIGHT: &str = "320 of 320";
 
 /// A kernel that a simulated GPU was given. The runtime's copy kernels count too.
@@ -55,19 +54,6 @@ impl Bed {
 /// A program that the simulator had to end shows nothing, least of all that it fails by itself.
 pub fn stop_if_lacking(stderr: &str) {
     if let Some(start) = stderr.find(LACKS) {
-        panic!("{}", stderr[start..].lines().next().unwrap());
+        cannot_judge(stderr[start..].lines().next().unwrap());
     }
-}
-
-/// Runs a test on a runtime that changes under us, whose compiler may pick a new instruction any
-/// day. If `scripts/test` has named a file for skipped tests, the test then goes there, and passes.
-pub fn skip_if_lacking(test: fn(Runtime), runtime: Runtime) {
-    let Err(panic) = std::panic::catch_unwind(|| test(runtime)) else { return };
-    let lack = panic.downcast_ref::<String>().filter(|message| message.starts_with(LACKS));
-    let (Some(lack), Some(path)) = (lack, std::env::var_os("CLSTEER_TEST_SKIPPED")) else {
-        std::panic::resume_unwind(panic)
-    };
-    let line = format!("test {} ... SKIPPED, as {lack}\n", std::thread::current().name().unwrap());
-    let mut file = File::options().append(true).create(true).open(path).unwrap();
-    file.write_all(line.as_bytes()).unwrap();
 }

@@ -4,6 +4,7 @@ mod artifacts;
 mod execution;
 mod output;
 mod runtime;
+mod skipping;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -18,10 +19,11 @@ use crate::stage::Staged;
 use crate::stage::sandbox::Sandbox;
 pub use crate::stage::write;
 pub use artifacts::{Loader, RealDriver, built, compiled, dependency, library, repository};
-pub use execution::{ALL_RIGHT, skip_if_lacking};
+pub use execution::ALL_RIGHT;
 pub use output::{Output, Run};
 pub(crate) use runtime::for_each_runtime;
 pub use runtime::{Runtime, amd};
+pub use skipping::{cannot_judge, skippable};
 
 pub const AMD: &str = "AMD Accelerated Parallel Processing";
 pub const POCL: &str = "Portable Computing Language";

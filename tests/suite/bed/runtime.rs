@@ -83,13 +83,13 @@ impl Bed {
 macro_rules! for_each_runtime {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use crate::bed::{Runtime, skip_if_lacking};
+            use crate::bed::{Runtime, skippable};
             #[test]
             fn rocm_trixie() { super::$test(Runtime::Trixie) }
             #[test]
-            fn rocm_sid() { skip_if_lacking(super::$test, Runtime::Sid) }
+            fn rocm_sid() { skippable(super::$test, Runtime::Sid) }
             #[test]
-            fn rocm_experimental() { skip_if_lacking(super::$test, Runtime::Experimental) }
+            fn rocm_experimental() { skippable(super::$test, Runtime::Experimental) }
         }
     )*};
 }

@@ -1,13 +1,22 @@
-//! Which GPU unmodified programs take on the desktop. Only trixie's root has them.
+//! Which GPU unmodified programs take, and what they compute. Only trixie's root has them.
 
-use crate::amd::desktop;
+use std::fs;
+
+use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
 use crate::command::other_apis::vulkan_gets_first;
 
 /// Runs a program without clsteer, with it, and with the iGPU hidden. `gpus` picks the GPUs that it
 /// names out of each output.
 fn three_ways(line: &[&str], gpus: impl Fn(&str) -> Vec<String>) -> serde_json::Value {
-    let bed = || desktop(Runtime::Trixie);
+    three_ways_on(|| desktop(Runtime::Trixie), line, gpus)
+}
+
+fn three_ways_on(
+    bed: impl Fn() -> Bed,
+    line: &[&str],
+    gpus: impl Fn(&str) -> Vec<String>,
+) -> serde_json::Value {
     let beds = [bed().mode(Mode::Absent), bed(), bed().config("hide = 'integrated'")];
     let outputs = beds.map(|bed| bed.command(line[0]).args(&line[1..]).run().expect(0));
     serde_json::json!(outputs.map(|output| gpus(&(output.stdout + &output.stderr))))
@@ -32,6 +41,43 @@ fn pyopencl() {
                       print('takes', device.name)";
     let taken = three_ways(&["python3", "-c", script], |text| after("takes", text));
     check!(taken, [["gfx1036"], ["gfx1100"], ["gfx1100"]]);
+}
+
+#[test]
+fn pyopencl_computes_the_right_numbers_only_with_clsteer() {
+    let script = r#"
+import numpy, pyopencl as cl
+context = cl.create_some_context(False)
+queue = cl.CommandQueue(context)
+program = cl.Program(context, """kernel void saxpy(global const float *x, global float *y, float a) {
+    int i = get_global_id(0);
+    y[i] = a * x[i] + y[i];
+}""").build()
+x = numpy.arange(1, 321, dtype=numpy.float32)
+y = 1000 - x
+buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (x, y)]
+program.saxpy(queue, x.shape, (64,), *buffers, numpy.float32(3))
+result = numpy.empty_like(y)
+cl.enqueue_copy(queue, result, buffers[1])
+print(sum(result == 3 * x + y), "of", len(result))
+"#;
+    let run = |bed: &Bed| bed.command("python3").args(["-c", script]).run();
+    let faults = |bed: &Bed| {
+        run(bed).expect(128 + libc::SIGABRT);
+        let last = bed.take_dispatches().pop().unwrap();
+        assert!(last.faulted && last.gpu == IGPU, "{last:?}");
+    };
+    let computes_on = |bed: &Bed, gpu: &str| {
+        assert_eq!(run(bed).expect(0).stdout.trim(), ALL_RIGHT);
+        assert_eq!(bed.take_saxpy_gpus(), [gpu]);
+    };
+    let bed = amd(Runtime::Trixie, "raphael-xtx").executing().mode(Mode::Absent);
+    faults(&bed);
+    let bed = bed.mode(Mode::First);
+    computes_on(&bed, XTX);
+    let bed = bed.config("only = 'integrated'");
+    computes_on(&bed, IGPU);
+    faults(&bed.env("CLSTEER_DISABLE", "1"));
 }
 
 /// One cache serves the iGPU without clsteer, with its name repaired, and then spared.
@@ -92,14 +138,38 @@ fn hashcat_reaches_no_other_gpu_through_hip() {
     assert_eq!(listed("run -a -- hashcat -I"), ["0000:03:00.0"]);
 }
 
-/// It tries each GPU in turn. Its kernels do not build, with or without clsteer, as Debian 13's
-/// compiler wants a header of clang's that the runtime's package does not bring along.
+const DARKTABLES_PROGRAMS: &str = "/usr/share/darktable/kernels/programs.conf";
+
+/// It tries each GPU in turn. Its list of programs is emptied, as they take long to build.
 #[test]
 fn darktable() {
+    let bed = || {
+        let bed = desktop(Runtime::Trixie);
+        let empty = bed.path("programs.conf");
+        write(&empty, "");
+        bed.with_mounts(vec![(empty, DARKTABLES_PROGRAMS.into())])
+    };
     let tried = |text: &str| after("CANONICAL NAME:", text);
     let [igpu, xtx] =
         ["gfx1036", "gfx1100"].map(|name| format!("amdacceleratedparallelprocessing{name}"));
-    check!(three_ways(&["darktable-cltest"], tried), [[igpu, xtx], [xtx, igpu], [xtx]]);
+    check!(three_ways_on(bed, &["darktable-cltest"], tried), [[igpu, xtx], [xtx, igpu], [xtx]]);
+}
+
+#[test]
+fn darktables_kernels_all_build_for_the_spared_igpu() {
+    let bed = amd(Runtime::Trixie, "raphael-xtx").config("only = 'integrated'");
+    bed.command("darktable-cltest").run().expect(0).says(&["is AVAILABLE and ENABLED"]);
+
+    let list = bed.command("cat").arg(DARKTABLES_PROGRAMS).run().expect(0).stdout;
+    let programs: Vec<_> = list.split_whitespace().filter(|word| word.ends_with(".cl")).collect();
+    assert!(programs.len() > 30, "{list}");
+    let mut caches = bed.path("home/.cache/darktable").read_dir().unwrap().flatten();
+    let cache = caches.find(|entry| entry.file_name().to_string_lossy().contains("kernels"));
+    let cache = cache.unwrap().path();
+    for program in programs {
+        let code = fs::read(cache.join(format!("{program}.bin"))).unwrap();
+        assert!(memchr::memmem::find(&code, b"amdhsa--gfx1036").is_some(), "{program}");
+    }
 }
 
 #[test]

@@ -42,3 +42,17 @@ fn sixty_four_gpus_start_and_come_in_pci_order() {
     let labels: Vec<_> = (1..=64).map(|bus| format!("gfx90a:sramecc+:xnack-@{bus:02x}")).collect();
     check!(machine.on(Runtime::Trixie).see("devices"), labels);
 }
+
+#[test]
+#[should_panic(expected = "kfd_sim lacks `v_sqrt_f32")]
+fn an_instruction_that_the_interpreter_lacks_is_named_and_fails_the_test() {
+    let script = r#"
+import pyopencl as cl
+context = cl.create_some_context(False)
+queue = cl.CommandQueue(context)
+program = cl.Program(context, "kernel void k(global float *x) { *x = native_sqrt(*x); }").build()
+buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+program.k(queue, (1,), None, buffer).wait()
+"#;
+    desktop(Runtime::Trixie).executing().command("python3").args(["-c", script]).run();
+}
