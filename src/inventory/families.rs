@@ -1,43 +1,75 @@
 //! Which ISA's code runs on which chip.
+//!
+//! A fit has a direction: a gfx1151 runs gfx1100's code, but a gfx1100 lacks instructions that the
+//! compiler uses for gfx1151. The groups in ROCR's `isa.cpp` do not tell this. They say which chips
+//! run generic code such as `gfx11-generic`, and not that they run each other's.
 
 use super::isa::Isa;
-
-/// Code for one member runs on the others. These are the families of ROCR's `isa.cpp`.
-const FAMILIES: [&[&str]; 8] = [
-    &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"],
-    &["gfx908"],
-    &["gfx90a"],
-    &["gfx940", "gfx941", "gfx942", "gfx950"],
-    &["gfx1010", "gfx1011", "gfx1012", "gfx1013"],
-    &["gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"],
-    &["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"],
-    &["gfx1200", "gfx1201"],
-];
-
-/// The first chips of their families, which a runtime knows before it knows the others.
-const BEST_KNOWN: [&str; 5] = ["gfx900", "gfx1030", "gfx1010", "gfx1100", "gfx1200"];
-/// It has instructions that the rest of its family lacks.
-const FITS_NO_OTHER_CHIP: &str = "gfx906";
-/// People set this on the chips of that one's family on purpose, as libraries lack code for them.
-const BORROWED: (&str, &str) = ("gfx1030", "gfx1010");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fit {
     Yes,
-    /// Each has instructions that the other lacks, but most code runs.
-    Mostly,
+    /// Most code runs, and people set this override on purpose, as libraries lack code for the chip.
+    Mostly(Lack),
     No,
 }
 
-fn family_of(name: &str) -> Option<usize> {
-    FAMILIES.iter().position(|family| family.contains(&name))
+/// What a chip lacks to run all of an ISA's code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lack {
+    Instructions,
+    /// It has 1,024 vector registers for each SIMD, and the code may count on 1,536.
+    /// <https://github.com/ROCm/rocm-libraries/pull/9700>
+    Registers,
+}
+
+/// ISAs by their names, which read as hexadecimal numbers: 0x90a is gfx90a.
+type Names = &'static [u16];
+
+const RDNA_2: Names = &[0x1030, 0x1031, 0x1032, 0x1033, 0x1034, 0x1035, 0x1036];
+const RDNA_3: Names = &[0x1100, 0x1101, 0x1102, 0x1103];
+const RDNA_3_5: Names = &[0x1150, 0x1151, 0x1152, 0x1153, 0x1154];
+
+/// Each row has some ISAs, some chips, and how the code of the first fits the second. Code always
+/// fits its own chip, and no other chip of the table unless a row says so.
+const FITS: &[(Names, Names, Fit)] = &[
+    (&[0x900, 0x902, 0x909, 0x90c], &[0x900, 0x902, 0x904, 0x906, 0x909, 0x90c], Fit::Yes),
+    (&[0x904], &[0x906], Fit::Yes),
+    (&[0x906, 0x908, 0x90a, 0x950], &[], Fit::Yes),
+    (&[0x940, 0x941, 0x942], &[0x940, 0x941, 0x942], Fit::Yes),
+    (&[0x1010], &[0x1011, 0x1012, 0x1013], Fit::Yes),
+    (&[0x1011, 0x1012], &[0x1011, 0x1012], Fit::Yes),
+    (RDNA_2, RDNA_2, Fit::Yes),
+    // On gfx1013 this override is reported to hang the GPU.
+    (&[0x1030], &[0x1010, 0x1011, 0x1012], Fit::Mostly(Lack::Instructions)),
+    (&[0x1100, 0x1101], &[0x1100, 0x1101, 0x1151], Fit::Yes),
+    (
+        &[0x1100, 0x1101],
+        &[0x1102, 0x1103, 0x1150, 0x1152, 0x1153, 0x1154],
+        Fit::Mostly(Lack::Registers),
+    ),
+    (&[0x1102, 0x1103], RDNA_3, Fit::Yes),
+    (&[0x1102, 0x1103, 0x1150, 0x1152, 0x1153, 0x1154], RDNA_3_5, Fit::Yes),
+    (&[0x1151], &[0x1150, 0x1152, 0x1153, 0x1154], Fit::Mostly(Lack::Registers)),
+    (&[0x1170, 0x1171, 0x1172], &[0x1170, 0x1171, 0x1172], Fit::Yes),
+    (&[0x1200, 0x1201], &[0x1200, 0x1201], Fit::Yes),
+];
+
+/// The first chips of their families, which a runtime knows before it knows the others. A chip
+/// takes the first of them that it can.
+const STAND_INS: Names = &[0x900, 0x1010, 0x1030, 0x1100, 0x1150, 0x1200];
+
+fn isas(names: Names) -> impl Iterator<Item = Isa> {
+    names.iter().map(|name| {
+        let [high, low] = name.to_be_bytes();
+        Isa { major: (high >> 4) * 10 + (high & 15), minor: low >> 4, step: low & 15 }
+    })
 }
 
 impl Isa {
-    /// The ISA that every runtime knows, and whose code this chip runs. `None` if it is that itself.
+    /// An ISA that runtimes knew earlier, and whose code this chip runs, if only mostly.
     pub fn stand_in(self) -> Option<Self> {
-        let mut known = BEST_KNOWN.iter().filter_map(|name| name.parse::<Self>().ok());
-        known.find(|isa| isa.fit_on(self) == Fit::Yes).filter(|&isa| isa != self)
+        isas(STAND_INS).find(|isa| isa.fit_on(self) != Fit::No).filter(|&isa| isa != self)
     }
 
     /// Whether code for this ISA runs on that chip.
@@ -45,17 +77,22 @@ impl Isa {
         if self == chip {
             return Fit::Yes;
         }
-        let name = self.to_string();
-        let chips_family = family_of(&chip.to_string());
-        if name == BORROWED.0 && chips_family == family_of(BORROWED.1) {
-            return Fit::Mostly;
+        let row = FITS.iter().find(|(code, chips, _)| self.is_among(code) && chip.is_among(chips));
+        // Of an ISA that the table lacks, all that is known is its number.
+        let is_same_series = (self.major, self.minor) == (chip.major, chip.minor);
+        match row {
+            Some(&(.., fit)) => fit,
+            None if is_same_series && !(self.is_in_table() && chip.is_in_table()) => Fit::Yes,
+            None => Fit::No,
         }
-        let fits = match (family_of(&name), chips_family) {
-            _ if name == FITS_NO_OTHER_CHIP => false,
-            (Some(own), Some(chips)) => own == chips,
-            _ => self.major == chip.major,
-        };
-        if fits { Fit::Yes } else { Fit::No }
+    }
+
+    fn is_in_table(self) -> bool {
+        FITS.iter().any(|(code, chips, _)| self.is_among(code) || self.is_among(chips))
+    }
+
+    fn is_among(self, names: Names) -> bool {
+        isas(names).any(|isa| isa == self)
     }
 }
 
@@ -63,26 +100,58 @@ impl Isa {
 mod tests {
     use super::*;
 
+    fn isa(name: &str) -> Isa {
+        name.parse().unwrap()
+    }
+
     #[test]
-    fn code_fits_its_family() {
-        for (code, chip, fit) in [
-            ("gfx90a", "gfx906", Fit::No),
-            ("gfx90a", "gfx90c", Fit::No),
-            ("gfx906", "gfx900", Fit::No),
-            ("gfx906", "gfx906", Fit::Yes),
-            ("gfx940", "gfx90a", Fit::No),
-            ("gfx900", "gfx90c", Fit::Yes),
-            ("gfx900", "gfx906", Fit::Yes),
-            ("gfx1030", "gfx1036", Fit::Yes),
-            ("gfx1030", "gfx1012", Fit::Mostly),
-            ("gfx1010", "gfx1030", Fit::No),
-            ("gfx1100", "gfx1036", Fit::No),
-            ("gfx1100", "gfx1152", Fit::Yes),
-            ("gfx1100", "gfx1170", Fit::Yes),
-            ("gfx1300", "gfx1201", Fit::No),
+    fn a_fit_has_a_direction() {
+        use Fit::{Mostly, No, Yes};
+        for (first, second, forwards, backwards) in [
+            ("gfx906", "gfx906", Yes, Yes),
+            ("gfx900", "gfx90c", Yes, Yes),
+            ("gfx900", "gfx906", Yes, No),
+            ("gfx90a", "gfx906", No, No),
+            ("gfx90a", "gfx90c", No, No),
+            ("gfx940", "gfx90a", No, No),
+            ("gfx950", "gfx942", No, No),
+            ("gfx1010", "gfx1012", Yes, No),
+            ("gfx1030", "gfx1036", Yes, Yes),
+            ("gfx1030", "gfx1012", Mostly(Lack::Instructions), No),
+            ("gfx1030", "gfx1013", No, No),
+            ("gfx1100", "gfx1036", No, No),
+            ("gfx1100", "gfx1103", Mostly(Lack::Registers), Yes),
+            ("gfx1100", "gfx1150", Mostly(Lack::Registers), No),
+            ("gfx1100", "gfx1151", Yes, No),
+            ("gfx1150", "gfx1151", Yes, Mostly(Lack::Registers)),
+            ("gfx1100", "gfx1170", No, No),
+            // The table lacks the second of each of these.
+            ("gfx1201", "gfx1250", No, No),
+            ("gfx1201", "gfx1209", Yes, Yes),
+            ("gfx1100", "gfx1159", No, No),
+            ("gfx1201", "gfx1300", No, No),
         ] {
-            let [code, chip] = [code, chip].map(|name| name.parse::<Isa>().unwrap());
-            assert_eq!(code.fit_on(chip), fit, "{code} on {chip}");
+            let (first, second) = (isa(first), isa(second));
+            assert_eq!(first.fit_on(second), forwards, "{first} on {second}");
+            assert_eq!(second.fit_on(first), backwards, "{second} on {first}");
+        }
+    }
+
+    #[test]
+    fn a_stand_in_is_the_first_of_the_family() {
+        for (chip, stand_in) in [
+            ("gfx909", Some("gfx900")),
+            ("gfx1012", Some("gfx1010")),
+            ("gfx1013", Some("gfx1010")),
+            ("gfx1103", Some("gfx1100")),
+            ("gfx1150", Some("gfx1100")),
+            ("gfx1151", Some("gfx1100")),
+            ("gfx1159", Some("gfx1150")),
+            ("gfx1010", None),
+            ("gfx1170", None),
+            ("gfx801", None),
+        ] {
+            assert_eq!(isa(chip).stand_in(), stand_in.map(isa), "{chip}");
         }
     }
 }

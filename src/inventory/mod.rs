@@ -22,7 +22,7 @@ mod sysfs;
 mod vendor;
 
 pub use chips::{Board, Chip};
-pub use families::Fit;
+pub use families::{Fit, Lack};
 pub use gpu::{Gpu, addresses};
 pub use hardware::{Access, Hardware, KfdNode, ModelName, NvidiaGpu, PciDevice};
 pub use ids::{Misspelt, PciAddress, PciId, RenderNode, Topology, UniqueId, Uuid};

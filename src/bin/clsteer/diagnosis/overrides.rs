@@ -3,7 +3,7 @@
 use clsteer::apis::rocr;
 use clsteer::config::{Api, Driver, Key, Overrides, cite};
 use clsteer::host::text::quoted;
-use clsteer::inventory::{Fit, Gpu, Isa, Vendor};
+use clsteer::inventory::{Fit, Gpu, Isa, Lack, Vendor};
 use clsteer::opencl::model::Device;
 
 use super::finding::{Finding, Remedy};
@@ -146,24 +146,29 @@ fn about_isa(device: &Device, subject: &Subject) -> Option<Finding> {
     let name = subject.view.describe(device);
     match (device.fit()?, device.facts.asked_isa) {
         (Fit::No, _) => Some(incompatible(device, isa, target, subject)),
-        (Fit::Mostly, _) => {
-            let cause = format!(
-                "{name} is a {isa}, and gets code for {target}. Most of that runs, but each has \
-                 instructions that the other lacks"
-            );
-            let finding =
-                Finding::note("borrowed-isa", cause).say("If a program fails on it, try:");
-            Some(finding.run(format!("clsteer run --override '{isa} as native' -- PROGRAM")))
-        }
         // We surveyed what a steered program gets, which with no install is only one under `run`.
-        (Fit::Yes, Some(asked)) if asked.fit_on(isa) == Fit::No && !subject.is_installed() => {
+        (_, Some(asked)) if asked.fit_on(isa) == Fit::No && !subject.is_installed() => {
             let finding = will_not_run(&name, isa, asked, subject);
             let finding =
                 finding.say("Once clsteer is installed, this GPU is spared the override:");
             Some(finding.install(None, false))
         }
+        (Fit::Mostly(lack), _) => Some(borrowed(&name, isa, target, lack)),
         (Fit::Yes, _) => None,
     }
+}
+
+fn borrowed(name: &str, isa: Isa, target: Isa, lack: Lack) -> Finding {
+    let (exception, better) = match lack {
+        Lack::Instructions => ("each has instructions that the other lacks", "native"),
+        // A runtime may lack the chip's own ISA, or abort on it. gfx1102's code fits all of these.
+        Lack::Registers => ("it has fewer registers, so a large kernel may be refused", "gfx1102"),
+    };
+    let cause = format!(
+        "{name} is a {isa}, and gets code for {target}. Most of that runs, but {exception}"
+    );
+    let finding = Finding::note("borrowed-isa", cause).say("If a program fails on it, try:");
+    finding.run(format!("clsteer run --override '{isa} as {better}' -- PROGRAM"))
 }
 
 /// It starts with the simplest fix, if there is one: not to have the override.
