@@ -1,7 +1,7 @@
 //! Reads and replaces the C library's `environ`, while other threads may be changing it.
 //!
-//! `setenv` and `unsetenv` hold a lock that we cannot take. But we can wait for it, and so find out
-//! afterwards whether one of them got in our way.
+//! `setenv` and `unsetenv` hold a lock that we must never wait for: a child that was forked while
+//! another thread held it finds it held for ever. So we read without it, as `getenv` does.
 
 use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
@@ -17,12 +17,6 @@ unsafe extern "C" {
 fn published() -> &'static AtomicPtr<*mut c_char> {
     // SAFETY: `environ` is an aligned pointer that lives as long as the process.
     unsafe { AtomicPtr::from_ptr(&raw mut environ) }
-}
-
-/// Returns once every `setenv` and `unsetenv` that had begun has ended.
-fn wait_for_writers() {
-    // SAFETY: the name is a C string, and no variable has it, so nothing changes.
-    unsafe { libc::unsetenv(c"CLSTEER_NO_SUCH_VARIABLE".as_ptr()) };
 }
 
 /// The array that `environ` pointed to, and a copy of its entries.
@@ -52,7 +46,6 @@ impl Snapshot {
     fn take() -> Self {
         let mut snapshot = Self::take_once();
         for _ in 0..TRIES {
-            wait_for_writers();
             let again = Self::take_once();
             if again == snapshot {
                 break;
@@ -120,6 +113,5 @@ pub unsafe fn replace(name: &str, entry: Option<*mut c_char>) {
         entries.push(null_mut());
         let new = entries.leak().as_mut_ptr();
         let _ = published().compare_exchange(array, new, Ordering::Release, Ordering::Relaxed);
-        wait_for_writers();
     }
 }
