@@ -28,24 +28,42 @@ pub fn user_file(variables: &Variables) -> Option<PathBuf> {
 
 /// The files that count, highest first, whether or not they exist.
 pub fn files(variables: &Variables) -> Vec<PathBuf> {
-    files_with(variables, Path::new(SYSTEM_FILE))
+    files_with(variables, Path::new(SYSTEM_FILE)).into_iter().map(|(path, _)| path).collect()
 }
 
-fn files_with(variables: &Variables, system_file: &Path) -> Vec<PathBuf> {
-    match variables.path("CLSTEER_CONFIG") {
-        Some(path) => vec![path.to_owned()],
-        None => user_file(variables).into_iter().chain(system_files(system_file)).collect(),
+/// Whose a file is, which decides what follows if we cannot read it.
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    /// A process that has dropped its privileges keeps another user's `HOME`, so it goes on without.
+    User,
+    /// It may hold a pin that must bind every user.
+    System,
+    /// By `CLSTEER_CONFIG`. It must even be there.
+    Named,
+}
+
+fn files_with(variables: &Variables, system_file: &Path) -> Vec<(PathBuf, Owner)> {
+    if let Some(path) = variables.path("CLSTEER_CONFIG") {
+        return vec![(path.to_owned(), Owner::Named)];
     }
+    let of_system = system_files(system_file).into_iter().map(|path| (path, Owner::System));
+    user_file(variables).map(|path| (path, Owner::User)).into_iter().chain(of_system).collect()
 }
 
 /// Highest first: the files of `config.d`, a later name before an earlier one, and then the main one.
-fn system_files(main: &Path) -> Vec<PathBuf> {
-    let mut files = vec![main.to_owned()];
+/// A `config.d` that we cannot list stands for its files, so that reading it fails with the cause.
+pub fn system_files(main: &Path) -> Vec<PathBuf> {
+    let (mut files, directory) = (vec![main.to_owned()], main.with_extension("d"));
     let is_config = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.ends_with(".toml") && !name.starts_with('.')
     };
-    files.extend(file::sorted_entries(&main.with_extension("d")).into_iter().filter(is_config));
+    match directory.read_dir() {
+        Ok(entries) => files.extend(entries.flatten().map(|entry| entry.path()).filter(is_config)),
+        Err(error) if is_absent(&directory, &error) => {}
+        Err(_) => files.push(directory),
+    }
+    files[1..].sort();
     files.reverse();
     files
 }
@@ -81,9 +99,8 @@ impl Rules {
         rules.add_lower(flags);
         rules.add_variables(variables);
 
-        let is_named = variables.path("CLSTEER_CONFIG").is_some();
-        for path in files_with(variables, system_file) {
-            let ConfigFile { top, apps, lost_pin } = rules.open(&path, is_named);
+        for (path, owner) in files_with(variables, system_file) {
+            let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
             if let Some(app) = block_that_counts(apps, variables, &program) {
                 rules.add_lower(app.source);
             }
@@ -107,25 +124,26 @@ impl Rules {
         self.add_lower(source);
     }
 
-    /// A file that was named must be there: it may hold a pin.
-    fn open(&mut self, path: &Path, was_named: bool) -> ConfigFile {
+    fn open(&mut self, path: &Path, owner: Owner) -> ConfigFile {
         let error = match read_file(path) {
             Ok(bytes) => return ConfigFile::parse(path, &decode(&bytes), &mut self.problems),
-            Err(error) if !was_named && is_absent(path, &error) => return ConfigFile::default(),
+            Err(error) if owner != Owner::Named && is_absent(path, &error) => {
+                return ConfigFile::default();
+            }
             Err(error) => error,
         };
         let origin = Origin::File(path.into());
-        let effect = if was_named {
-            "CLSTEER_CONFIG names it, so no device is shown"
-        } else {
-            "it is ignored"
+        let effect = match owner {
+            Owner::User => "it is ignored",
+            Owner::System => "it may hold a pin, so no device is shown",
+            Owner::Named => "CLSTEER_CONFIG names it, so no device is shown",
         };
         self.problems.push(Problem {
             origin: origin.clone(),
             mistake: Mistake::new(format!("cannot read it: {error}")),
             effect: Some(effect.into()),
         });
-        ConfigFile { lost_pin: was_named.then_some(origin), ..ConfigFile::default() }
+        ConfigFile { lost_pin: (owner != Owner::User).then_some(origin), ..ConfigFile::default() }
     }
 }
 

@@ -23,7 +23,9 @@ pub use driver::{Driver, Family};
 pub use facts::{Facts, OpenClFacts};
 pub use file::{App, ConfigFile, app_globs, app_matches};
 pub use key::{Key, key_name};
-pub use load::{FORCE_HIDE_VARIABLE, LEASE_VARIABLE, SYSTEM_FILE, files, read_file, user_file};
+pub use load::{
+    FORCE_HIDE_VARIABLE, LEASE_VARIABLE, SYSTEM_FILE, files, read_file, system_files, user_file,
+};
 pub use mistake::Mistake;
 pub use origin::{Origin, Problem, Sourced, cite};
 pub use overrides::{IsaRule, Overrides, Target};

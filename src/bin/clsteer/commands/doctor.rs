@@ -7,6 +7,7 @@ use clsteer::config::Rules;
 
 use crate::app_blocks::{AppBlock, similar_program};
 use crate::arguments::FixFlags;
+use crate::config_edit;
 use crate::context::Context;
 use crate::diagnosis::{self, AppRules, Finding, Remedy, Subject};
 use crate::failure::{Failure, Result};
@@ -19,12 +20,12 @@ use crate::survey::{self, Survey};
 const MOST_ROUNDS: usize = 4;
 
 pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
-    let survey = match machine_file {
-        Some(path) => Survey::read(path)?,
-        None => survey::thorough(&context.rules, &context.variables)?,
+    let (survey, rules) = match machine_file {
+        Some(path) => (Survey::read(path)?, context.rules.clone()),
+        None => (survey::thorough(&context.rules, &context.variables)?, current_rules(context)),
     };
-    let apps = apps(context, &context.rules, machine_file.is_none());
-    let subject = Subject::new(&survey, &context.rules, apps);
+    let apps = apps(context, &rules, machine_file.is_none());
+    let subject = Subject::new(&survey, &rules, apps);
     let findings = diagnosis::examine(&subject);
     if as_json {
         output::print_json(&serde_json::json!({ "version": 1, "findings": findings }))?;
@@ -41,10 +42,17 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
     verdict(&findings)
 }
 
+/// With the problems that other users would have with them.
+fn current_rules(context: &Context) -> Rules {
+    let mut rules = context.read_rules();
+    rules.problems.extend(config_edit::closed_to_other_users(&rules));
+    rules
+}
+
 pub fn mend(context: &Context, flags: &FixFlags) -> Result {
     let mut round = 0;
     loop {
-        let rules = context.read_rules();
+        let rules = current_rules(context);
         let survey = survey::thorough(&rules, &context.variables)?;
         let subject = Subject::new(&survey, &rules, apps(context, &rules, true));
         let findings = diagnosis::examine(&subject);

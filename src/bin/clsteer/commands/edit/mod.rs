@@ -120,6 +120,9 @@ fn report_effect(context: &Context, survey: &Survey, scope: &Scope) -> Result<Ru
     } else if !scope.system && users::sudoer(&context.variables).is_some() {
         output::warn("that file is for one user, also under sudo; --system is for all");
     }
+    if scope.system {
+        config_edit::closed_to_other_users(&rules).iter().for_each(output::warn);
+    }
     warnings::if_not_installed(&after);
     Ok(rules)
 }
