@@ -17,6 +17,8 @@ pub const SONAME: &str = "libclsteer.so";
 pub const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
 /// The default of `CLSTEER_VENDORS`.
 pub const EXCLUSIVE_VENDORS: &str = "/etc/clsteer/vendors";
+/// The extension that `install --exclusive` adds to a vendor's file, to keep it from the loader.
+pub const SET_ASIDE: &str = "clsteer-off";
 /// Beside pyopencl's modules: its wheel's loader, and the drivers bundled with that.
 pub const WHEEL_VENDORS: &str = ".libs";
 
@@ -125,6 +127,29 @@ pub fn in_sources(sources: &[PathBuf]) -> Vec<Registration> {
         found
     };
     sources.iter().flat_map(sorted).collect()
+}
+
+/// Like [`in_sources`], for the drivers that clsteer loads itself. A shell may have named its
+/// sources before `install --exclusive` set their files aside, so such files count too.
+pub fn in_exclusive_sources(sources: &[PathBuf]) -> Vec<Registration> {
+    let mut found = in_sources(sources);
+    let files = |source: &PathBuf| match is_icd_file(source) {
+        true => vec![source.with_extension(format!("icd.{SET_ASIDE}"))],
+        false => file::sorted_entries(source),
+    };
+    for path in sources.iter().flat_map(files) {
+        let original = path.with_extension("");
+        if path.extension().is_none_or(|extension| extension != SET_ASIDE) || original.exists() {
+            continue;
+        }
+        let aside = Registration::read(&path);
+        let Some(library) = aside.library() else { continue };
+        found.retain(|other| other.file.as_ref() != Some(&original));
+        if found.iter().all(|other| other.library() != Some(library)) {
+            found.push(aside);
+        }
+    }
+    found
 }
 
 /// The directories that stand in for `CLSTEER_VENDORS`, for a copy of clsteer at this path.

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clsteer::host::file;
-
-const EXTENSION: &str = "clsteer-off";
+use clsteer::opencl::registration::SET_ASIDE;
 
 /// `x.icd` becomes `x.icd.SUFFIX`.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -14,11 +13,11 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 pub fn name_for(icd_file: &Path) -> PathBuf {
-    with_suffix(icd_file, EXTENSION)
+    with_suffix(icd_file, SET_ASIDE)
 }
 
 pub fn is_set_aside(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == EXTENSION)
+    path.extension().is_some_and(|extension| extension == SET_ASIDE)
 }
 
 /// One of our links, whose file is not there: in a container that has the host's `/etc/clsteer`.

@@ -47,7 +47,7 @@ pub(super) fn take(
 ) -> Result<(Machine, Setup, Prober)> {
     let mut prober = Prober::new(variables)?;
     let of_loader = registration::in_sources(&sources.loaders);
-    let mut exclusive = registration::in_sources(&sources.exclusive);
+    let mut exclusive = registration::in_exclusive_sources(&sources.exclusive);
     exclusive.retain(|found| !found.file.as_deref().is_some_and(set_aside::is_idle_link));
     let mut setup = Setup { orphans: sources.orphans(), ..Setup::default() };
     let loader_has_amd = of_loader.iter().filter_map(Registration::library).any(is_amd);
