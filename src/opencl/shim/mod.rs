@@ -17,6 +17,7 @@ mod layer_request;
 mod layer_table;
 mod placeholder;
 mod platform_list;
+mod presumed;
 mod registry;
 mod served;
 mod snapshot;

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::adopted::{AdoptedPlatform, Steering};
-use super::registry;
+use super::{presumed, registry};
 use crate::opencl::ffi::sys::CL_PLATFORM_NOT_FOUND_KHR;
 use crate::opencl::ffi::{ListReply, PlatformId, Result};
 use crate::settings;
@@ -28,6 +28,9 @@ pub fn arrange(platforms: &[PlatformId]) -> Vec<PlatformId> {
             return vec![only.platform.id()];
         }
         _ => {}
+    }
+    if let Some(ordered) = presumed::order(&usable, settings::get()) {
+        return ordered;
     }
     let snapshot = registry::snapshot();
     let listed = snapshot.view.listed(|index| is_usable(snapshot.platforms[index]));

@@ -1,0 +1,67 @@
+//! Orders platforms without starting the devices of PoCL and rusticl.
+//!
+//! Those two start their threads when they are first asked for a device. A program may list the
+//! platforms, fork, and compute in the child, which would then wait for threads that it lacks.
+
+#![forbid(unsafe_code)]
+
+use super::adopted::AdoptedPlatform;
+use crate::apis::{DriverEnvironment, job};
+use crate::config::{Family, Rules};
+use crate::host::Variables;
+use crate::inventory::Detail;
+use crate::opencl::ffi::PlatformId;
+use crate::opencl::model::{DeviceClaims, DeviceType, Machine, PlatformClaims, View};
+use crate::settings::Settings;
+
+/// The values of `RUSTICL_ENABLE` that give a CPU.
+const SOFTWARE_DRIVERS: [&str; 3] = ["llvmpipe", "swrast", "lp"];
+
+/// `None` if the order takes a look at every device.
+pub fn order(platforms: &[&AdoptedPlatform], settings: &Settings) -> Option<Vec<PlatformId>> {
+    let Settings { rules, variables } = settings;
+    let types: Vec<Option<DeviceType>> =
+        platforms.iter().map(|adopted| presumed_type(adopted, variables)).collect();
+    if types.iter().all(Option::is_none) || needs_devices(rules) {
+        return None;
+    }
+    let claims = |(adopted, presumed): (&&AdoptedPlatform, &Option<DeviceType>)| match *presumed {
+        Some(device_type) => PlatformClaims {
+            devices: vec![DeviceClaims { device_type, ..DeviceClaims::default() }],
+            ..adopted.platform.claims().clone()
+        },
+        None => adopted.devices().claims(&adopted.platform),
+    };
+    let claims: Vec<PlatformClaims> = platforms.iter().zip(&types).map(claims).collect();
+
+    // Only its devices tell where rusticl stands among other GPUs, or whether a job was given them.
+    let has_gpu = |claims: &&PlatformClaims| claims.devices.iter().any(DeviceClaims::is_card);
+    let is_in_job = job::id(&DriverEnvironment::of(variables)).is_some();
+    let has_rival = claims.iter().filter(has_gpu).count() > 1;
+    if types.contains(&Some(DeviceType::Gpu)) && (has_rival || is_in_job) {
+        return None;
+    }
+    let view = View::new(&Machine::with_platforms(claims, variables, Detail::Quick, None), rules);
+    let listed = view.listed(|_| true);
+    Some(listed.iter().map(|shown| platforms[shown.platform].platform.id()).collect())
+}
+
+fn needs_devices(rules: &Rules) -> bool {
+    rules.is_pinned() || !rules.selectors().is_empty() || !rules.skip_drivers.is_empty()
+}
+
+/// `None` for a driver that is to be asked.
+fn presumed_type(adopted: &AdoptedPlatform, variables: &Variables) -> Option<DeviceType> {
+    match adopted.platform.claims().driver().family? {
+        Family::Pocl if variables.raw("POCL_DEVICES").is_none() => Some(DeviceType::Cpu),
+        // Without its variable rusticl mostly has no device, and must then not come first.
+        Family::Rusticl => {
+            let drivers = variables.text("RUSTICL_ENABLE")?;
+            let mut names = drivers.split(',').map(|entry| entry.split(':').next());
+            let is_software =
+                names.all(|name| SOFTWARE_DRIVERS.iter().any(|&cpu| name == Some(cpu)));
+            Some(if is_software { DeviceType::Cpu } else { DeviceType::Gpu })
+        }
+        _ => None,
+    }
+}
