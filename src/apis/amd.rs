@@ -24,6 +24,7 @@ impl AmdPlan {
         changes: &Changes,
         policy: &GpuPolicy,
     ) -> Self {
+        let policy = &policy.clone().with_unfit(|gpu| changes.leaves_unfit(gpu));
         let mut started = from_rocr.to_vec();
         started.retain(|gpu| is_there(gpu.address));
         let of_opencl =

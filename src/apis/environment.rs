@@ -37,7 +37,7 @@ const NAMES: [&str; 18] = [
 ];
 
 /// This is the `[environment]` of a machine file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct DriverEnvironment(pub BTreeMap<String, String>);
 

@@ -132,6 +132,11 @@ impl Rules {
         }
     }
 
+    /// Whether each GPU's ISA is left to AMD's runtime and its variables.
+    pub fn leaves_overrides_alone(&self) -> bool {
+        self.is_disabled || matches!(self.overrides, Some(Overrides::Keep))
+    }
+
     pub fn isa_rule_for(&self, gpu: &Facts) -> Option<&Sourced<IsaRule>> {
         self.isa_rules().iter().find(|rule| rule.value.gpus.matches(gpu))
     }

@@ -10,21 +10,21 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
 use once_cell::race::OnceBox;
 
-use super::library::Library;
+use super::library::{Hold, Library};
 use super::lock::Locked;
 
-#[derive(Clone)]
 struct Segment {
     addresses: Range<usize>,
     flags: u32,
 }
 
-/// One mapped ELF file, kept mapped from here on.
-#[derive(Clone, Default)]
+/// One mapped ELF file, which stays mapped as long as this value lives.
+#[derive(Default)]
 pub struct Image {
     path: PathBuf,
     base: usize,
-    library: Option<Library>,
+    /// `None` only for an image outside our link namespace.
+    hold: Option<Hold>,
     segments: Vec<Segment>,
     dynamic_section: Option<Range<usize>>,
 }
@@ -45,7 +45,7 @@ impl Image {
         // SAFETY: `visit` gets a pointer to a `Search`, and only during this call.
         WALK.with(|()| unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) });
         for image in &mut search.found {
-            image.library = Library::of_image(&image.path);
+            image.hold = Hold::on(&image.path);
         }
         search.found
     }
@@ -89,9 +89,9 @@ impl Image {
         self.base
     }
 
-    /// `None` only for an image outside our link namespace.
-    pub fn library(&self) -> Option<Library> {
-        self.library
+    /// Keeps it mapped for the rest of the process.
+    pub fn keep_loaded(&self) -> Option<Library> {
+        self.hold.as_ref().map(Hold::keep_for_ever)
     }
 
     fn segment_at(&self, address: usize) -> Option<&Segment> {
@@ -106,18 +106,23 @@ impl Image {
         self.segment_at(address).is_some_and(|segment| segment.flags & libc::PF_X != 0)
     }
 
+    /// The address of a symbol in this image or in one that it needs.
+    pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        self.hold.as_ref()?.symbol(name)
+    }
+
     /// The address of a symbol that this very image defines.
     pub fn own_symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
-        self.library?.symbol(name).filter(|address| self.contains(address.addr().get()))
+        self.symbol(name).filter(|address| self.contains(address.addr().get()))
     }
 
     /// The read-only segments; none unless we keep the image mapped.
     fn constant_segments(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         let is_constant = |segment: &&Segment| {
-            self.library.is_some() && segment.flags & (libc::PF_R | libc::PF_W) == libc::PF_R
+            self.hold.is_some() && segment.flags & (libc::PF_R | libc::PF_W) == libc::PF_R
         };
         self.segments.iter().filter(is_constant).map(|Segment { addresses, .. }| {
-            // SAFETY: the segment is read-only, and kept mapped by `self.library`. The pointers
+            // SAFETY: the segment is read-only, and kept mapped by `self.hold`. The pointers
             // that we replace need relocation, so linkers put them into writable segments.
             unsafe { std::slice::from_raw_parts(addresses.start as *const u8, addresses.len()) }
         })
@@ -134,12 +139,12 @@ impl Image {
             return Some(bytes.into());
         }
         let segment = self.segment_at(start)?;
-        let is_readable = self.library.is_some() && segment.flags & libc::PF_R != 0;
+        let is_readable = self.hold.is_some() && segment.flags & libc::PF_R != 0;
         if !is_readable || addresses.end > segment.addresses.end {
             return None;
         }
         let read = |address| {
-            // SAFETY: the byte is on a readable page, and kept mapped by `self.library`.
+            // SAFETY: the byte is on a readable page, and kept mapped by `self.hold`.
             unsafe { AtomicU8::from_ptr(address as *mut u8) }.load(Ordering::Relaxed)
         };
         Some(addresses.map(read).collect())
@@ -149,10 +154,10 @@ impl Image {
     pub fn data_word(&self, address: usize) -> Option<usize> {
         let segment = self.segment_at(address)?;
         let is_data = segment.flags & (libc::PF_R | libc::PF_X) == libc::PF_R;
-        if self.library.is_none() || !is_data || address % align_of::<usize>() != 0 {
+        if self.hold.is_none() || !is_data || address % align_of::<usize>() != 0 {
             return None;
         }
-        // SAFETY: the word is aligned, on a readable page, and kept mapped by `self.library`. A
+        // SAFETY: the word is aligned, on a readable page, and kept mapped by `self.hold`. A
         // relaxed load is sound on read-only memory too.
         Some(unsafe { AtomicUsize::from_ptr(address as *mut usize) }.load(Ordering::Relaxed))
     }
@@ -203,7 +208,7 @@ unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut
         }
     }
     if (search.is_wanted)(image) {
-        search.found.push(image.clone());
+        search.found.push(std::mem::take(image));
     }
     0
 }

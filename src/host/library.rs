@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A `dlopen` handle that is never closed, so the library stays mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +29,7 @@ impl Library {
     }
 
     /// Likewise, for a name that the dynamic linker itself has given. That takes no look at a file.
-    pub(super) fn of_image(name: &Path) -> Option<Self> {
+    fn of_image(name: &Path) -> Option<Self> {
         // SAFETY: with RTLD_NOLOAD only a library that the host has loaded itself can run code.
         unsafe { Self::dlopen(name, libc::RTLD_NOLOAD) }.ok()
     }
@@ -45,7 +46,7 @@ impl Library {
 
     /// The address of a symbol in the library or in one that it needs.
     pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
-        // SAFETY: the handle is never closed, and `name` is a C string.
+        // SAFETY: the handle is open, and `name` is a C string.
         let address = unsafe { libc::dlsym(self.0 as *mut c_void, name.as_ptr()) };
         if address.is_null() {
             // The host's next dlerror must not report our miss.
@@ -97,6 +98,38 @@ impl Library {
             PathBuf::from(OsStr::from_bytes(name.to_bytes()))
         };
         list[1..].iter().take(head.flags_or_count as usize).map(directory).collect()
+    }
+}
+
+/// Keeps one of the host's libraries mapped while we look at it. The host may want to unload it
+/// later: AMD's runtime starts afresh only if it was unloaded in between.
+pub(super) struct Hold {
+    library: Library,
+    is_for_ever: AtomicBool,
+}
+
+impl Hold {
+    /// `name` is one that the dynamic linker itself has given.
+    pub fn on(name: &Path) -> Option<Self> {
+        Some(Self { library: Library::of_image(name)?, is_for_ever: AtomicBool::new(false) })
+    }
+
+    pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        self.library.symbol(name)
+    }
+
+    pub fn keep_for_ever(&self) -> Library {
+        self.is_for_ever.store(true, Ordering::Relaxed);
+        self.library
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if !*self.is_for_ever.get_mut() {
+            // SAFETY: the handle is from our own dlopen, and no copy of it was handed out.
+            unsafe { libc::dlclose(self.library.0 as *mut c_void) };
+        }
     }
 }
 

@@ -4,6 +4,7 @@ pub mod environ;
 pub mod file;
 pub mod image;
 pub mod imports;
+pub(crate) mod latest;
 pub mod library;
 pub mod lock;
 pub mod memory;

@@ -13,6 +13,8 @@ pub struct Candidate<'a> {
     pub gpu: Option<&'a Facts>,
     pub listed: Listed,
     pub granted: Granted,
+    /// It would get code that it cannot run.
+    pub is_unfit: bool,
 }
 
 /// Where the candidate's own runtime lists it.
@@ -44,7 +46,8 @@ pub fn decide(candidates: &[Candidate], rules: &Rules, bound: Option<&Bound>) ->
         verdict: Verdict::on(facts, *gpu, *granted, rules, bound),
         ordered_by: rules.put_first().get(rank(rules.put_first(), facts)).cloned(),
     };
-    let decisions: Vec<Decision> = candidates.iter().map(decision).collect();
+    let mut decisions: Vec<Decision> = candidates.iter().map(decision).collect();
+    hide_unfit_gpus(&mut decisions, candidates, rules);
 
     let mut visible: Vec<usize> =
         (0..candidates.len()).filter(|&number| decisions[number].verdict.is_visible()).collect();
@@ -54,6 +57,24 @@ pub fn decide(candidates: &[Candidate], rules: &Rules, bound: Option<&Bound>) ->
         (rank(rules.pinned(), facts), rank(rules.put_first(), facts))
     });
     Plan { decisions, visible }
+}
+
+/// Such a GPU crashes a program, or computes wrong numbers. It stays only if the user has asked
+/// for it, or if no other GPU would be left.
+fn hide_unfit_gpus(decisions: &mut [Decision], candidates: &[Candidate], rules: &Rules) {
+    let has_good_gpu = candidates.iter().zip(&*decisions).any(|(candidate, decision)| {
+        candidate.facts.kind.is_gpu() && !candidate.is_unfit && decision.verdict.is_visible()
+    });
+    if !has_good_gpu || rules.leaves_overrides_alone() {
+        return;
+    }
+    for (candidate, decision) in candidates.iter().zip(decisions) {
+        let is_shown =
+            || rules.show.iter().flatten().any(|rule| rule.value.matches(candidate.facts));
+        if candidate.is_unfit && matches!(decision.verdict, Verdict::Free) && !is_shown() {
+            decision.verdict = Verdict::Unfit;
+        }
+    }
 }
 
 /// The position of the first rule that matches, or one past the last.

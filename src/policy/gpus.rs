@@ -14,6 +14,8 @@ pub struct GpuPolicy {
     /// The same, but that a `show` about OpenCL lifts whatever it might.
     rules_for_opencl: Rules,
     grant: Option<Grant>,
+    /// Those that would get code which they cannot run.
+    unfit: Vec<PciAddress>,
 }
 
 impl GpuPolicy {
@@ -26,7 +28,13 @@ impl GpuPolicy {
             rules: rules.with_selectors_replaced(ignoring(&[Key::Hide, Key::Show])),
             rules_for_opencl: rules.with_selectors_replaced(ignoring(&[Key::Hide])),
             grant,
+            unfit: Vec::new(),
         }
+    }
+
+    pub fn with_unfit(mut self, is_unfit: impl Fn(&Facts) -> bool) -> Self {
+        self.unfit.extend(self.gpus.iter().filter(|(_, facts)| is_unfit(facts)).map(|gpu| gpu.0));
+        self
     }
 
     /// A policy that leaves OpenCL every GPU of which it may show a device.
@@ -66,7 +74,8 @@ impl GpuPolicy {
                 let listed = Listed { list: 0, position, is_users_order };
                 let granted =
                     self.grant.as_ref().map_or(Granted::Regardless, |grant| grant.of(facts));
-                candidates.push(Candidate { facts, gpu: None, listed, granted });
+                let is_unfit = self.unfit.contains(address);
+                candidates.push(Candidate { facts, gpu: None, listed, granted, is_unfit });
                 addresses.push(*address);
             }
         }

@@ -1,10 +1,10 @@
 //! Which ISA an AMD GPU is to compile for.
 
-use crate::config::{Facts, Overrides, Rules, Target};
+use crate::config::{Facts, Rules, Target};
 
 /// `None` leaves the GPU to the runtime and its variables.
 pub fn choose_isa(gpu: &Facts, rules: &Rules) -> Option<Target> {
-    if rules.is_disabled || matches!(rules.overrides, Some(Overrides::Keep)) {
+    if rules.leaves_overrides_alone() {
         return None;
     }
     let chosen = match rules.isa_rule_for(gpu) {

@@ -34,6 +34,7 @@ fn plan(files: &[&str], bound: Option<&str>, is_users_order: bool) -> Plan {
         Candidate {
             facts,
             gpu: None,
+            is_unfit: false,
             granted: Granted::Regardless,
             listed: Listed { list, position: 3 - number, is_users_order },
         }
@@ -127,6 +128,7 @@ fn a_grant_bounds_the_gpus_before_any_rule_and_gives_the_order() {
     let candidate = |(position, facts)| Candidate {
         facts,
         gpu: None,
+        is_unfit: false,
         granted: grant.of(facts),
         listed: Listed { list: 0, position, is_users_order: false },
     };

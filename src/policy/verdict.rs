@@ -15,6 +15,8 @@ pub enum Verdict {
     Hidden(Rule),
     Skipped(Rule),
     NotPinned(Origin),
+    /// It gets code that it cannot run, and another GPU does not.
+    Unfit,
     NotGranted,
     OutOfBound,
     /// A pin may be here that we could not take in.
@@ -82,6 +84,7 @@ impl fmt::Display for Verdict {
             Self::Hidden(rule) => write!(f, "hidden by {}", cite("hide", rule)),
             Self::Skipped(rule) => write!(f, "hidden by {}", cite("skip-gpus", rule)),
             Self::NotPinned(origin) => write!(f, "hidden: not in `only` ({origin})"),
+            Self::Unfit => f.write_str("hidden: it cannot run the code that it would get"),
             Self::NotGranted => f.write_str("hidden: not in this job's grant"),
             Self::OutOfBound => f.write_str("hidden: not in this job's lease"),
             Self::PinIsLost(file) => write!(f, "hidden: {file} may hold a pin that cannot be read"),

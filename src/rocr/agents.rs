@@ -23,7 +23,8 @@ pub fn for_hip(hip_library: &Image, present: &[PciAddress]) -> Option<Handover> 
         return None;
     }
     let hardware = &Hardware::read(variables.sysfs(), rules.needed_detail());
-    let (gpus, at_start) = (&Gpu::all(hardware), &DriverEnvironment::of(variables));
+    let (gpus, of_settings) = (&Gpu::all(hardware), &DriverEnvironment::of(variables));
+    let at_start = start::environment_at_start().unwrap_or(of_settings);
     let Some(from_rocr) = without_us(gpus, at_start, present, changes) else {
         info!("AMD's runtime has other GPUs than the kernel shows us, so we cannot choose for HIP");
         return (rules.steers(Api::Hip) && rules.is_pinned()).then(Handover::default);

@@ -38,17 +38,20 @@ pub fn install() -> Vec<Outcome> {
 }
 
 fn hook(runtime: &Image) -> Result<(), String> {
-    static HOOKED: Locked<Vec<usize>> = Locked::new(Vec::new());
-    if HOOKED.with(|bases| bases.contains(&runtime.base())) {
+    // The last write to each runtime. The host may unload one, and load it again at the same address.
+    static LAST_WRITES: Locked<Vec<PointerWrite>> = Locked::new(Vec::new());
+    let still_holds = |write: &PointerWrite| runtime.data_word(write.at) == Some(write.value);
+    if LAST_WRITES.with(|writes| writes.iter().any(still_holds)) {
         return Ok(());
     }
     let writes = plan(runtime)?;
-    HOOKED.with(|bases| {
+    LAST_WRITES.with(|last_writes| {
         // SAFETY: each address is an import slot that holds the function which its hook stands in
-        // for, and we are never unloaded. The lock keeps our other threads off the pages.
+        // for. It is in `runtime` or in a library that this needs, so it is mapped, and we are never
+        // unloaded. The lock keeps our other threads off the pages.
         let written = unsafe { memory::write_pointers(&writes, false) };
         written.map_err(|error| format!("its import slots cannot be made writable: {error}"))?;
-        bases.push(runtime.base());
+        last_writes.extend(writes.last());
         Ok(())
     })
 }
@@ -95,7 +98,7 @@ fn reads_node_overrides(thunk: &Image) -> bool {
 
 /// The thunk is the part that talks to the kernel. It is linked in, or else is libhsakmt.
 fn separate_thunk_of(runtime: &Image) -> Option<Image> {
-    let address = runtime.library()?.symbol(c"hsaKmtOpenKFD")?.addr().get();
+    let address = runtime.symbol(c"hsaKmtOpenKFD")?.addr().get();
     if runtime.contains(address) { None } else { Image::containing(address) }
 }
 
@@ -124,7 +127,7 @@ fn writes_for(image: &Image, function: &Replacement) -> Option<Vec<PointerWrite>
     let imports = Imports::of(image)?;
     let (mut writes, mut is_imported) = (Vec::new(), false);
     for name in function.names {
-        let in_c_library = image.library()?.symbol(name).map(|address| address.addr().get());
+        let in_c_library = image.symbol(name).map(|address| address.addr().get());
         for slot in imports.slots_for(name.to_bytes())? {
             is_imported = true;
             let value = image.data_word(slot)?;

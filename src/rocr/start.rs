@@ -6,18 +6,20 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
 use log::info;
-use once_cell::race::OnceBox;
 
 use crate::apis::DriverEnvironment;
 use crate::apis::rocr::{Changes, Runtime};
-use crate::config::Api;
+use crate::config::{Api, Rules};
+use crate::host::Variables;
 use crate::host::image::Image;
+use crate::host::latest::Latest;
 use crate::inventory::{Gpu, Hardware, Isa};
 use crate::reentry::protected;
-use crate::settings::{self, Settings};
+use crate::settings;
 
 pub struct Start {
     hardware: Hardware,
+    environment: DriverEnvironment,
     changes: Changes,
     /// What `getenv` is to give for these names.
     variables: BTreeMap<Vec<u8>, Option<CString>>,
@@ -27,7 +29,7 @@ pub struct Start {
 }
 
 /// One for runtimes without per-node overrides, and one for those with. A process can have both.
-static STARTS: [OnceBox<Start>; 2] = [const { OnceBox::new() }; 2];
+static STARTS: [Latest<Start>; 2] = [const { Latest::new() }; 2];
 
 /// `None` until a runtime of this kind has begun to start under our hooks.
 pub fn decided(has_node_overrides: bool) -> Option<&'static Start> {
@@ -44,10 +46,20 @@ pub fn hardware_at_start() -> Option<&'static Hardware> {
     decided(true).or(decided(false)).map(|start| &start.hardware)
 }
 
+/// The variables as the runtime found them. A program may set them at any time before its start.
+pub fn environment_at_start() -> Option<&'static DriverEnvironment> {
+    decided(true).or(decided(false)).map(|start| &start.environment)
+}
+
+/// The runtime comes here several times in one start, and again if the program restarts it.
 pub fn decide(has_node_overrides: bool) {
     protected(|| {
-        STARTS[usize::from(has_node_overrides)]
-            .get_or_init(|| Box::new(Start::new(settings::get(), has_node_overrides)));
+        let variables = Variables::of_process();
+        let environment = DriverEnvironment::of(&variables);
+        if decided(has_node_overrides).is_none_or(|start| start.environment != environment) {
+            let start = Start::new(&variables, &settings::get().rules, has_node_overrides);
+            STARTS[usize::from(has_node_overrides)].set(Box::leak(Box::new(start)));
+        }
     });
 }
 
@@ -66,7 +78,7 @@ fn c_string(text: String) -> CString {
 }
 
 impl Start {
-    fn new(Settings { variables, rules }: &Settings, has_node_overrides: bool) -> Self {
+    fn new(variables: &Variables, rules: &Rules, has_node_overrides: bool) -> Self {
         let hardware = Hardware::read(variables.sysfs(), rules.needed_detail());
         let (gpus, environment) = (Gpu::all(&hardware), DriverEnvironment::of(variables));
         let runtime = Runtime {
@@ -94,7 +106,7 @@ impl Start {
                 skipped_files.push(file.to_string());
             }
         }
-        Self { hardware, changes, variables, override_by_node, skipped_files }
+        Self { hardware, environment, changes, variables, override_by_node, skipped_files }
     }
 
     /// The outer `None` leaves the answer to the real environment; the inner one means unset.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::numbering::{counted_nodes, node_number, numbered, visible_list_without};
 use super::variables::{NO_OVERRIDE, OVERRIDE, VISIBLE_DEVICES, node_override};
 use crate::apis::environment::DriverEnvironment;
-use crate::config::{Facts, Overrides, Rules, Target};
-use crate::inventory::{Access, Gpu, Hardware, Isa, PciAddress};
+use crate::config::{Facts, Rules, Target};
+use crate::inventory::{Access, Fit, Gpu, Hardware, Isa, PciAddress};
 use crate::policy::choose_isa;
 
 /// This is the `[amd_runtime]` of a machine file, so a field may be added but never renamed.
@@ -82,7 +82,7 @@ impl Runtime<'_> {
 
     pub fn changes(&self, rules: &Rules) -> Changes {
         let mut changes = Changes::default();
-        let is_left_alone = rules.is_disabled || matches!(rules.overrides, Some(Overrides::Keep));
+        let is_left_alone = rules.leaves_overrides_alone();
         for gpu in numbered(self.gpus) {
             let facts = self.facts_of(gpu);
             // One node that cannot be opened would cost the runtime every GPU.
@@ -142,6 +142,13 @@ impl IsaChange {
 impl Changes {
     pub fn is_empty(&self) -> bool {
         self.skipped.is_empty() && self.isas.is_empty()
+    }
+
+    /// Whether the GPU is left with an ISA whose code it cannot run.
+    pub fn leaves_unfit(&self, gpu: &Facts) -> bool {
+        let change = gpu.address.and_then(|address| self.isa_at(address));
+        let given = change.map_or(gpu.asked_isa, |change| change.given);
+        given.zip(gpu.isa).is_some_and(|(given, own)| given.fit_on(own) == Fit::No)
     }
 
     pub fn skips(&self, address: PciAddress) -> bool {

@@ -83,7 +83,7 @@ impl Platform {
     /// # Safety
     /// A driver or a loader has listed `id` as a platform.
     pub unsafe fn inspect(id: PlatformId) -> Option<Self> {
-        // SAFETY: it is a platform, and `Image::containing` below keeps its driver loaded.
+        // SAFETY: it is a platform, and `keep_loaded` below keeps its driver loaded.
         let start = unsafe { start_of_table(id) }?;
         let table_image = Image::containing(start.address());
         let table_is_beside_code =
@@ -91,7 +91,8 @@ impl Platform {
         // NVIDIA's table is on the heap, so there a function must show the way to the library.
         let image = table_image
             .or_else(|| Image::containing(start.word(slot!(clGetPlatformInfo).index())?));
-        let library = image.as_ref().and_then(|image| DriverLibrary::new(image.library()?).ok());
+        let library = image.as_ref().and_then(Image::keep_loaded);
+        let library = library.and_then(|library| DriverLibrary::new(library).ok());
 
         let mut source = FunctionSource { id, table: start, library };
         let get_platform_info = source.find(slot!(clGetPlatformInfo))?;

@@ -22,6 +22,8 @@ pub struct Machine {
     pub amd_runtime: rocr::Changes,
     /// What CUDA's driver lists, if it had to be asked.
     pub cuda: Option<Vec<CudaGpu>>,
+    /// Whether AMD's runtime reads `HSA_OVERRIDE_GFX_VERSION_<n>`, if we have looked.
+    pub has_node_overrides: Option<bool>,
     /// Its tables stand at the top level of a file, beside these.
     #[serde(skip)]
     pub hardware: Hardware,
@@ -57,10 +59,11 @@ impl Machine {
         self.hardware.models = id_files::names_for(&ids);
     }
 
-    /// AMD's runtime as it would start on this machine. It is taken to be a current one.
+    /// AMD's runtime as it would start on this machine. Unless we know better, it is a current one.
     pub fn amd_runtime_with<'a>(&'a self, gpus: &'a [Gpu]) -> rocr::Runtime<'a> {
         let Self { hardware, environment, .. } = self;
-        rocr::Runtime { hardware, gpus, environment, has_node_overrides: true }
+        let has_node_overrides = self.has_node_overrides != Some(false);
+        rocr::Runtime { hardware, gpus, environment, has_node_overrides }
     }
 
     /// The GPUs that AMD's OpenCL lists, in its order, if it supports them all.

@@ -47,6 +47,11 @@ impl Naming {
         };
         Self { name, chosen_by: from_template.map(|chosen| chosen.origin), board, hidden_override }
     }
+
+    /// Whether the chip's own ISA stands in place of the one that the driver claims.
+    pub fn is_repaired(&self) -> bool {
+        self.chosen_by.is_none() && self.hidden_override.is_some()
+    }
 }
 
 /// A template that needs an unknown fact gives way, as nothing is renamed on a guess.

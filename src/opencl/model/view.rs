@@ -11,7 +11,7 @@ use super::naming::Naming;
 use crate::apis::{DriverEnvironment, level_zero};
 use crate::config::{Driver, DriverPattern, Mistake, Problem, Rules, Sourced, cite};
 use crate::host::text::shortened;
-use crate::inventory::Gpu;
+use crate::inventory::{Fit, Gpu};
 use crate::policy::{Candidate, Grant, Listed, Plan, Verdict, decide};
 
 pub struct View {
@@ -68,6 +68,7 @@ impl View {
                 gpu: device.facts.address.and_then(|address| facts_of_gpus.get(&address)),
                 listed: listed(device, &machine.environment),
                 granted: granted::of(device, grant.as_ref()),
+                is_unfit: device.fit() == Some(Fit::No),
             })
             .collect();
         let mut view = Self {
@@ -109,6 +110,19 @@ impl View {
 
     pub fn naming(&self, device: &Device) -> &Naming {
         &self.namings[device.index]
+    }
+
+    pub fn has_repaired_name(&self) -> bool {
+        self.namings.iter().any(Naming::is_repaired)
+    }
+
+    /// Takes back each repair. A name that the user chose stays.
+    pub fn keep_false_names(&mut self) {
+        for (naming, device) in self.namings.iter_mut().zip(&self.devices) {
+            if naming.is_repaired() {
+                (naming.name, naming.hidden_override) = (device.claims.name.clone(), None);
+            }
+        }
     }
 
     /// The platform list, out of the platforms that a loader has.
@@ -208,7 +222,7 @@ impl View {
         let reported = shortened(&device.claims.name, 60);
         if let Some(origin) = &naming.chosen_by {
             steps.push(format!("renamed from {reported} ({origin})"));
-        } else if naming.hidden_override.is_some() {
+        } else if naming.is_repaired() {
             steps.push(format!("name repaired: the driver claims {reported}"));
         }
         steps

@@ -22,7 +22,7 @@ pub fn calling_image() -> Option<Image> {
     // SAFETY: the buffer has as many entries as we say.
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as libc::c_int) };
     let own = Image::own()?;
-    frames
+    let caller = frames
         .iter()
         .take(depth.max(0) as usize)
         .map(|frame| frame.addr())
@@ -30,5 +30,7 @@ pub fn calling_image() -> Option<Image> {
         .skip_while(|&frame| !own.contains(frame))
         .filter(|&frame| !own.contains(frame))
         .filter_map(Image::containing)
-        .find(|image| !is_clsteer(image))
+        .find(|image| !is_clsteer(image))?;
+    caller.keep_loaded();
+    Some(caller)
 }

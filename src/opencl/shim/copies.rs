@@ -45,7 +45,7 @@ pub fn is_found_by_soname() -> bool {
 }
 
 fn is_own(library: Library) -> bool {
-    Image::own().is_some_and(|own| own.library() == Some(library))
+    Image::own().is_some_and(|own| own.keep_loaded() == Some(library))
 }
 
 impl EntryPoints {

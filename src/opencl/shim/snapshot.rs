@@ -9,6 +9,8 @@ use log::{Level, info, log_enabled};
 use super::adopted::{AdoptedPlatform, Steering};
 use super::served::ServedTable;
 use crate::config::{Problem, cite};
+use crate::host::image::Image;
+use crate::host::imports::Imports;
 use crate::inventory::{Detail, Fit};
 use crate::opencl::model::{Machine, PlatformClaims, View};
 use crate::rocr;
@@ -43,7 +45,11 @@ impl Snapshot {
         let claims = platforms.iter().map(claims).collect();
         let mut machine = Machine::with_platforms(claims, variables, detail, known);
         machine.amd_runtime = rocr::changes_made().cloned().unwrap_or_default();
-        let view = View::new(&machine, rules);
+        let mut view = View::new(&machine, rules);
+        if view.has_repaired_name() && has_miopen() {
+            info!("this program has loaded MIOpen, which assembles for a device's name");
+            view.keep_false_names();
+        }
 
         let mut served: BTreeMap<usize, ServedTable> = BTreeMap::new();
         for index in view.platform_order(platforms.len()) {
@@ -62,7 +68,7 @@ impl Snapshot {
         for device in &self.view.devices {
             info!("{}: {}", self.view.describe(device), self.view.steps(device).join("; "));
         }
-        for device in self.view.visible() {
+        for device in &self.view.devices {
             if device.fit() == Some(Fit::No) && rocr::changes_made().is_none() {
                 info!(
                     "#{} could not be spared the override, as AMD's runtime started before we could \
@@ -72,4 +78,14 @@ impl Snapshot {
             }
         }
     }
+}
+
+/// MIOpen's OpenCL back end passes a device's name to the assembler, so there the name must be the
+/// ISA that the driver compiles for. Its HIP back end has the same file name, and never asks us.
+fn has_miopen() -> bool {
+    let asks_opencl = |image: &Image| {
+        let slots = Imports::of(image).and_then(|imports| imports.slots_for(b"clGetDeviceInfo"));
+        slots.is_some_and(|slots| !slots.is_empty())
+    };
+    Image::all_named("MIOpen").iter().any(asks_opencl)
 }

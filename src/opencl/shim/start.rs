@@ -35,9 +35,13 @@ pub fn reported_platforms() -> Vec<PlatformId> {
         debug!("our SONAME does not lead to this library, so it cannot become a layer");
         loader.has_layers = false;
     }
-    let reported =
-        StartUp { id, loader, loaders_library: image.and_then(|image| image.library()), variables }
-            .run();
+    let reported = StartUp {
+        id,
+        loader,
+        loaders_library: image.and_then(|image| image.keep_loaded()),
+        variables,
+    }
+    .run();
     REGISTRY.with(|registry| registry.reported.push((id, reported.clone())));
     reported
 }
@@ -97,7 +101,7 @@ impl StartUp {
         let load = |path: &Path| unsafe { Library::load(path) };
         let is_searched_for =
             name.parent() == Some(Path::new("")) && Library::loaded(name).is_none();
-        let own = Image::own().and_then(|own| own.library());
+        let own = Image::own().and_then(Image::keep_loaded);
         if let (true, Some(loader), Some(own)) = (is_searched_for, self.loaders_library, own) {
             for directory in loader.search_path_beyond(own) {
                 if let Ok(library) = load(&directory.join(name)) {
@@ -151,7 +155,7 @@ impl StartUp {
             let own_path = Image::own().map(|own| own.path().to_owned()).unwrap_or_default();
             sources = registration::exclusive_defaults(&own_path);
         }
-        let mut registrations = registration::in_sources(&sources);
+        let mut registrations = registration::in_exclusive_sources(&sources);
         registrations.retain(|registration| !registration.names_clsteer());
         registrations
     }

@@ -1,12 +1,11 @@
 //! What the hooks of each table need, by the table's number. Reading it takes no lock.
 
-use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 use once_cell::race::OnceBox;
 
 use super::served::ServedTable;
+use crate::host::latest::Latest;
 use crate::opencl::ffi::DriverFunctions;
 use crate::opencl::ffi::sys::GetGlContextInfo;
 
@@ -17,15 +16,11 @@ pub struct HookedTable {
     driver: OnceLock<DriverFunctions>,
     /// What the driver gives for `clGetGLContextInfoKHR` by name.
     pub gl_info_by_name: OnceBox<GetGlContextInfo>,
-    served: AtomicPtr<ServedTable>,
+    served: Latest<ServedTable>,
 }
 
 pub static TABLES: [HookedTable; MOST_TABLES] = [const {
-    HookedTable {
-        driver: OnceLock::new(),
-        gl_info_by_name: OnceBox::new(),
-        served: AtomicPtr::new(null_mut()),
-    }
+    HookedTable { driver: OnceLock::new(), gl_info_by_name: OnceBox::new(), served: Latest::new() }
 }; MOST_TABLES];
 
 /// Takes a free number for the table of a driver with these functions.
@@ -36,7 +31,7 @@ pub fn reserve(driver: DriverFunctions) -> Option<usize> {
 /// Sends every hook to the registry again, for a new view.
 pub fn unpublish_all() {
     for table in &TABLES {
-        table.served.store(null_mut(), Ordering::Release);
+        table.served.clear();
     }
 }
 
@@ -47,11 +42,10 @@ impl HookedTable {
 
     /// Lets the table's hooks answer without the registry.
     pub fn publish(&self, served: &'static ServedTable) {
-        self.served.store(std::ptr::from_ref(served).cast_mut(), Ordering::Release);
+        self.served.set(served);
     }
 
     pub fn published(&self) -> Option<&'static ServedTable> {
-        // SAFETY: only `publish` stores a pointer, and its target is never freed or changed.
-        unsafe { self.served.load(Ordering::Acquire).as_ref() }
+        self.served.get()
     }
 }

@@ -5,6 +5,7 @@ use clsteer::config::{Api, Driver, Key, Overrides, cite};
 use clsteer::host::text::quoted;
 use clsteer::inventory::{Fit, Gpu, Isa, Lack, Vendor};
 use clsteer::opencl::model::Device;
+use clsteer::policy::Verdict;
 
 use super::finding::{Finding, Remedy};
 use super::subject::{Subject, describe_all};
@@ -18,7 +19,10 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     if !earlier.iter().chain(&findings).any(|finding| finding.explains(Some(Vendor::Amd))) {
         findings.extend(suspects(subject));
     }
-    findings.extend(subject.view.visible().filter_map(|device| about_isa(device, subject)));
+    // Such a GPU is hidden from OpenCL alone, and only for want of a cure.
+    let is_unfit = |device: &&Device| matches!(subject.view.verdict(device), Verdict::Unfit);
+    let devices = subject.view.visible().chain(subject.view.devices.iter().filter(is_unfit));
+    findings.extend(devices.filter_map(|device| about_isa(device, subject)));
     if !findings.iter().any(|finding| finding.blamed.iter().any(|name| name == rocr::OVERRIDE)) {
         findings.extend(needless(subject));
     }

@@ -38,24 +38,30 @@ fn survey(
     rules: &Rules,
     variables: &Variables,
 ) -> Result<Survey> {
-    let mut of_cuda = None;
+    let (mut of_cuda, mut has_node_overrides) = (None, None);
     if rules.steers_other_apis() {
         let mut of_kernel = survey::of_kernel(rules, variables);
         ask_cuda_if_needed(&mut of_kernel, rules, variables)?;
         if is_enough(&Listing::new(&of_kernel, rules), takes_gpus) {
             return Ok(of_kernel);
         }
-        of_cuda = of_kernel.machine.cuda;
+        (of_cuda, has_node_overrides) =
+            (of_kernel.machine.cuda, of_kernel.machine.has_node_overrides);
     }
     let sources = Sources::of_run(variables).with_wheels_of(executable, variables);
     let mut survey = survey::of(&sources, rules, variables)?;
     survey.machine.cuda = of_cuda;
+    survey.machine.has_node_overrides = has_node_overrides;
     Ok(survey)
 }
 
 pub fn ask_cuda_if_needed(survey: &mut Survey, rules: &Rules, variables: &Variables) -> Result {
     if rules.steers(Api::Cuda) && Listing::new(survey, rules).gpus_of_cuda().is_none() {
         survey.machine.cuda = Prober::new(variables)?.gpus_of_cuda()?;
+    }
+    // Which ISA a GPU can be given depends on the runtime's age.
+    if rules.steers(Api::Hip) && !Listing::new(survey, rules).plan.amd_changes.isas.is_empty() {
+        survey.machine.has_node_overrides = Prober::new(variables)?.has_node_overrides()?;
     }
     Ok(())
 }

@@ -121,7 +121,7 @@ fn warn_of_unfit_gpus(lease: &Lease, listing: &Listing) {
     for device in listing.view.visible() {
         if device.fit() == Some(Fit::No) && lease.includes(device, &listing.view) {
             let device = listing.view.describe(device);
-            output::warn(format!("kernels will not run on {device}; add --hide incompatible"));
+            output::warn(format!("kernels will not run on {device}; see `clsteer doctor`"));
         }
     }
 }
