@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use clsteer::apis::Exports;
+use clsteer::apis::{Exports, cuda, hip};
+use clsteer::config::{Api, Rules};
 use clsteer::host::Variables;
 use clsteer::opencl::registration::SYSTEM_VENDORS;
 
@@ -35,6 +36,23 @@ impl Environment {
             self.unset("CLSTEER_DISABLE", inherited);
         }
         Ok(self)
+    }
+
+    /// Leaves every steered API without a device, and needs no library to do so.
+    pub fn closed(rules: &Rules, inherited: &Variables) -> Self {
+        let mut closed = Self::default();
+        // The next `env` finds the drivers here.
+        if let Ok(drivers) = drivers(inherited) {
+            closed.set("CLSTEER_VENDORS", drivers);
+        }
+        closed.set("OCL_ICD_VENDORS", "/dev/null/");
+        closed.unset("OCL_ICD_FILENAMES", inherited);
+        for (api, name) in [(Api::Hip, hip::VISIBLE_DEVICES), (Api::Cuda, cuda::VISIBLE_DEVICES)] {
+            if rules.steers(api) {
+                closed.set(name, "");
+            }
+        }
+        closed
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {

@@ -8,7 +8,6 @@ use clsteer::host::text::quoted;
 use super::environment::Environment;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
-use crate::survey::Prober;
 
 /// The vendors' variables change the numbering, so the job must not apply an index again.
 pub fn resolve_indexes(
@@ -39,7 +38,7 @@ pub fn resolve_indexes(
 }
 
 /// If an API cannot express the plan, it is left with no GPU, and this fails.
-pub fn export(environment: &mut Environment, listing: &Listing, inherited: &Variables) -> Result {
+pub fn export(environment: &mut Environment, listing: &Listing) -> Result {
     let Listing { plan, rules, .. } = listing;
     let runtime = listing.amd_runtime();
     let mut exports = plan.exports(&runtime, rules);
@@ -55,10 +54,7 @@ pub fn export(environment: &mut Environment, listing: &Listing, inherited: &Vari
     }
     let lacks_node_overrides = rules.steers(Api::Hip)
         && plan.amd.needs_node_overrides(&plan.amd_changes)
-        && matches!(
-            Prober::new(inherited).and_then(|prober| prober.has_node_overrides()),
-            Ok(Some(false))
-        );
+        && !runtime.has_node_overrides;
     if lacks_node_overrides
         && !plan.amd.export_one_override(&runtime, &plan.amd_changes, &mut exports)
     {

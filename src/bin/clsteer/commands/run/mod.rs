@@ -71,7 +71,7 @@ fn choose_gpus(
     }
     if steers_other_apis {
         let jobs_rules = context.rules_under(environment);
-        other_apis::export(environment, &Listing::new(&prospect.survey, &jobs_rules), variables)?;
+        other_apis::export(environment, &Listing::new(&prospect.survey, &jobs_rules))?;
     }
     Ok(())
 }
