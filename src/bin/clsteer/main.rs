@@ -25,6 +25,8 @@ mod shell;
 mod stored;
 mod survey;
 mod system;
+mod unfinished_install;
+mod vendor_order;
 
 use std::process::ExitCode;
 

@@ -10,7 +10,7 @@ use crate::arguments::Target;
 use crate::config_edit::{self, Change, Edit};
 use crate::diagnosis::Remedy;
 use crate::failure::Result;
-use crate::installation::{Layout, Step, setting_up};
+use crate::installation::{Installer, Layout, Step, setting_up};
 use crate::shell::sudo_clsteer;
 use crate::system::{files, users};
 
@@ -90,7 +90,7 @@ impl Mending {
         }
         let layout = Layout::new(&Target { prefix, root: None, dry_run: false })?;
         let mut steps = setting_up::plan(&layout, exclusive, None)?;
-        steps.retain(|step| !matches!(step, Step::Tell(_)));
+        steps.retain(Step::changes_something);
         if steps.is_empty() {
             return Ok(());
         }
@@ -126,9 +126,9 @@ impl Mending {
                 Action::Install { layout, exclusive } => {
                     // An edit may have made a directory since the steps were shown.
                     let _lock = layout.lock();
-                    for step in setting_up::plan(layout, *exclusive, None)? {
-                        step.take(variables)?;
-                    }
+                    let steps = setting_up::plan(layout, *exclusive, None)?;
+                    Installer { layout, variables, report: &|_| Ok(()) }
+                        .install(&steps, *exclusive)?;
                 }
             }
         }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use clsteer::host::file;
 use clsteer::opencl::registration::SET_ASIDE;
 
+use crate::system::files;
+
 /// `x.icd` becomes `x.icd.SUFFIX`.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -14,6 +16,15 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 pub fn name_for(icd_file: &Path) -> PathBuf {
     with_suffix(icd_file, SET_ASIDE)
+}
+
+/// A free name under which to keep a file that must make way.
+pub fn backup_for(path: &Path) -> PathBuf {
+    let mut backup = with_suffix(path, "clsteer-old");
+    while files::is_there(&backup) {
+        backup = with_suffix(&backup, "old");
+    }
+    backup
 }
 
 pub fn is_set_aside(path: &Path) -> bool {

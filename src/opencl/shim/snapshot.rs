@@ -72,7 +72,7 @@ impl Snapshot {
             if device.fit() == Some(Fit::No) && rocr::changes_made().is_none() {
                 info!(
                     "#{} could not be spared the override, as AMD's runtime started before we could \
-                     act; `clsteer run` and `clsteer install --exclusive` are in time",
+                     act; `clsteer run` and `clsteer install` are in time",
                     device.index
                 );
             }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use crate::bed::*;
 
-const VENDORS: &str = "prefix/etc/OpenCL/vendors";
+pub const VENDORS: &str = "prefix/etc/OpenCL/vendors";
 const BARE: [&str; 2] = ["gfx1100@15", "gfx1100@03"];
 const STEERED: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
 
 /// A prefix whose vendor files are a plain one, a relative link, and one for 32-bit programs.
-fn machine_with_prefix() -> Bed {
+pub fn machine_with_prefix() -> Bed {
     let mut machine = Machine::named("raphael-xtx-rocm61");
     machine.list("platform").push(
         Machine::named("clover-and-rocm").without("platform.0.device").list("platform").remove(0),
@@ -27,7 +27,7 @@ fn machine_with_prefix() -> Bed {
 }
 
 /// Every path below a directory, with its mode and its bytes or its link's target.
-fn tree(directory: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+pub fn tree(directory: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     let mut found = BTreeMap::new();
     for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let content = path
@@ -46,7 +46,7 @@ fn tree(directory: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
 }
 
 #[track_caller]
-fn assert_tree(bed: &Bed, directory: &str, expected: &BTreeMap<PathBuf, (u32, Vec<u8>)>) {
+pub fn assert_tree(bed: &Bed, directory: &str, expected: &BTreeMap<PathBuf, (u32, Vec<u8>)>) {
     let found = tree(&bed.path(directory));
     assert!(found == *expected, "{:#?} is not {:#?}", found.keys(), expected.keys());
 }
@@ -143,6 +143,8 @@ fn an_upgrade_does_not_touch_the_library_that_programs_have_mapped() {
     let library = bed.path("prefix/lib/clsteer/libclsteer.so");
     let older = [fs::read(&library).unwrap(), b"older".into()].concat();
     write(&library, &older);
+    let released = repository().join("tests/released/installation-1.toml");
+    fs::copy(released, bed.path("prefix/etc/clsteer/installation.toml")).unwrap();
     fs::hard_link(&library, bed.path("mapped")).unwrap();
     bed.clsteer("install --prefix prefix").expect(0).says(&["write", "libclsteer.so"]);
     assert!(fs::read(bed.path("mapped")).unwrap() == older && fs::read(&library).unwrap() != older);

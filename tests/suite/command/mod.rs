@@ -9,6 +9,7 @@ mod jobs;
 pub mod lease;
 mod list;
 pub mod other_apis;
+mod ownership;
 mod queue;
 mod queue_stress;
 mod report;

@@ -4,7 +4,7 @@ use crate::arguments::Target;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::flags::parse_apis;
-use crate::installation::{Layout, Step, setting_up, taking_down};
+use crate::installation::{Installer, Layout, Step, setting_up, taking_down};
 use crate::render::output;
 use crate::system::files;
 
@@ -13,7 +13,11 @@ pub fn install(context: &Context, target: &Target, exclusive: bool, apis: &[Stri
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
     let steps = setting_up::plan(&layout, exclusive, apis.as_ref())?;
-    take_steps(context, &steps, target)?;
+    if target.dry_run {
+        steps.iter().try_for_each(|step| print(step, "would "))?;
+    } else {
+        installer(context, &layout).install(&steps, exclusive)?;
+    }
     conclude(&steps, target, "clsteer is installed.")
 }
 
@@ -21,7 +25,11 @@ pub fn uninstall(context: &Context, target: &Target) -> Result {
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
     let steps = taking_down::plan(&layout)?;
-    take_steps(context, &steps, target)?;
+    if target.dry_run {
+        steps.iter().try_for_each(|step| print(step, "would "))?;
+    } else {
+        steps.iter().try_for_each(|step| installer(context, &layout).take(step))?;
+    }
     if !files::is_there(&layout.registration) {
         return conclude(&steps, target, "clsteer is not installed.");
     }
@@ -33,22 +41,20 @@ pub fn uninstall(context: &Context, target: &Target) -> Result {
     )
 }
 
-fn take_steps(context: &Context, steps: &[Step], target: &Target) -> Result {
-    for step in steps {
-        if let Step::Tell(message) = step {
-            output::tell(message);
-        } else if target.dry_run {
-            output::print_line(format!("would {step}"))?;
-        } else {
-            step.take(&context.variables)?;
-            output::print_line(step)?;
-        }
+fn installer<'a>(context: &'a Context, layout: &'a Layout) -> Installer<'a> {
+    Installer { layout, variables: &context.variables, report: &|step| print(step, "") }
+}
+
+fn print(step: &Step, lead: &str) -> Result {
+    if step.changes_something() {
+        return output::print_line(format!("{lead}{step}"));
     }
+    output::tell(step.to_string());
     Ok(())
 }
 
 fn conclude(steps: &[Step], target: &Target, outcome: &str) -> Result {
-    if steps.iter().all(|step| matches!(step, Step::Tell(_))) {
+    if !steps.iter().any(Step::changes_something) {
         output::print_line(format!("Nothing to do: {outcome}"))
     } else if target.dry_run {
         Ok(())

@@ -1,6 +1,7 @@
 //! Where an installation's files are.
 
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use clsteer::opencl::registration::{EXCLUSIVE_VENDORS, SONAME, SYSTEM_VENDORS};
 
 use crate::arguments::Target;
 use crate::failure::{Failure, Result};
-use crate::lease;
 use crate::system::{atomic, files};
+use crate::{lease, unfinished_install};
 
 const PACKAGED_COMMAND: &str = "/usr/bin/clsteer";
-const PACKAGED_LIBRARY: &str = "/usr/lib/clsteer/libclsteer.so";
+pub const PACKAGED_LIBRARY: &str = "/usr/lib/clsteer/libclsteer.so";
+pub const REGISTRATION: &str = "clsteer.icd";
 
 /// Every path includes `--root`.
 pub struct Layout {
@@ -24,6 +26,8 @@ pub struct Layout {
     pub exclusive: PathBuf,
     pub registration: PathBuf,
     pub record: PathBuf,
+    /// It is there while `install` runs.
+    pub marker: PathBuf,
     pub library: PathBuf,
     /// `None` in a prefix.
     pub system: Option<SystemFiles>,
@@ -69,8 +73,9 @@ impl Layout {
         let libraries = if prefix.is_some() { "lib/clsteer" } else { "usr/local/lib/clsteer" };
         let (vendors, exclusive) = (below(&base, SYSTEM_VENDORS), below(&base, EXCLUSIVE_VENDORS));
         Ok(Self {
-            registration: vendors.join("clsteer.icd"),
+            registration: vendors.join(REGISTRATION),
             record: exclusive.with_file_name("installation.toml"),
+            marker: unfinished_install::marker_in(&base),
             library: base.join(libraries).join(SONAME),
             system: prefix.is_none().then(|| SystemFiles {
                 command: base.join("usr/local/bin/clsteer"),
@@ -94,6 +99,20 @@ impl Layout {
     /// Keeps other installations out until the result is closed.
     pub fn lock(&self) -> Option<File> {
         files::lock_directory(&self.base, Duration::from_secs(10))
+    }
+
+    pub fn registered_library(&self) -> &Path {
+        self.packaged_library.as_ref().unwrap_or(&self.library)
+    }
+
+    /// The text of an `.icd` file.
+    pub fn registration_of(library: &Path) -> Vec<u8> {
+        [library.as_os_str().as_bytes(), b"\n"].concat()
+    }
+
+    /// A path of ours as the record has it.
+    pub fn relative<'p>(&self, path: &'p Path) -> &'p Path {
+        path.strip_prefix(&self.base).unwrap_or(path)
     }
 
     /// A path of ours without `--root`.

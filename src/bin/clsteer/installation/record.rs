@@ -1,5 +1,6 @@
 //! What `uninstall` could not tell by looking. Every later release must read this file.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
@@ -8,8 +9,12 @@ use clsteer::host::text::decode;
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
+use super::own_files::OwnFiles;
+use super::step::Step;
+use super::unrecorded::{self, Hints};
 use crate::failure::{Failure, Result};
 use crate::stored;
+use crate::system::atomic;
 
 const VERSION: u32 = 1;
 
@@ -17,55 +22,76 @@ const VERSION: u32 = 1;
 #[serde(default)]
 pub struct Record {
     version: u32,
+    /// False for one that we have put together by looking.
+    #[serde(skip)]
+    pub is_stored: bool,
     pub exclusive: bool,
-    /// The command in `/usr/local/bin` is our copy, and not one that the user put there.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub has_command: bool,
     /// Those that we made, relative to the root or prefix.
-    pub directories: Vec<PathBuf>,
+    pub directories: BTreeSet<PathBuf>,
     /// The text of a `clsteer.icd` that was there before, as from an installation by hand.
     pub replaced_registration: Option<String>,
-    /// The drivers that we could not find even when we set their files aside.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unfound_libraries: Vec<PathBuf>,
+    /// The drivers of set-aside files that we have found at some time.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub seen_libraries: BTreeSet<PathBuf>,
+    pub files: OwnFiles,
+}
+
+/// Tells a record that lists its files from an older one.
+#[derive(Deserialize)]
+struct OlderRecord {
+    files: Option<OwnFiles>,
+    #[serde(default)]
+    has_command: bool,
 }
 
 impl Record {
-    pub fn new(layout: &Layout, registration: &[u8]) -> Self {
-        let replaced_registration = match file::read(&layout.registration, 64) {
-            Ok(before) if before != registration => Some(String::from_utf8_lossy(&before).into()),
-            _ => None,
-        };
-        Self { version: VERSION, replaced_registration, ..Self::default() }
-    }
-
     /// An empty file, as a full disk leaves it, counts as none.
-    pub fn read(layout: &Layout) -> Result<Option<Self>> {
+    pub fn read(layout: &Layout) -> Result<Self> {
         let text = match file::read(&layout.record, 1024) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             other => decode(&other.map_err(Failure::io("read", &layout.record))?),
         };
         if text.trim_matches(['\0', ' ', '\r', '\n']).is_empty() {
-            return Ok(None);
+            let files = unrecorded::own_files(layout, &Hints::default());
+            return Ok(Self { version: VERSION, files, ..Self::default() });
         }
-        let mut record: Self = stored::parse(&layout.record, &text, VERSION)?;
-        // We remove these directories, so none may lead out of the base.
+        let mut record = Self { is_stored: true, ..stored::parse(&layout.record, &text, VERSION)? };
+        if let OlderRecord { files: None, has_command } =
+            stored::parse(&layout.record, &text, VERSION)?
+        {
+            record.files = unrecorded::own_files(layout, &Hints { has_record: true, has_command });
+        }
+        // We remove these, so none may lead out of the base.
         let stays_inside =
-            |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
-        record.directories.retain(stays_inside);
-        Ok(Some(record))
+            |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
+        record.directories.retain(|path| stays_inside(path));
+        record.files.retain(stays_inside);
+        Ok(record)
     }
 
-    pub fn note_directory(&mut self, layout: &Layout, made: &Path) {
-        let Ok(inside) = made.strip_prefix(&layout.base) else { return };
-        if !inside.as_os_str().is_empty() && !self.directories.iter().any(|known| known == inside) {
-            self.directories.push(inside.to_owned());
-            self.directories.sort();
-        }
-    }
-
-    pub fn to_text(&self) -> Result<String> {
+    /// The step that stores it, unless it is stored as it is.
+    pub fn store(&self, layout: &Layout) -> Result<Option<Step>> {
         let values = toml::to_string(self).map_err(Failure::new)?;
-        Ok(format!("# Written by `clsteer install`, for `clsteer uninstall`.\n{values}"))
+        let text = format!("# Written by `clsteer install`, for `clsteer uninstall`.\n{values}");
+        let is_new = !atomic::holds(&layout.record, text.as_bytes());
+        Ok(is_new.then(|| Step::Write {
+            path: layout.record.clone(),
+            bytes: text.into(),
+            mode: 0o644,
+        }))
+    }
+
+    /// Notes those of these directories and their parents that are yet to be made, and gives them.
+    pub fn note_missing<'a>(
+        &mut self,
+        layout: &Layout,
+        needed: impl IntoIterator<Item = &'a Path>,
+    ) -> BTreeSet<PathBuf> {
+        let missing = |directory: &'a Path| directory.ancestors().take_while(|path| !path.exists());
+        let missing: BTreeSet<PathBuf> =
+            needed.into_iter().flat_map(missing).map(Path::to_owned).collect();
+        let inside = missing.iter().filter_map(|made| made.strip_prefix(&layout.base).ok());
+        self.directories.extend(inside.filter(|path| *path != Path::new("")).map(Path::to_owned));
+        missing
     }
 }

@@ -1,82 +1,71 @@
 //! The steps that an installation still lacks.
 
-use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::{Api, Apis};
+use clsteer::config::Apis;
 
 use super::layout::Layout;
 use super::record::Record;
 use super::step::Step;
-use super::{other_apis, system_files, vendors};
-use crate::embedded::LIBRARY;
+use super::{getting_ahead, other_apis, registering, system_files, vendors};
 use crate::failure::Result;
 use crate::set_aside;
-use crate::system::atomic;
 
 /// With no `apis`, the files for other APIs stay as they are.
 pub fn plan(layout: &Layout, exclusive: bool, apis: Option<&Apis>) -> Result<Vec<Step>> {
-    let library = layout.packaged_library.as_ref().unwrap_or(&layout.library);
-    let registration = [layout.as_programs_see(library).as_os_str().as_bytes(), b"\n"].concat();
-    let mut record = Record::read(layout)?.unwrap_or_else(|| Record::new(layout, &registration));
+    let mut record = Record::read(layout)?;
     // Set-aside files show an exclusive installation, even if its record is lost.
     record.exclusive |= exclusive || !set_aside::all_in(&layout.vendors).is_empty();
+    vendors::note_libraries(layout, &mut record);
 
-    let mut files = vec![(&layout.registration, &registration[..])];
-    if layout.packaged_library.is_none() {
-        files.insert(0, (library, LIBRARY));
+    let mut for_files = reopen(layout, &record);
+    for_files.extend(registering::set_up(layout, &mut record)?);
+    for_files.extend(system_files::set_up(layout, &mut record)?);
+    if let Some(apis) = apis {
+        for_files.extend(other_apis::set_up(layout, &mut record, apis));
     }
-    let api_texts = apis.map(|apis| other_apis::texts(apis, &layout.as_programs_see(library)));
-    let mut unwanted = Vec::new();
-    for (path, text) in layout.api_files.iter().zip(api_texts.iter().flatten()) {
-        match text {
-            Some(text) => files.push((path, text.as_bytes())),
-            None if path.exists() => unwanted.push(Step::Remove(path.clone())),
-            None => {}
-        }
+    let mut for_vendors = vendors::link_orphans(layout);
+    if exclusive {
+        for_vendors.extend(vendors::take_over(layout, &mut record, |_| true));
     }
-    files.retain(|(path, bytes)| !atomic::holds(path, bytes));
+    for_vendors.extend(getting_ahead::plan(layout, &for_vendors));
 
-    let for_system = system_files::set_up(layout, &mut record)?;
-
-    let mut needed: Vec<&Path> = files.iter().filter_map(|(path, _)| path.parent()).collect();
-    needed.extend(for_system.iter().filter_map(Step::needed_directory));
+    let mut needed: Vec<&Path> = for_files.iter().filter_map(Step::needed_directory).collect();
     if record.exclusive {
         needed.push(&layout.exclusive);
     }
-    let for_record = missing_directories(layout.record.parent());
-    let for_files = &missing_directories(needed) - &for_record;
-    for directory in for_record.iter().chain(&for_files) {
-        record.note_directory(layout, directory);
-    }
-    // A plain `install` is an upgrade, which leaves the vendors' files as they are.
-    let take_over = if exclusive { vendors::take_over(layout, &mut record) } else { Vec::new() };
+    let around_record = record.note_missing(layout, layout.record.parent());
+    let around_files = &record.note_missing(layout, needed) - &around_record;
 
-    let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::Remove).collect();
+    let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::RemoveLeftover).collect();
+    steps.extend(getting_ahead::finish_requeueing(layout));
     // The record comes first, so that `uninstall` knows of everything that follows it.
-    steps.extend(for_record.into_iter().map(Step::MakeDirectory));
-    let text = record.to_text()?;
-    if !atomic::holds(&layout.record, text.as_bytes()) {
-        steps.push(Step::Write(layout.record.clone(), text.into()));
-    }
-    steps.extend(for_files.into_iter().map(Step::MakeDirectory));
-    steps.extend(files.into_iter().map(|(path, bytes)| Step::Write(path.clone(), bytes.to_vec())));
-    steps.extend(vendors::link_orphans(layout));
-    if layout.root.is_none() && take_over.iter().any(|step| matches!(step, Step::Rename { .. })) {
-        steps.push(Step::CheckLibrary(library.clone()));
-    }
-    steps.extend(take_over);
-    steps.extend(unwanted);
-    steps.extend(for_system);
-    if apis.is_some_and(|apis| apis.contains(&Api::Hip)) {
-        steps.push(Step::Tell(other_apis::REACH.into()));
-    }
+    steps.extend(around_record.into_iter().map(Step::MakeDirectory));
+    steps.extend(record.store(layout)?);
+    steps.extend(around_files.into_iter().map(Step::MakeDirectory));
+    steps.extend(for_files);
+    steps.extend(for_vendors);
+    steps.extend(Step::remove(&layout.marker));
     Ok(steps)
 }
 
-/// Those of these directories and their parents that do not exist, each before its children.
-fn missing_directories<'a>(needed: impl IntoIterator<Item = &'a Path>) -> BTreeSet<PathBuf> {
-    let missing = |directory: &'a Path| directory.ancestors().take_while(|path| !path.exists());
-    needed.into_iter().flat_map(missing).map(Path::to_owned).collect()
+/// Every user's programs must be able to read what we made. A prefix may well be private.
+fn reopen(layout: &Layout, record: &Record) -> Vec<Step> {
+    if layout.system.is_none() {
+        return Vec::new();
+    }
+    let opening = |path: PathBuf| {
+        let found = path.symlink_metadata().ok()?;
+        let (mode, wanted) =
+            (found.permissions().mode(), if found.is_dir() { 0o055 } else { 0o044 });
+        let is_closed = mode & wanted & 0o007 != wanted & 0o007;
+        is_closed.then_some(Step::OpenToAll { path, mode: mode | wanted })
+    };
+    let loaded = [&layout.library, &layout.registration, &layout.exclusive];
+    let directories = record.directories.iter().map(|directory| layout.base.join(directory));
+    let ours = directories.chain(record.files.paths(layout));
+    ours.filter(|path| loaded.iter().any(|file| file.starts_with(path)))
+        .filter_map(opening)
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! One change to the file system, which happens whole or not at all.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -10,15 +11,35 @@ use crate::failure::{Failure, Result};
 use crate::survey::{Prober, State};
 use crate::system::{atomic, files};
 
+/// Why a directory that is in use cannot be removed. The last two are those of a mount point.
+const IN_USE: [ErrorKind; 3] =
+    [ErrorKind::DirectoryNotEmpty, ErrorKind::ResourceBusy, ErrorKind::ReadOnlyFilesystem];
+
 pub enum Step {
     /// This changes nothing, but explains what is or is not done.
     Tell(String),
+    /// Nor does this: it names a file that is not as we wrote it.
+    Leave(PathBuf),
     MakeDirectory(PathBuf),
     /// One that all users can write to.
     MakeSharedDirectory(PathBuf),
     GiveToRoot(PathBuf),
-    Write(PathBuf, Vec<u8>),
-    WriteProgram(PathBuf, Vec<u8>),
+    OpenToAll {
+        path: PathBuf,
+        mode: u32,
+    },
+    Write {
+        path: PathBuf,
+        bytes: Vec<u8>,
+        mode: u32,
+    },
+    /// Gives a file a second name, under which it outlasts being replaced.
+    Keep {
+        path: PathBuf,
+        backup: PathBuf,
+    },
+    /// It stands for steps that only trying can find, which the `Installer` takes in its place.
+    GetAheadOf(Vec<PathBuf>),
     /// Before the drivers depend on it.
     CheckLibrary(PathBuf),
     Link {
@@ -30,6 +51,8 @@ pub enum Step {
         to: PathBuf,
     },
     Remove(PathBuf),
+    /// A file or a directory of a run that was killed.
+    RemoveLeftover(PathBuf),
     RemoveIfEmpty(PathBuf),
 }
 
@@ -39,38 +62,51 @@ impl Step {
         files::is_there(path).then(|| Self::Remove(path.to_owned()))
     }
 
+    pub fn changes_something(&self) -> bool {
+        !matches!(self, Self::Tell(_) | Self::Leave(_))
+    }
+
     /// The directory that must be there for this step to write its file.
     pub fn needed_directory(&self) -> Option<&Path> {
         match self {
-            Self::Write(path, _) | Self::WriteProgram(path, _) => path.parent(),
+            Self::Write { path, .. } => path.parent(),
             _ => None,
         }
     }
 
-    pub fn take(&self, variables: &Variables) -> Result {
+    pub(super) fn take(&self, variables: &Variables) -> Result {
         match self {
-            Self::Tell(_) => Ok(()),
+            Self::Tell(_) | Self::Leave(_) | Self::GetAheadOf(_) => Ok(()),
             Self::MakeDirectory(path) => files::with_umask(0o022, || fs::create_dir(path))
                 .map_err(Failure::io("create", path)),
-            Self::Write(path, bytes) => {
-                atomic::write(path, bytes, 0o644).map_err(Failure::io("write", path))
+            Self::Write { path, bytes, mode } => {
+                atomic::write(path, bytes, *mode).map_err(Failure::io("write", path))
             }
             Self::MakeSharedDirectory(path) => {
                 files::make_shared_directory(path).map_err(Failure::io("create", path))
             }
             Self::GiveToRoot(path) => std::os::unix::fs::lchown(path, Some(0), Some(0))
                 .map_err(Failure::io("take over", path)),
-            Self::WriteProgram(path, bytes) => {
-                atomic::write(path, bytes, 0o755).map_err(Failure::io("write", path))
+            Self::OpenToAll { path, mode } => {
+                fs::set_permissions(path, fs::Permissions::from_mode(*mode))
+                    .map_err(Failure::io("change the mode of", path))
+            }
+            Self::Keep { path, backup } => {
+                fs::hard_link(path, backup).map_err(Failure::io("create", backup))
             }
             Self::CheckLibrary(path) => check_library(path, variables),
             Self::Link { path, target } => {
                 std::os::unix::fs::symlink(target, path).map_err(Failure::io("create", path))
             }
             Self::Rename { from, to } => fs::rename(from, to).map_err(Failure::io("rename", from)),
-            Self::Remove(path) => fs::remove_file(path).map_err(Failure::io("remove", path)),
+            Self::RemoveLeftover(path) if path.is_dir() => {
+                fs::remove_dir_all(path).map_err(Failure::io("remove", path))
+            }
+            Self::Remove(path) | Self::RemoveLeftover(path) => {
+                fs::remove_file(path).map_err(Failure::io("remove", path))
+            }
             Self::RemoveIfEmpty(path) => match fs::remove_dir(path) {
-                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
+                Err(error) if IN_USE.contains(&error.kind()) => Ok(()),
                 other => other.map_err(Failure::io("remove", path)),
             },
         }
@@ -95,8 +131,21 @@ impl fmt::Display for Step {
             Self::MakeDirectory(path) | Self::MakeSharedDirectory(path) => {
                 write!(f, "create {}", path.display())
             }
-            Self::Write(path, _) | Self::WriteProgram(path, _) => {
-                write!(f, "write {}", path.display())
+            Self::Leave(path) => {
+                write!(
+                    f,
+                    "{} stays as it is, as `install` did not write what it holds",
+                    path.display()
+                )
+            }
+            Self::Write { path, .. } => write!(f, "write {}", path.display()),
+            Self::OpenToAll { path, .. } => write!(f, "let all users read {}", path.display()),
+            Self::Keep { path, backup } => {
+                write!(f, "keep the changed {} as {}", path.display(), backup.display())
+            }
+            Self::GetAheadOf(files) => {
+                let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+                write!(f, "have loaders read clsteer before {}", files.join(" and "))
             }
             Self::GiveToRoot(path) => write!(f, "give {} to root", path.display()),
             Self::CheckLibrary(path) => write!(f, "check that {} loads", path.display()),
@@ -104,7 +153,9 @@ impl fmt::Display for Step {
                 write!(f, "link {} to {}", path.display(), target.display())
             }
             Self::Rename { from, to } => write!(f, "rename {} to {}", from.display(), to.display()),
-            Self::Remove(path) => write!(f, "remove {}", path.display()),
+            Self::Remove(path) | Self::RemoveLeftover(path) => {
+                write!(f, "remove {}", path.display())
+            }
             Self::RemoveIfEmpty(path) => write!(f, "remove {} if it is empty", path.display()),
         }
     }

@@ -2,25 +2,26 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use super::layout::{Layout, SystemFiles};
+use super::layout::Layout;
 use super::record::Record;
 use super::step::Step;
+use crate::embedded::TMPFILES_ENTRY;
 use crate::failure::{Failure, Result};
-use crate::system::{atomic, files, users};
-
-const TMPFILES_ENTRY: &[u8] = include_bytes!("../../../../config/tmpfiles.conf");
+use crate::system::{files, users};
 
 pub fn set_up(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
     let Some(system) = &layout.system else { return Ok(Vec::new()) };
     let mut steps = Vec::new();
     if layout.packaged_library.is_some() {
         // The package has both, and an older command of ours would come before its own on the PATH.
-        steps.extend(remove_files(system, record.has_command));
+        steps.extend(record.files.remove(layout, &system.tmpfiles_entry));
+        steps.extend(record.files.remove(layout, &system.command));
     } else {
-        steps.extend(put_command(system, record)?);
-        if !atomic::holds(&system.tmpfiles_entry, TMPFILES_ENTRY) {
-            steps.push(Step::Write(system.tmpfiles_entry.clone(), TMPFILES_ENTRY.into()));
-        }
+        let own = std::env::current_exe().and_then(std::fs::read);
+        let own =
+            own.map_err(|error| Failure::new(format!("cannot read this command: {error}")))?;
+        steps.extend(record.files.write(layout, &system.command, &own, 0o755));
+        steps.extend(record.files.write(layout, &system.tmpfiles_entry, TMPFILES_ENTRY, 0o644));
     }
     // An image that is being staged has no /run/lock yet.
     if system.locks.with_file_name("").is_dir() && !files::is_there(&system.locks) {
@@ -35,34 +36,9 @@ pub fn set_up(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-fn put_command(system: &SystemFiles, record: &mut Record) -> Result<Option<Step>> {
-    let own = std::env::current_exe().and_then(std::fs::read);
-    let own = own.map_err(|error| Failure::new(format!("cannot read this command: {error}")))?;
-    record.has_command |= !files::is_there(&system.command);
-    Ok(if atomic::holds(&system.command, &own) {
-        None
-    } else if record.has_command {
-        Some(Step::WriteProgram(system.command.clone(), own))
-    } else {
-        let path = system.command.display();
-        Some(Step::Tell(format!("{path} is another build, and stays as `install` did not make it")))
-    })
-}
-
-pub fn take_down(layout: &Layout, record: Option<&Record>) -> Vec<Step> {
-    let Some(system) = &layout.system else { return Vec::new() };
-    let mut steps = remove_files(system, record.is_some_and(|record| record.has_command));
-    // Jobs may still hold leases in it. The next boot clears it.
-    if record.is_some() && system.locks.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        steps.push(Step::RemoveIfEmpty(system.locks.clone()));
-    }
-    steps
-}
-
-fn remove_files(system: &SystemFiles, has_command: bool) -> Vec<Step> {
-    let mut steps = Vec::from_iter(Step::remove(&system.tmpfiles_entry));
-    if has_command {
-        steps.extend(Step::remove(&system.command));
-    }
-    steps
+/// Jobs may still hold leases in the lock directory. The next boot then clears it.
+pub fn remove_locks(layout: &Layout, record: &Record) -> Option<Step> {
+    let locks = &layout.system.as_ref()?.locks;
+    (record.is_stored && locks.is_dir() && !locks.is_symlink())
+        .then(|| Step::RemoveIfEmpty(locks.clone()))
 }

@@ -4,27 +4,29 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clsteer::host::file;
-use clsteer::opencl::registration::Registration;
 
 use super::layout::Layout;
 use super::record::Record;
 use super::step::Step;
-use super::{system_files, vendors};
+use super::{getting_ahead, registering, system_files, vendors};
 use crate::failure::Result;
 use crate::system::{atomic, files};
 
 pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     let record = Record::read(layout)?;
-    let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::Remove).collect();
-    steps.extend(layout.api_files.iter().filter_map(|path| Step::remove(path)));
-    steps.extend(vendors::give_back(layout, record.as_ref()));
-    steps.extend(unregister(layout, record.as_ref()));
-    steps.extend(Step::remove(&layout.library));
-    steps.extend(system_files::take_down(layout, record.as_ref()));
+    let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::RemoveLeftover).collect();
+    steps.extend(Step::remove(&layout.marker));
+    steps.extend(getting_ahead::finish_requeueing(layout));
+    steps.extend(vendors::give_back(layout, &record));
+    steps.extend(getting_ahead::remove_links(layout));
+    steps.extend(registering::unregister(layout, &record));
+    let others = record.files.paths(layout).into_iter().filter(|path| *path != layout.registration);
+    steps.extend(others.filter_map(|path| record.files.remove(layout, &path)));
+    steps.extend(system_files::remove_locks(layout, &record));
 
     // The record goes as late as it can, as it is what a second run needs.
     let records_directory = layout.record.with_file_name("");
-    let children_first = made_directories(layout, record.as_ref()).into_iter().rev();
+    let children_first = made_directories(layout, &record).into_iter().rev();
     let (around_record, others): (Vec<_>, Vec<_>) =
         children_first.partition(|directory| records_directory.starts_with(directory));
     steps.extend(others.into_iter().map(Step::RemoveIfEmpty));
@@ -33,10 +35,9 @@ pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-fn made_directories(layout: &Layout, record: Option<&Record>) -> BTreeSet<PathBuf> {
-    let recorded = record.iter().flat_map(|record| &record.directories);
+fn made_directories(layout: &Layout, record: &Record) -> BTreeSet<PathBuf> {
     let mut made: BTreeSet<PathBuf> =
-        recorded.map(|directory| layout.base.join(directory)).collect();
+        record.directories.iter().map(|directory| layout.base.join(directory)).collect();
     // A run that was killed may have made it and not yet the record, or removed only the record.
     let own = layout.record.with_file_name("");
     if files::is_there(&layout.record)
@@ -44,26 +45,9 @@ fn made_directories(layout: &Layout, record: Option<&Record>) -> BTreeSet<PathBu
     {
         made.insert(own);
     }
-    if record.is_none() && files::is_there(&layout.record) {
+    if !record.is_stored && files::is_there(&layout.record) {
         made.insert(layout.exclusive.clone());
     }
-    made.retain(|directory| directory.is_dir());
+    made.retain(|directory| directory.is_dir() && !directory.is_symlink());
     made
-}
-
-fn unregister(layout: &Layout, record: Option<&Record>) -> Option<Step> {
-    let file = &layout.registration;
-    match record {
-        Some(Record { replaced_registration: Some(before), .. }) => {
-            Some(Step::Write(file.clone(), before.clone().into()))
-        }
-        Some(_) => Step::remove(file),
-        // With no record, the file is ours only if it names our library.
-        None => {
-            let library = layout.packaged_library.as_ref().unwrap_or(&layout.library);
-            let is_ours =
-                Registration::read(file).library() == Some(&layout.as_programs_see(library));
-            if is_ours { Step::remove(file) } else { None }
-        }
-    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use clsteer::config::{Driver, Rules};
+use clsteer::config::Rules;
 use clsteer::host::Variables;
 use clsteer::inventory::Detail;
 use clsteer::opencl::loader::Loader;
@@ -18,6 +18,7 @@ use super::sources::Sources;
 use super::trial::Tweaks;
 use crate::failure::Result;
 use crate::set_aside;
+use crate::vendor_order::is_amd;
 
 /// What a program gets from these sources. The drivers that `rules` skip are not loaded.
 pub fn of(sources: &Sources, rules: &Rules, variables: &Variables) -> Result<Survey> {
@@ -88,10 +89,6 @@ pub(super) fn take(
     machine.amd_runtime =
         answers.into_values().find_map(|answer| answer.amd_runtime).unwrap_or_default();
     Ok((machine, setup, prober))
-}
-
-fn is_amd(library: &Path) -> bool {
-    Driver::of_library(&library.to_string_lossy()).may_be_rocm()
 }
 
 /// ocl-icd opens every library before it starts any. Other loaders start each at once, and every

@@ -33,6 +33,11 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     Ok(())
 }
 
+/// A directory that goes when the result is dropped, or else counts as unfinished.
+pub fn scratch_directory(parent: &Path) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(UNFINISHED).tempdir_in(parent)
+}
+
 pub fn is_unfinished(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(UNFINISHED.as_bytes()))
 }
