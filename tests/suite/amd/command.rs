@@ -52,10 +52,10 @@ fn install_steers_the_system_and_uninstall_restores_it(runtime: Runtime) {
 
         bed.clsteer(install).expect(0);
         assert!(bed.path("system/usr/local/lib/clsteer/libclsteer.so").exists());
-        let vendor_files = bed.path("system/etc/OpenCL/vendors").read_dir().unwrap();
-        let loaded =
-            vendor_files.filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "icd");
-        assert_eq!(loaded.count(), if is_exclusive { 1 } else { 2 });
+        let mut vendor_files = bed.path("system/etc/OpenCL/vendors").read_dir().unwrap();
+        let is_set_aside =
+            vendor_files.any(|file| file.unwrap().path().extension().unwrap() == "clsteer-off");
+        assert_eq!(is_set_aside, is_exclusive);
         check!(bed.see("platforms devices"), [[AMD], [XTX, IGPU]]);
         bed.clsteer("hide --system integrated").expect(0);
         check!(bed.see("reachable"), [XTX]);

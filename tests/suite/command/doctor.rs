@@ -250,10 +250,14 @@ fn a_broken_config_and_an_idle_rule_are_found() {
 
 #[test]
 #[ignore = "needs conda-forge"]
-fn a_loader_without_layers_gets_exclusive_recommended() {
+fn a_loader_without_layers_is_a_problem_only_with_platforms_to_order() {
     for loader in [Loader::OclIcd22, Loader::Nvidia] {
-        let bed = bed("two-xtx")
-            .env("LD_LIBRARY_PATH", std::path::Path::new(&loader.path()).parent().unwrap());
+        let under_loader = |machine| {
+            bed(machine)
+                .env("LD_LIBRARY_PATH", std::path::Path::new(&loader.path()).parent().unwrap())
+        };
+        finds(&under_loader("two-xtx"), &[], &["has no layers"]);
+        let bed = under_loader("intel-and-nvidia");
         finds(&bed, &["loader-without-layers"], &["has no layers", "clsteer install --exclusive"]);
         finds(&bed.mode(Mode::Exclusive), &[], &[]);
     }

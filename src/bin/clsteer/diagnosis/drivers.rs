@@ -11,7 +11,8 @@ use crate::survey::{Conflict, Entry, State};
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let Some(setup) = subject.setup else { return Vec::new() };
     let mut by_library: Vec<Vec<&Entry>> = Vec::new();
-    for entry in setup.entries.iter().filter(|entry| !entry.is_lost_clsteer()) {
+    let is_driver = |entry: &&Entry| !entry.is_lost_clsteer() && !entry.is_broken_clsteer();
+    for entry in setup.entries.iter().filter(is_driver) {
         match by_library.iter_mut().find(|entries| entries[0].library == entry.library) {
             Some(entries) => entries.push(entry),
             None => by_library.push(vec![entry]),

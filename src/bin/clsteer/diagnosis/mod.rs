@@ -4,6 +4,7 @@ mod access;
 mod drivers;
 mod finding;
 mod gpus;
+mod installation;
 mod lists;
 mod loading;
 mod other_apis;
@@ -28,6 +29,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     around_drivers.extend(overrides::check(subject, &around_drivers));
     findings.extend(drivers::check(subject, &around_drivers));
     findings.extend(around_drivers);
+    findings.extend(installation::check(subject, &findings));
     findings.extend(gpus::check(subject, &findings));
     findings.extend(rules::check(subject, &findings));
     findings.extend(reach::check(subject));

@@ -220,7 +220,7 @@ fn incompatible(device: &Device, isa: Isa, target: Isa, subject: &Subject) -> Fi
     if subject.setup.is_some_and(|setup| setup.too_late) {
         return finding
             .say("The loader starts AMD's runtime before clsteer, which is too late to spare this GPU. To be in time:")
-            .install(None, true);
+            .install(None, false);
     }
     let is_usable = |other: &Device| other.facts.kind.is_gpu() && other.fit() != Some(Fit::No);
     if subject.view.visible().any(is_usable) {

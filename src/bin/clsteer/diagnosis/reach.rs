@@ -6,18 +6,19 @@ use clsteer::config::Rules;
 use super::finding::{Finding, Remedy};
 use super::subject::Subject;
 use crate::shell::{quote, sudo_clsteer};
-use crate::survey::{Entry, Setup, State};
+use crate::survey::{Setup, State};
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let Some(setup) = subject.setup else { return Vec::new() };
-    let checks = [not_installed(setup, subject), conda(setup), without_layers(setup), sudo(setup)];
+    let checks =
+        [not_installed(setup, subject), conda(setup), without_layers(setup, subject), sudo(setup)];
     checks.into_iter().flatten().collect()
 }
 
 fn not_installed(setup: &Setup, subject: &Subject) -> Option<Finding> {
     if setup.installed
         || setup.dead_path.is_some()
-        || setup.entries.iter().any(Entry::is_lost_clsteer)
+        || setup.entries.iter().any(|entry| entry.is_lost_clsteer() || entry.is_broken_clsteer())
     {
         return None;
     }
@@ -39,7 +40,7 @@ fn conda(setup: &Setup) -> Option<Finding> {
     Some(finding.say("Or, for one program:").run("clsteer run -- python"))
 }
 
-fn without_layers(setup: &Setup) -> Option<Finding> {
+fn without_layers(setup: &Setup, subject: &Subject) -> Option<Finding> {
     let loader = setup.loader.as_ref()?;
     let loads_drivers =
         setup.entries.iter().any(|entry| entry.state == State::Works && !entry.exclusive);
@@ -51,7 +52,9 @@ fn without_layers(setup: &Setup) -> Option<Finding> {
          platforms",
         loader.path.display()
     );
-    Some(Finding::problem("loader-without-layers", cause).install(None, true))
+    // A single platform has no order, and `--fix` is not to move a vendor's file for nothing.
+    let finding = Finding::problem("loader-without-layers", cause).install(None, true);
+    Some(finding.only_a_note_if(subject.machine.platforms.len() < 2))
 }
 
 fn sudo(setup: &Setup) -> Option<Finding> {

@@ -73,7 +73,7 @@ pub fn finding(
     finding = finding.only_a_note_if(is_harmless);
     if !finding.remedies.is_empty() {
         if subject.setup.is_some_and(|setup| setup.too_late) {
-            finding = finding.remedy(Remedy::Install { prefix: None, exclusive: true });
+            finding = finding.remedy(Remedy::Install { prefix: None, exclusive: false });
         }
         finding = finding.run(format!("{} doctor --fix", sudo_clsteer()));
     }

@@ -20,9 +20,9 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
         findings.push(advise_installing(finding, Package::Loader, subject));
     }
     findings.extend(setup.dead_path.iter().map(|dead| dead_path(dead, subject)));
-    match setup.entries.iter().find(|entry| entry.is_lost_clsteer()) {
-        Some(entry) => findings.push(lost_clsteer(entry, !setup.orphans.is_empty())),
-        None => findings.extend(setup.orphans.iter().map(|file| orphan(file))),
+    // With our library gone, every set-aside file looks like an orphan.
+    if !setup.entries.iter().any(Entry::is_lost_clsteer) {
+        findings.extend(setup.orphans.iter().map(|file| orphan(file)));
     }
     for (nth, entry) in setup.entries.iter().enumerate() {
         findings.extend(useless(entry));
@@ -47,7 +47,7 @@ pub fn disable(finding: Finding, entry: &Entry) -> Finding {
 }
 
 /// The conda environment that a vendor file is in, as opposed to the system.
-fn prefix_of(file: &str) -> Option<&str> {
+pub fn prefix_of(file: &str) -> Option<&str> {
     let (prefix, _) = file.rsplit_once("/etc/OpenCL/vendors/")?;
     (!prefix.is_empty()).then_some(prefix)
 }
@@ -64,15 +64,6 @@ fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject)
     }
 }
 
-fn lost_clsteer(entry: &Entry, is_exclusive: bool) -> Finding {
-    let effect = if is_exclusive { "no driver is loaded" } else { "nothing is steered" };
-    let cause = format!("clsteer's own {} is missing, so {effect}", entry.title());
-    let finding = Finding::problem("missing-library", cause)
-        .install(entry.file.as_deref().and_then(prefix_of), false)
-        .say("A container needs more of its host than /etc/OpenCL; see \"Servers and clusters\" in the manual.");
-    if is_exclusive { finding.explaining_all() } else { finding }
-}
-
 fn orphan(file: &str) -> Finding {
     let cause = format!(
         "An exclusive install set {file} aside, and clsteer's link to it is gone, so nothing loads \
@@ -82,7 +73,7 @@ fn orphan(file: &str) -> Finding {
 }
 
 fn useless(entry: &Entry) -> Option<Finding> {
-    let cause = entry.trouble()?;
+    let cause = entry.trouble().filter(|_| !entry.is_broken_clsteer())?;
     match entry.state {
         // A machine file holds only the message.
         State::Unreadable if entry.detail.contains("Permission denied") => {

@@ -4,6 +4,7 @@ mod answer;
 mod assignments;
 mod experiment;
 mod host;
+mod installed;
 mod machine_file;
 mod prober;
 mod setup;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::{Answer, State};
 use super::host::Host;
+use super::installed::Installed;
 use super::trial::Trial;
 use crate::set_aside;
 use crate::system::{files, users};
@@ -34,6 +35,7 @@ pub struct Setup {
     /// Whether AMD's runtime reads `HSA_OVERRIDE_GFX_VERSION_<n>`, if we could tell.
     pub has_node_overrides: Option<bool>,
     pub host: Host,
+    pub installation: Installed,
     pub dead_path: Option<DeadPath>,
     /// `None` if there is no `libOpenCL.so.1`.
     pub loader: Option<Loader>,
@@ -113,6 +115,7 @@ impl Setup {
             }
         }
         let mut texts: Vec<&mut String> = self.orphans.iter_mut().collect();
+        texts.extend(self.installation.paths_mut());
         texts.extend(self.conda.as_mut().map(|conda| &mut conda.prefix));
         if let Some(Conflict { libraries, detail }) = &mut self.conflict {
             texts.extend(libraries.iter_mut().chain([detail]));
@@ -171,6 +174,15 @@ impl Entry {
     /// Whether this registers clsteer, whose library is gone.
     pub fn is_lost_clsteer(&self) -> bool {
         self.missing_file().is_some_and(|file| file_name(file) == SONAME)
+    }
+
+    /// Whether this registers clsteer, whose library is there and does not work.
+    pub fn is_broken_clsteer(&self) -> bool {
+        let has_failed = matches!(
+            self.state,
+            State::DoesNotLoad | State::NotADriver | State::Crashes | State::Hangs
+        );
+        has_failed && file_name(&self.library) == SONAME && !self.is_lost_clsteer()
     }
 
     /// The library and the file that names it.

@@ -4,6 +4,7 @@ use clsteer::config::{Api, Rules};
 use clsteer::host::Variables;
 
 use super::host::{self, Host};
+use super::installed::Installed;
 use super::machine_file::Survey;
 use super::setup::{Conda, DeadPath, DeviceNode};
 use super::sources::{Sources, conda_prefix};
@@ -15,8 +16,9 @@ use crate::system::progress::Progress;
 pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
     let progress = Progress::show("Starting the drivers");
     let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
-    let (mut machine, mut setup, prober) =
-        take::take(&Sources::of_programs(variables), &unskipped, variables)?;
+    let sources = Sources::of_programs(variables);
+    let (mut machine, mut setup, prober) = take::take(&sources, &unskipped, variables)?;
+    setup.installation = Installed::examine(&sources, variables);
     setup.loader = prober.loader()?;
     setup.conflict = prober.conflict(&setup.entries)?;
     setup.other_apis = host::installed_apis(variables);

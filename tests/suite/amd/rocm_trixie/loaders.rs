@@ -28,13 +28,13 @@ fn we_are_in_time_or_say_how_to_be(loader: Loader) {
     }
     check!(bed.see("devices targets"), [[XTX, IGPU], [XTX, OVERRIDDEN_IGPU]]);
     let bed = bed.env("CLSTEER_LOG", "info");
-    bed.probe("devices").says(&["could not be spared", "install --exclusive"]);
+    bed.probe("devices").says(&["could not be spared", "`clsteer install`"]);
 
     // `doctor` asks the loader that programs would find.
     std::os::unix::fs::symlink(loader.path(), bed.path("libOpenCL.so.1")).unwrap();
     let directory = bed.path("");
     let bed = bed.unset("CLSTEER_LOG").env("LD_LIBRARY_PATH", directory);
-    bed.clsteer("doctor").expect(1).says(&["too late to spare", "install --exclusive"]);
+    bed.clsteer("doctor").expect(1).says(&["too late to spare", "clsteer install"]);
     check!(bed.clsteer("run -- PROBE targets").expect(0).quiet().json(), [XTX, IGPU]);
     bed.mode(Mode::Exclusive).clsteer("doctor").expect(0);
 }
@@ -48,7 +48,7 @@ fn a_loader_that_starts_drivers_one_by_one_needs_us_first() {
         check!(output.json(), [XTX, IGPU]);
         output
     };
-    log(Mode::Last).says(&["could not be spared", "install --exclusive"]);
+    log(Mode::Last).says(&["could not be spared", "`clsteer install`"]);
     for mode in [Mode::First, Mode::Exclusive] {
         log(mode).says(&["spared the override: it gets code for gfx1036"]);
     }

@@ -21,11 +21,11 @@ fn with_clashing_driver() -> Bed {
 }
 
 #[track_caller]
-fn on_host(bed: &Bed, line: &str) {
+pub fn on_host(bed: &Bed, line: &str) {
     Command::new("sh").args(["-ec", line]).current_dir(bed.path("")).run().expect(0);
 }
 
-const IS_UNCHANGED: &str = "diff --recursive --no-dereference before system";
+pub const IS_UNCHANGED: &str = "diff --recursive --no-dereference before system";
 
 #[test]
 fn of_two_drivers_that_clash_one_is_skipped_and_that_can_be_undone() {
@@ -48,24 +48,34 @@ fn of_two_drivers_that_clash_one_is_skipped_and_that_can_be_undone() {
 }
 
 #[test]
-fn killed_at_any_rename_it_is_completed_by_a_second_run() {
+fn killed_at_any_step_it_is_completed_by_a_second_run() {
+    let bed = with_clashing_driver();
+    on_host(&bed, "mkdir -p system/run/lock before/run/lock");
+    let run = bed.path("system/run");
+    let bed = bed.with_mounts(vec![(run, "/run".into())]);
+    let files = || {
+        let list = "find /etc/clsteer /etc/OpenCL /usr/local /run -printf '%p %m %s\\n' | sort";
+        bed.command("sh").args(["-c", list]).run().expect(0)
+    };
+    bed.clsteer("doctor --fix --yes").expect(0);
+    check!(bed.see("devices"), [XTX, IGPU]);
+    let complete = files().says(&["/usr/local/bin/clsteer 755", "/run/lock/clsteer 1777"]).stdout;
+
     let mut kills = 0;
-    loop {
-        let bed = with_clashing_driver();
-        let inject = format!("-einject=/^rename:signal=KILL:when={}", kills + 1);
-        let mut killed = bed.command("strace");
-        killed
-            .args(["-o/dev/null", &inject])
-            .arg(built("clsteer"))
-            .args(["doctor", "--fix", "--yes"]);
-        if killed.run().code == 0 {
-            break;
+    for calls in ["/^rename", "/^mkdir", "/^symlink"] {
+        for nth in 1.. {
+            on_host(&bed, "rm -r system; cp -a before system");
+            let mut killed = bed.command("strace");
+            killed.args(["-o/dev/null", &format!("-einject={calls}:signal=KILL:when={nth}")]);
+            if killed.arg(built("clsteer")).args(["doctor", "--fix", "--yes"]).run().code == 0 {
+                break;
+            }
+            bed.clsteer("doctor --fix --yes").expect(0);
+            assert_eq!(files().stdout, complete, "{calls} {nth}");
+            kills += 1;
         }
-        bed.clsteer("doctor --fix --yes").expect(0);
-        check!(bed.see("devices"), [XTX, IGPU]);
-        kills += 1;
     }
-    assert!(kills >= 6, "{kills}");
+    assert!(kills >= 15, "{kills}");
 }
 
 #[test]

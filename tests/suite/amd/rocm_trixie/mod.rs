@@ -1,6 +1,8 @@
 //! Tests on one runtime only. `scripts/test` skips them by this module's name if it has no root.
 
+mod being_in_time;
 mod containers;
+mod installation;
 mod loaders;
 mod mending;
 mod programs;

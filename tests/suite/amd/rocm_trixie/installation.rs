@@ -1,0 +1,50 @@
+//! A system's installation that is damaged, or lies in an unusual place.
+
+use super::mending::on_host;
+use crate::amd::{IGPU, XTX, desktop, findings};
+use crate::bed::*;
+
+const LIBRARY: &str = "system/usr/local/lib/clsteer/libclsteer.so";
+
+fn exclusive_installation() -> Bed {
+    let bed = desktop(Runtime::Trixie).with_own_system();
+    bed.clsteer("install --exclusive").expect(0);
+    bed
+}
+
+#[test]
+fn a_library_that_does_not_load_is_a_problem_that_fix_mends() {
+    let bed = exclusive_installation();
+    on_host(&bed, &format!("truncate --size=100 {LIBRARY}"));
+    check!(bed.probe("devices").json(), []);
+    check!(findings(&bed, 1), ["broken-install"]);
+    bed.clsteer("doctor --fix --yes").expect(0).says(&["no driver is loaded"]);
+    check!(bed.see("targets"), [XTX, IGPU]);
+}
+
+#[test]
+fn a_library_that_only_root_may_read_is_a_problem_for_root_too() {
+    let bed = exclusive_installation();
+    for (path, mode) in
+        [(LIBRARY, 644), ("system/usr/local/lib/clsteer", 755), ("system/etc/clsteer/vendors", 755)]
+    {
+        on_host(&bed, &format!("chmod go= {path}"));
+        check!(findings(&bed, 1), ["unreadable-install"]);
+        bed.clsteer("doctor --fix --yes").expect(0).says(&["no driver is loaded"]);
+        on_host(&bed, &format!("test $(stat --format=%a {path}) = {mode}"));
+    }
+}
+
+#[test]
+fn uninstall_completes_where_our_directory_is_a_mount_point() {
+    let bed = desktop(Runtime::Trixie).with_own_system();
+    on_host(&bed, "mkdir volume system/etc/clsteer; cp -a system before");
+    let volume = bed.path("volume");
+    let bed = bed.with_mounts(vec![(volume, "/etc/clsteer".into())]);
+    bed.clsteer("install --exclusive").expect(0);
+    for _ in 0..2 {
+        bed.clsteer("uninstall").expect(0).quiet();
+    }
+    on_host(&bed, "rmdir volume");
+    on_host(&bed, super::mending::IS_UNCHANGED);
+}
