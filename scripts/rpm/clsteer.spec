@@ -25,6 +25,10 @@ mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site
 %post
 /usr/bin/clsteer install
 
+%transfiletriggerin -- /etc/OpenCL/vendors
+# A driver's new file may come before ours. That does not undo an administrator's `clsteer uninstall`.
+if [ -e /etc/OpenCL/vendors/clsteer.icd ]; then /usr/bin/clsteer install; fi
+
 %preun
 # An upgrade runs this after the new version's set-up, with $1 the number of versions that remain.
 if [ "$1" = 0 ]; then /usr/bin/clsteer uninstall; fi
