@@ -67,7 +67,7 @@ fn execute(command: &Command) -> Result {
             install::install(context, target, *exclusive, apis)
         }
         Command::Uninstall { target } => install::uninstall(context, target),
-        Command::Report => report::report(context),
+        Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { directory } => manual::man(directory.as_deref()),
         Command::Probe { steer, flags, libraries } => {

@@ -23,7 +23,7 @@ fn list_says_what_each_gpu_is(runtime: Runtime) {
 
 fn a_report_replays_and_the_fake_driver_then_answers_as_the_runtime(runtime: Runtime) {
     let bed = desktop(runtime);
-    let report = bed.clsteer("report").expect(0).quiet().stdout;
+    let report = bed.clsteer("report --keep-ids").expect(0).quiet().stdout;
     let elsewhere = Machine::default().bed();
     write(&elsewhere.path("report.toml"), &report);
     assert_eq!(

@@ -1,11 +1,12 @@
 use super::list::all_machines;
 use crate::bed::*;
+use crate::names::each;
 
 #[test]
 fn a_report_replays_as_the_machine_and_stages_as_a_test() {
     for machine in all_machines() {
         let bed = bed(&machine);
-        let report = bed.clsteer("report").expect(0).quiet().stdout;
+        let report = bed.clsteer("report --keep-ids").expect(0).quiet().stdout;
         let elsewhere = Machine::default().bed();
         write(&elsewhere.path("report.toml"), &report);
         for command in ["list --json", "doctor --json"] {
@@ -22,6 +23,40 @@ fn a_report_replays_as_the_machine_and_stages_as_a_test() {
             "{machine}"
         );
     }
+}
+
+#[test]
+fn a_report_has_no_serial_number_or_uuid_and_replays_all_the_same() {
+    let mut ids_seen = 0;
+    for machine in all_machines() {
+        let bed = bed(&machine);
+        let report = bed.clsteer("report").expect(0).quiet().stdout;
+        let with_ids = bed.clsteer("report --keep-ids").expect(0).stdout;
+        for line in with_ids.lines() {
+            let Some(("uuid" | "unique_id", id)) = line.split_once(" = ") else { continue };
+            assert!(!report.contains(&id[1..9]), "{machine}: {id} is in {report}");
+            ids_seen += 1;
+        }
+        write(&bed.path("report.toml"), &report);
+        let [live, replayed] = ["list --json", "list --json --machine report.toml"]
+            .map(|line| bed.clsteer(line).expect(0).json());
+        for field in ["pci", "name", "visible"] {
+            assert_eq!(each(&live["devices"], field), each(&replayed["devices"], field));
+        }
+    }
+    assert!(ids_seen > 10, "{ids_seen}");
+}
+
+#[test]
+fn a_variable_names_a_gpu_by_the_same_stand_in_as_the_rest_of_the_report() {
+    let bed = bed("two-xtx").env("ROCR_VISIBLE_DEVICES", "GPU-3333cccc4444dddd,GPU-1111AA");
+    let report = bed.clsteer("report").expect(0).stdout;
+    assert!(!report.contains("3333cc") && !report.to_lowercase().contains("1111aa"), "{report}");
+    let report: toml::Table = report.parse().unwrap();
+    let id = |node: usize| report["kfd"][node]["unique_id"].as_str().unwrap();
+    assert_ne!(id(1)[..6], id(2)[..6]);
+    let expected = format!("GPU-{},GPU-{}", id(2), id(1)[..6].to_uppercase());
+    assert_eq!(report["environment"]["ROCR_VISIBLE_DEVICES"].as_str().unwrap(), expected);
 }
 
 #[test]

@@ -160,11 +160,15 @@ pub enum Command {
         #[command(flatten)]
         flags: Flags,
     },
-    /// Print this machine's facts as one file, with no user or host name
+    /// Print this machine's facts as one file, with no user name, host name or serial number
     #[command(
         after_help = "Examples:\n  clsteer report > report.toml\n  clsteer list --machine report.toml"
     )]
-    Report,
+    Report {
+        /// Keep the GPUs' serial numbers and UUIDs, to check rules that name them
+        #[arg(long)]
+        keep_ids: bool,
+    },
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(clsteer completions bash)")]
     Completions {

@@ -14,7 +14,10 @@ const HEADER: &str = concat!(
     " saw it. Replay it with `clsteer list --machine FILE`.\n"
 );
 
-pub fn report(context: &Context) -> Result {
+const STAND_INS: &str =
+    "# Serial numbers and UUIDs are stand-ins. `clsteer report --keep-ids` has the real ones.\n";
+
+pub fn report(context: &Context, keeps_ids: bool) -> Result {
     let mut survey = survey::thorough(&context.rules, &context.variables)?;
     let names = PersonalNames::of(&context.variables);
     for platform in &mut survey.machine.platforms {
@@ -23,7 +26,11 @@ pub fn report(context: &Context) -> Result {
     if let Some(setup) = &mut survey.setup {
         setup.map_free_texts(|text| names.remove_from(text));
     }
-    output::print(HEADER.to_owned() + &output::escape_unprintable(&survey.to_text()?))
+    let mut text = survey.to_text()?;
+    if !keeps_ids {
+        text = STAND_INS.to_owned() + &survey::with_stand_ins(&text, &survey.machine.hardware);
+    }
+    output::print(HEADER.to_owned() + &output::escape_unprintable(&text))
 }
 
 /// What would give away whose machine it is. It can turn up in paths and in drivers' messages.

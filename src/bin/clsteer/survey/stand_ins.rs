@@ -1,0 +1,84 @@
+//! Replaces the serial numbers and UUIDs in a machine file's text.
+//!
+//! A variable may name a GPU by the start of its id, and ids break ties in the order. So stand-ins
+//! share a start, and sort, just as their ids do. They tell nothing else about them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use clsteer::inventory::{Hardware, Uuid};
+
+const UUID_SHAPE: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
+pub fn with_stand_ins(text: &str, hardware: &Hardware) -> String {
+    let mentions = mentions_in(&text.to_ascii_lowercase(), hardware);
+    let ids: Vec<String> = mentions.iter().map(|at| digits_of(&text[at.clone()])).collect();
+    let mut result = text.to_owned();
+    for at in mentions {
+        result.replace_range(at.clone(), &stand_in(&text[at], &ids));
+    }
+    result
+}
+
+fn digits_of(mention: &str) -> String {
+    mention.replace('-', "").to_ascii_lowercase()
+}
+
+/// Each digit tells only its rank among the digits that follow the same start in any of `ids`.
+/// Dashes and case stay, as they decide whether a runtime accepts the spelling.
+fn stand_in(mention: &str, ids: &[String]) -> String {
+    let replace = |(place, character): (usize, char)| {
+        let (start, own) = (digits_of(&mention[..place]), character.to_ascii_lowercase());
+        let following = ids.iter().filter_map(|id| id.strip_prefix(&start)?.chars().next());
+        let higher = following.filter(|&other| other > own).collect::<BTreeSet<char>>().len();
+        if character == '-' { character } else { char::from(b"fedcba9876543210"[higher]) }
+    };
+    let stand_in: String = mention.char_indices().map(replace).collect();
+    if mention.contains(char::is_uppercase) { stand_in.to_uppercase() } else { stand_in }
+}
+
+/// Where a text in lower case has an id, or the start of one. No two of these overlap.
+fn mentions_in(text: &str, hardware: &Hardware) -> Vec<Range<usize>> {
+    let mut found = uuids_in(text);
+    // A driver's message may have an id with no dash and no label.
+    let mut bare: Vec<String> = found.iter().map(|at| digits_of(&text[at.clone()])).collect();
+    bare.extend(hardware.kfd.iter().filter_map(|node| Some(node.unique_id?.to_string())));
+    for id in bare {
+        found.extend(text.match_indices(&id).map(|(start, _)| start..start + id.len()));
+    }
+    found.extend(labelled_ids_in(text));
+    found.retain(|at| !text[at.clone()].parse().is_ok_and(is_an_address));
+    found.sort_by_key(|at| (at.start, usize::MAX - at.end));
+    found.dedup_by(|later, earlier| later.start < earlier.end);
+    found
+}
+
+fn uuids_in(text: &str) -> Vec<Range<usize>> {
+    let fits = |(byte, shape): (&u8, &u8)| {
+        if *shape == b'x' { byte.is_ascii_hexdigit() } else { byte == shape }
+    };
+    let windows = text.as_bytes().windows(UUID_SHAPE.len()).enumerate();
+    let uuids = windows.filter(|(_, window)| window.iter().zip(UUID_SHAPE).all(fits));
+    uuids.map(|(start, _)| start..start + UUID_SHAPE.len()).collect()
+}
+
+/// What follows `GPU-` or `MIG-`, be it this machine's or not.
+fn labelled_ids_in(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let labels = text.match_indices("gpu-").chain(text.match_indices("mig-"));
+    labels.filter_map(|(place, label)| {
+        let start = place + label.len();
+        let rest = text[start..].trim_start_matches(|c: char| c.is_ascii_hexdigit() || c == '-');
+        let at = start..text.len() - rest.len();
+        // Neither `amdgpu-6.4` nor `GPU-based` has an id.
+        let is_a_word = text[..place].ends_with(char::is_alphanumeric)
+            || (rest.starts_with(char::is_alphabetic)
+                && !text[at.clone()].contains(char::is_numeric));
+        (!is_a_word).then_some(at)
+    })
+}
+
+/// Mesa's UUID of an AMD GPU is its PCI address, by which we tell that two drivers show one GPU.
+fn is_an_address(uuid: Uuid) -> bool {
+    let [_domain, bus, device, function]: [u32; 4] = bytemuck::cast(uuid.0);
+    bus < 256 && device < 32 && function < 8
+}
