@@ -7,7 +7,8 @@ use crate::bed::*;
 
 pub const VENDORS: &str = "prefix/etc/OpenCL/vendors";
 const BARE: [&str; 2] = ["gfx1100@15", "gfx1100@03"];
-const STEERED: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
+/// The fake driver cannot spare the iGPU the override, so it is hidden.
+const STEERED: [&str; 1] = ["gfx1100@03"];
 
 /// A prefix whose vendor files are a plain one, a relative link, and one for 32-bit programs.
 pub fn machine_with_prefix() -> Bed {

@@ -7,7 +7,6 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::mending::{IS_UNCHANGED, on_host};
-use crate::amd::cure::OVERRIDDEN_IGPU;
 use crate::amd::{IGPU, XTX, findings};
 use crate::bed::*;
 
@@ -75,8 +74,8 @@ fn install_gets_ahead_and_leaves_amds_file_alone(loader: Loader) {
     let vendors = vendors_of(&bed);
     write(&vendors.join("clsteer.icd"), format!("{}\n", library().display()));
     put_amds_file_first(&vendors);
-    let dropped_in = if loader.is_ocl_icd() { IGPU } else { OVERRIDDEN_IGPU };
-    check!(bed.see("targets"), [XTX, dropped_in]);
+    // An iGPU that could not be spared the override is hidden.
+    check!(bed.see("targets"), if loader.is_ocl_icd() { &[XTX, IGPU][..] } else { &[XTX] });
     fs::remove_file(vendors.join("clsteer.icd")).unwrap();
     let [amds_file] = listing(&vendors).try_into().unwrap();
     on_host(&bed, "cp -a system before");

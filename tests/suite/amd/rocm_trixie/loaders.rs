@@ -1,6 +1,5 @@
 //! The other loaders, and other builds of the runtime, from outside the root.
 
-use crate::amd::cure::OVERRIDDEN_IGPU;
 use crate::amd::import_slots::cures_with;
 use crate::amd::steering::steers_the_desktop;
 use crate::amd::{IGPU, XTX};
@@ -26,7 +25,7 @@ fn we_are_in_time_or_say_how_to_be(loader: Loader) {
     if loader.is_ocl_icd() {
         return check!(bed.see("targets"), [XTX, IGPU]);
     }
-    check!(bed.see("devices targets"), [[XTX, IGPU], [XTX, OVERRIDDEN_IGPU]]);
+    check!(bed.see("devices targets"), [[XTX], [XTX]]);
     let bed = bed.env("CLSTEER_LOG", "info");
     bed.probe("devices").says(&["could not be spared", "`clsteer install`"]);
 
@@ -42,15 +41,15 @@ fn we_are_in_time_or_say_how_to_be(loader: Loader) {
 /// The stand-in for Khronos' loader cannot build a kernel, so this goes by the log.
 #[test]
 fn a_loader_that_starts_drivers_one_by_one_needs_us_first() {
-    let log = |mode| {
+    let log = |mode, devices: &[&str]| {
         let bed = overridden_desktop().under(Loader::Later, mode).env("CLSTEER_LOG", "info");
         let output = bed.probe("devices");
-        check!(output.json(), [XTX, IGPU]);
+        check!(output.json(), devices);
         output
     };
-    log(Mode::Last).says(&["could not be spared", "`clsteer install`"]);
+    log(Mode::Last, &[XTX]).says(&["could not be spared", "`clsteer install`"]);
     for mode in [Mode::First, Mode::Exclusive] {
-        log(mode).says(&["spared the override: it gets code for gfx1036"]);
+        log(mode, &[XTX, IGPU]).says(&["spared the override: it gets code for gfx1036"]);
     }
 }
 
