@@ -125,11 +125,11 @@ impl Hip {
                 .map(|()| memory)
         };
         let [x, y] = saxpy::inputs();
-        let (x, y, factor, used) = (upload(x)?, upload(y)?, saxpy::FACTOR, saxpy::USED);
+        let (x, y, a, used) = (upload(x)?, upload(y)?, saxpy::A, saxpy::USED);
         let arguments: [*const c_void; 4] = [
             (&raw const x).cast(),
             (&raw const y).cast(),
-            (&raw const factor).cast(),
+            (&raw const a).cast(),
             (&raw const used).cast(),
         ];
         let (groups, group, list) = (saxpy::ITEMS / saxpy::GROUP, saxpy::GROUP, arguments.as_ptr());

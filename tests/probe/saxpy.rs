@@ -1,4 +1,4 @@
-//! Computes y = a·x + y on one of AMD's GPUs, and counts the values that came out right.
+//! Computes y = 3x + y on one of AMD's GPUs, and counts the values that came out right.
 
 use std::ffi::CStr;
 
@@ -7,17 +7,18 @@ use serde_json::{Value, json};
 use crate::api::{Api, call, status};
 use crate::code_object;
 
+/// `a + 1` is the same in every work-item, so a chip with scalar float instructions uses one for it.
 pub const SOURCE: &CStr = c"
     kernel void saxpy(global const float *x, global float *y, float a, int used) {
         int i = get_global_id(0);
-        if (i < used) y[i] = a * x[i] + y[i];
+        if (i < used) y[i] = (a + 1) * x[i] + y[i];
     }";
 
 /// None of the runtime's own kernels has a grid of this size, so tests can tell ours by it.
 pub const ITEMS: usize = 320;
 pub const GROUP: usize = 64;
 pub const BYTES: usize = size_of::<Numbers>();
-pub const FACTOR: f32 = 3.0;
+pub const A: f32 = 2.0;
 /// The last few work-items must do nothing.
 pub const USED: i32 = ITEMS as i32 - 5;
 
@@ -31,7 +32,7 @@ pub fn inputs() -> [Numbers; 2] {
 /// As `"320 of 320"`. The numbers are small and whole, so they are exact.
 pub fn score(result: &Numbers) -> Value {
     let [x, y] = inputs();
-    let expected = |i: usize| if i < USED as usize { FACTOR * x[i] + y[i] } else { y[i] };
+    let expected = |i: usize| if i < USED as usize { (A + 1.0) * x[i] + y[i] } else { y[i] };
     let right = (0..ITEMS).filter(|&i| result[i] == expected(i)).count();
     json!(format!("{right} of {ITEMS}"))
 }
@@ -51,10 +52,10 @@ pub fn through_opencl(api: &Api, device: usize, buffers: Buffers) -> Result<Valu
     let kernel = call!(api, "clCreateKernel", program, c"saxpy".as_ptr(), 0);
     let [x, y] = inputs();
     let (x, y) = (queue.upload(context, &x)?, queue.upload(context, &y)?);
-    let (factor, used, items, group) = (FACTOR, USED, ITEMS, GROUP);
+    let (a, used, items, group) = (A, USED, ITEMS, GROUP);
     status(call!(api, "clSetKernelArg", kernel, 0, 8, &raw const x))?;
     status(call!(api, "clSetKernelArg", kernel, 1, 8, &raw const y))?;
-    status(call!(api, "clSetKernelArg", kernel, 2, 4, &raw const factor))?;
+    status(call!(api, "clSetKernelArg", kernel, 2, 4, &raw const a))?;
     status(call!(api, "clSetKernelArg", kernel, 3, 4, &raw const used))?;
     let (items, group) = (&raw const items, &raw const group);
     status(call!(

@@ -70,10 +70,7 @@ static bool parse_constant(const char *word, struct operand *operand) {
     char *end;
     *operand = (struct operand){.kind = CONSTANT, .words = 1, .constant = strtoll(word, &end, 0)};
     if (*end == '.') {
-        float number = strtof(word, &end);
-        uint32_t bits;
-        memcpy(&bits, &number, sizeof bits);
-        operand->constant = bits;
+        operand->constant = bits_of(strtof(word, &end));
     }
     return !*end;
 }

@@ -57,6 +57,8 @@ void write_operand(struct wave *wave, const struct operand *operand, unsigned la
 uint64_t read_mask(struct wave *wave, unsigned first_register);
 void write_mask(struct wave *wave, unsigned first_register, uint64_t mask);
 bool is_active(struct wave *wave, unsigned lane);
+float as_float(uint32_t bits);
+uint32_t bits_of(float number);
 
 // compare.c. It fails on a comparison that it lacks.
 bool compare(const char *name, uint64_t left, uint64_t right, bool *holds);

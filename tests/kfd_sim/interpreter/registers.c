@@ -2,6 +2,7 @@
 #include "parts.h"
 
 #include <assert.h>
+#include <string.h>
 
 uint32_t *register_word(struct wave *wave, const struct operand *operand, unsigned word,
                         unsigned lane) {
@@ -51,4 +52,16 @@ void write_mask(struct wave *wave, unsigned first_register, uint64_t mask) {
 
 bool is_active(struct wave *wave, unsigned lane) {
     return read_mask(wave, EXEC) >> lane & 1;
+}
+
+float as_float(uint32_t bits) {
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+uint32_t bits_of(float number) {
+    uint32_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
 }

@@ -38,6 +38,8 @@ static bool plain(const char *name, uint64_t a, uint64_t b, bool scc, uint64_t *
         *result = scc ? a : b;
     } else if (matches(name, "s_mul_i32")) {
         *result = a * b;
+    } else if (matches(name, "s_add_f32")) {
+        *result = bits_of(as_float(a) + as_float(b));
     } else if (matches(name, "s_add_nc_u64")) {
         *result = a + b;
     } else if (matches(name, "s_sub_nc_u64")) {

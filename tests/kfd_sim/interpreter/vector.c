@@ -2,7 +2,6 @@
 #include "parts.h"
 
 #include <math.h>
-#include <string.h>
 
 // These have a second destination, for a mask of the lanes that carried.
 #define CARRYING "v_add_co_* v_addc_co_u32 v_mad_u64_u32 v_mad_co_u64_u32"
@@ -22,17 +21,8 @@ struct results {
     uint64_t carries;
 };
 
-static float as_float(uint32_t bits) {
-    float number;
-    memcpy(&number, &bits, sizeof number);
-    return number;
-}
-
 static uint32_t multiply_and_add(uint32_t a, uint32_t b, uint32_t c) {
-    float number = fmaf(as_float(a), as_float(b), as_float(c));
-    uint32_t bits;
-    memcpy(&bits, &number, sizeof bits);
-    return bits;
+    return bits_of(fmaf(as_float(a), as_float(b), as_float(c)));
 }
 
 // Each of the next two fails if it lacks the operation.
@@ -60,6 +50,8 @@ static bool plain(const char *name, struct sources in, uint64_t *result) {
         *result = (int32_t)in.b >> (in.a % 32);
     } else if (matches(name, "v_ashrrev_i64")) {
         *result = (int64_t)in.b >> (in.a % 64);
+    } else if (matches(name, "v_add_f32")) {
+        *result = bits_of(as_float(in.a) + as_float(in.b));
     } else if (matches(name, "v_fma_f32")) {
         *result = multiply_and_add(in.a, in.b, in.c);
     } else if (matches(name, "v_fmac_f32")) {

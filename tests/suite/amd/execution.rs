@@ -12,10 +12,10 @@ for_each_runtime!(
 );
 
 /// The RX 6700 XT is the usual reason for `HSA_OVERRIDE_GFX_VERSION=10.3.0`.
-const RX_6700_XT: &str = "gfx1031@03";
+pub const RX_6700_XT: &str = "gfx1031@03";
 
 /// A GPU of this ISA on bus 15, found before an RX 6700 XT with its override.
-fn beside_an_rx_6700_xt(runtime: Runtime, id: &str, gfx_target_version: i64) -> Bed {
+pub fn beside_an_rx_6700_xt(runtime: Runtime, id: &str, gfx_target_version: i64) -> Bed {
     let machine = Machine::named("raphael-xtx").with_chip("03", "1002:73df", 100301);
     let bed = machine.with_chip("15", id, gfx_target_version).on(runtime);
     bed.env("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
@@ -70,7 +70,7 @@ fn is_cured(bed: Bed, victim: &str, card: &str) {
 
 /// Code for another ISA faults, or runs to its end and leaves wrong numbers.
 #[track_caller]
-fn goes_wrong(bed: &Bed, step: &str, gpu: &str) {
+pub fn goes_wrong(bed: &Bed, step: &str, gpu: &str) {
     let output = bed.probe_command(step).run();
     let dispatches = bed.take_dispatches();
     let context = format!("{step}: {output:?} {dispatches:?}");

@@ -8,6 +8,7 @@ mod differential;
 mod doctor;
 mod execution;
 mod false_names;
+mod fits;
 mod hip;
 mod hip_trap;
 mod hip_variables;
