@@ -1,4 +1,6 @@
 //! What earlier releases wrote, or users wrote for them. The files in `tests/released` never change.
+//!
+//! Those named `-1` are of version 0.1. Version 0.2 wrote the others, on AMD's runtime over the simulator.
 
 use std::fs;
 
@@ -9,9 +11,8 @@ use crate::names::each;
 
 /// A bed whose directory has a copy of each sample.
 fn with_samples(bed: Bed) -> Bed {
-    for entry in repository().join("tests/released").read_dir().unwrap().map(Result::unwrap) {
-        fs::copy(entry.path(), bed.path("").join(entry.file_name())).unwrap();
-    }
+    let mut cp = bed.bare_command("cp");
+    cp.arg("--recursive").arg(repository().join("tests/released/.")).arg(".").run().expect(0);
     bed
 }
 
@@ -45,6 +46,70 @@ fn a_released_report_gives_the_released_findings() {
     assert!(
         found["findings"][0]["cause"].is_string() && found["findings"][0]["fix"][0].is_string()
     );
+}
+
+#[test]
+fn the_config_and_report_of_0_2_give_its_list_and_its_findings() {
+    let bed = with_samples(Machine::default().bed()).env("CLSTEER_CONFIG", "config-0.2.toml");
+    let replay = |line: &str| bed.clsteer(&format!("{line} --json --machine machine-0.2.toml"));
+    let (listed, released) =
+        (replay("list").expect(0).quiet().json(), sample(&bed, "list-0.2.json"));
+    for part in ["devices", "gpus"] {
+        for field in released[part][0].as_object().unwrap().keys() {
+            assert_eq!(each(&listed[part], field), each(&released[part], field), "{field}");
+        }
+    }
+    let of_app = |app: &str| replay(&format!("list --app {app}")).expect(0).quiet().json();
+    check!(each(&of_app("ffmpeg")["devices"], "visible"), [true, true]);
+    let reason = &of_app("hashcat")["devices"][0]["reason"];
+    assert!(reason.as_str().unwrap().contains("only `GPU-1111aaaa2222bbbb`"), "{reason}");
+
+    let (found, released) = (replay("doctor").expect(1).json(), sample(&bed, "doctor-0.2.json"));
+    for field in ["id", "severity"] {
+        assert_eq!(each(&found["findings"], field), each(&released["findings"], field));
+    }
+}
+
+/// The sample is what `install --apis all --exclusive` left, but for one link and two binaries.
+fn installed_by_0_2() -> Bed {
+    let bed = with_samples(Machine::default().bed());
+    let path = |inside: &str| bed.path("installed-0.2").join(inside);
+    for binary in ["usr/local/bin/clsteer", "usr/local/lib/clsteer/libclsteer.so"] {
+        write(&path(binary), "\x7fELF of version 0.2");
+    }
+    fs::create_dir(path("etc/clsteer/vendors")).unwrap();
+    let set_aside = "/etc/OpenCL/vendors/amdocl64.icd.clsteer-off";
+    std::os::unix::fs::symlink(set_aside, path("etc/clsteer/vendors/amdocl64.icd")).unwrap();
+    bed
+}
+
+#[test]
+fn an_installation_of_0_2_is_upgraded_and_removed_whole() {
+    for is_upgraded in [false, true] {
+        let bed = installed_by_0_2();
+        if is_upgraded {
+            bed.clsteer("install --root installed-0.2").expect(0).quiet();
+            let installed =
+                |inside: &str| fs::read(bed.path("installed-0.2").join(inside)).unwrap();
+            assert!(installed("usr/local/bin/clsteer") == fs::read(built("clsteer")).unwrap());
+            assert!(
+                installed("usr/local/lib/clsteer/libclsteer.so")
+                    == fs::read(env!("CLSTEER_LIBRARY")).unwrap()
+            );
+            assert!(!bed.path("installed-0.2/etc/OpenCL/vendors/amdocl64.icd").exists());
+        }
+        bed.clsteer("uninstall --root installed-0.2").expect(0).quiet();
+        let list = "cd installed-0.2; find . -not -type d -or -empty | sort";
+        let left = bed.bare_command("sh").args(["-c", list]).run().expect(0).stdout;
+        // The system had these directories before.
+        let expected = [
+            "./etc/OpenCL/vendors/amdocl64.icd",
+            "./etc/profile.d",
+            "./usr/local/bin",
+            "./usr/local/lib",
+        ];
+        assert_eq!(left.lines().collect::<Vec<_>>(), expected);
+    }
 }
 
 #[test]
