@@ -130,9 +130,11 @@ fn on_tmpfs_an_upgrade_undoes_it_and_install_redoes_it(loader: Loader) {
     let [original] = listing(&vendors_of(&bed)).try_into().unwrap();
     let bed = bed.with_mounts(vec![(tmpfs.path().into(), VENDORS.into())]);
     let amds_file = tmpfs.path().join("amdocl64.icd");
+    fs::copy(&original, &amds_file).unwrap();
+    bed.clsteer("install").expect(0);
     for _ in 0..2 {
-        fs::copy(&original, amds_file.with_extension("new")).unwrap();
-        fs::rename(amds_file.with_extension("new"), &amds_file).unwrap();
+        fs::remove_file(&amds_file).unwrap();
+        fs::copy(&original, &amds_file).unwrap();
         bed.clsteer("install").expect(0).quiet();
         check!(bed.see("targets"), [XTX, IGPU]);
         assert!(amds_file.is_file());
