@@ -12,6 +12,7 @@ mod programs;
 mod discovery;
 mod host;
 mod icd2;
+mod late_devices;
 mod matrix;
 mod platforms;
 mod traps;

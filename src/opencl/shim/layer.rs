@@ -98,7 +98,9 @@ unsafe fn join_chain(
     });
 
     let default_position = loader.default_platform(&settings.variables);
-    let link = Link { loader: id, next, found, default_position, listed: OnceBox::new() };
+    let loader_sorts = loader.sorts_platforms(&settings.variables);
+    let link =
+        Link { loader: id, next, found, default_position, loader_sorts, listed: OnceBox::new() };
     let number = REGISTRY.with(|_| link.store()).ok_or(CL_INVALID_OPERATION)?;
     Ok(layer_table::numbered(number, settings.rules.is_disabled))
 }

@@ -23,6 +23,8 @@ pub struct Link {
     pub found: Vec<PlatformId>,
     /// The default platform's position, or `None` if `OCL_ICD_DEFAULT_PLATFORM` is nonsense.
     pub default_position: Option<usize>,
+    /// Whether the loader has counted each platform's devices, to sort them.
+    pub loader_sorts: bool,
     /// What programs get, from their first look on.
     pub listed: OnceBox<Vec<PlatformId>>,
 }
@@ -70,7 +72,7 @@ impl Link {
         if let Some(listed) = self.listed.get() {
             return listed;
         }
-        match unless_reentered(|| platform_list::arrange(&self.found)) {
+        match unless_reentered(|| platform_list::arrange(&self.found, self.loader_sorts)) {
             Some(arranged) => self.listed.get_or_init(|| Box::new(arranged)),
             // A driver that asks the loader while we ask it for devices gets the loader's list.
             None => &self.found,

@@ -9,7 +9,8 @@ use crate::opencl::ffi::{ListReply, PlatformId, Result};
 use crate::settings;
 
 /// Orders a loader's platforms, and drops those that are empty, doubled or skipped.
-pub fn arrange(platforms: &[PlatformId]) -> Vec<PlatformId> {
+/// Under a loader that sorts them, every program has its devices started anyway.
+pub fn arrange(platforms: &[PlatformId], loader_sorts: bool) -> Vec<PlatformId> {
     let rules = &settings::get().rules;
     if rules.is_disabled {
         return platforms.to_vec();
@@ -29,8 +30,10 @@ pub fn arrange(platforms: &[PlatformId]) -> Vec<PlatformId> {
         }
         _ => {}
     }
-    if let Some(ordered) = presumed::order(&usable, settings::get()) {
-        return ordered;
+    if !loader_sorts {
+        if let Some(ordered) = presumed::order(&usable, settings::get()) {
+            return ordered;
+        }
     }
     let snapshot = registry::snapshot();
     let listed = snapshot.view.listed(|index| is_usable(snapshot.platforms[index]));

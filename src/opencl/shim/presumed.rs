@@ -5,17 +5,22 @@
 
 #![forbid(unsafe_code)]
 
+use std::ffi::OsStr;
+
 use super::adopted::AdoptedPlatform;
 use crate::apis::{DriverEnvironment, job};
 use crate::config::{Family, Rules};
 use crate::host::Variables;
-use crate::inventory::Detail;
+use crate::inventory::{Access, Detail, Gpu, Hardware, Vendor};
 use crate::opencl::ffi::PlatformId;
 use crate::opencl::model::{DeviceClaims, DeviceType, Machine, PlatformClaims, View};
 use crate::settings::Settings;
 
-/// The values of `RUSTICL_ENABLE` that give a CPU.
-const SOFTWARE_DRIVERS: [&str; 3] = ["llvmpipe", "swrast", "lp"];
+/// The values of `POCL_DEVICES` that give a CPU.
+const POCL_CPUS: [&str; 4] = ["pthread", "basic", "cpu", "cpu-minimal"];
+/// The values of `RUSTICL_ENABLE` that give a CPU, and those that give a vendor's GPUs.
+const RUSTICL_CPUS: [&str; 3] = ["llvmpipe", "swrast", "lp"];
+const RUSTICL_GPUS: [(&str, Vendor); 2] = [("radeonsi", Vendor::Amd), ("iris", Vendor::Intel)];
 
 /// `None` if the order takes a look at every device.
 pub fn order(platforms: &[&AdoptedPlatform], settings: &Settings) -> Option<Vec<PlatformId>> {
@@ -53,15 +58,27 @@ fn needs_devices(rules: &Rules) -> bool {
 /// `None` for a driver that is to be asked.
 fn presumed_type(adopted: &AdoptedPlatform, variables: &Variables) -> Option<DeviceType> {
     match adopted.platform.claims().driver().family? {
-        Family::Pocl if variables.raw("POCL_DEVICES").is_none() => Some(DeviceType::Cpu),
-        // Without its variable rusticl mostly has no device, and must then not come first.
-        Family::Rusticl => {
-            let drivers = variables.text("RUSTICL_ENABLE")?;
-            let mut names = drivers.split(',').map(|entry| entry.split(':').next());
-            let is_software =
-                names.all(|name| SOFTWARE_DRIVERS.iter().any(|&cpu| name == Some(cpu)));
-            Some(if is_software { DeviceType::Cpu } else { DeviceType::Gpu })
+        Family::Pocl => {
+            let devices = variables.raw("POCL_DEVICES").map_or(Some("cpu"), OsStr::to_str)?;
+            devices.split(' ').all(|name| POCL_CPUS.contains(&name)).then_some(DeviceType::Cpu)
         }
+        Family::Rusticl => presumed_type_of_rusticl(variables),
         _ => None,
     }
+}
+
+/// An empty platform must not come first. So rusticl is asked unless its variable names a device
+/// that this machine has; with no device it starts no thread.
+fn presumed_type_of_rusticl(variables: &Variables) -> Option<DeviceType> {
+    let enabled = variables.text("RUSTICL_ENABLE")?;
+    if enabled.split(',').all(|name| RUSTICL_CPUS.contains(&name)) {
+        return Some(DeviceType::Cpu);
+    }
+    let is_enabled = |gpu: &Gpu| {
+        let serves =
+            |name| gpu.vendor().is_some_and(|vendor| RUSTICL_GPUS.contains(&(name, vendor)));
+        gpu.access == Some(Access::Allowed) && enabled.split(',').any(serves)
+    };
+    let gpus = Gpu::all(&Hardware::read(variables.sysfs(), Detail::Quick));
+    gpus.iter().any(is_enabled).then_some(DeviceType::Gpu)
 }

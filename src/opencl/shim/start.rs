@@ -224,7 +224,8 @@ impl StartUp {
     ) -> Vec<PlatformId> {
         let mut reported = Vec::new();
         if !exclusive.is_empty() {
-            reported = platform_list::arrange(&[exclusive, &loaders.platforms].concat());
+            let all = [exclusive, &loaders.platforms].concat();
+            reported = platform_list::arrange(&all, self.loader.sorts_platforms(&self.variables));
             reported.retain(|platform| exclusive.contains(platform));
         }
         if loaders.platforms.is_empty() && reported.len() > 1 {
