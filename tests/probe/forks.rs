@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::api::{Api, call};
 use crate::host::view;
 use crate::routes::reachable;
+use crate::threads;
 
 /// Whether a forked child gets through `action`.
 fn child_survives(action: impl FnOnce()) -> bool {
@@ -43,6 +44,14 @@ pub fn with_waiting_handler(loader: &str) -> Value {
     }
     view(API.get_or_init(|| Api::open(loader)));
     json!(child_survives(|| ()))
+}
+
+/// Forks again and again while another thread changes the environment, and so mostly holds the C
+/// library's lock on it. Each child makes the first call, and prints its view. Gives whether all
+/// got through.
+pub fn during_setenv(api: &Api) -> Value {
+    let child_prints = |_| child_survives(|| println!("{}", json!(view(api))));
+    json!(threads::while_the_environment_changes(|| (0..20).all(child_prints)))
 }
 
 /// Forks while another thread is stuck in a message, as nobody reads standard error. The child

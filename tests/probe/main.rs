@@ -10,6 +10,7 @@ mod compute;
 mod forks;
 mod hip;
 mod host;
+mod hsa;
 mod routes;
 mod saxpy;
 mod threads;
@@ -49,6 +50,8 @@ fn main() {
             "load" => host::load(argument),
             "rights" => println!("{}", host::bytes_by_rights(argument)),
             "hip" => println!("{}", hip::Hip::open().devices()),
+            "load-hip" => _ = hip::Hip::open(),
+            "cycle-hsa" => println!("{}", hsa::cycle(argument)),
             "outlive-main" => threads::outlive_main(loader),
             "back" => apis.rotate_right(1),
             _ => {
@@ -121,10 +124,11 @@ fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
         "later-functions" => later_functions(api),
         "fork-during-start" => threads::fork_during_start(api),
         "fork-during-message" => forks::during_a_message(api),
+        "fork-during-setenv" => forks::during_setenv(api),
         "fork-during-walk" => forks::during_a_walk_of_the_libraries(api),
         "look-up-during-start" => threads::look_up_during_start(api),
         "load-during-start" => threads::load_during_start(api, argument),
-        "churn" => threads::churn_the_environment(api),
+        "churn" => json!(threads::while_the_environment_changes(|| host::view(api))),
         "small-stack" => threads::on_small_stack(api, argument.parse().unwrap()),
         "dlerror-after-devices" => dlerror_after_devices(api),
         "dlerror-after-exports" => dlerror_after_exports(api),

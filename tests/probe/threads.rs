@@ -45,9 +45,9 @@ pub fn load_during_start(api: &Api, plug_in: &str) -> Value {
     while_the_driver_starts(api, || drop(unsafe { libloading::Library::new(plug_in) }.unwrap()))
 }
 
-/// The view, from a first call during which another thread sets and unsets variables.
-pub fn churn_the_environment(api: &Api) -> Value {
-    let is_done = AtomicBool::new(false);
+/// Runs `action` while another thread sets and unsets a variable.
+pub fn while_the_environment_changes<T>(action: impl FnOnce() -> T) -> T {
+    let (has_begun, is_done) = (AtomicBool::new(false), AtomicBool::new(false));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Ordering::Relaxed) {
@@ -56,11 +56,15 @@ pub fn churn_the_environment(api: &Api) -> Value {
                     libc::setenv(c"CHURN".as_ptr(), c"1".as_ptr(), 1);
                     libc::unsetenv(c"CHURN".as_ptr());
                 }
+                has_begun.store(true, Ordering::Relaxed);
             }
         });
-        let seen = view(api);
+        while !has_begun.load(Ordering::Relaxed) {
+            std::thread::yield_now();
+        }
+        let result = action();
         is_done.store(true, Ordering::Relaxed);
-        json!(seen)
+        result
     })
 }
 

@@ -16,7 +16,7 @@ fn the_environment_is_as_it_was(loader: Loader) {
     for (machine, mode) in machines.iter().flat_map(|machine| INSTALLED.map(|mode| (machine, mode)))
     {
         for layers in [None, Some(""), Some("/missing/a.so:/missing/b.so"), Some("libclsteer.so")] {
-            let bed = machine.bed().under(loader, mode);
+            let bed = machine.kept_bed().under(loader, mode);
             let mut probe = bed.probe_command("environment platforms environment");
             let seen = probe
                 .envs(layers.map(|value| ("OPENCL_LAYERS", value)))
@@ -32,8 +32,10 @@ fn the_environment_is_as_it_was(loader: Loader) {
 
 fn what_a_driver_sets_meanwhile_is_kept(loader: Loader) {
     for mode in INSTALLED {
-        let bed =
-            Machine::named("xtx-raphael").faulty(0, "sets-variables").bed().under(loader, mode);
+        let bed = Machine::named("xtx-raphael")
+            .faulty(0, "sets-variables")
+            .kept_bed()
+            .under(loader, mode);
         let seen = bed.see("environment devices environment");
         let set =
             |nth: usize| -> BTreeSet<String> { serde_json::from_value(seen[nth].clone()).unwrap() };
@@ -54,9 +56,19 @@ fn a_child_forked_after_the_platform_list_still_computes(loader: Loader) {
     }
 }
 
+fn a_child_forked_while_another_thread_sets_a_variable_gets_its_devices(loader: Loader) {
+    for mode in INSTALLED {
+        let bed = kept_bed("xtx-raphael").under(loader, mode).config("hide = 'igpu'");
+        let seen = bed.see("fork-during-setenv");
+        let (all_survive, views) = seen.as_array().unwrap().split_last().unwrap();
+        assert_eq!(all_survive, true, "{mode:?}");
+        views.iter().for_each(|view| check!(*view, ["gfx1100@03"]));
+    }
+}
+
 fn calls_from_atexit_work(loader: Loader) {
     for mode in INSTALLED {
-        let bed = bed("xtx-raphael").under(loader, mode);
+        let bed = kept_bed("xtx-raphael").under(loader, mode);
         check!(bed.see("at-exit"), STEERED);
         check!(bed.see("at-exit devices"), [STEERED, STEERED]);
     }
@@ -69,7 +81,7 @@ fn rounds() -> usize {
 fn stress_threads_race_the_first_call(loader: Loader) {
     let other = if loader == Loader::Wheel { Loader::Debian } else { Loader::Wheel }.path();
     let beds = [0, 1, 2, 3, 4, 5].map(|nth| {
-        let mut bed = bed("raphael-xtx-rocm61").under(loader, INSTALLED[nth % 3]);
+        let mut bed = kept_bed("raphael-xtx-rocm61").under(loader, INSTALLED[nth % 3]);
         if nth >= 3 {
             std::fs::copy(library(), bed.path("lib/libcopy.so")).unwrap();
             bed.drivers.push(bed.path("lib/libcopy.so").display().to_string());
@@ -87,7 +99,7 @@ fn stress_threads_race_the_first_call(loader: Loader) {
 }
 
 fn stress_a_pin_holds_while_another_thread_changes_the_environment(loader: Loader) {
-    let beds = INSTALLED.map(|mode| bed("raphael-xtx-rocm61").under(loader, mode));
+    let beds = INSTALLED.map(|mode| kept_bed("raphael-xtx-rocm61").under(loader, mode));
     let beds = beds.map(|bed| bed.config("only = 'dgpu'"));
     for round in 0..2 * rounds() {
         check!(beds[round % beds.len()].see("open churn"), ["gfx1100@03"]);
@@ -96,7 +108,7 @@ fn stress_a_pin_holds_while_another_thread_changes_the_environment(loader: Loade
 
 fn stress_the_loader_is_opened_and_closed_a_thousand_times(loader: Loader) {
     for mode in INSTALLED {
-        check!(bed("xtx-raphael").under(loader, mode).see("reload:1000"), [STEERED]);
+        check!(kept_bed("xtx-raphael").under(loader, mode).see("reload:1000"), [STEERED]);
     }
 }
 
@@ -104,7 +116,7 @@ fn valgrind_finds_no_error_and_no_growing_leak(loader: Loader) {
     for mode in [Mode::First, Mode::Exclusive] {
         let bed = Machine::named("raphael-xtx-rocm61")
             .faulty(0, "has-sub-devices")
-            .bed()
+            .kept_bed()
             .under(loader, mode)
             .config("hide = 'igpu'");
         let in_use = |steps: &str| {
@@ -140,6 +152,7 @@ for_each_loader!(
     the_environment_is_as_it_was,
     what_a_driver_sets_meanwhile_is_kept,
     a_child_forked_after_the_platform_list_still_computes,
+    a_child_forked_while_another_thread_sets_a_variable_gets_its_devices,
     calls_from_atexit_work,
     stress_threads_race_the_first_call,
     stress_a_pin_holds_while_another_thread_changes_the_environment,
@@ -150,7 +163,7 @@ for_each_loader!(
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only a debug build can be made to panic")]
 fn a_panic_becomes_an_opencl_error() {
-    let mut bed = bed("xtx-raphael").env("CLSTEER_TEST_PANIC", "1");
+    let mut bed = kept_bed("xtx-raphael").env("CLSTEER_TEST_PANIC", "1");
     bed.library = built("libclsteer.so");
     let output = bed.probe("ids null-context context platforms");
     check!(output.says(&["clsteer: internal error"]).json(), [[-6], -6, [-6], [AMD]]);
@@ -159,20 +172,20 @@ fn a_panic_becomes_an_opencl_error() {
 #[test]
 fn a_warning_survives_a_closed_or_broken_standard_error() {
     for how in ["closed", "pipe"] {
-        let bed = bed("xtx-raphael").config("hid = 1").env("CLSTEER_LOG", "info,a=b=c");
+        let bed = kept_bed("xtx-raphael").config("hid = 1").env("CLSTEER_LOG", "info,a=b=c");
         check!(bed.see(&format!("break-stderr:{how} devices")), STEERED);
     }
 }
 
 #[test]
 fn a_warning_leaves_the_hosts_own_sigpipe_pending() {
-    let bed = bed("xtx-raphael").config("hid = 1");
+    let bed = kept_bed("xtx-raphael").config("hid = 1");
     check!(bed.see("break-stderr:pending devices has-sigpipe"), [STEERED, true]);
 }
 
 #[test]
 fn an_environment_that_another_thread_is_reading_is_never_freed() {
-    let bed = bed("xtx-raphael");
+    let bed = kept_bed("xtx-raphael");
     let mut valgrind = bed.command("valgrind");
     // After the first step the array is on the heap, where `setenv` would move it.
     valgrind.arg("--error-exitcode=9").arg(built("examples/probe")).args([
@@ -185,9 +198,9 @@ fn an_environment_that_another_thread_is_reading_is_never_freed() {
 
 #[test]
 fn a_missing_home_directory_is_no_mistake() {
-    check!(bed("xtx-raphael").unset("CLSTEER_CONFIG").unset("HOME").see("devices"), STEERED);
+    check!(kept_bed("xtx-raphael").unset("CLSTEER_CONFIG").unset("HOME").see("devices"), STEERED);
     check!(
-        bed("xtx-raphael").unset("CLSTEER_CONFIG").env("HOME", "/dev/null").see("devices"),
+        kept_bed("xtx-raphael").unset("CLSTEER_CONFIG").env("HOME", "/dev/null").see("devices"),
         STEERED
     );
 }
@@ -195,7 +208,7 @@ fn a_missing_home_directory_is_no_mistake() {
 #[test]
 fn the_library_writes_no_file_and_starts_no_thread_or_signal_handler() {
     let calls = |mode| {
-        let bed = bed("xtx-raphael").mode(mode).config("hide = 'name=610'");
+        let bed = kept_bed("xtx-raphael").mode(mode).config("hide = 'name=610'");
         let mut strace = bed.command("strace");
         let output = strace
             .arg("-f")
@@ -211,7 +224,7 @@ fn the_library_writes_no_file_and_starts_no_thread_or_signal_handler() {
 
 #[test]
 fn the_constructor_touches_no_file() {
-    let bed = bed("xtx-raphael");
+    let bed = kept_bed("xtx-raphael");
     let mut strace = bed.command("strace");
     strace.args(["-e", "trace=%file"]).arg(built("examples/probe"));
     let calls = strace.arg("none").arg(format!("load:{}", library().display())).run().expect(0);
@@ -223,7 +236,7 @@ fn the_constructor_touches_no_file() {
 }
 
 fn starting_slowly() -> Bed {
-    Machine::named("xtx-raphael").faulty(0, "waits-for-host").bed()
+    Machine::named("xtx-raphael").faulty(0, "waits-for-host").kept_bed()
 }
 
 #[test]
@@ -235,20 +248,20 @@ fn nothing_waits_for_a_thread_that_is_starting_the_devices() {
 #[test]
 fn after_start_up_no_call_waits_for_a_fork() {
     for mode in INSTALLED {
-        check!(bed("xtx-raphael").mode(mode).see("fork-with-handler"), true);
+        check!(kept_bed("xtx-raphael").mode(mode).see("fork-with-handler"), true);
     }
 }
 
 #[test]
 fn a_child_inherits_no_lock_from_a_thread_that_is_writing_a_message() {
-    let bed = bed("xtx-raphael").env("CLSTEER_LOG", "debug");
+    let bed = kept_bed("xtx-raphael").env("CLSTEER_LOG", "debug");
     check!(bed.probe("platforms fork-during-message").json(), [[AMD], STEERED, true]);
 }
 
 #[test]
 fn a_child_inherits_no_lock_from_a_thread_that_is_looking_for_a_library() {
     let steps = format!("platforms open:{} fork-during-walk", library().display());
-    check!(bed("xtx-raphael").see(&steps), [[AMD], true]);
+    check!(kept_bed("xtx-raphael").see(&steps), [[AMD], true]);
 }
 
 #[test]
@@ -263,7 +276,7 @@ fn a_plug_ins_constructor_can_ask_for_devices_while_another_thread_logs() {
 
 #[test]
 fn the_hosts_dlerror_is_not_cleared() {
-    let bed = bed("xtx-raphael").env("CLSTEER_LOG", "info");
+    let bed = kept_bed("xtx-raphael").env("CLSTEER_LOG", "info");
     check!(bed.probe("dlerror-after-devices").says(&["name repaired"]).json(), true);
     check!(bed.see(&format!("open:{} dlerror-after-exports", library().display())), true);
 }
@@ -274,20 +287,20 @@ fn a_deeply_nested_config_is_refused_even_on_a_small_stack() {
     let dotted =
         format!("x = {}1{}", format!("{{{}a=", "a.".repeat(70)).repeat(70), "}".repeat(70));
     for text in [nested(9), nested(79), dotted] {
-        let output = bed("xtx-raphael").config(text).probe("open small-stack:64");
+        let output = kept_bed("xtx-raphael").config(text).probe("open small-stack:64");
         check!(output.warns(&["config.toml:1", "deeper than 8 levels"]).json(), STEERED);
     }
     // The deepest that we do parse fits too.
     let deepest = format!("hide = {}1{}", "{a.a.a.a.a.a.a.a=".repeat(8), "}".repeat(8));
-    let output = bed("xtx-raphael").config(deepest).probe("open small-stack:64");
+    let output = kept_bed("xtx-raphael").config(deepest).probe("open small-stack:64");
     check!(output.warns(&["takes text in quotes"]).json(), STEERED);
 }
 
 #[test]
 fn a_thread_can_be_cancelled_during_its_first_call() {
     let host = compiled("cancelled_thread.c", "cancelled_thread", &["-lOpenCL"]);
-    bed("xtx-raphael").command(&host).run().expect(2);
-    bed("xtx-raphael").command(&host).arg("during a fork").run().expect(2);
+    kept_bed("xtx-raphael").command(&host).run().expect(2);
+    kept_bed("xtx-raphael").command(&host).arg("during a fork").run().expect(2);
 }
 
 #[test]

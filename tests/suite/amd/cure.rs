@@ -1,5 +1,7 @@
 //! Each GPU gets code that it can run. The proof is the code object, never the name.
 
+use std::path::Path;
+
 use super::{IGPU, XTX, desktop, findings};
 use crate::bed::*;
 use crate::names::each;
@@ -17,6 +19,8 @@ for_each_runtime!(
     list_shows_what_programs_get,
     a_spared_gpu_is_gone_if_the_runtime_does_not_know_its_chip,
     no_gpu_is_spared_into_an_isa_on_which_the_runtime_aborts,
+    run_gives_hip_no_isa_on_which_the_runtime_aborts,
+    miopen_is_told_the_isa_that_the_driver_compiles_for,
 );
 
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
@@ -115,6 +119,28 @@ fn no_gpu_is_spared_into_an_isa_on_which_the_runtime_aborts(runtime: Runtime) {
     let strix = if runtime.version() >= (6, 3) { "gfx1150@15" } else { "gfx1100@15" };
     check!(beside_card(110500).see("targets"), ["gfx1030@03", strix]);
     let carrizo = beside_card(80001);
-    check!(carrizo.see("targets"), ["gfx1030@03", "gfx1030@15"]);
+    check!(carrizo.see("targets"), ["gfx1030@03"]);
     check!(findings(&carrizo, 1), ["incompatible-override"]);
+    check!(carrizo.config("show = 'all'").see("targets"), ["gfx1030@03", "gfx1030@15"]);
+}
+
+fn run_gives_hip_no_isa_on_which_the_runtime_aborts(runtime: Runtime) {
+    let machine = Machine::named("raphael-xtx").with_chip("03", "1002:73df", 100301);
+    let bed = machine.with_chip("15", "1002:7fff", 110501).on(runtime).env(OVERRIDE, "10.3.0");
+    let strix_halo = if runtime.version() >= (6, 3) { "gfx1151@15" } else { "gfx1100@15" };
+    check!(bed.see("targets"), ["gfx1030@03", strix_halo]);
+    let output = bed.mode(Mode::Absent).clsteer("run -a --only igpu -- PROBE hip targets");
+    check!(output.expect(0).json(), [[strix_halo], [strix_halo]]);
+}
+
+fn miopen_is_told_the_isa_that_the_driver_compiles_for(runtime: Runtime) {
+    let for_opencl = ["-shared", "-DUSES_OPENCL", "-lOpenCL"];
+    let for_opencl = compiled("miopen.c", "libMIOpen-opencl.so.1", &for_opencl);
+    let for_hip = compiled("miopen.c", "libMIOpen-hip.so.1", &["-shared"]);
+    let names = |bed: &Bed, miopen: &Path| bed.see(&format!("load:{} devices", miopen.display()));
+    // The card keeps the override, and the iGPU is spared it.
+    let bed = amd(runtime, "raphael-7800xt").env(OVERRIDE, "11.0.0");
+    check!(names(&bed, &for_opencl), ["gfx1100@03", IGPU]);
+    check!(names(&bed, &for_hip), ["gfx1101@03", IGPU]);
+    check!(names(&bed.config("names = '{isa}!'"), &for_opencl), ["gfx1101!@03", "gfx1036!@15"]);
 }

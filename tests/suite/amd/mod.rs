@@ -14,9 +14,11 @@ mod hip_trap;
 mod hip_variables;
 mod identity;
 mod import_slots;
+mod restarts;
 mod rocm_trixie;
 mod skipped_gpus;
 mod steering;
+mod unfit_gpus;
 
 use crate::bed::*;
 use crate::names::each;

@@ -110,10 +110,20 @@ impl Machine {
             crate::stage::stage(&self.0, &built("examples/libfake_driver.so"), directory.path());
         Bed::new(directory, staged, None)
     }
+
+    /// The fake driver cannot be spared an override, so a GPU that it does not fit is hidden. This
+    /// bed has `override = "keep"`, for tests that need all its GPUs.
+    pub fn kept_bed(&self) -> Bed {
+        self.bed().env("CLSTEER_OVERRIDE", "keep")
+    }
 }
 
 pub fn bed(machine: &str) -> Bed {
     Machine::named(machine).bed()
+}
+
+pub fn kept_bed(machine: &str) -> Bed {
+    Machine::named(machine).kept_bed()
 }
 
 /// A machine with one real driver and nothing else.

@@ -3,6 +3,7 @@
 mod causes;
 mod doctor;
 mod edit;
+mod env;
 mod gpus;
 mod install;
 mod jobs;
@@ -117,12 +118,12 @@ fn help_man_pages_and_completions_cover_every_command() {
 
 #[test]
 fn natural_slips_get_the_right_advice() {
-    let bed = bed("xtx-raphael").env("CLSTEER_LOCKS", "locks");
+    let bed = kept_bed("xtx-raphael").env("CLSTEER_LOCKS", "locks");
     for (line, code, advice) in [
         ("unpin", 2, "clsteer reset"),
         ("--only 1 clinfo", 2, "clsteer run"),
         ("run --lease 2 -- true", 2, "--lease=2"),
-        ("run --lease=2 true", 0, "--hide incompatible"),
+        ("run --lease=2 true", 0, "see `clsteer doctor`"),
         ("pin 0.1", 2, "the # column"),
         ("pin 0 1", 1, "0,1"),
         ("pin AMD Radeon RX 7900 XTX", 2, "did you mean `name=\"AMD Radeon RX 7900 XTX\"`?"),

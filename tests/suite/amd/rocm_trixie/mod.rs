@@ -6,5 +6,7 @@ mod installation;
 mod loaders;
 mod mending;
 mod programs;
+mod shells;
 mod simulator;
 mod slurm;
+mod system_rules;

@@ -1,0 +1,53 @@
+//! A shell that has taken in the lines of `env`, on a system that fails it or changes under it.
+
+use crate::amd::{IGPU, XTX, desktop};
+use crate::bed::*;
+
+/// The script may call `clsteer`, and `probe` with its steps.
+fn in_shell(bed: &Bed, script: &str) -> Output {
+    let functions = "clsteer() { \"$OWN\" \"$@\"; }; probe() { \"$PROBE\" libOpenCL.so.1 \"$@\"; }";
+    let mut shell = bed.command("sh");
+    shell.env("OWN", built("clsteer")).env("PROBE", built("examples/probe"));
+    shell.args(["-ec", &format!("{functions}\n{script}")]).run().expect(0)
+}
+
+#[test]
+fn it_keeps_its_drivers_through_an_exclusive_install() {
+    let script = r#"
+        eval "$(clsteer env --hide integrated)"
+        clsteer install --exclusive >&2
+        probe platforms devices
+        eval "$(clsteer env)"
+        probe platforms devices
+        clsteer run -- "$PROBE" libOpenCL.so.1 platforms devices
+        clsteer list --json | grep -q gfx1100
+        clsteer uninstall >&2
+        probe platforms devices
+    "#;
+    let seen = in_shell(&desktop(Runtime::Trixie).with_own_system(), script).json();
+    let each_time = [[AMD], [XTX]].repeat(4);
+    check!(seen, each_time);
+}
+
+#[test]
+fn a_misspelt_pin_closes_hip_too() {
+    let script = r#"eval "$(clsteer env -a --only dicsrete)"; probe devices hip"#;
+    check!(in_shell(&desktop(Runtime::Trixie).with_own_system(), script).json(), [[], []]);
+}
+
+#[test]
+fn with_nowhere_to_put_the_library_only_a_pin_closes_it() {
+    // These directories are the sandbox's own.
+    let block = "mkdir -p /var/tmp; touch /tmp/clsteer-0 /var/tmp/clsteer-0 /dev/shm/clsteer-0";
+    let bed = desktop(Runtime::Trixie).with_own_system().env("HOME", "/dev/null");
+    let after = |line: &str| {
+        let script = format!("{block}; eval \"$({line})\"; probe devices hip");
+        in_shell(&bed, &script).says(&["nowhere to put the library"]).json()
+    };
+    check!(after("clsteer env -a --only discrete"), [[], []]);
+    check!(after("clsteer env --apis opencl --only discrete"), [[], [IGPU, XTX]]);
+    check!(after("clsteer env"), [[IGPU, XTX], [IGPU, XTX]]);
+    let for_fish =
+        "fish -c '$OWN env -a --only 0 --format fish | source; $PROBE libOpenCL.so.1 devices hip'";
+    check!(in_shell(&bed, &format!("{block}; {for_fish}")).json(), [[], []]);
+}

@@ -1,0 +1,69 @@
+//! The system's rules, where a user cannot read them.
+
+use crate::amd::{XTX, desktop, findings};
+use crate::bed::*;
+
+const PIN: &str = "only = 'discrete'";
+
+/// Where the pin stands below `/etc/clsteer`, what is closed, and its mode under umask 027.
+const CLOSED: [(&str, &str, u32); 4] = [
+    ("config.toml", "/etc/clsteer/config.toml", 0o640),
+    ("config.d/pin.toml", "/etc/clsteer/config.d/pin.toml", 0o640),
+    ("config.d/pin.toml", "/etc/clsteer/config.d", 0o750),
+    ("config.toml", "/etc/clsteer", 0o750),
+];
+
+fn installed() -> Bed {
+    let bed = desktop(Runtime::Trixie).with_own_system();
+    bed.clsteer("install").expect(0);
+    bed
+}
+
+/// The sandbox has one user. So that one gives up root's powers, and the owner's rights are taken
+/// from the file for as long as the program runs.
+fn without_rights_to(closed: &str, bed: &Bed, program: &str, arguments: &str) -> Output {
+    let on_host = bed.path(&format!("system{closed}"));
+    let before = on_host.metadata().unwrap().permissions();
+    set_mode(&on_host, 0);
+    let mut setpriv = bed.command("setpriv");
+    setpriv.args(["--securebits=+noroot", "--inh-caps=-all", "--ambient-caps=-all"]);
+    let output = setpriv.arg(built(program)).args(arguments.split(' ')).run();
+    std::fs::set_permissions(on_host, before).unwrap();
+    output
+}
+
+#[test]
+fn a_user_who_cannot_read_them_gets_no_device_and_the_cause() {
+    for (file, closed, _) in CLOSED {
+        let bed = installed().with_daemons();
+        write(&bed.path(&format!("system/etc/clsteer/{file}")), PIN);
+        check!(bed.see("reachable"), [XTX]);
+        let cause = [closed, "Permission denied", "no device is shown"];
+        let probe = without_rights_to(closed, &bed, "examples/probe", "libOpenCL.so.1 reachable");
+        check!(probe.expect(0).says(&cause).json(), []);
+        without_rights_to(closed, &bed, "clsteer", "run -- true").expect(2).says(&cause);
+        without_rights_to(closed, &bed, "clsteer", "doctor").expect(1).says(&cause);
+    }
+}
+
+#[test]
+fn root_is_told_what_other_users_cannot_read() {
+    for (file, closed, mode) in CLOSED {
+        let bed = installed();
+        write(&bed.path(&format!("system/etc/clsteer/{file}")), PIN);
+        set_mode(&bed.path(&format!("system{closed}")), mode);
+        let fix = format!("chmod a+rX {closed}");
+        bed.clsteer("doctor").expect(1).says(&["other users cannot read it", &fix]);
+        bed.clsteer("pin --system 03:00.0").says(&["other users cannot read it", &fix]);
+        bed.bare_command("sh").args(["-c", &fix]).run().expect(0);
+        check!(findings(&bed, 0), []);
+    }
+}
+
+#[test]
+fn what_we_write_ourselves_is_open_to_all_under_any_umask() {
+    let bed = desktop(Runtime::Trixie).with_own_system();
+    let script = "umask 077; \"$0\" pin --system discrete; \"$0\" install --apis all";
+    bed.command("sh").args(["-ec", script]).arg(built("clsteer")).run().expect(0);
+    check!(findings(&bed, 0), []);
+}
