@@ -9,7 +9,7 @@ const BOTH: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
 
 #[test]
 fn the_users_file_is_found_through_home_or_xdg_and_clsteer_config_replaces_it() {
-    let bed = bed("xtx-raphael").user_config("hide = 'igpu'");
+    let bed = kept_bed("xtx-raphael").user_config("hide = 'igpu'");
     check!(bed.see("devices"), ["gfx1100@03"]);
     let elsewhere = bed.path("elsewhere");
     write(&elsewhere.join("clsteer/config.toml"), "hide = 'dgpu'");
@@ -21,7 +21,7 @@ fn the_users_file_is_found_through_home_or_xdg_and_clsteer_config_replaces_it() 
 
 #[test]
 fn variables_outrank_the_file_but_hides_add_up() {
-    let machine = || bed("xtx-raphael");
+    let machine = || kept_bed("xtx-raphael");
     check!(
         machine().config("only = 'dgpu'").env("CLSTEER_ONLY", "igpu").see("devices"),
         ["gfx1036@15"]
@@ -44,16 +44,22 @@ fn variables_outrank_the_file_but_hides_add_up() {
 
 #[test]
 fn show_lifts_hides_of_its_own_source_and_lower_ones_only() {
-    check!(bed("xtx-raphael").config("hide = 'gpu'\nshow = 'igpu'").see("devices"), ["gfx1036@15"]);
     check!(
-        bed("xtx-raphael").config("hide = 'igpu'").env("CLSTEER_SHOW", "all").see("devices"),
+        kept_bed("xtx-raphael").config("hide = 'gpu'\nshow = 'igpu'").see("devices"),
+        ["gfx1036@15"]
+    );
+    check!(
+        kept_bed("xtx-raphael").config("hide = 'igpu'").env("CLSTEER_SHOW", "all").see("devices"),
         BOTH
     );
     check!(
-        bed("xtx-raphael").config("show = 'all'").env("CLSTEER_HIDE", "igpu").see("devices"),
+        kept_bed("xtx-raphael").config("show = 'all'").env("CLSTEER_HIDE", "igpu").see("devices"),
         ["gfx1100@03"]
     );
-    check!(bed("xtx-raphael").config("show = 'all'\nonly = 'dgpu'").see("devices"), ["gfx1100@03"]);
+    check!(
+        kept_bed("xtx-raphael").config("show = 'all'\nonly = 'dgpu'").see("devices"),
+        ["gfx1100@03"]
+    );
 }
 
 #[test]
@@ -63,20 +69,21 @@ fn the_first_matching_app_block_counts() {
                   [[app]]\nmatch = '*'\nnames = 'late'\n";
     for glob in ["probe", "pro*", "*/examples/probe"] {
         check!(
-            bed("xtx-raphael").config(config.replace("GLOB", glob)).see("devices"),
+            kept_bed("xtx-raphael").config(config.replace("GLOB", glob)).see("devices"),
             ["gfx1100@03", "small@15"]
         );
     }
-    check!(bed("xtx-raphael").config(config).see("devices"), ["late@03"]);
+    check!(kept_bed("xtx-raphael").config(config).see("devices"), ["late@03"]);
     check!(
-        bed("xtx-raphael").config(config).env("CLSTEER_APP", "other").see("devices"),
+        kept_bed("xtx-raphael").config(config).env("CLSTEER_APP", "other").see("devices"),
         ["gfx1036@15"]
     );
 }
 
 #[test]
 fn an_app_block_knows_a_script_and_a_module_under_their_interpreter() {
-    let bed = bed("xtx-raphael").config("[[app]]\nmatch = ['train.py', 'jobs.*']\nonly = 'igpu'");
+    let bed =
+        kept_bed("xtx-raphael").config("[[app]]\nmatch = ['train.py', 'jobs.*']\nonly = 'igpu'");
     let script =
         "import pyopencl\nprint(*(d.name for d in pyopencl.get_platforms()[0].get_devices()))\n";
     for file in ["train.py", "jobs/night.py", "other.py"] {
@@ -91,7 +98,7 @@ fn an_app_block_knows_a_script_and_a_module_under_their_interpreter() {
 #[test]
 fn disable_steers_nothing_but_still_loads_our_drivers() {
     for mode in INSTALLED {
-        let bed = bed("raphael-xtx-rocm61")
+        let bed = kept_bed("raphael-xtx-rocm61")
             .mode(mode)
             .config("hide = 'igpu'\nskip-drivers = 'amd'\nbroken");
         check!(
@@ -99,13 +106,12 @@ fn disable_steers_nothing_but_still_loads_our_drivers() {
             [["gfx1100@15", "gfx1100@03"], "libamdocl64.so"]
         );
     }
-    check!(bed("xtx-raphael").env("CLSTEER_DISABLE", "0").see("devices"), BOTH);
+    check!(kept_bed("xtx-raphael").env("CLSTEER_DISABLE", "0").see("devices"), BOTH);
 }
 
 #[test]
 fn a_setgid_program_ignores_the_variables_and_the_users_file() {
-    let bed = Machine::named("xtx-raphael")
-        .bed()
+    let bed = bed("xtx-raphael")
         .user_config("names = 'mine'")
         .env("CLSTEER_ONLY", "igpu")
         .env("CLSTEER_LOG", "info");
@@ -121,19 +127,20 @@ fn a_setgid_program_ignores_the_variables_and_the_users_file() {
     fs::set_permissions(&probe, fs::Permissions::from_mode(0o2755)).unwrap();
     check!(
         bed.command(&probe).args(["libOpenCL.so.1", "devices"]).run().expect(0).quiet().json(),
-        BOTH
+        ["gfx1100@03"]
     );
 }
 
 #[test]
 fn the_log_says_which_rule_did_what() {
-    let bed = bed("xtx-raphael")
+    let bed = kept_bed("xtx-raphael")
         .config("\nhide = [\n  'cpu',\n  'integrated',\n]\nnames = '{model}'")
         .env("CLSTEER_ORDER", "dgpu");
     let path = bed.path("config.toml").display().to_string();
     let output = bed.env("CLSTEER_LOG", "info").probe("devices devices");
-    assert_eq!(output.stderr.lines().count(), 2);
+    assert_eq!(output.stderr.lines().count(), 3);
     output.says(&[
+        "#1 could not be spared the override",
         "#0 AMD Radeon RX 7900 XTX (0000:03:00.0, rocm): visible",
         "moved forward by order `discrete` (CLSTEER_ORDER)",
         &format!("hidden by hide `integrated` ({path}:4); renamed from gfx1100 ({path}:6)"),
@@ -152,7 +159,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         &utf16,
     ] {
         check!(bed("twins-and-raven2").config(text).see("platforms"), [AMD]);
-        check!(bed("xtx-raphael").config(text).see("devices"), ["gfx1100@03"]);
+        check!(kept_bed("xtx-raphael").config(text).see("devices"), ["gfx1100@03"]);
     }
 }
 
@@ -186,7 +193,7 @@ fn the_manuals_examples_load_without_a_warning() {
 fn the_shipped_files_do_what_they_say() {
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
     let default = read("config/config.toml");
-    check!(bed("xtx-raphael").config(&default).see("devices"), BOTH);
+    check!(kept_bed("xtx-raphael").config(&default).see("devices"), BOTH);
     let uncommented: Vec<&str> = default
         .lines()
         .filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')))
@@ -196,7 +203,7 @@ fn the_shipped_files_do_what_they_say() {
         ["gfx1100@03", "AMD Radeon RX 7900 XTX #2@c3"]
     );
 
-    let desktop = bed("xtx-raphael").config(read("config/examples/desktop.toml"));
+    let desktop = kept_bed("xtx-raphael").config(read("config/examples/desktop.toml"));
     check!(desktop.see("devices"), ["gfx1100@03"]);
     check!(desktop.env("CLSTEER_APP", "ffmpeg").see("devices"), BOTH);
     check!(

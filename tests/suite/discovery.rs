@@ -13,7 +13,7 @@ pub fn write_32_bit_library(path: &std::path::Path) {
 
 #[test]
 fn exclusive_loading_reads_untidy_files() {
-    let mut bed = bed("xtx-raphael").mode(Mode::Exclusive);
+    let mut bed = kept_bed("xtx-raphael").mode(Mode::Exclusive);
     let path = bed.drivers[0].trim().to_owned();
     for text in ["@", "@\r\n", "\n\n  @  \n\n", "\u{feff}@\r\n", "# AMD\n@ # ROCm\n"] {
         bed.drivers[0] = text.replace('@', &path);
@@ -23,7 +23,7 @@ fn exclusive_loading_reads_untidy_files() {
 
 fn useless_files_are_passed_over(loader: Loader) {
     for mode in INSTALLED {
-        let mut bed = bed("xtx-raphael").under(loader, mode);
+        let mut bed = kept_bed("xtx-raphael").under(loader, mode);
         write_32_bit_library(&bed.path("lib32/libamdocl32.so"));
         let thirty_two = bed.path("lib32/libamdocl32.so").display().to_string();
         bed.drivers.extend([
@@ -41,7 +41,7 @@ fn useless_files_are_passed_over(loader: Loader) {
 
 fn a_driver_that_both_load_is_listed_once(loader: Loader) {
     for mode in [Mode::First, Mode::Last] {
-        let bed = bed("xtx-raphael").under(loader, mode);
+        let bed = kept_bed("xtx-raphael").under(loader, mode);
         let library = bed.drivers[0].trim().to_owned();
         check!(bed.env("CLSTEER_VENDORS", library).see("devices"), STEERED);
     }
@@ -78,7 +78,7 @@ fn clsteer_vendors_is_a_list_of_directories_files_and_libraries() {
 #[test]
 fn the_loaders_variable_can_name_our_file_or_our_library() {
     for ours in [repository().join("icd/clsteer.icd"), library()] {
-        let bed = bed("xtx-raphael")
+        let bed = kept_bed("xtx-raphael")
             .mode(Mode::Exclusive)
             .env("LD_LIBRARY_PATH", library().with_file_name(""))
             .env("OCL_ICD_VENDORS", ours);
@@ -89,17 +89,17 @@ fn the_loaders_variable_can_name_our_file_or_our_library() {
 #[test]
 #[ignore = "needs conda-forge"]
 fn without_layers_drivers_are_found_through_ocl_icd_filenames() {
-    let mut bed = bed("xtx-raphael").under(Loader::Nvidia, Mode::First);
+    let mut bed = kept_bed("xtx-raphael").under(Loader::Nvidia, Mode::First);
     let driver = bed.drivers.remove(0);
     check!(bed.env("OCL_ICD_FILENAMES", driver.trim()).see("devices"), STEERED);
-    let bed = crate::bed::bed("xtx-raphael").under(Loader::Nvidia, Mode::Absent);
+    let bed = kept_bed("xtx-raphael").under(Loader::Nvidia, Mode::Absent);
     check!(bed.env("OCL_ICD_FILENAMES", library()).see("devices"), STEERED);
 }
 
 #[test]
 #[ignore = "needs conda-forge"]
 fn without_layers_drivers_are_found_in_the_loaders_own_prefix() {
-    let bed = bed("xtx-raphael").under(Loader::OclIcd22, Mode::Last);
+    let bed = kept_bed("xtx-raphael").under(Loader::OclIcd22, Mode::Last);
     // The copy's built-in directory is changed as conda changes it.
     let built_in = dependency("ocl-icd-2.2").canonicalize().unwrap().join("etc/OpenCL/vendors");
     let (old, new) = (built_in.to_str().unwrap().as_bytes(), b"/proc/self/cwd/OpenCL/vendors\0");
@@ -126,7 +126,7 @@ fn without_layers_drivers_are_found_in_the_loaders_own_prefix() {
 #[ignore = "needs conda-forge"]
 fn a_driver_is_found_through_the_loaders_own_run_path() {
     for mode in INSTALLED {
-        let mut bed = bed("xtx-raphael").mode(mode);
+        let mut bed = kept_bed("xtx-raphael").mode(mode);
         // That loader's run path is $ORIGIN/../../../lib, where the bed has its drivers.
         write(
             &bed.path("targets/x/lib/libOpenCL.so.1"),
@@ -150,7 +150,7 @@ fn a_driver_is_found_through_the_loaders_own_run_path() {
 #[ignore = "needs conda-forge"]
 fn a_platform_that_only_a_lenient_loader_lists_is_steered_too() {
     for mode in INSTALLED {
-        let bed = Machine::named("xtx-raphael").faulty(0, "no-icd-extension").bed();
+        let bed = Machine::named("xtx-raphael").faulty(0, "no-icd-extension").kept_bed();
         check!(bed.under(Loader::Nvidia, mode).see("devices"), STEERED);
     }
 }

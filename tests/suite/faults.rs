@@ -18,7 +18,7 @@ fn a_faulty_driver_never_costs_the_other_its_devices_or_breaks_a_pin() {
 
 #[test]
 fn what_a_faulty_driver_does_tell_is_still_used() {
-    let seen = |fault, steps| Machine::named("xtx-raphael").faulty(0, fault).bed().see(steps);
+    let seen = |fault, steps| Machine::named("xtx-raphael").faulty(0, fault).kept_bed().see(steps);
     for fault in ["unterminated", "count-grows", "list-has-junk"] {
         check!(seen(fault, "devices"), ["gfx1100@03", "gfx1036@15"]);
     }
@@ -55,7 +55,7 @@ fn no_odd_sysfs_file_changes_a_name_or_an_order() {
         |path| symlink(path, path).unwrap(),
         |path| drop(std::process::Command::new("mkfifo").arg(path).run().expect(0)),
     ];
-    let bed = bed("raphael-xtx-rocm61");
+    let bed = kept_bed("raphael-xtx-rocm61");
     let files = files_under(&bed.path("sys"));
     // Each file alone, and then all at once.
     for victims in files.chunks(1).chain([&files[..]]) {

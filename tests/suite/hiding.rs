@@ -7,9 +7,9 @@ fn a_hidden_igpu_appears_by_no_route_and_is_never_put_in_a_context() {
     for (machine, igpu) in [("xtx-raphael", 1), ("raphael-xtx-rocm61", 0)] {
         let machine = Machine::named(machine)
             .set(&format!("platform.0.device.{igpu}.faults_in_context"), true);
-        machine.bed().mode(Mode::Absent).probe_command("context:gpu").run().expect(134);
+        machine.kept_bed().mode(Mode::Absent).probe_command("context:gpu").run().expect(134);
         for mode in INSTALLED.into_iter().chain([Mode::LayerAlone]) {
-            let bed = machine.bed().mode(mode).config("hide = ['integrated']");
+            let bed = machine.kept_bed().mode(mode).config("hide = ['integrated']");
             check!(bed.see("reachable"), ["gfx1100@03"]);
             for types in ["gpu", "all", "default"] {
                 // Each in a new process, as its very first call.
@@ -21,6 +21,29 @@ fn a_hidden_igpu_appears_by_no_route_and_is_never_put_in_a_context() {
             }
         }
     }
+}
+
+#[test]
+fn a_gpu_that_gets_code_which_it_cannot_run_is_hidden_unless_wanted_or_the_last() {
+    let (card, igpu) = ("gfx1100@03", "gfx1036@15");
+    for (config, expected) in [
+        ("", &[card][..]),
+        ("order = 'igpu'\nshow = 'dgpu'", &[card]),
+        ("show = 'igpu'", &[card, igpu]),
+        ("only = 'gpu'", &[card, igpu]),
+        ("override = 'keep'", &[card, igpu]),
+        ("hide = 'dgpu'", &[igpu]),
+    ] {
+        check!(bed("xtx-raphael").config(config).see("devices"), expected);
+    }
+    for mode in INSTALLED {
+        check!(bed("raphael-xtx-rocm61").mode(mode).see("reachable"), [card]);
+    }
+    // A CPU does not stand in for the last GPU.
+    let beside_cpu = bed("xtx-raphael").with(RealDriver::Pocl3).config("hide = 'dgpu'");
+    check!(beside_cpu.see("devices")[0], igpu);
+    let listed = bed("xtx-raphael").clsteer("list").expect(0);
+    listed.says(&["1 - gfx1036", "hidden: it cannot run the code that it would get"]);
 }
 
 #[test]
@@ -45,7 +68,7 @@ fn twins_come_in_pci_order_however_they_are_found() {
 #[test]
 fn order_moves_devices_forward_and_keep_leaves_them() {
     check!(
-        bed("xtx-raphael").config("order = ['igpu']").see("devices null-ids:default"),
+        kept_bed("xtx-raphael").config("order = ['igpu']").see("devices null-ids:default"),
         [["gfx1036@15", "gfx1100@03"], ["gfx1036@15"]]
     );
     check!(bed("two-xtx").config("order = 'keep'").see("devices"), ["gfx1100@c3", "gfx1100@03"]);
@@ -53,7 +76,7 @@ fn order_moves_devices_forward_and_keep_leaves_them() {
 
 #[test]
 fn a_pin_gives_its_own_order_and_hide_wins_over_it() {
-    let bed = bed("xtx-raphael").config("only = ['gfx1036', 'gfx1100']\norder = 'dgpu'");
+    let bed = kept_bed("xtx-raphael").config("only = ['gfx1036', 'gfx1100']\norder = 'dgpu'");
     check!(bed.see("devices"), ["gfx1036@15", "gfx1100@03"]);
     check!(bed.env("CLSTEER_HIDE", "igpu").see("devices"), ["gfx1100@03"]);
 }
@@ -82,15 +105,16 @@ fn a_device_stays_in_its_platform() {
 
 #[test]
 fn a_pin_on_nothing_fails_closed() {
-    let output = bed("xtx-raphael").config("only = 'gfx1201'").probe("reachable ids null-context");
+    let output =
+        kept_bed("xtx-raphael").config("only = 'gfx1201'").probe("reachable ids null-context");
     check!(output.warns(&["config.toml:1", "matches no visible device"]).json(), [[], [-1], -1]);
-    check!(bed("xtx-raphael").env("CLSTEER_ONLY", "").see("reachable"), []);
-    check!(bed("xtx-raphael").config("only = []").see("reachable"), []);
+    check!(kept_bed("xtx-raphael").env("CLSTEER_ONLY", "").see("reachable"), []);
+    check!(kept_bed("xtx-raphael").config("only = []").see("reachable"), []);
 }
 
 #[test]
 fn opengl_gets_no_substitute_for_a_hidden_device() {
-    let bed = bed("raphael-xtx-rocm61");
+    let bed = kept_bed("raphael-xtx-rocm61");
     let answers = |bed: &Bed| {
         bed.see("gl")
             .as_array()
@@ -112,7 +136,7 @@ fn opengl_gets_no_substitute_for_a_hidden_device() {
 fn peers_are_visible_devices_in_order() {
     let bed = bed("impossible-topology").config("hide = 'gfx600'\norder = 'cpu'");
     check!(bed.see("peers")[1], ["AMD Ryzen 5 1600 Six-Core Processor", "Ellesmere@09"]);
-    check!(crate::bed::bed("xtx-raphael").config("hide = 'igpu'").see("peers"), [[]]);
+    check!(kept_bed("xtx-raphael").config("hide = 'igpu'").see("peers"), [[]]);
 }
 
 #[test]
@@ -131,7 +155,7 @@ fn a_custom_device_is_neither_in_all_nor_the_default_and_can_be_hidden() {
 #[test]
 fn hooked_calls_keep_the_rules_for_sizes_nulls_and_errors() {
     // The ids give status, count and entries written; 7 is a count that was left alone.
-    check!(bed("raphael-xtx-rocm61").see("edges"), {
+    check!(kept_bed("raphael-xtx-rocm61").see("edges"), {
         "ids": {
             "no room": [-30, 7, 0], "nothing": [-30, 7, 0], "short": [0, 2, 1], "long": [0, 7, 3],
             "room but no list": [-30, 7, 0], "absent type": [-1, 0, 0], "bad type": [-1, 0, 0],

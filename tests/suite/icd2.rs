@@ -28,7 +28,7 @@ fn an_icd_2_driver_is_steered_and_its_missing_functions_fail_cleanly(loader: Loa
     // Older loaders cannot use a driver that has nothing but tags, unless we go first.
     let knows_icd2 = matches!(loader, Loader::OclIcd234 | Loader::Wheel);
     for &mode in if knows_icd2 { &INSTALLED[..] } else { &[Mode::Exclusive] } {
-        let bed = tagged("icd2", 149).bed().under(loader, mode);
+        let bed = tagged("icd2", 149).kept_bed().under(loader, mode);
         check!(bed.see("devices missing-functions"), [STEERED, [UNSUPPORTED, 0, UNSUPPORTED]]);
         check!(bed.config("hide = 'igpu'").see("reachable"), ["gfx1100@03"]);
     }
@@ -40,7 +40,7 @@ for_each_loader!(an_icd_2_driver_is_steered_and_its_missing_functions_fail_clean
 fn a_table_of_any_length_is_steered_and_never_written_past_its_end() {
     for (kind, slots) in TABLES {
         for mode in INSTALLED {
-            let bed = tagged(kind, slots).bed().under(Loader::Wheel, mode);
+            let bed = tagged(kind, slots).kept_bed().under(Loader::Wheel, mode);
             assert_eq!(bed.see("devices"), serde_json::json!(STEERED), "{kind} {slots} {mode:?}");
         }
     }
@@ -50,7 +50,7 @@ fn a_table_of_any_length_is_steered_and_never_written_past_its_end() {
 fn the_functions_of_a_later_opencl_fail_as_they_do_without_us() {
     let failing = [UNSUPPORTED; 2];
     for (kind, slots) in TABLES {
-        let bed = |loader, mode| tagged(kind, slots).bed().under(loader, mode);
+        let bed = |loader, mode| tagged(kind, slots).kept_bed().under(loader, mode);
         check!(bed(Loader::Later, Mode::Absent).see("later-functions"), failing);
         for (loader, mode) in [
             (Loader::Later, Mode::First),
@@ -70,7 +70,7 @@ fn the_functions_of_a_later_opencl_fail_as_they_do_without_us() {
 
 #[test]
 fn a_tagged_driver_that_comes_after_us_with_no_layer_cannot_break_a_pin() {
-    let bed = tagged("icd2", 149).bed().under(Loader::LaterWithoutLayers, Mode::First);
+    let bed = tagged("icd2", 149).kept_bed().under(Loader::LaterWithoutLayers, Mode::First);
     let warning = ["cannot steer", "ICD 2.0"];
     check!(bed.probe("devices").warns(&warning).json(), ["gfx1100@03", "gfx1100@15"]);
     check!(bed.config("only = 'dgpu'").probe("devices").warns(&warning).json(), []);
@@ -78,7 +78,7 @@ fn a_tagged_driver_that_comes_after_us_with_no_layer_cannot_break_a_pin() {
 
 #[test]
 fn a_tagged_platform_that_we_only_report_does_not_vanish() {
-    let bed = tagged("icd2", 149).bed().under(Loader::Wheel, Mode::Exclusive);
+    let bed = tagged("icd2", 149).kept_bed().under(Loader::Wheel, Mode::Exclusive);
     check!(bed.see("devices"), STEERED);
     check!(bed.env("CLSTEER_DISABLE", "1").see("devices"), ["gfx1100@03", "gfx1100@15"]);
 }

@@ -67,7 +67,7 @@ fn a_subset_is_never_joined_by_position() {
 
     let domains = Machine::named("two-domains");
     let reordered = domains.clone().set("environment.ROCR_VISIBLE_DEVICES", "1,0");
-    check!(each(&reordered.bed().see("details"), "bus_info"), [[0, 3, 0, 0], [1, 3, 0, 0]]);
+    check!(each(&reordered.kept_bed().see("details"), "bus_info"), [[0, 3, 0, 0], [1, 3, 0, 0]]);
     let one = domains.without("platform.0.device.0");
     check!(named(&one, "{pci}"), ["gfx1100"]);
     check!(named(&one, "{isa} {cu}"), ["gfx1100 96"]);
@@ -91,7 +91,7 @@ fn partitions_are_told_apart() {
 #[test]
 fn a_wrong_count_of_compute_units_does_not_veto_an_address() {
     check!(
-        Machine::named("xtx-raphael").set("kfd.2.compute_units", 11).bed().see("devices")[1],
+        Machine::named("xtx-raphael").set("kfd.2.compute_units", 11).kept_bed().see("devices")[1],
         "gfx1036@15"
     );
 }
@@ -134,12 +134,12 @@ fn of_twins_with_no_address_exactly_one_is_the_duplicate() {
 #[test]
 fn the_identity_extensions_are_complete() {
     let machine = Machine::named("xtx-raphael");
-    let details = machine.bed().see("details");
+    let details = machine.kept_bed().see("details");
     check!(details[1]["luid"], [0, "0000000000000000", 0]);
     assert_eq!(details[0]["driver_uuid"], details[1]["driver_uuid"]);
     assert_ne!(
         details[0]["driver_uuid"],
-        bed("raphael-xtx-rocm61").see("details")[0]["driver_uuid"]
+        kept_bed("raphael-xtx-rocm61").see("details")[0]["driver_uuid"]
     );
     assert!(
         details[1]["extensions"]
@@ -153,19 +153,22 @@ fn the_identity_extensions_are_complete() {
         .clone()
         .set("platform.0.version", "OpenCL 3.0")
         .set("platform.0.device.0.uuid", "ab".repeat(16));
-    let details = newer.bed().see("details");
+    let details = newer.kept_bed().see("details");
     check!(details[0]["uuid"], "ab".repeat(16));
     check!(details[0]["versioned"], [["cl_khr_fp64", 1 << 22], ["cl_khr_pci_bus_info", 1 << 22]]);
     check!(details[1]["versioned"][2], ["cl_khr_device_uuid", 1 << 22]);
 
     // With no sysfs the domain is not certain, and other vendors' devices are not ours to extend.
-    check!(each(&machine.without("kfd").without("pci").bed().see("details"), "uuid"), [-30, -30]);
+    check!(
+        each(&machine.without("kfd").without("pci").kept_bed().see("details"), "uuid"),
+        [-30, -30]
+    );
     check!(bed("intel-and-nvidia").see("details")[0]["bus_info"], -30);
 }
 
 #[test]
 fn clinfo_shows_the_added_extensions_without_an_error() {
-    let output = bed("xtx-raphael").command("clinfo").run().expect(0);
+    let output = kept_bed("xtx-raphael").command("clinfo").run().expect(0);
     let is_ours = |line: &&str| {
         ["UUID", "LUID", "Node Mask", "PCI bus info"].iter().any(|label| line.contains(label))
     };

@@ -46,7 +46,7 @@ fn clover(loader: Loader) {
 
 fn fake_amd(loader: Loader) {
     for mode in INSTALLED {
-        let bed = bed("raphael-xtx-rocm61").under(loader, mode);
+        let bed = kept_bed("raphael-xtx-rocm61").under(loader, mode);
         check_platforms(&bed.see("platforms"), AMD, loader, mode);
         check!(
             bed.see("devices vendor-function:clFakeAMD"),

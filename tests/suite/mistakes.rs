@@ -6,7 +6,7 @@ const BOTH: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
 
 #[test]
 fn a_mistake_is_named_with_its_line_and_fix_and_the_rest_applies() {
-    let bed = bed("xtx-raphael");
+    let bed = kept_bed("xtx-raphael");
     for (line, fix) in [
         ("hid = ['dgpu']", "unknown key `hid`; did you mean `hide`?"),
         ("colour = 'red'", "there are hide, show, only"),
@@ -49,22 +49,23 @@ fn a_mistake_is_named_with_its_line_and_fix_and_the_rest_applies() {
 
 #[test]
 fn a_bad_selector_matches_nothing() {
-    let output = bed("xtx-raphael").config("hide = ['gpu intergrated', 'dgpu']").probe("devices");
+    let output =
+        kept_bed("xtx-raphael").config("hide = ['gpu intergrated', 'dgpu']").probe("devices");
     check!(output.warns(&["intergrated"]).json(), ["gfx1036@15"]);
     for pin in ["only = 'discreet'", "only = 0", "only = '0'", "only = 'not dicsrete'"] {
         check!(
-            bed("xtx-raphael").config(pin).probe("reachable").warns(&["config.toml:1"]).json(),
+            kept_bed("xtx-raphael").config(pin).probe("reachable").warns(&["config.toml:1"]).json(),
             []
         );
     }
-    let output = bed("xtx-raphael").env("CLSTEER_ONLY", "7900").probe("reachable");
+    let output = kept_bed("xtx-raphael").env("CLSTEER_ONLY", "7900").probe("reachable");
     check!(output.warns(&["CLSTEER_ONLY", "did you mean `name=7900`?"]).json(), []);
 }
 
 #[test]
 fn a_file_that_does_not_parse_is_ignored_unless_it_pins() {
     let broken = |text: &str| {
-        bed("xtx-raphael").user_config(text).env("CLSTEER_ORDER", "igpu").probe("devices")
+        kept_bed("xtx-raphael").user_config(text).env("CLSTEER_ORDER", "igpu").probe("devices")
     };
     let output = broken("hide = 'dgpu'\n# only = 'gpu'\nnames = keep\n");
     check!(output.warns(&["config.toml:3", "is ignored"]).json(), ["gfx1036@15", "gfx1100@03"]);
@@ -89,7 +90,7 @@ fn a_file_that_does_not_parse_is_ignored_unless_it_pins() {
 
 #[test]
 fn a_named_file_that_cannot_be_read_gives_no_devices_at_once() {
-    let bed = bed("xtx-raphael");
+    let bed = kept_bed("xtx-raphael");
     bed.command("mkfifo").arg("fifo").run().expect(0);
     write(&bed.path("large"), "#".repeat((1 << 20) + 1));
     for (path, cause) in [
@@ -106,7 +107,7 @@ fn a_named_file_that_cannot_be_read_gives_no_devices_at_once() {
 
 #[test]
 fn a_fifo_in_place_of_the_users_file_is_refused_at_once() {
-    let bed = bed("xtx-raphael").user_config("");
+    let bed = kept_bed("xtx-raphael").user_config("");
     std::fs::remove_file(bed.user_config_path()).unwrap();
     bed.command("mkfifo").arg(bed.user_config_path()).run().expect(0);
     check!(bed.probe("devices").warns(&["not a regular file"]).json(), BOTH);
@@ -126,11 +127,12 @@ fn warnings_stay_short_whatever_the_input() {
         format!("{long} = 1"),
     ] {
         check!(
-            bed("xtx-raphael").config(text).probe("devices").warns(&["config.toml:1"]).json(),
+            kept_bed("xtx-raphael").config(text).probe("devices").warns(&["config.toml:1"]).json(),
             BOTH
         );
     }
-    let many =
-        bed("xtx-raphael").config(format!("hide = [{}]", "'x',\n".repeat(20_000))).probe("devices");
+    let many = kept_bed("xtx-raphael")
+        .config(format!("hide = [{}]", "'x',\n".repeat(20_000)))
+        .probe("devices");
     assert_eq!(many.says(&["and 19995 more problems"]).stderr.lines().count(), 6);
 }

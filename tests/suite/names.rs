@@ -10,14 +10,14 @@ pub fn each(details: &Value, field: &str) -> Value {
 
 #[test]
 fn without_clsteer_two_gpus_have_one_name() {
-    check!(bed("xtx-raphael").mode(Mode::Absent).see("devices"), ["gfx1100@03", "gfx1100@15"]);
+    check!(kept_bed("xtx-raphael").mode(Mode::Absent).see("devices"), ["gfx1100@03", "gfx1100@15"]);
 }
 
 #[test]
 fn a_false_name_is_repaired_whichever_gpu_is_found_first() {
     for machine in ["xtx-raphael", "raphael-xtx-rocm61"] {
         for mode in INSTALLED {
-            check!(bed(machine).mode(mode).see("devices"), ["gfx1100@03", "gfx1036@15"]);
+            check!(kept_bed(machine).mode(mode).see("devices"), ["gfx1100@03", "gfx1036@15"]);
         }
     }
 }
@@ -25,7 +25,7 @@ fn a_false_name_is_repaired_whichever_gpu_is_found_first() {
 #[test]
 fn with_no_sysfs_names_come_from_the_pci_id() {
     for machine in ["xtx-raphael", "raphael-xtx-rocm61"] {
-        let bed = Machine::named(machine).without("kfd").without("pci").bed();
+        let bed = Machine::named(machine).without("kfd").without("pci").kept_bed();
         check!(bed.see("devices"), ["gfx1100@03", "gfx1036@15"]);
         check!(
             bed.config("names = '{name} {cu}'").see("devices"),
@@ -36,7 +36,7 @@ fn with_no_sysfs_names_come_from_the_pci_id() {
 
 #[test]
 fn gfxip_and_driver_version_go_with_a_repaired_name_and_nothing_else_changes() {
-    let details = bed("xtx-raphael").see("details");
+    let details = kept_bed("xtx-raphael").see("details");
     check!(each(&details, "gfxip"), [[11, 0], [10, 3]]);
     check!(
         each(&details, "driver_version"),
@@ -48,7 +48,7 @@ fn gfxip_and_driver_version_go_with_a_repaired_name_and_nothing_else_changes() {
 
 #[test]
 fn names_keep_leaves_all_of_it_false() {
-    let details = bed("xtx-raphael").config("names = 'keep'").see("details");
+    let details = kept_bed("xtx-raphael").config("names = 'keep'").see("details");
     check!(each(&details, "name"), ["gfx1100", "gfx1100"]);
     check!(each(&details, "gfxip"), [[11, 0], [11, 0]]);
     check!(each(&details, "driver_version"), ["3635.0 (HSA1.1,LC)", "3635.0 (HSA1.1,LC)"]);
@@ -56,7 +56,7 @@ fn names_keep_leaves_all_of_it_false() {
 
 #[test]
 fn both_gpus_can_be_overridden_and_one_incompatible() {
-    let bed = bed("mi210-6700xt");
+    let bed = kept_bed("mi210-6700xt");
     check!(bed.see("devices"), ["gfx90a@63", "gfx1031@83"]);
     let bed = bed.env("CLSTEER_ONLY", "overridden");
     check!(bed.see("devices"), ["gfx90a@63", "gfx1031@83"]);
@@ -67,13 +67,13 @@ fn both_gpus_can_be_overridden_and_one_incompatible() {
 fn a_repaired_name_keeps_only_features_that_the_true_isa_has() {
     check!(bed("mi300x-partitions").see("devices")[0], "gfx942:sramecc+:xnack-@05");
     let as_vega = Machine::named("xtx-raphael").set("platform.0.device.0.name", "gfx900:xnack-");
-    check!(as_vega.bed().see("devices")[0], "gfx1100@03");
+    check!(as_vega.kept_bed().see("devices")[0], "gfx1100@03");
 }
 
 #[test]
 fn without_an_override_no_name_is_false() {
     check!(
-        Machine::named("xtx-raphael").without("environment").bed().see("devices"),
+        Machine::named("xtx-raphael").without("environment").kept_bed().see("devices"),
         ["gfx1100@03", "gfx1100@15"]
     );
     check!(bed("vega").see("devices"), ["gfx900:xnack-@0a"]);
@@ -82,7 +82,7 @@ fn without_an_override_no_name_is_false() {
 
 #[test]
 fn an_override_for_one_node_counts() {
-    let bed = Machine::named("xtx-raphael").without("environment").bed();
+    let bed = Machine::named("xtx-raphael").without("environment").kept_bed();
     check!(bed.env("HSA_OVERRIDE_GFX_VERSION_2", "11.0.0").see("devices")[1], "gfx1036@15");
 }
 
@@ -94,8 +94,8 @@ fn a_chip_newer_than_our_table_is_known_through_kfd_or_not_at_all() {
         .set("pci.1.id", "1002:1fff")
         .set("kfd.2.gfx_target_version", 130001)
         .set("platform.0.device.1.unified_memory", false);
-    check!(new.bed().env("CLSTEER_ONLY", "integrated").see("devices"), ["gfx1301@15"]);
-    check!(new.without("kfd").bed().see("devices")[1], "gfx1100@15");
+    check!(new.kept_bed().env("CLSTEER_ONLY", "integrated").see("devices"), ["gfx1301@15"]);
+    check!(new.without("kfd").kept_bed().see("devices")[1], "gfx1100@15");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_template_is_for_gpus_whose_facts_are_known() {
 
 #[test]
 fn a_template_that_hides_an_override_tags_the_driver_version() {
-    let details = bed("xtx-raphael").config("names = 'GPU {index}'").see("details");
+    let details = kept_bed("xtx-raphael").config("names = 'GPU {index}'").see("details");
     check!(
         each(&details, "driver_version"),
         ["3635.0 (HSA1.1,LC)", "3635.0 (HSA1.1,LC) [gfx1100]"]
@@ -135,7 +135,7 @@ fn a_template_that_hides_an_override_tags_the_driver_version() {
 #[test]
 fn sub_devices_follow_their_parent() {
     check!(
-        Machine::named("xtx-raphael").faulty(0, "has-sub-devices").bed().see("sub-devices"),
+        Machine::named("xtx-raphael").faulty(0, "has-sub-devices").kept_bed().see("sub-devices"),
         [["gfx1100@03"], ["gfx1036@15"]]
     );
     let pocl = real(RealDriver::Pocl3)

@@ -10,7 +10,7 @@ const BOTH: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
 const APP_PIN: &str = "[[app]]\nmatch = 'probe'\nonly = 'dgpu'";
 
 fn desktop() -> Bed {
-    bed("raphael-xtx-rocm61")
+    kept_bed("raphael-xtx-rocm61")
 }
 
 #[test]
@@ -121,7 +121,10 @@ fn a_valid_address_is_not_repaired_into_the_pinned_twins() {
 
 fn a_pin_holds_if_the_layer_is_lost(loader: Loader) {
     let machine = Machine::named("raphael-xtx-rocm61").faulty(0, "unsets-layers");
-    check!(machine.bed().under(loader, Mode::First).config("only = 'dgpu'").see("devices"), PINNED);
+    check!(
+        machine.kept_bed().under(loader, Mode::First).config("only = 'dgpu'").see("devices"),
+        PINNED
+    );
 }
 
 for_each_loader!(a_pin_holds_if_the_layer_is_lost);
@@ -134,7 +137,7 @@ fn a_pin_holds_in_a_child_forked_during_the_first_call() {
     for (loader, mode) in
         INSTALLED.into_iter().flat_map(|mode| [(Loader::Nvidia, mode), (Loader::Later, mode)])
     {
-        let bed = machine.bed().under(loader, mode).config("only = 'dgpu'");
+        let bed = machine.kept_bed().under(loader, mode).config("only = 'dgpu'");
         check!(bed.see("fork-during-start"), [PINNED, PINNED]);
     }
 }

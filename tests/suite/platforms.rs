@@ -36,7 +36,7 @@ fn an_empty_platform_is_dropped_unless_kept_or_alone(loader: Loader) {
 }
 
 fn one_library_in_seven_files_is_one_platform(loader: Loader) {
-    let bed = bed("xtx-raphael");
+    let bed = kept_bed("xtx-raphael");
     let directory = bed.path("lib");
     symlink("libamdocl64.so", directory.join("libamdocl64.so.2")).unwrap();
     symlink(&directory, bed.path("rocm")).unwrap();
@@ -93,8 +93,11 @@ for_each_loader!(
 
 #[test]
 fn amds_two_runtimes_are_told_apart_by_their_devices() {
-    check!(bed("xtx-raphael").env("CLSTEER_SKIP_DRIVERS", "amdgpu-pro").see("platforms"), [AMD]);
-    check!(bed("xtx-raphael").env("CLSTEER_SKIP_DRIVERS", "rocm").see("platforms"), []);
+    check!(
+        kept_bed("xtx-raphael").env("CLSTEER_SKIP_DRIVERS", "amdgpu-pro").see("platforms"),
+        [AMD]
+    );
+    check!(kept_bed("xtx-raphael").env("CLSTEER_SKIP_DRIVERS", "rocm").see("platforms"), []);
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn a_build_machine_keeps_its_offline_devices_and_their_names() {
     const OFFLINE: [&str; 4] = ["gfx900", "gfx900:xnack-", "gfx1036", "gfx1100"];
     let config = "hide = 'all'\nnames = 'renamed'";
     let no_gpu = Machine::named("clover-and-rocm").without("platform.1.device");
-    let mut alone = no_gpu.clone().without("platform.0").bed().config(config);
+    let mut alone = no_gpu.clone().without("platform.0").kept_bed().config(config);
     alone.drivers = vec!["libamdocl64.so".into()];
     let mut probe = alone.probe_command("offline");
     probe
@@ -127,8 +130,8 @@ fn a_build_machine_keeps_its_offline_devices_and_their_names() {
         .env("LD_LIBRARY_PATH", alone.path("lib"));
     check!(probe.run().expect(0).json(), [OFFLINE]);
 
-    check!(no_gpu.bed().config("empty-platforms = 'keep'").see("offline")[1], OFFLINE);
-    let with_gpus = bed("xtx-raphael").config(config).see("offline");
+    check!(no_gpu.kept_bed().config("empty-platforms = 'keep'").see("offline")[1], OFFLINE);
+    let with_gpus = kept_bed("xtx-raphael").config(config).see("offline");
     assert_eq!(with_gpus[0].as_array().unwrap()[2..], OFFLINE);
     // To another driver the property means nothing, so it must not open a way past a pin.
     check!(
@@ -139,7 +142,7 @@ fn a_build_machine_keeps_its_offline_devices_and_their_names() {
 
 #[test]
 fn a_loader_that_has_no_variable_for_the_default_platform_is_not_given_one() {
-    let bed = bed("xtx-raphael").under(Loader::Later, Mode::First);
+    let bed = kept_bed("xtx-raphael").under(Loader::Later, Mode::First);
     check!(bed.env("OCL_ICD_DEFAULT_PLATFORM", "1").see("null-platform"), AMD);
 }
 

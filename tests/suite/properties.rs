@@ -45,7 +45,7 @@ fn shuffled_bed(mut machine: Machine, rng: &mut Rng) -> Bed {
         rng.shuffle(machine.list(&format!("platform.{platform}.device")));
     }
     machine
-        .bed()
+        .kept_bed()
         .mode(rng.choice([Mode::First, Mode::Last, Mode::Exclusive, Mode::LayerAlone]).unwrap())
 }
 

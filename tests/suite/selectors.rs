@@ -24,7 +24,7 @@ fn check_all(bed: Bed, cases: &[(&str, &str)]) {
 #[test]
 fn terms_on_an_amd_machine() {
     #[rustfmt::skip]
-    check_all(bed("xtx-raphael"), &[
+    check_all(kept_bed("xtx-raphael"), &[
         ("all", "01"), ("GPU", "01"), ("cpu", ""), ("accelerator", ""), ("not cpu", "01"),
         ("discrete", "0"), ("dgpu", "0"), ("integrated", "1"), ("not igpu", "0"), ("not not igpu", "1"),
         ("0000:15:00.0", "1"), ("15:00.0", "1"), ("pci-0000_15_00_0", "1"), ("00000000:15:00.0", "1"), ("0001:15:00.0", ""),
@@ -64,7 +64,7 @@ fn a_term_about_an_unknown_fact_is_false_and_so_is_its_not() {
         .without("pci")
         .set("platform.0.device.0.pcie_id", 0x7fff);
     check_all(
-        unknown.bed(),
+        unknown.kept_bed(),
         &[("overridden, not overridden", "1"), ("dgpu, not dgpu", "1"), ("name=gfx1100", "")],
     );
 }

@@ -10,7 +10,8 @@ fn with_table(kind: &str) -> Machine {
 
 fn a_vendor_function_is_found_when_our_file_comes_first(loader: Loader) {
     for sort in ["devices", "none"] {
-        let bed = bed("xtx-raphael").under(loader, Mode::First).env("OCL_ICD_PLATFORM_SORT", sort);
+        let bed =
+            kept_bed("xtx-raphael").under(loader, Mode::First).env("OCL_ICD_PLATFORM_SORT", sort);
         let seen =
             bed.see("vendor-function:clFakeAMD vendor-function:clFakeOther platforms devices");
         check!(serde_json::json!([seen[0], seen[1], seen[2][0]]), ["libamdocl64.so", null, AMD]);
@@ -24,7 +25,7 @@ fn drivers_that_share_a_suffix_are_each_asked(loader: Loader) {
         let bed = machine
             .clone()
             .faulty(lacking, "no-vendor-function")
-            .bed()
+            .kept_bed()
             .under(loader, Mode::Exclusive);
         check!(bed.see("vendor-function:clFakeMESA"), other);
     }
@@ -33,7 +34,7 @@ fn drivers_that_share_a_suffix_are_each_asked(loader: Loader) {
 fn a_read_only_table_is_steered_and_stays_read_only(loader: Loader) {
     for mode in INSTALLED {
         check!(
-            with_table("read-only").bed().under(loader, mode).see("devices table-rights"),
+            with_table("read-only").kept_bed().under(loader, mode).see("devices table-rights"),
             [STEERED, "r--p"]
         );
     }
@@ -42,7 +43,7 @@ fn a_read_only_table_is_steered_and_stays_read_only(loader: Loader) {
 
 fn a_table_that_cannot_be_written_is_left_alone_and_dropped_under_a_pin(loader: Loader) {
     let mode = if loader.has_layers() { Mode::First } else { Mode::Exclusive };
-    let bed = with_table("sealed").bed().under(loader, mode);
+    let bed = with_table("sealed").kept_bed().under(loader, mode);
     let warning = ["cannot steer", "libamdocl64.so", "Permission denied"];
     check!(bed.probe("devices").warns(&warning).json(), ["gfx1100@03", "gfx1100@15"]);
     check!(
@@ -53,7 +54,7 @@ fn a_table_that_cannot_be_written_is_left_alone_and_dropped_under_a_pin(loader: 
 
 fn two_copies_of_us_act_as_one(loader: Loader) {
     for mode in INSTALLED {
-        let mut bed = bed("xtx-raphael")
+        let mut bed = kept_bed("xtx-raphael")
             .under(loader, mode)
             .config("names = '{name}!'")
             .env("CLSTEER_LOG", "info");
@@ -69,7 +70,7 @@ fn two_copies_of_us_act_as_one(loader: Loader) {
 fn two_loaders_in_one_process_get_the_same_view(loader: Loader) {
     let other = if loader == Loader::Wheel { Loader::Debian } else { Loader::Wheel }.path();
     for mode in INSTALLED {
-        let bed = bed("raphael-xtx-rocm61").under(loader, mode).config("hide = 'igpu'");
+        let bed = kept_bed("raphael-xtx-rocm61").under(loader, mode).config("hide = 'igpu'");
         let seen = bed.see(&format!("reachable open:{other} reachable back reachable"));
         check!(seen, [["gfx1100@03"], ["gfx1100@03"], ["gfx1100@03"]]);
     }
@@ -105,7 +106,10 @@ fn a_loader_that_is_linked_in_does_not_capture_our_functions() {
     // Its symbols are then global, and come before ours of the same names.
     for mode in INSTALLED {
         check!(
-            bed("xtx-raphael").mode(mode).env("LD_PRELOAD", Loader::Debian.path()).see("devices"),
+            kept_bed("xtx-raphael")
+                .mode(mode)
+                .env("LD_PRELOAD", Loader::Debian.path())
+                .see("devices"),
             STEERED
         );
     }
@@ -116,7 +120,7 @@ fn a_driver_that_calls_its_own_table_gets_itself() {
     check!(
         Machine::named("xtx-raphael")
             .faulty(0, "calls-itself")
-            .bed()
+            .kept_bed()
             .mode(Mode::Last)
             .see("devices"),
         STEERED

@@ -23,7 +23,7 @@ fn pages_get_their_protections_back(runtime: Runtime) {
 }
 
 fn a_refused_mprotect_leaves_the_runtime_as_it_was(runtime: Runtime) {
-    let bed = amd(runtime, "raphael-xtx").env("CLSTEER_LOG", "info");
+    let bed = amd(runtime, "raphael-xtx").config("show = 'all'").env("CLSTEER_LOG", "info");
     let output = bed.probe("refuse-mprotect devices targets").says(&["cannot be made writable"]);
     check!(output.json(), [[XTX, IGPU], [XTX, OVERRIDDEN_IGPU]]);
 }

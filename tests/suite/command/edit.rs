@@ -10,7 +10,7 @@ fn text(bed: &Bed) -> String {
 
 #[test]
 fn hide_pin_and_reset_change_what_programs_see_and_show_it() {
-    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
     let output = bed.clsteer("hide integrated").expect(0).quiet();
     assert_eq!(output.stdout.lines().count(), 3);
     output.says(&["Changed", "+ hide = [\"integrated\"]", "is now hidden by hide `integrated`"]);
@@ -79,7 +79,7 @@ fn everything_but_the_changed_key_stays_as_it_was() {
         ("show = 'cpu'\n", "show igpu", "show = ['cpu', \"integrated\"]\n"),
         ("hide = 'intergrated'\n", "reset", ""),
     ] {
-        let bed = bed("xtx-raphael").user_config(before);
+        let bed = kept_bed("xtx-raphael").user_config(before);
         bed.clsteer(line).expect(0);
         assert_eq!(text(&bed), after, "{line}");
     }
@@ -96,7 +96,7 @@ fn what_cannot_be_saved_leaves_the_file_alone() {
         ("xtx-raphael", "# a\n", "hide 7900", 1, "`name=7900`"),
         ("impossible-topology", "# a\n", "pin 2", 1, "twin"),
     ] {
-        let bed = bed(machine).user_config(before);
+        let bed = kept_bed(machine).user_config(before);
         bed.clsteer(line).expect(code).says(&[cause]);
         assert_eq!(text(&bed), before);
     }
@@ -104,7 +104,7 @@ fn what_cannot_be_saved_leaves_the_file_alone() {
 
 #[test]
 fn an_edit_replaces_the_file_whole_and_keeps_its_link_and_mode() {
-    let bed = bed("xtx-raphael").user_config("");
+    let bed = kept_bed("xtx-raphael").user_config("");
     let real = bed.path("dotfiles/clsteer.toml");
     write(&real, "# mine\n");
     set_mode(&real, 0o640);
@@ -122,7 +122,7 @@ fn an_edit_replaces_the_file_whole_and_keeps_its_link_and_mode() {
 
 #[test]
 fn edits_at_the_same_time_all_count() {
-    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
     let mut edits: Vec<_> =
         (1..=8).map(|units| bed.clsteer_line(&format!("hide cu={units}"))).collect();
     std::thread::scope(|scope| {
@@ -133,7 +133,7 @@ fn edits_at_the_same_time_all_count() {
 
 #[test]
 fn text_stays_text_in_the_file() {
-    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
     let app = format!("{HOSTILE}\"]\nonly = []\n");
     bed.clsteer_command(&["hide", "--app", &app, "igpu,name='a\"] \\ #'"]).run().expect(0);
     check!(bed.see("devices"), ["gfx1100@03", "gfx1036@15"]);
@@ -143,7 +143,7 @@ fn text_stays_text_in_the_file() {
 
 #[test]
 fn an_edit_warns_if_clsteer_is_not_installed() {
-    bed("xtx-raphael")
+    kept_bed("xtx-raphael")
         .mode(Mode::Absent)
         .clsteer("hide igpu")
         .expect(0)
@@ -152,7 +152,7 @@ fn an_edit_warns_if_clsteer_is_not_installed() {
 
 #[test]
 fn what_a_killed_edit_left_is_removed_by_the_next() {
-    let bed = bed("xtx-raphael").user_config("# mine\n");
+    let bed = kept_bed("xtx-raphael").user_config("# mine\n");
     let files = || bed.user_config_path().with_file_name("").read_dir().unwrap().count();
     let mut strace = bed.command("strace");
     strace.args(["-o/dev/null", "-einject=/^rename:signal=KILL"]).arg(built("clsteer"));
@@ -164,7 +164,7 @@ fn what_a_killed_edit_left_is_removed_by_the_next() {
 
 #[test]
 fn a_read_only_file_is_not_replaced() {
-    let bed = bed("xtx-raphael").user_config("# mine\n");
+    let bed = kept_bed("xtx-raphael").user_config("# mine\n");
     set_mode(&bed.user_config_path(), 0o444);
     bed.clsteer("hide igpu").expect(1).warns(&["is read-only"]);
     assert_eq!(text(&bed), "# mine\n");
@@ -172,7 +172,7 @@ fn a_read_only_file_is_not_replaced() {
 
 #[test]
 fn a_key_is_changed_under_each_of_its_spellings() {
-    let bed = bed("xtx-raphael").user_config("hide = 'cpu'\nHide = 'igpu'\n");
+    let bed = kept_bed("xtx-raphael").user_config("hide = 'cpu'\nHide = 'igpu'\n");
     bed.clsteer("hide cpu,igpu").expect(0).says(&["Nothing to change"]);
     bed.clsteer("reset").expect(0);
     assert_eq!(text(&bed), "");
@@ -181,7 +181,7 @@ fn a_key_is_changed_under_each_of_its_spellings() {
 /// Only root can give a directory away, so for another user the owner is that user.
 #[test]
 fn what_is_made_in_a_home_directory_belongs_to_its_owner() {
-    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
     set_mode(&bed.path(""), 0o755);
     let _ = std::os::unix::fs::chown(bed.path("home"), Some(65534), Some(65534));
     bed.clsteer("hide igpu").expect(0);
@@ -194,7 +194,7 @@ fn what_is_made_in_a_home_directory_belongs_to_its_owner() {
 
 #[test]
 fn a_pin_on_a_hidden_device_names_the_command_that_shows_it() {
-    let bed = bed("xtx-raphael").user_config("hide = 'integrated'");
+    let bed = kept_bed("xtx-raphael").user_config("hide = 'integrated'");
     let show = "clsteer show --app probe integrated";
     bed.clsteer("pin --app probe integrated").expect(1).says(&[show]);
     bed.clsteer(&show.replace("clsteer ", "")).expect(0).says(&["is now shown by"]);
@@ -209,23 +209,23 @@ fn a_pin_on_a_hidden_device_names_the_command_that_shows_it() {
 #[test]
 fn a_pin_by_index_follows_the_card_and_no_other_passes_in_its_slot() {
     let pinned = |machine, index| {
-        let bed = bed(machine).unset("CLSTEER_CONFIG");
+        let bed = kept_bed(machine).unset("CLSTEER_CONFIG");
         bed.clsteer(&format!("pin {index}")).expect(0);
         text(&bed)
     };
     let moved = Machine::named("xtx-raphael").set("kfd.1.address", "0000:07:00.0");
     let moved =
         moved.set("pci.0.address", "0000:07:00.0").set("platform.0.device.0.topology", "07:00.0");
-    check!(moved.bed().config(pinned("xtx-raphael", 0)).see("devices"), ["gfx1100@07"]);
+    check!(moved.kept_bed().config(pinned("xtx-raphael", 0)).see("devices"), ["gfx1100@07"]);
     let swapped = Machine::named("xtx-raphael").with_chip("15", "1002:73df", 100301);
-    let swapped = swapped.set("platform.0.device.1.pcie_id", 0x73df).bed();
+    let swapped = swapped.set("platform.0.device.1.pcie_id", 0x73df).kept_bed();
     check!(swapped.config(pinned("xtx-raphael", 1)).probe("devices").json(), []);
     assert_eq!(pinned("mi300x-partitions", 1), "only = [\"0000:05:00.1 1002:74a1\"]\n");
 }
 
 #[test]
 fn reset_all_empties_even_a_broken_file_and_keeps_each_copy() {
-    let bed = bed("xtx-raphael").user_config("");
+    let bed = kept_bed("xtx-raphael").user_config("");
     let texts = [&b"hide = 'cpu'\n[[app]]\nmatch = 'x'\nonly = 'gpu'"[..], b"only = [\xff"];
     for (before, suffix) in texts.into_iter().zip(["toml.before-reset", "toml.before-reset-2"]) {
         write(&bed.user_config_path(), before);

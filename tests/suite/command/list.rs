@@ -18,7 +18,7 @@ pub fn all_machines() -> Vec<String> {
 
 #[test]
 fn the_table_says_what_each_device_is_and_which_rule_decided() {
-    let output = bed("xtx-raphael").clsteer("list --hide igpu").expect(0).quiet();
+    let output = kept_bed("xtx-raphael").clsteer("list --hide igpu").expect(0).quiet();
     let expected = "\
 #  POS  NAME     MODEL                   KIND  DRIVER  PCI           CU
 0  0.0  gfx1100  AMD Radeon RX 7900 XTX  dGPU  rocm    0000:03:00.0  96
@@ -47,7 +47,7 @@ fn json_has_visible_devices_first_and_null_for_what_is_unknown() {
     check!(devices[2]["pci_candidates"], ["0000:05:00.0", "0000:06:00.0"]);
     bed.clsteer("list").expect(0).says(&["its address is 0000:05:00.0 or 0000:06:00.0"]);
 
-    let igpu = &self::devices(&crate::bed::bed("xtx-raphael"), "")[1];
+    let igpu = &self::devices(&kept_bed("xtx-raphael"), "")[1];
     let fields = [
         "name",
         "reported_name",
@@ -146,7 +146,7 @@ fn list_on_a_terminal(bed: &Bed) -> String {
 
 #[test]
 fn colour_is_only_for_a_terminal_without_no_color() {
-    let bed = bed("xtx-raphael").env("TERM", "xterm");
+    let bed = kept_bed("xtx-raphael").env("TERM", "xterm");
     assert!(list_on_a_terminal(&bed).contains('\x1b'));
     assert!(!bed.clsteer("list").expect(0).stdout.contains('\x1b'));
     let plain = list_on_a_terminal(&bed.env("NO_COLOR", "1"));
@@ -206,16 +206,16 @@ fn a_driver_that_crashes_hangs_or_chatters_does_not_spoil_the_list() {
 
 #[test]
 fn a_mistake_gets_the_librarys_message_and_exit_2_and_an_empty_pin_exit_1() {
-    let broken = bed("xtx-raphael").config("hid = 'igpu'");
+    let broken = kept_bed("xtx-raphael").config("hid = 'igpu'");
     assert_eq!(
         broken.clsteer("list").expect(2).stderr,
         broken.probe("devices").stderr.replace("warning: ", "")
     );
-    bed("xtx-raphael")
+    kept_bed("xtx-raphael")
         .clsteer("list --hide intergrated")
         .expect(2)
         .warns(&["--hide", "`integrated`"]);
-    bed("xtx-raphael")
+    kept_bed("xtx-raphael")
         .clsteer("list --only gfx1201")
         .expect(1)
         .warns(&["matches no visible device"])
@@ -224,7 +224,7 @@ fn a_mistake_gets_the_librarys_message_and_exit_2_and_an_empty_pin_exit_1() {
 
 #[test]
 fn app_chooses_a_block() {
-    let bed = bed("xtx-raphael").config("[[app]]\nmatch = 'ff*'\nonly = 'igpu'");
+    let bed = kept_bed("xtx-raphael").config("[[app]]\nmatch = 'ff*'\nonly = 'igpu'");
     check!(each(&devices(&bed, "--app ffmpeg"), "position"), ["0.0", null]);
     check!(each(&devices(&bed, ""), "position"), ["0.0", "0.1"]);
 }
@@ -245,7 +245,7 @@ fn a_drivers_text_stays_text() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let bed = bed("xtx-raphael");
+    let bed = kept_bed("xtx-raphael");
     let mut child =
         bed.clsteer_line("list").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     drop(child.stdout.take());

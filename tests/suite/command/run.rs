@@ -7,7 +7,7 @@ const STEERED: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
 
 /// A machine on which clsteer is not installed.
 fn bare(machine: &str) -> Bed {
-    bed(machine).mode(Mode::Absent)
+    kept_bed(machine).mode(Mode::Absent)
 }
 
 #[track_caller]
