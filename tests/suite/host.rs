@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
 use crate::bed::*;
 
 const STEERED: [&str; 2] = ["gfx1100@03", "gfx1036@15"];
@@ -59,10 +61,9 @@ fn a_child_forked_after_the_platform_list_still_computes(loader: Loader) {
 fn a_child_forked_while_another_thread_sets_a_variable_gets_its_devices(loader: Loader) {
     for mode in INSTALLED {
         let bed = kept_bed("xtx-raphael").under(loader, mode).config("hide = 'igpu'");
-        let seen = bed.see("fork-during-setenv");
-        let (all_survive, views) = seen.as_array().unwrap().split_last().unwrap();
-        assert_eq!(all_survive, true, "{mode:?}");
-        views.iter().for_each(|view| check!(*view, ["gfx1100@03"]));
+        // Each child prints its view, and then the parent whether all got through.
+        let expected = [vec![json!(["gfx1100@03"]); 20], vec![json!(true)]].concat();
+        check!(bed.see("fork-during-setenv"), expected);
     }
 }
 
