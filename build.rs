@@ -19,7 +19,13 @@ fn main() {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
     if env::var_os("CARGO_FEATURE_CLI").is_some() {
-        build_library_to_embed(&out);
+        let (library, stub) = (build_library(&out), build_stub(&out));
+        let mut hasher = DefaultHasher::new();
+        for (name, path) in [("CLSTEER_LIBRARY", library), ("CLSTEER_STUB", stub)] {
+            fs::read(&path).expect("it was built").hash(&mut hasher);
+            println!("cargo::rustc-env={name}={}", path.display());
+        }
+        println!("cargo::rustc-env=CLSTEER_LIBRARY_HASH={:016x}", hasher.finish());
     }
 }
 
@@ -34,7 +40,7 @@ fn satisfy_cl_sys(out: &Path) {
 }
 
 /// `cargo install` installs no library, so the command embeds one and writes it out on demand.
-fn build_library_to_embed(out: &Path) {
+fn build_library(out: &Path) -> PathBuf {
     let sources = fs::read_dir("src").expect("src exists").flatten().map(|entry| entry.path());
     for path in sources
         .filter(|path| !path.ends_with("bin"))
@@ -64,9 +70,14 @@ fn build_library_to_embed(out: &Path) {
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     assert!(cargo.status().expect("cargo runs").success(), "the library does not build");
 
-    let library = directory.join(target).join("release").join("libclsteer.so");
-    let mut hasher = DefaultHasher::new();
-    fs::read(&library).expect("the library was built").hash(&mut hasher);
-    println!("cargo::rustc-env=CLSTEER_LIBRARY={}", library.display());
-    println!("cargo::rustc-env=CLSTEER_LIBRARY_HASH={:016x}", hasher.finish());
+    directory.join(target).join("release").join("libclsteer.so")
+}
+
+/// With the C compiler that Rust needs anyway, as its linker.
+fn build_stub(out: &Path) -> PathBuf {
+    let stub = out.join("libclsteer-stub.so");
+    let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();
+    compiler.args(["-shared", "-s", "-o"]).arg(&stub).args(["src/stub.c", "-ldl"]);
+    assert!(compiler.status().expect("cc runs").success(), "the stub does not build");
+    stub
 }

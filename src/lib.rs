@@ -23,10 +23,7 @@ pub mod inventory;
 pub mod config;
 
 #[doc(hidden)]
-pub mod policy;
-
-#[doc(hidden)]
-pub mod apis;
+pub mod plan;
 
 mod reentry;
 
@@ -61,10 +58,17 @@ extern "C" fn on_load() {
             host::messages::start();
             copies::find_leader();
             // ocl-icd starts the drivers whose files come before ours without asking us first.
-            if copies::other_leader().is_none() && !Variables::of_process().is_on("CLSTEER_DISABLE")
-            {
-                rocr::install();
-            }
+            clsteer_hook_amd_runtimes();
+        }
+    });
+}
+
+/// Hooks each copy of AMD's runtime that is mapped. The stub calls this whenever one is loaded.
+#[unsafe(no_mangle)]
+pub extern "C" fn clsteer_hook_amd_runtimes() {
+    let _ = std::panic::catch_unwind(|| {
+        if copies::other_leader().is_none() && !Variables::of_process().is_on("CLSTEER_DISABLE") {
+            rocr::install();
         }
     });
 }

@@ -8,7 +8,6 @@ use once_cell::race::OnceBox;
 use crate::config::{Problem, Rules, Source};
 use crate::host::{Program, Variables, messages};
 
-#[derive(Clone)]
 pub struct Settings {
     /// As they were at start-up, when the drivers read theirs.
     pub variables: Variables,
@@ -31,24 +30,11 @@ pub fn get() -> &'static Settings {
     let is_first = SETTINGS.set(Box::new(read())).is_ok();
     let settings = SETTINGS.get().expect("it was just set");
     if is_first {
-        warn_of_problems(settings);
+        for line in Problem::summarize(&settings.rules.problems) {
+            warn!("{line}");
+        }
     }
     settings
-}
-
-/// For HIP's start. This keeps nothing, as the program may still set variables for OpenCL's.
-pub fn current() -> Settings {
-    SETTINGS.get().cloned().unwrap_or_else(|| {
-        let settings = read();
-        warn_of_problems(&settings);
-        settings
-    })
-}
-
-fn warn_of_problems(settings: &Settings) {
-    for line in Problem::summarize(&settings.rules.problems) {
-        warn!("{line}");
-    }
 }
 
 fn read() -> Settings {

@@ -7,7 +7,7 @@ use super::file::{App, ConfigFile};
 use super::key::Key;
 use super::mistake::Mistake;
 use super::origin::{Origin, Problem, Sourced};
-use super::rules::{Bound, Rules};
+use super::rules::Rules;
 use super::source::{Source, parse_rules};
 use crate::host::text::decode;
 use crate::host::{Program, Variables, file};
@@ -110,10 +110,18 @@ impl Rules {
         rules
     }
 
+    /// With the pin and the lease that these variables hold, which is how a job is given its GPUs.
+    pub fn narrowed_by(&self, variables: &Variables) -> Self {
+        let mut higher = Self::default();
+        higher.add_variables(variables);
+        let Self { only, lease, .. } = self.clone();
+        Self { only: higher.only.or(only), lease: higher.lease.or(lease), ..self.clone() }
+    }
+
     fn add_variables(&mut self, variables: &Variables) {
         if let Some(value) = variables.text(LEASE_VARIABLE) {
             let list = Sourced { value: value.as_str(), origin: Origin::Named(LEASE_VARIABLE) };
-            self.lease = Some(Bound { members: parse_rules(&[list], &mut self.problems) });
+            self.lease = Some(parse_rules(&[list], &mut self.problems));
         }
         if let Some(value) = variables.text(FORCE_HIDE_VARIABLE) {
             let mut forced = Source::default();

@@ -29,8 +29,8 @@ pub use load::{
 pub use mistake::Mistake;
 pub use origin::{Origin, Problem, Sourced, cite};
 pub use overrides::{IsaRule, Overrides, Target};
-pub use rules::{Bound, Rules};
+pub use rules::{RuleKey, Rules};
 pub use scan::too_deep_at;
-pub use selector::{DriverPattern, Selector, lasting_selector, split_list};
+pub use selector::{Doubt, DriverPattern, Selector, lasting_selector, split_list};
 pub use source::{Names, Order, Rename, Rule, Source};
 pub use template::Template;

@@ -17,10 +17,30 @@ pub struct Hide {
     pub is_liftable: bool,
 }
 
-/// The GPUs that a job was given. The rules choose within them, and none can widen them.
-#[derive(Clone, Debug)]
-pub struct Bound {
-    pub members: Vec<Rule>,
+/// The keys that hold selectors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RuleKey {
+    Hide,
+    Show,
+    Only,
+    Order,
+    Rename,
+    SkipGpus,
+    Override,
+}
+
+impl RuleKey {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hide => "hide",
+            Self::Show => "show",
+            Self::Only => "only",
+            Self::Order => "order",
+            Self::Rename => "rename",
+            Self::SkipGpus => "skip-gpus",
+            Self::Override => "override",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,7 +48,8 @@ pub struct Rules {
     pub is_disabled: bool,
     /// Where a pin may be that we could not take in. No device is shown then.
     pub lost_pin: Option<Origin>,
-    pub lease: Option<Bound>,
+    /// The GPUs that the job has leased.
+    pub lease: Option<Vec<Rule>>,
     pub hide: Vec<Hide>,
     pub show: Option<Vec<Rule>>,
     pub only: Option<Sourced<Vec<Rule>>>,
@@ -65,7 +86,8 @@ impl Rules {
 
     /// OpenCL always is, so that no list of APIs opens a pin there.
     pub fn steers(&self, api: Api) -> bool {
-        api == Api::OpenCl || self.apis.as_ref().is_some_and(|apis| apis.contains(&api))
+        let is_named = self.apis.as_ref().is_none_or(|apis| apis.contains(&api));
+        api == Api::OpenCl || (is_named && !self.is_disabled)
     }
 
     pub fn steered(&self) -> impl Iterator<Item = Api> {
@@ -109,6 +131,18 @@ impl Rules {
     /// Whether a device that we cannot steer must not be reached at all.
     pub fn is_pinned(&self) -> bool {
         self.only.is_some() || self.lease.is_some() || self.lost_pin.is_some()
+    }
+
+    /// Whether the pin is one that leaves another vendor's cards to that vendor's own API. A file's
+    /// pin holds for the whole desktop, and is mostly meant as a choice among OpenCL's devices.
+    pub fn pin_spares_other_vendors(&self) -> bool {
+        let is_stored = self.only.as_ref().is_some_and(|only| only.origin.line().is_some());
+        is_stored && self.apis.is_none()
+    }
+
+    /// Whether any rule is about GPUs, as opposed to names or drivers.
+    pub fn concern_gpus(&self) -> bool {
+        self.is_pinned() || self.selectors().iter().any(|(key, _)| *key != RuleKey::Rename)
     }
 
     /// The selectors of `only`.
@@ -161,20 +195,21 @@ impl Rules {
         self.skip_drivers.iter().any(|skip| skip.value.matches(driver).is_none())
     }
 
-    /// Every selector, with the name of the key that it belongs to.
-    pub fn selectors(&self) -> Vec<(&'static str, Rule)> {
-        let leased = self.lease.iter().flat_map(|lease| &lease.members);
+    /// Every selector, with the key that it belongs to.
+    pub fn selectors(&self) -> Vec<(RuleKey, Rule)> {
+        let leased = self.lease.iter().flatten();
         let renamed = self.renames.iter().flatten().flat_map(|rename| &rename.devices);
         let mut all = Vec::new();
-        all.extend(self.hide.iter().map(|hide| ("hide", &hide.rule)));
-        all.extend(self.show.iter().flatten().map(|rule| ("show", rule)));
-        all.extend(self.pinned().iter().chain(leased).map(|rule| ("only", rule)));
-        all.extend(self.put_first().iter().map(|rule| ("order", rule)));
-        all.extend(renamed.map(|rule| ("rename", rule)));
-        all.extend(self.skip_gpus.iter().map(|rule| ("skip-gpus", rule)));
+        all.extend(self.hide.iter().map(|hide| (RuleKey::Hide, &hide.rule)));
+        all.extend(self.show.iter().flatten().map(|rule| (RuleKey::Show, rule)));
+        all.extend(self.pinned().iter().chain(leased).map(|rule| (RuleKey::Only, rule)));
+        all.extend(self.put_first().iter().map(|rule| (RuleKey::Order, rule)));
+        all.extend(renamed.map(|rule| (RuleKey::Rename, rule)));
+        all.extend(self.skip_gpus.iter().map(|rule| (RuleKey::SkipGpus, rule)));
         let mut all: Vec<_> = all.into_iter().map(|(key, rule)| (key, rule.clone())).collect();
         for Sourced { value, origin } in self.isa_rules() {
-            all.push(("override", Rule { value: value.gpus.clone(), origin: origin.clone() }));
+            let rule = Rule { value: value.gpus.clone(), origin: origin.clone() };
+            all.push((RuleKey::Override, rule));
         }
         all
     }

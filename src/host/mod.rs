@@ -14,5 +14,6 @@ mod program;
 pub mod text;
 mod variables;
 
+pub use process::boot_id;
 pub use program::Program;
-pub use variables::Variables;
+pub use variables::{Changes, Variables};

@@ -27,3 +27,8 @@ pub fn path_given_to_exec() -> PathBuf {
     // SAFETY: the kernel puts this C string on the first stack, which is never unmapped.
     OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).into()
 }
+
+/// Differs between any two machines, and any two boots of one.
+pub fn boot_id() -> Option<String> {
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}

@@ -1,4 +1,4 @@
-//! A snapshot of the environment.
+//! A snapshot of the environment, and changes to it.
 
 #![forbid(unsafe_code)]
 
@@ -7,13 +7,67 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::{environ, process};
 
-#[derive(Clone, Debug, Default)]
+type Texts = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Texts", into = "Texts")]
 pub struct Variables {
     values: BTreeMap<String, OsString>,
     /// The process is setuid or setgid, so whoever set its environment is not trusted.
     pub privileged: bool,
+}
+
+/// `None` unsets a variable.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Changes(BTreeMap<String, Option<OsString>>);
+
+impl Changes {
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.set_or_unset(name, Some(value));
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        self.0.insert(name.to_owned(), None);
+    }
+
+    pub fn set_or_unset(&mut self, name: &str, value: Option<impl Into<OsString>>) {
+        self.0.insert(name.to_owned(), value.map(Into::into));
+    }
+
+    /// Of two changes to one variable, the later one counts.
+    pub fn extend(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
+    pub fn touches(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&OsStr>)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
+    }
+}
+
+impl From<Texts> for Variables {
+    fn from(texts: Texts) -> Self {
+        let values = texts.into_iter().map(|(name, value)| (name, value.into())).collect();
+        Self { values, privileged: false }
+    }
+}
+
+impl From<Variables> for Texts {
+    fn from(variables: Variables) -> Self {
+        let text = |(name, value): (String, OsString)| (name, value.to_string_lossy().into_owned());
+        variables.values.into_iter().map(text).collect()
+    }
 }
 
 impl Variables {
@@ -35,6 +89,17 @@ impl Variables {
         self.values.remove(name);
     }
 
+    pub fn with(&self, changes: &Changes) -> Self {
+        let mut changed = self.clone();
+        for (name, value) in changes.iter() {
+            match value {
+                Some(value) => changed.set(name, value),
+                None => changed.remove(name),
+            }
+        }
+        changed
+    }
+
     /// Every variable, even in a privileged process. Drivers obey theirs there too, so we need
     /// them to understand the drivers' answers.
     pub fn untrusted(&self) -> impl Iterator<Item = (&str, &OsStr)> {
@@ -44,6 +109,15 @@ impl Variables {
     /// The value, even an empty one. To a privileged process every variable is unset.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
         if self.privileged { None } else { self.values.get(name).map(OsString::as_os_str) }
+    }
+
+    /// The same, if it is text.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.raw(name)?.to_str()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.raw(name).is_some()
     }
 
     /// The value, where empty means unset.

@@ -120,6 +120,13 @@ impl Gpu {
         !matches!(self.access, Some(Access::Missing | Access::Withheld))
     }
 
+    /// Whether it shares its card with another of the machine's GPUs.
+    pub fn is_partition(&self, all: &[Self]) -> bool {
+        let card = self.address.first_function();
+        all.iter()
+            .any(|other| other.address != self.address && other.address.first_function() == card)
+    }
+
     /// As rocminfo or nvidia-smi prints it.
     pub fn printed_id(&self) -> Option<String> {
         match (self.unique_id, self.uuid) {

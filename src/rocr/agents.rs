@@ -1,80 +1,92 @@
-//! Which of the runtime's GPUs HIP is handed.
+//! The runtime's CPUs and GPUs, which it calls agents. The types are those of `hsa.h`.
 
-#![forbid(unsafe_code)]
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::transmute;
 
-use log::{info, warn};
+use crate::host::library::Library;
+use crate::inventory::{PciAddress, Topology};
 
-use super::handover::{Handover, hand_over};
-use super::start;
-use crate::apis::rocr::{self, Changes, Runtime};
-use crate::apis::{AmdPlan, DriverEnvironment, hip, job};
-use crate::config::{Api, Rules};
-use crate::host::Variables;
-use crate::host::image::Image;
-use crate::inventory::{Gpu, Hardware, PciAddress, addresses};
-use crate::policy::GpuPolicy;
-use crate::settings::{self, Settings};
+pub(super) type Status = c_int;
+pub(super) const SUCCESS: Status = 0;
+const DEVICE_TYPE_GPU: u32 = 1;
 
-/// `present` are the GPUs that the runtime has. `None` leaves its list as it is.
-pub fn for_hip(hip_library: &Image, present: &[PciAddress]) -> Option<Handover> {
-    let Settings { rules, variables } = &settings::current();
-    let changes = &start::changes_made().cloned().unwrap_or_default();
-    if !rules.steers(Api::Hip) && changes.is_empty() {
+/// The attributes of an agent that we ask for. Each is a 32-bit number.
+#[derive(Clone, Copy)]
+enum Number {
+    DeviceType = 17,
+    BusDeviceFunction = 0xA006,
+    Domain = 0xA00F,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Agent(u64);
+
+/// The runtime lets a C++ exception pass from this callback to its own caller, and so do we.
+pub(super) type Visit = unsafe extern "C-unwind" fn(Agent, *mut c_void) -> Status;
+pub(super) type IterateAgents = unsafe extern "C-unwind" fn(Option<Visit>, *mut c_void) -> Status;
+pub(super) type GetAgentInfo = unsafe extern "C" fn(Agent, u32, *mut c_void) -> Status;
+type Init = unsafe extern "C" fn() -> Status;
+
+/// One runtime's own functions.
+#[derive(Clone, Copy)]
+pub(super) struct Functions {
+    pub iterate_agents: IterateAgents,
+    pub get_agent_info: GetAgentInfo,
+}
+
+/// Starts the runtime that this library is, and lists its GPUs. It is for a probing child.
+pub fn start_and_list_gpus(runtime: Library) -> Option<Vec<PciAddress>> {
+    let find = |name: &CStr| Some(runtime.symbol(name)?.as_ptr());
+    // SAFETY: each function has the type that hsa.h gives the one of that name.
+    let (init, iterate_agents, get_agent_info) = unsafe {
+        (
+            transmute::<*mut c_void, Init>(find(c"hsa_init")?),
+            transmute::<*mut c_void, IterateAgents>(find(c"hsa_iterate_agents")?),
+            transmute::<*mut c_void, GetAgentInfo>(find(c"hsa_agent_get_info")?),
+        )
+    };
+    // SAFETY: hsa_init has no preconditions.
+    if unsafe { init() } != SUCCESS {
         return None;
     }
-    let hardware = &Hardware::read(variables.sysfs(), rules.needed_detail());
-    let (gpus, of_settings) = (&Gpu::all(hardware), &DriverEnvironment::of(variables));
-    let at_start = start::environment_at_start().unwrap_or(of_settings);
-    let Some(from_rocr) = without_us(gpus, at_start, present, changes) else {
-        info!("AMD's runtime has other GPUs than the kernel shows us, so we cannot choose for HIP");
-        return (rules.steers(Api::Hip) && rules.is_pinned()).then(Handover::default);
-    };
-
-    // A program may set HIP's variable at any time before HIP starts.
-    let environment = &DriverEnvironment::of(&Variables::of_process());
-    let is_there = |gpu| present.contains(&gpu);
-    let wanted = if rules.steers(Api::Hip) {
-        // Only a runtime without per-node overrides leaves a start of that kind.
-        let has_node_overrides = start::decided(false).is_none();
-        let runtime = Runtime { hardware, gpus, environment: at_start, has_node_overrides };
-        let grant = job::grant(gpus, at_start, job::Listed::default);
-        let policy = GpuPolicy::new(gpus.iter().map(|gpu| runtime.facts_of(gpu)), rules, grant);
-        let plan = AmdPlan::new(&from_rocr, is_there, environment, changes, &policy);
-        warn_of_surprises(rules, &policy);
-        plan.hip
-    } else {
-        let mut named = addresses(&hip::visible(&from_rocr, environment));
-        named.retain(|&gpu| is_there(gpu));
-        hip::without_changed(named, changes)
-    };
-    info!("HIP gets [{}]", wanted.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-    let handover = hand_over(&from_rocr, present, &wanted, environment);
-    // ROCm 5 frees an uninitialised pointer when a GPU fails to start. This symbol came with 6.
-    let can_refuse = hip_library.own_symbol(c"hipGetDevicePropertiesR0600").is_some();
-    Some(if can_refuse { handover } else { handover.without_refusals(&wanted) })
+    let agents = Functions { iterate_agents, get_agent_info }.agents()?;
+    Some(agents.into_iter().filter_map(|(_, address)| address).collect())
 }
 
-/// The GPUs that HIP would have been handed without us, which is what its variable counts.
-fn without_us<'g>(
-    gpus: &'g [Gpu],
-    environment: &DriverEnvironment,
-    present: &[PciAddress],
-    changes: &Changes,
-) -> Option<Vec<&'g Gpu>> {
-    let is_absent_by_us = |gpu| changes.skips(gpu) || changes.spares(gpu);
-    let mut expected = rocr::visible(gpus, environment);
-    expected.retain(|gpu| present.contains(&gpu.address) || is_absent_by_us(gpu.address));
-    if present.iter().all(|gpu| addresses(&expected).contains(gpu)) {
-        return Some(expected);
+impl Functions {
+    /// Each agent, with its address if it is a GPU.
+    pub fn agents(self) -> Option<Vec<(Agent, Option<PciAddress>)>> {
+        let with_address = |agent| match self.number(agent, Number::DeviceType)? {
+            DEVICE_TYPE_GPU => Some((agent, Some(self.address_of(agent)?))),
+            _ => Some((agent, None)),
+        };
+        self.all_agents()?.into_iter().map(with_address).collect()
     }
-    // The program has changed ROCR's variable since we read it.
-    present.iter().map(|&address| gpus.iter().find(|gpu| gpu.address == address)).collect()
-}
 
-fn warn_of_surprises(rules: &Rules, policy: &GpuPolicy) {
-    if rules.uses_indexes() {
-        warn!("an index names no GPU for HIP; use a PCI address, or `clsteer run`");
-    } else if !rules.pinned().is_empty() && policy.choose_among_all().is_empty() {
-        warn!("`only` matches no visible GPU, so HIP is shown none; see `clsteer list -a`");
+    fn all_agents(self) -> Option<Vec<Agent>> {
+        unsafe extern "C-unwind" fn collect(agent: Agent, list: *mut c_void) -> Status {
+            // SAFETY: `list` is the vector below, which nothing else uses during the call.
+            unsafe { &mut *list.cast::<Vec<Agent>>() }.push(agent);
+            SUCCESS
+        }
+        let mut agents: Vec<Agent> = Vec::new();
+        // SAFETY: `collect` takes a pointer to just such a vector.
+        let status = unsafe { (self.iterate_agents)(Some(collect), (&raw mut agents).cast()) };
+        (status == SUCCESS).then_some(agents)
+    }
+
+    fn number(self, agent: Agent, attribute: Number) -> Option<u32> {
+        let mut value = 0_u32;
+        // SAFETY: the agent is this runtime's, and a `Number` has 32 bits.
+        let status =
+            unsafe { (self.get_agent_info)(agent, attribute as u32, (&raw mut value).cast()) };
+        (status == SUCCESS).then_some(value)
+    }
+
+    fn address_of(self, agent: Agent) -> Option<PciAddress> {
+        let topology =
+            Topology::from_packed(self.number(agent, Number::BusDeviceFunction)?.try_into().ok()?);
+        Some(PciAddress { domain: self.number(agent, Number::Domain)?, topology })
     }
 }

@@ -11,8 +11,8 @@ use std::ptr::null;
 use nix::errno::Errno;
 
 use super::start;
-use crate::apis::rocr::{OVERRIDE, VISIBLE_DEVICES};
 use crate::host::text::decimal;
+use crate::plan::rocr::{OVERRIDE, VISIBLE_DEVICES};
 
 thread_local! {
     /// The KFD node whose `properties` this thread's runtime opened last. A runtime without
@@ -40,7 +40,7 @@ fn variable(name: &[u8], has_node_overrides: bool) -> Option<Option<&'static CSt
     }
     let start = start::decided(has_node_overrides)?;
     if !has_node_overrides && name == OVERRIDE.as_bytes() {
-        return start.override_for(LAST_NODE.get()?);
+        return LAST_NODE.get().and_then(|node| start.override_for(node)).or(start.variable(name));
     }
     start.variable(name)
 }

@@ -4,11 +4,11 @@ use std::ffi::CStr;
 use std::path::PathBuf;
 
 use super::hooks;
-use crate::apis::rocr::{OVERRIDE, VISIBLE_DEVICES};
 use crate::host::image::Image;
 use crate::host::imports::Imports;
 use crate::host::lock::Locked;
 use crate::host::memory::{self, PointerWrite};
+use crate::plan::rocr::{OVERRIDE, VISIBLE_DEVICES};
 
 /// What came of one copy of the runtime.
 pub struct Outcome {

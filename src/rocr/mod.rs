@@ -1,12 +1,13 @@
-//! Inside AMD's runtime: this gives each GPU its own override, and keeps the runtime off skipped
-//! GPUs. `docs/architecture.md` has the mechanism and its reasons.
+//! Inside AMD's runtime: this does what no variable can. It gives each GPU its own override, and
+//! keeps the runtime off skipped GPUs. `docs/architecture.md` has the mechanism and its reasons.
 
-mod agents;
-mod handover;
+pub mod agents;
+mod hip;
+mod hips_list;
 mod hooks;
 mod install;
 mod start;
 pub mod tool;
 
 pub use install::{Outcome, has_node_overrides, install};
-pub use start::{changes_made, hardware_at_start};
+pub use start::machine_at_start;

@@ -7,22 +7,29 @@ use std::ffi::{CStr, CString};
 
 use log::info;
 
-use crate::apis::DriverEnvironment;
-use crate::apis::rocr::{Changes, Runtime};
-use crate::config::{Api, Rules};
-use crate::host::Variables;
-use crate::host::image::Image;
+use super::hip;
+use crate::config::Rules;
 use crate::host::latest::Latest;
-use crate::inventory::{Gpu, Hardware, Isa};
+use crate::host::{Variables, boot_id};
+use crate::inventory::{Hardware, Isa, PciAddress, addresses};
+use crate::plan::{self, AmdStart, Machine, Plan, drivers_variables, exported, rocr};
 use crate::reentry::protected;
 use crate::settings;
 
+/// Without it, AMD's own build loads no tool in a process that has PyTorch.
+const ALLOW_TOOLS: &[u8] = b"HSA_TOOLS_ROCPROFILER_V1_TOOLS";
+
 pub struct Start {
-    hardware: Hardware,
-    environment: DriverEnvironment,
-    changes: Changes,
-    /// What `getenv` is to give for these names.
-    variables: BTreeMap<Vec<u8>, Option<CString>>,
+    /// The drivers' variables as the process has them.
+    environment: Variables,
+    /// With the variables as the user set them, and with what we change.
+    pub machine: Machine,
+    /// The GPUs that HIP's variable counts, skipped ones too.
+    pub listed: Vec<PciAddress>,
+    /// The GPUs that get another ISA than the process's variables say.
+    pub surprising: Vec<PciAddress>,
+    /// What `getenv` is to give for ROCR's list and for the overrides.
+    variables: BTreeMap<Vec<u8>, CString>,
     /// For a runtime without per-node overrides: the global one, by the number of KFD's directory.
     override_by_node: BTreeMap<u32, Option<CString>>,
     skipped_files: Vec<String>,
@@ -36,26 +43,22 @@ pub fn decided(has_node_overrides: bool) -> Option<&'static Start> {
     STARTS[usize::from(has_node_overrides)].get()
 }
 
-/// What AMD's runtime in this process really does differently. `None` if we were not in time.
-pub fn changes_made() -> Option<&'static Changes> {
-    decided(true).or(decided(false)).map(|start| &start.changes)
+/// `None` if we were not in time for any runtime.
+pub fn latest() -> Option<&'static Start> {
+    decided(true).or(decided(false))
 }
 
-/// In the detail that the rules need. Reading it is most of what we add to the runtime's start.
-pub fn hardware_at_start() -> Option<&'static Hardware> {
-    decided(true).or(decided(false)).map(|start| &start.hardware)
-}
-
-/// The variables as the runtime found them. A program may set them at any time before its start.
-pub fn environment_at_start() -> Option<&'static DriverEnvironment> {
-    decided(true).or(decided(false)).map(|start| &start.environment)
+/// The machine as AMD's runtime in this process found it, in the detail that the rules need.
+/// `None` if we were not in time.
+pub fn machine_at_start() -> Option<&'static Machine> {
+    latest().map(|start| &start.machine)
 }
 
 /// The runtime comes here several times in one start, and again if the program restarts it.
 pub fn decide(has_node_overrides: bool) {
     protected(|| {
         let variables = Variables::of_process();
-        let environment = DriverEnvironment::of(&variables);
+        let environment = drivers_variables(&variables);
         if decided(has_node_overrides).is_none_or(|start| start.environment != environment) {
             let start = Start::new(&variables, &settings::get().rules, has_node_overrides);
             STARTS[usize::from(has_node_overrides)].set(Box::leak(Box::new(start)));
@@ -63,55 +66,75 @@ pub fn decide(has_node_overrides: bool) {
     });
 }
 
-const IN_HIPS_NAME: &str = "amdhip";
-
-fn is_hip(image: &Image) -> bool {
-    image.own_symbol(c"hipGetDeviceCount").is_some()
-}
-
-pub fn hip_library_at(address: usize) -> Option<Image> {
-    Image::named_and_containing(IN_HIPS_NAME, address).filter(is_hip)
-}
-
-fn c_string(text: String) -> CString {
+fn c_string(text: impl Into<Vec<u8>>) -> CString {
     CString::new(text).expect("it is made of numbers, or came from the environment")
 }
 
 impl Start {
     fn new(variables: &Variables, rules: &Rules, has_node_overrides: bool) -> Self {
-        let hardware = Hardware::read(variables.sysfs(), rules.needed_detail());
-        let (gpus, environment) = (Gpu::all(&hardware), DriverEnvironment::of(variables));
-        let runtime = Runtime {
-            hardware: &hardware,
-            gpus: &gpus,
-            environment: &environment,
-            has_node_overrides,
-        };
-        let mut changes = runtime.changes(rules);
-        let would_surprise_hip = !changes.isas.is_empty() && !rules.steers(Api::Hip);
-        if would_surprise_hip && Image::all_named(IN_HIPS_NAME).iter().any(is_hip) {
-            info!("this program has loaded HIP, which must find each GPU's ISA as it expects");
-            changes.isas.clear();
-        }
-        log_changes(&changes);
+        let mut real =
+            Machine::new(Hardware::read(variables.sysfs(), rules.needed_detail()), variables);
+        real.has_node_overrides = Some(has_node_overrides);
+        let boot = real.environment.has(exported::RECORD).then(boot_id).flatten();
+        let undone = exported::undo(&real.environment, boot.as_deref(), || real.gpus.clone());
+        let mut machine = Machine { environment: real.environment.with(&undone), ..real.clone() };
 
-        let variables = runtime.variables_for(&changes).into_iter();
-        let variables = variables.map(|(name, value)| (name.into(), value.map(c_string))).collect();
+        let mut changes = AmdStart::new(&machine, rules);
+        let mut listed = addresses(&real.gpus_of_rocr());
+        if undone.touches(rocr::VISIBLE_DEVICES) && !machine.hardware.kfd.is_empty() {
+            listed = list_by_current_rules(&machine, &real, rules);
+            let mut started: Vec<_> =
+                listed.iter().filter_map(|&gpu| machine.gpu_at(gpu)).collect();
+            started.retain(|gpu| !changes.skips(gpu.address));
+            let inner_list = real.environment.get(rocr::OPENCL_VISIBLE_DEVICES);
+            changes.listed = Some(addresses(&rocr::filter(&started, inner_list)));
+        }
+        // Our own per-node variables tell HIP's programs what to expect, also on an old runtime.
+        if undone.iter().any(|(name, _)| name.starts_with(&format!("{}_", rocr::OVERRIDE))) {
+            real.has_node_overrides = Some(true);
+        }
+        let surprising = hip::withhold_surprises(&mut changes, &listed, &machine, &real);
+        log_changes(&changes);
+        machine.amd_runtime = changes;
+
         let (mut override_by_node, mut skipped_files) = (BTreeMap::new(), Vec::new());
-        for gpu in &gpus {
-            if let (Some(node), Some(change)) = (gpu.kfd_node, changes.isa_at(gpu.address)) {
+        for gpu in &machine.gpus {
+            if let (Some(node), Some(change)) =
+                (gpu.kfd_node, machine.amd_runtime.isa_at(gpu.address))
+            {
                 override_by_node.insert(node, change.given.map(Isa::as_override).map(c_string));
             }
-            if let (Some(file), true) = (gpu.render_node, changes.skips(gpu.address)) {
+            if let (Some(file), true) = (gpu.render_node, machine.amd_runtime.skips(gpu.address)) {
                 skipped_files.push(file.to_string());
             }
         }
-        Self { hardware, environment, changes, variables, override_by_node, skipped_files }
+        let variables = variables_for(&machine, &listed);
+        let environment = real.environment;
+        Self {
+            environment,
+            machine,
+            listed,
+            surprising,
+            variables,
+            override_by_node,
+            skipped_files,
+        }
+    }
+
+    /// Whether HIP must not get the runtime's list of GPUs as it is.
+    pub fn has_work_for_tool(&self) -> bool {
+        !self.surprising.is_empty()
+            || self.listed.iter().any(|&gpu| self.machine.amd_runtime.skips(gpu))
     }
 
     /// The outer `None` leaves the answer to the real environment; the inner one means unset.
     pub fn variable(&self, name: &[u8]) -> Option<Option<&CStr>> {
-        self.variables.get(name).map(Option::as_deref)
+        if name == ALLOW_TOOLS && self.has_work_for_tool() {
+            return Some(Some(c"1"));
+        }
+        let is_ours =
+            name == rocr::VISIBLE_DEVICES.as_bytes() || name.starts_with(rocr::OVERRIDE.as_bytes());
+        is_ours.then(|| self.variables.get(name).map(CString::as_c_str))
     }
 
     /// Likewise.
@@ -124,7 +147,60 @@ impl Start {
     }
 }
 
-fn log_changes(changes: &Changes) {
+/// Stands in for a login's list, which must not bound a rule that was loosened since.
+fn list_by_current_rules(machine: &Machine, real: &Machine, rules: &Rules) -> Vec<PciAddress> {
+    let allowed = match rules.uses_indexes() {
+        // An index counts hidden devices too.
+        true => addresses(&machine.gpus_of_rocr()),
+        false => Plan::new(machine, rules, None).amd.rocr,
+    };
+    // The runtime reads its inner lists where we cannot answer, so their indexes must still hold.
+    let has_inner_list = plan::hip::INNER_LISTS.iter().any(|name| real.environment.has(name));
+    let mut listed = if has_inner_list { addresses(&real.gpus_of_rocr()) } else { Vec::new() };
+    let added: Vec<PciAddress> = allowed.into_iter().filter(|gpu| !listed.contains(gpu)).collect();
+    listed.extend(added);
+    listed
+}
+
+/// Skipping a GPU shifts the numbers of all later ones, and each variable must still name the GPU
+/// that it did.
+fn variables_for(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, CString> {
+    let Machine { environment, amd_runtime: changes, .. } = machine;
+    let mut variables = BTreeMap::new();
+    let mut answer = |name: &str, value: Option<String>| {
+        variables.extend(value.map(|value| (name.into(), c_string(value))));
+    };
+    let users = |name: &str| environment.get(name).map(str::to_owned);
+    answer(rocr::OVERRIDE, users(rocr::OVERRIDE));
+
+    let mut started = addresses(&rocr::numbered(&machine.gpus));
+    started.retain(|&gpu| !changes.skips(gpu));
+    let is_renumbered = !changes.skipped.is_empty() && environment.has(rocr::VISIBLE_DEVICES);
+    answer(
+        rocr::VISIBLE_DEVICES,
+        match changes.listed.is_some() || is_renumbered {
+            true => Some(rocr::indexes_of(listed, &started)),
+            false => users(rocr::VISIBLE_DEVICES),
+        },
+    );
+
+    let nodes = rocr::counted_nodes(&machine.hardware).enumerate();
+    let kept = nodes.filter(|(_, node)| !node.address.is_some_and(|gpu| changes.skips(gpu)));
+    for (number, (unskipped_number, node)) in kept.enumerate() {
+        let value = match node.address.and_then(|address| changes.isa_at(address)) {
+            Some(change) => Some(rocr::node_override_value(change.given)),
+            None => users(&rocr::node_override(unskipped_number)),
+        };
+        answer(&rocr::node_override(number), value);
+    }
+    // Where we cannot read the kernel's nodes, the user's overrides pass as they are.
+    if machine.hardware.kfd.is_empty() {
+        rocr::overrides(environment).for_each(|(name, value)| answer(name, Some(value.into())));
+    }
+    variables
+}
+
+fn log_changes(changes: &AmdStart) {
     for address in &changes.skipped {
         info!("{address}: AMD's runtime skips it");
     }

@@ -1,6 +1,6 @@
 //! Fuzz targets for every parser that we wrote. `scripts/fuzz` links this with libFuzzer.
 
-#[path = "../../src/bin/clsteer/config_edit/document/mod.rs"]
+#[path = "../../src/bin/clsteer/edit/document/mod.rs"]
 mod document;
 #[cfg(test)]
 mod findings;

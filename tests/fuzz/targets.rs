@@ -8,9 +8,10 @@ use clsteer::config::{
     ConfigFile, Facts, IsaRule, Key, Rule, Rules, Selector, Template, lasting_selector, split_list,
 };
 use clsteer::host::text::{decode, is_unprintable};
-use clsteer::inventory::{id_files, kfd, nvidia};
-use clsteer::opencl::model::{Machine, View};
+use clsteer::inventory::{Hardware, id_files, kfd, nvidia};
+use clsteer::opencl::model::{PlatformClaims, View, attach};
 use clsteer::opencl::registration::{self, Content, Form};
+use clsteer::plan::{Machine, Plan};
 
 use crate::document::{self, Change, TargetApp};
 
@@ -83,21 +84,34 @@ pub fn named(name: &str) -> &'static Target {
     ALL.iter().find(|target| target.name == name).expect("no such target")
 }
 
-fn parse_machine(text: &str) -> Option<Machine> {
-    Some(Machine { hardware: toml::from_str(text).ok()?, ..toml::from_str(text).ok()? })
+#[derive(Clone, serde::Deserialize)]
+struct MachineFile {
+    #[serde(skip)]
+    machine: Machine,
+    #[serde(rename = "platform", default)]
+    platforms: Vec<PlatformClaims>,
 }
 
-static MACHINE: LazyLock<Machine> = LazyLock::new(|| parse_machine(MACHINES[0]).unwrap());
-static VIEW: LazyLock<View> = LazyLock::new(|| View::new(&MACHINE, &Rules::default()));
+fn parse_machine(text: &str) -> Option<MachineFile> {
+    let MachineFile { platforms, .. } = toml::from_str(text).ok()?;
+    let mut machine = toml::from_str::<Machine>(text).ok()?.on(toml::from_str(text).ok()?);
+    attach(&mut machine, &platforms);
+    Some(MachineFile { machine, platforms })
+}
+
+static MACHINE: LazyLock<MachineFile> = LazyLock::new(|| parse_machine(MACHINES[0]).unwrap());
+static VIEW: LazyLock<View> =
+    LazyLock::new(|| View::new(&MACHINE.machine, &MACHINE.platforms, &Rules::default()));
 
 fn assert_fit_to_show(text: &str, longest: usize) {
     assert!(text.chars().count() <= longest && !text.contains(is_unprintable), "{text:?}");
 }
 
 /// Whatever the machine, the view holds together.
-fn check_view(machine: &Machine, config: &Rules) {
-    let view = View::new(machine, config);
+fn check_view(MachineFile { machine, platforms }: &MachineFile, config: &Rules) {
+    let view = View::new(machine, platforms, config);
     let all: Vec<&Facts> = view.devices.iter().map(|device| &device.facts).collect();
+    Plan::new(machine, config, Some(&all)).variables(machine, &config.steered().collect());
     for device in &view.devices {
         assert_eq!(view.position(device).is_some(), view.verdict(device).is_visible());
         assert_fit_to_show(&view.describe(device), 300);
@@ -201,28 +215,27 @@ fn edit(bytes: &[u8]) {
     }
 }
 
+fn with_hardware(hardware: Hardware) -> MachineFile {
+    MachineFile { machine: MACHINE.machine.clone().on(hardware), ..MACHINE.clone() }
+}
+
 fn properties(bytes: &[u8]) {
-    let mut machine = MACHINE.clone();
-    let text = String::from_utf8_lossy(bytes);
-    machine.hardware.kfd[2] = kfd::parse(2, &text);
-    machine.hardware.nvidia = vec![nvidia::parse("01:00.0".parse().unwrap(), &text)];
-    check_view(&machine, &Rules::default());
+    let (mut hardware, text) = (MACHINE.machine.hardware.clone(), String::from_utf8_lossy(bytes));
+    hardware.kfd[2] = kfd::parse(2, &text);
+    hardware.nvidia = vec![nvidia::parse("01:00.0".parse().unwrap(), &text)];
+    check_view(&with_hardware(hardware), &Rules::default());
 }
 
 fn ids(bytes: &[u8]) {
-    let (mut machine, wanted) = (MACHINE.clone(), BTreeSet::from_iter(MACHINE.hardware.ids()));
-    machine.hardware.models =
+    let mut hardware = MACHINE.machine.hardware.clone();
+    let wanted = BTreeSet::from_iter(hardware.ids());
+    hardware.models =
         [id_files::parse_amdgpu_ids(bytes, &wanted), id_files::parse_pci_ids(bytes, &wanted)]
             .concat();
-    assert!(
-        machine
-            .hardware
-            .models
-            .iter()
-            .all(|line| wanted.contains(&line.id) && !line.name.is_empty())
-    );
-    machine.platforms[0].devices.iter_mut().for_each(|device| device.board = Some(String::new()));
-    check_view(&machine, &Rules::default());
+    assert!(hardware.models.iter().all(|line| wanted.contains(&line.id) && !line.name.is_empty()));
+    let mut file = with_hardware(hardware);
+    file.platforms[0].devices.iter_mut().for_each(|device| device.board = Some(String::new()));
+    check_view(&file, &Rules::default());
 }
 
 fn icd(bytes: &[u8]) {

@@ -1,12 +1,14 @@
-//! On random machines, the variables that we export name exactly the plan's GPUs.
-//! `amd/hip_variables.rs` checks the model of those variables against AMD's runtime.
+//! On random machines, each API sees exactly the plan's GPUs, through any nesting of a login, a
+//! grant and `run`. `amd/hip_variables.rs` checks the model of the variables against AMD's runtime.
 
-use clsteer::apis::cuda::{self, CudaGpu};
-use clsteer::apis::{DriverEnvironment, Plan, hip, rocr};
 use clsteer::config::{Api, Key, Rules, Source};
-use clsteer::inventory::{Gpu, Hardware, PciAddress, addresses};
-use clsteer::policy::GpuPolicy;
+use clsteer::host::Variables;
+use clsteer::inventory::{Gpu, Hardware, PciAddress};
+use clsteer::plan::exported::{self, Route};
+use clsteer::plan::{AmdLists, Machine, Plan, cuda, hip, job, rocr};
 use fastrand::Rng;
+
+const BOOT: Option<&str> = Some("this boot");
 
 /// Cards with and without ids, APUs, partitions, GPUs that a container lacks, and NVIDIA's.
 fn random_hardware(random: &mut Rng) -> Hardware {
@@ -40,19 +42,19 @@ fn random_list(random: &mut Rng, items: &[&str]) -> String {
     items.collect::<Vec<_>>().join(",")
 }
 
-fn random_environment(random: &mut Rng) -> DriverEnvironment {
-    let mut environment = DriverEnvironment::default();
-    environment.0.insert("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into());
+fn random_environment(random: &mut Rng) -> Variables {
+    let mut environment = Variables::default();
+    environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
     for name in
         [hip::VISIBLE_DEVICES, cuda::VISIBLE_DEVICES].into_iter().chain(rocr::OPENCL_FILTERS)
     {
         if random.u8(..3) == 0 {
             let list = random_list(random, &["0", "1", "2", "3", "9", "GPU-2", "GPU-5"]);
-            environment.0.insert(name.into(), list);
+            environment.set(name, list);
         }
     }
     if random.bool() {
-        environment.0.insert(rocr::OVERRIDE.into(), "11.0.0".into());
+        environment.set(rocr::OVERRIDE, "11.0.0");
     }
     environment
 }
@@ -61,11 +63,13 @@ fn random_rules(random: &mut Rng) -> Rules {
     let selectors =
         ["igpu", "dgpu", "vendor=nvidia", "02:00.0", "03:00.1", "05:00.0", "incompatible"];
     let (mut source, mut problems) = (Source::default(), Vec::new());
-    source.set_named(Key::Apis, "test", "all", &mut problems);
     for key in [Key::Hide, Key::Only, Key::Order, Key::SkipGpus] {
         if random.u8(..3) == 0 {
             source.set_named(key, "test", &random_list(random, &selectors), &mut problems);
         }
+    }
+    if random.u8(..4) == 0 {
+        source.set_named(Key::Override, "test", "igpu as gfx1030", &mut problems);
     }
     assert!(problems.is_empty());
     let mut rules = Rules::default();
@@ -73,61 +77,153 @@ fn random_rules(random: &mut Rng) -> Rules {
     rules
 }
 
-fn cuda_gpus(gpus: &[Gpu], environment: &DriverEnvironment) -> Vec<CudaGpu> {
-    let of_nvidia =
-        |gpu: &Gpu| Some(CudaGpu { address: gpu.address, uuid: gpu.uuid?, instance: None });
-    cuda::visible(&Vec::from_iter(gpus.iter().filter_map(of_nvidia)), environment).unwrap()
+/// What HIP, AMD's OpenCL and CUDA list under these variables.
+fn lists(hardware: &Hardware, variables: &Variables) -> [Vec<PciAddress>; 3] {
+    let machine = Machine::new(hardware.clone(), variables);
+    let AmdLists { hip, opencl, .. } = AmdLists::unsteered(&machine);
+    let of_cuda = machine.gpus_of_cuda(&Rules::default()).unwrap();
+    [hip, opencl, of_cuda.iter().map(|gpu| gpu.address).collect()]
 }
 
-/// What HIP, AMD's OpenCL and CUDA list under these variables.
-fn lists(gpus: &[Gpu], environment: &DriverEnvironment) -> [Vec<PciAddress>; 3] {
-    let from_rocr = rocr::visible(gpus, environment);
-    [
-        addresses(&hip::visible(&from_rocr, environment)),
-        addresses(&rocr::filter(&from_rocr, environment.get(rocr::OPENCL_VISIBLE_DEVICES))),
-        cuda_gpus(gpus, environment).iter().map(|gpu| gpu.address).collect(),
-    ]
+fn sorted(gpus: &[PciAddress]) -> Vec<PciAddress> {
+    let mut gpus = gpus.to_vec();
+    gpus.sort();
+    gpus
+}
+
+fn is_within(inner: &[Vec<PciAddress>; 3], outer: &[Vec<PciAddress>; 3]) -> bool {
+    inner.iter().zip(outer).all(|(inner, outer)| inner.iter().all(|gpu| outer.contains(gpu)))
+}
+
+/// The variables after a command has exported its plan, each step of which is checked.
+fn deliver(route: Route, hardware: &Hardware, rules: &Rules, inherited: &Variables) -> Variables {
+    let gpus = Gpu::all(hardware);
+    let mut users = inherited.with(&exported::undo(inherited, BOOT, || gpus.clone()));
+    users = users.with(&job::deliver_once(&gpus, &users));
+    let machine = Machine::new(hardware.clone(), &users);
+    let plan = Plan::new(&machine, rules, Some(&[]));
+    let changes = plan.variables(&machine, &Api::ALL.into());
+    let after = users.with(&exported::recorded(changes.clone(), route, &users, BOOT));
+
+    let seen @ [of_hip, of_opencl, of_cuda] = &lists(hardware, &after);
+    assert_eq!(of_hip, &plan.amd.hip);
+    assert!(of_cuda.iter().eq(plan.cuda.iter().flatten().map(|gpu| &gpu.address)));
+    assert_eq!(sorted(of_opencl), sorted(&plan.amd.opencl));
+    assert!(is_within(seen, &lists(hardware, &users)));
+    let told = Machine::new(hardware.clone(), &after);
+    for gpu in of_hip.iter().chain(of_opencl).filter_map(|&gpu| machine.gpu_at(gpu)) {
+        assert_eq!(told.asked_isa(gpu).or(gpu.isa), plan.amd_start.isa_of(gpu, &machine));
+    }
+    // vLLM refuses two lists that differ.
+    if changes.touches(rocr::VISIBLE_DEVICES) && !machine.has_nvidias() {
+        let cudas = after.get(cuda::VISIBLE_DEVICES);
+        assert!(cudas.is_none() || cudas == after.get(hip::VISIBLE_DEVICES));
+    }
+    after
+}
+
+fn for_each_seed(check: impl Fn(&mut Rng, &Hardware, &Variables)) {
+    for seed in 0..1000 {
+        println!("seed {seed}");
+        let random = &mut Rng::with_seed(seed);
+        let (hardware, variables) = (random_hardware(random), random_environment(random));
+        check(random, &hardware, &variables);
+    }
 }
 
 #[test]
-fn the_exported_variables_name_exactly_the_plans_gpus() {
-    let mut with_several = 0;
-    for seed in 0..3000 {
-        let random = &mut Rng::with_seed(seed);
-        let (hardware, environment) = (&random_hardware(random), &random_environment(random));
-        let (gpus, rules) = (&Gpu::all(hardware), &random_rules(random));
-        let runtime = rocr::Runtime { hardware, gpus, environment, has_node_overrides: true };
-        let policy = GpuPolicy::new(gpus.iter().map(|gpu| runtime.facts_of(gpu)), rules, None);
-        let plan = Plan::new(&runtime, Some(&cuda_gpus(gpus, environment)), &policy, rules);
+fn a_gpu_is_seen_if_the_rules_and_the_users_variables_leave_it() {
+    for_each_seed(|random, hardware, variables| {
+        let (rules, machine) = (random_rules(random), Machine::new(hardware.clone(), variables));
+        let [of_hip, _, of_cuda] =
+            lists(hardware, &deliver(Route::Job, hardware, &rules, variables));
+        let [bare_hip, _, bare_cuda] = lists(hardware, variables);
+        let start = Plan::new(&machine, &rules, None).amd_start;
+        for gpu in bare_hip.iter().chain(&bare_cuda).filter_map(|&gpu| machine.gpu_at(gpu)) {
+            let facts = machine.facts_of(gpu);
+            let is_hidden = rules.hide.iter().any(|hide| hide.rule.value.matches(&facts));
+            let is_pinned = rules.pinned().iter().any(|pin| pin.value.matches(&facts));
+            let is_left = !is_hidden
+                && rules.skips_gpu(&facts).is_none()
+                && (is_pinned || rules.only.is_none());
+            let is_seen = of_hip.contains(&gpu.address) || of_cuda.contains(&gpu.address);
+            assert!(is_seen == is_left || (is_left && start.isa_at(gpu.address).is_some()));
+        }
+    });
+}
 
-        let mut exported = environment.clone();
-        for (name, value) in plan.exports(&runtime, rules).0 {
-            exported.0.remove(&name);
-            exported.0.extend(value.map(|value| (name, value)));
+#[test]
+fn with_no_rule_and_no_override_each_api_keeps_its_gpus_and_the_users_order() {
+    for_each_seed(|_, hardware, variables| {
+        let mut variables = variables.clone();
+        variables.remove(rocr::OVERRIDE);
+        let after = deliver(Route::Job, hardware, &Rules::default(), &variables);
+        let (bare, seen) = (lists(hardware, &variables), lists(hardware, &after));
+        assert!(is_within(&bare, &seen));
+        assert_eq!(seen[2], bare[2]);
+        if hip::list_variable(&variables).is_some() || variables.has(rocr::VISIBLE_DEVICES) {
+            let has_one_order = !variables.has(rocr::OPENCL_VISIBLE_DEVICES)
+                || hip::list_variable(&variables).is_some();
+            assert!(seen[0] == bare[0] || !has_one_order);
         }
-        let ([of_hip, of_opencl, of_cuda], before) =
-            (lists(gpus, &exported), lists(gpus, environment));
-        assert_eq!((&of_hip, &of_opencl), (&plan.amd.hip, &plan.amd.opencl), "seed {seed}");
-        let allowed = policy.choose_among_all();
-        for (api, now, before) in
-            [(Api::Hip, &of_hip, &before[0]), (Api::Cuda, &of_cuda, &before[2])]
-        {
-            for gpu in gpus.iter().map(|gpu| gpu.address) {
-                let position = now.iter().position(|&other| other == gpu);
-                assert_eq!(position, plan.position(api, gpu), "seed {seed}");
-                let may_be_shown = allowed.contains(&gpu) && before.contains(&gpu);
-                let is_spared = plan.amd_changes.spares(gpu);
-                assert!(
-                    position.is_some() == may_be_shown || (may_be_shown && is_spared),
-                    "seed {seed}"
-                );
-            }
+    });
+}
+
+#[test]
+fn a_login_never_bounds_a_later_rule_and_a_job_always_does() {
+    for_each_seed(|random, hardware, variables| {
+        let [first, second, third] = [(); 3].map(|()| random_rules(random));
+        let login = deliver(Route::Login, hardware, &first, variables);
+        let job = deliver(Route::Job, hardware, &second, &login);
+        assert_eq!(job, deliver(Route::Job, hardware, &second, variables));
+        for route in [Route::Job, Route::Shell] {
+            let nested = deliver(route, hardware, &third, &job);
+            assert!(is_within(&lists(hardware, &nested), &lists(hardware, &job)));
         }
-        let shared = |of: &[PciAddress], with: &[PciAddress]| {
-            Vec::from_iter(of.iter().copied().filter(|gpu| with.contains(gpu)))
-        };
-        assert_eq!(shared(&of_hip, &of_opencl), shared(&of_opencl, &of_hip), "seed {seed}");
-        with_several += usize::from(of_hip.len() > 1);
-    }
-    assert!(with_several > 300, "{with_several}");
+    });
+}
+
+#[test]
+fn an_index_that_the_user_sets_after_a_login_keeps_its_gpu() {
+    for_each_seed(|random, hardware, variables| {
+        let rules = random_rules(random);
+        let mut login = deliver(Route::Login, hardware, &rules, variables);
+        login.set(hip::VISIBLE_DEVICES, "1");
+        let undone = login.with(&exported::undo(&login, BOOT, || Gpu::all(hardware)));
+        let is_ours = deliver(Route::Login, hardware, &rules, variables) == login;
+        assert!(is_ours || lists(hardware, &undone)[0] == lists(hardware, &login)[0]);
+    });
+}
+
+#[test]
+fn on_another_machine_all_that_we_exported_is_taken_back() {
+    for_each_seed(|random, hardware, variables| {
+        let mut carried = variables.clone();
+        for route in [Route::Login, Route::Job, Route::Shell, Route::Job] {
+            carried = deliver(route, hardware, &random_rules(random), &carried);
+        }
+        assert_eq!(&carried.with(&exported::undo(&carried, Some("another"), Vec::new)), variables);
+    });
+}
+
+#[test]
+fn a_grant_holds_whatever_sbatch_carries_into_the_job() {
+    for_each_seed(|random, hardware, _| {
+        let route = random.choice([Route::Login, Route::Shell, Route::Job]).unwrap();
+        let mut job = deliver(route, hardware, &random_rules(random), &Variables::default());
+        let (mut grant, list) =
+            (Variables::default(), random.choice(["0", "1", "0,1", "1,2"]).unwrap());
+        grant.set(rocr::VISIBLE_DEVICES, list);
+        job.set("SLURM_JOB_ID", "7");
+        for name in [rocr::VISIBLE_DEVICES, rocr::OPENCL_VISIBLE_DEVICES, cuda::VISIBLE_DEVICES] {
+            job.set(name, list);
+        }
+        job.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        let [granted, ..] = lists(hardware, &grant);
+        let [whole, ..] = lists(hardware, &deliver(Route::Job, hardware, &Rules::default(), &job));
+        assert_eq!(whole, granted);
+        let [part, ..] =
+            lists(hardware, &deliver(Route::Job, hardware, &random_rules(random), &job));
+        assert!(part.iter().all(|gpu| granted.contains(gpu)));
+    });
 }

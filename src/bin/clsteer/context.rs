@@ -1,27 +1,31 @@
 //! What every command starts from: the environment, the flags, and the rules that they lead to.
 
-use clsteer::apis::{DriverEnvironment, job as scheduler};
-use clsteer::config::{self, Rules, Source};
-use clsteer::host::{Program, Variables};
+use clsteer::config::{self, Rules};
+use clsteer::host::{Changes, Program, Variables, boot_id};
 use clsteer::inventory::{Detail, Gpu, Hardware};
+use clsteer::plan::exported::{self, Route};
+use clsteer::plan::job as scheduler;
 
 use crate::arguments::{Command, Flags, RuleArguments};
 use crate::failure::{Failure, Result};
-use crate::job::{self, Environment};
 use crate::survey::{self, Sources, Survey};
+use crate::system::program;
 
 pub struct Context {
+    pub inherited: Variables,
     /// With the corrections applied.
     pub variables: Variables,
-    /// What `run` and `env` change about a scheduler's variables before anything else.
-    corrections: Environment,
+    /// They take back what a login or an earlier command exported, and for `run` and `env` they
+    /// mend a scheduler's lists.
+    pub corrections: Changes,
+    pub boot: Option<String>,
     pub flags: Flags,
     /// The program that `run` is to start, whose `[[app]]` block counts.
     program: Program,
     /// With their mistakes. Most commands want [`Self::checked_rules`].
     pub rules: Rules,
     /// Flags and leases outrank `CLSTEER_DISABLE`.
-    ignores_disable: bool,
+    pub ignores_disable: bool,
     /// As they were just before the rules were read.
     pub config_files: Vec<Vec<u8>>,
 }
@@ -39,12 +43,14 @@ impl Context {
             _ => Flags::default(),
         };
         let (program, takes_gpus) = match command {
-            Command::Run { command, share, .. } => (job::program(command), share.takes_gpus()),
+            Command::Run { command, share, .. } => (program::of(command), share.takes_gpus()),
             _ => (Program::default(), false),
         };
         let mut context = Self {
+            inherited: Variables::of_process(),
             variables: Variables::of_process(),
-            corrections: Environment::default(),
+            corrections: Changes::default(),
+            boot: boot_id(),
             ignores_disable: takes_gpus || flags.steer(),
             flags,
             program,
@@ -53,25 +59,32 @@ impl Context {
         };
         context.config_files = context.read_config_files();
         context.rules = context.read_rules();
-        if matches!(command, Command::Run { .. } | Command::Env { .. }) {
-            context.deliver_grant_once();
+        context.correct(exported::undo(&context.variables, context.boot.as_deref(), || {
+            context.gpus()
+        }));
+        let starts_a_job =
+            matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
+        let has_repeated_list = !scheduler::repeated_lists(&context.variables).is_empty();
+        if starts_a_job && has_repeated_list && !context.rules.is_disabled {
+            context.correct(scheduler::deliver_once(&context.gpus(), &context.variables));
         }
         context
     }
 
-    fn deliver_grant_once(&mut self) {
-        let environment = DriverEnvironment::of(&self.variables);
-        if self.rules.is_disabled || scheduler::repeated_lists(&environment).is_empty() {
-            return;
-        }
-        let gpus = Gpu::all(&Hardware::read(self.variables.sysfs(), Detail::Quick));
-        self.corrections.extend(scheduler::deliver_once(&gpus, &environment));
-        self.variables = self.corrections.applied_to(&self.variables);
+    fn gpus(&self) -> Vec<Gpu> {
+        Gpu::all(&Hardware::read(self.variables.sysfs(), Detail::Quick))
     }
 
-    /// The changes that put a program under clsteer, and give it the flags.
-    pub fn environment(&self) -> Result<Environment> {
-        self.corrections.clone().steered(&self.flags, self.ignores_disable, &self.variables)
+    fn correct(&mut self, changes: Changes) {
+        self.variables = self.variables.with(&changes);
+        self.corrections.extend(changes);
+    }
+
+    /// The corrections, and then these changes to the vendors' variables, marked as ours.
+    pub fn exporting(&self, changes: Changes, route: Route) -> Changes {
+        let mut all = self.corrections.clone();
+        all.extend(exported::recorded(changes, route, &self.variables, self.boot.as_deref()));
+        all
     }
 
     /// Their bytes, by which to tell whether the rules may have changed.
@@ -95,12 +108,6 @@ impl Context {
         rules
     }
 
-    /// The rules that the program will read in this environment.
-    pub fn rules_under(&self, environment: &Environment) -> Rules {
-        let variables = environment.applied_to(&self.variables);
-        Rules::load(Source::default(), &variables, || self.program.clone())
-    }
-
     /// Fails if the configuration has a mistake.
     pub fn checked_rules(&self) -> Result<&Rules> {
         Failure::on_problems(&self.rules.problems)?;
@@ -111,7 +118,8 @@ impl Context {
     pub fn survey(&self) -> Result<Survey> {
         let Self { rules, variables, .. } = self;
         let mut survey = survey::of(&Sources::of_programs(variables), rules, variables)?;
-        job::ask_cuda_if_needed(&mut survey, rules, variables)?;
+        survey::ask_cuda_for_its_order(&mut survey.machine, rules, variables)?;
+        survey::ask_runtimes(&mut survey.machine, rules, variables)?;
         Ok(survey)
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use clsteer::config::Problem;
 
-use crate::shell;
+use crate::system::shell;
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 

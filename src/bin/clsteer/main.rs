@@ -5,28 +5,17 @@
 
 #![deny(unsafe_code)]
 
-mod app_blocks;
 mod arguments;
 mod commands;
-mod config_edit;
 mod context;
-mod diagnosis;
-mod embedded;
+mod doctor;
+mod edit;
 mod failure;
-mod flags;
-mod installation;
+mod install;
 mod job;
-mod lease;
-mod listing;
-mod mending;
 mod render;
-mod set_aside;
-mod shell;
-mod stored;
 mod survey;
 mod system;
-mod unfinished_install;
-mod vendor_order;
 
 use std::process::ExitCode;
 
@@ -53,6 +42,7 @@ fn execute(command: &Command) -> Result {
     match command {
         Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
         Command::Run { share, command, .. } => run::run(context, share, command),
+        Command::Env { format, login: true, .. } => env::print_for_login(context, *format),
         Command::Env { format, .. } => env::print(context, *format),
         Command::Hide(rule) => edit::save(context, Key::Hide, rule),
         Command::Pin(rule) => edit::save(context, Key::Only, rule),
@@ -70,8 +60,8 @@ fn execute(command: &Command) -> Result {
         Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { directory } => manual::man(directory.as_deref()),
-        Command::Probe { steer, flags, libraries } => {
-            probe::answer(context, steer.then_some(flags), libraries)
+        Command::Probe { steer, agents, flags, libraries } => {
+            probe::answer(context, steer.then_some(flags), *agents, libraries)
         }
     }
 }

@@ -9,23 +9,40 @@ use crate::config::facts::Facts;
 use crate::host::text::printable;
 use crate::inventory::{Kind, Vendor};
 
+/// Which terms are taken to hold where the facts do not settle them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Doubt {
+    /// `driver=` and `duplicate`, which say nothing about a GPU as a whole.
+    pub opencl_terms: bool,
+    /// Those that a driver would settle if it were asked, such as an index.
+    pub drivers_facts: bool,
+}
+
 impl Selector {
     pub fn matches(&self, facts: &Facts) -> bool {
         self.0.iter().all(|term| term.holds(facts))
     }
 
-    /// Whether only a driver can tell if it matches a GPU with these facts from the kernel.
-    pub fn needs_driver_for(&self, gpu: &Facts) -> bool {
-        let is_open = |term: &Term| match term.test {
-            // The kernel gives a whole card's memory, and of an APU's just a small part.
-            Test::Memory(..) => true,
+    pub fn may_match(&self, facts: &Facts, doubt: Doubt) -> bool {
+        let is_excused = |test: &Test| match test {
+            Test::Driver(_) | Test::Is(Keyword::Duplicate) => {
+                doubt.opencl_terms && facts.opencl.is_none()
+            }
             Test::Is(Keyword::Discrete | Keyword::Integrated)
+            | Test::Index(_)
             | Test::Name(_)
-            | Test::ComputeUnits(..) => term.test.result(gpu).is_none(),
+            | Test::Vendor(_)
+            | Test::ComputeUnits(..)
+            | Test::Memory(..) => doubt.drivers_facts && test.result(facts).is_none(),
             _ => false,
         };
-        let terms = self.without_opencl_terms().0;
-        terms.iter().any(is_open) && terms.iter().all(|term| is_open(term) || term.holds(gpu))
+        self.0.iter().all(|term| term.holds(facts) || is_excused(&term.test))
+    }
+
+    /// Whether only a driver can tell if it matches a GPU with these facts from the kernel.
+    pub fn needs_driver_for(&self, gpu: &Facts) -> bool {
+        let with = |drivers_facts| self.may_match(gpu, Doubt { opencl_terms: true, drivers_facts });
+        with(true) && !with(false)
     }
 }
 

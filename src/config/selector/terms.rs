@@ -125,15 +125,6 @@ impl Selector {
         self.tests().any(Test::is_about_opencl)
     }
 
-    pub fn without_opencl_terms(&self) -> Self {
-        let mut terms = self.0.clone();
-        terms.retain(|term| !term.test.is_about_opencl());
-        if terms.is_empty() {
-            terms.push(Test::Is(Keyword::All).into());
-        }
-        Self(terms)
-    }
-
     pub fn needs_models(&self) -> bool {
         self.tests().any(|test| matches!(test, Test::Name(_)))
     }

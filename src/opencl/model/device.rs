@@ -4,11 +4,11 @@ use super::claims::{DeviceClaims, DeviceType};
 use super::evidence::Evidence;
 use super::location::Location;
 use super::model_name::model_name;
-use crate::apis::{cuda, level_zero, rocr};
 use crate::config::{Driver, Facts, Family, OpenClFacts};
 use crate::inventory::{
     Chip, Fit, Gpu, Isa, Kind, ModelName, PciId, RenderNode, UniqueId, Uuid, Vendor,
 };
+use crate::plan::{cuda, level_zero, rocr};
 
 #[derive(Clone, Debug)]
 pub struct Device {

@@ -1,10 +1,9 @@
 //! What a driver's claims prove about a device's chip, before any look at the hardware.
 
 use super::claims::DeviceClaims;
-use super::machine::Machine;
-use crate::apis::rocr;
 use crate::config::Driver;
 use crate::inventory::{Board, Chip, Gpu, Isa, Kind, PciAddress, PciId, Topology, Vendor};
+use crate::plan::{Machine, rocr};
 
 /// Devices with equal evidence are twins: nothing that they claim tells them apart.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +63,9 @@ impl Evidence {
 
     fn add_claimed_isa(&mut self, isa: Isa, driver: &Driver, machine: &Machine) {
         self.claimed_isa = Some(isa);
-        let may_be_false = driver.may_be_rocm() && machine.has_override();
+        let may_be_false = driver.may_be_rocm()
+            && (rocr::overrides(&machine.environment).next().is_some()
+                || !machine.amd_runtime.isas.is_empty());
         if !may_be_false {
             self.named_isa = Some(isa);
         }

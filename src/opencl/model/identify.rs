@@ -1,23 +1,23 @@
 //! Attaches the devices of every driver to the machine's GPUs.
 
+use super::claims::PlatformClaims;
 use super::device::{Device, Findings, SharedFacts};
 use super::duplicate;
 use super::evidence::Evidence;
 use super::join::Join;
-use super::machine::Machine;
 use crate::config::Rules;
-use crate::inventory::Gpu;
+use crate::plan::Machine;
 
 /// The devices of all drivers that are not skipped, in the default order.
-pub fn identify(machine: &Machine, gpus: &[Gpu], rules: &Rules) -> Vec<Device> {
+pub fn identify(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) -> Vec<Device> {
     let mut devices = Vec::new();
-    for (platform, claims) in machine.platforms.iter().enumerate() {
+    for (platform, claims) in platforms.iter().enumerate() {
         if rules.skips(&claims.driver()).is_none() {
-            devices.extend(devices_of(platform, machine, gpus));
+            devices.extend(devices_of(platform, machine, platforms));
         }
     }
     duplicate::mark(&mut devices);
-    let arrival = |device: &Device| machine.platforms[device.platform].arrival;
+    let arrival = |device: &Device| platforms[device.platform].arrival;
     devices.sort_by(|a, b| (arrival(a), a.default_order()).cmp(&(arrival(b), b.default_order())));
     for (index, device) in devices.iter_mut().enumerate() {
         device.index = index;
@@ -27,12 +27,12 @@ pub fn identify(machine: &Machine, gpus: &[Gpu], rules: &Rules) -> Vec<Device> {
 }
 
 /// In the driver's order.
-fn devices_of(platform: usize, machine: &Machine, gpus: &[Gpu]) -> Vec<Device> {
-    let Machine { platforms, hardware, amd_runtime, .. } = machine;
+fn devices_of(platform: usize, machine: &Machine, platforms: &[PlatformClaims]) -> Vec<Device> {
+    let Machine { hardware, amd_runtime, .. } = machine;
     let (driver, all_claims) = (platforms[platform].driver(), &platforms[platform].devices);
     let gather = |claims| Evidence::gather(claims, &driver, machine);
     let mut devices = Vec::new();
-    for group in Join::run(all_claims.iter().map(gather).collect(), gpus, &driver, machine) {
+    for group in Join::run(all_claims.iter().map(gather).collect(), &driver, machine) {
         let (evidence, location) = (&group.evidence, &group.location);
         let kernel = &SharedFacts::of(&group.candidates);
         for ordinal in group.ordinals {

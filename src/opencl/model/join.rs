@@ -7,9 +7,9 @@ use log::debug;
 
 use super::evidence::{Evidence, HINTS};
 use super::location::Location;
-use super::machine::Machine;
 use crate::config::{Driver, Family};
 use crate::inventory::{Gpu, PciAddress, Topology};
+use crate::plan::Machine;
 
 /// Devices that nothing tells apart, and what they can be. Most groups have one device.
 pub struct Group<'g> {
@@ -32,10 +32,10 @@ impl<'g> Join<'g> {
     /// `devices` are in their driver's order.
     pub fn run(
         mut devices: Vec<Evidence>,
-        gpus: &'g [Gpu],
         driver: &'g Driver,
-        machine: &Machine,
+        machine: &'g Machine,
     ) -> Vec<Group<'g>> {
+        let gpus = &machine.gpus[..];
         let mut join =
             Self { gpus, gpus_by_topology: BTreeMap::new(), driver, claimants: BTreeMap::new() };
         for gpu in gpus {
@@ -45,7 +45,7 @@ impl<'g> Join<'g> {
             *join.claimants.entry(topology).or_default() += 1;
         }
         if driver.is(Family::Rocm) {
-            join.add_domains(&mut devices, &machine.expected_of_rocm(gpus));
+            join.add_domains(&mut devices, &machine.expected_of_rocm());
         }
 
         let mut twins: BTreeMap<Evidence, Vec<usize>> = BTreeMap::new();

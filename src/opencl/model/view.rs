@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::claims::PlatformClaims;
 use super::device::Device;
-use super::granted;
 use super::identify::identify;
-use super::machine::Machine;
+use super::location::Location;
 use super::naming::Naming;
-use crate::apis::{DriverEnvironment, level_zero};
 use crate::config::{Driver, DriverPattern, Mistake, Problem, Rules, Sourced, cite};
+use crate::host::Variables;
 use crate::host::text::shortened;
 use crate::inventory::{Fit, Gpu};
-use crate::policy::{Candidate, Grant, Listed, Plan, Verdict, decide};
+use crate::plan::{
+    Bound, Candidate, Grant, Machine, Place, Selection, Slot, Verdict, decide, level_zero,
+};
 
 pub struct View {
     pub gpus: Vec<Gpu>,
@@ -24,7 +26,7 @@ pub struct View {
     /// Each skipped driver's library, and the rule that skips it.
     pub skipped: Vec<(String, Sourced<DriverPattern>)>,
     /// Its candidates are `devices`.
-    plan: Plan,
+    selection: Selection,
     /// One for each of `devices`.
     namings: Vec<Naming>,
     keeps_empty_platforms: bool,
@@ -52,60 +54,61 @@ impl fmt::Display for Position {
 }
 
 impl View {
-    pub fn new(machine: &Machine, rules: &Rules) -> Self {
-        let gpus = Gpu::all(&machine.hardware);
-        let devices = identify(machine, &gpus, rules);
-        let grant = granted::grant(machine, &gpus, &devices, rules);
+    pub fn new(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) -> Self {
+        let (devices, bound) = (identify(machine, platforms, rules), Bound::new(machine, rules));
         let mut facts_of_gpus = BTreeMap::new();
         if !rules.skip_gpus.is_empty() {
-            let runtime = machine.amd_runtime_with(&gpus);
-            facts_of_gpus.extend(gpus.iter().map(|gpu| (gpu.address, runtime.facts_of(gpu))));
+            facts_of_gpus
+                .extend(machine.gpus.iter().map(|gpu| (gpu.address, machine.facts_of(gpu))));
         }
         let candidates: Vec<Candidate> = devices
             .iter()
             .map(|device| Candidate {
-                facts: &device.facts,
                 gpu: device.facts.address.and_then(|address| facts_of_gpus.get(&address)),
-                listed: listed(device, &machine.environment),
-                granted: granted::of(device, grant.as_ref()),
                 is_unfit: device.fit() == Some(Fit::No),
+                ..Candidate::new(
+                    &device.facts,
+                    slot(device, &machine.environment),
+                    place(device, &bound),
+                )
             })
             .collect();
         let mut view = Self {
-            plan: decide(&candidates, rules, rules.lease.as_ref()),
+            selection: decide(&candidates, rules),
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
-            gpus,
-            grant,
+            gpus: machine.gpus.clone(),
+            grant: bound.grant,
             devices,
             platforms: Vec::new(),
             skipped: Vec::new(),
             keeps_empty_platforms: rules.is_disabled || rules.keep_empty_platforms == Some(true),
         };
-        view.add_platforms(machine, rules);
+        view.add_platforms(platforms, rules);
         view
     }
 
-    fn add_platforms(&mut self, machine: &Machine, rules: &Rules) {
+    fn add_platforms(&mut self, platforms: &[PlatformClaims], rules: &Rules) {
         let is_on = |platform: usize, index: usize| self.devices[index].platform == platform;
-        for (platform, claims) in machine.platforms.iter().enumerate() {
+        for (platform, claims) in platforms.iter().enumerate() {
             let driver = claims.driver();
             if let Some(skip) = rules.skips(&driver) {
                 self.skipped.push((driver.library, skip.clone()));
                 continue;
             }
-            let mut visible = self.plan.visible.clone();
+            let mut visible = self.selection.visible.clone();
             visible.retain(|&index| is_on(platform, index));
             self.platforms.push(PlatformView { platform, driver, visible });
         }
         self.platforms.sort_by(|a, b| a.driver.preference().cmp(&b.driver.preference()));
         self.platforms.sort_by_cached_key(|shown| {
-            let first = self.plan.visible.iter().position(|&index| is_on(shown.platform, index));
+            let first =
+                self.selection.visible.iter().position(|&index| is_on(shown.platform, index));
             first.unwrap_or(usize::MAX)
         });
     }
 
     pub fn verdict(&self, device: &Device) -> &Verdict {
-        &self.plan.decisions[device.index].verdict
+        &self.selection.decisions[device.index].verdict
     }
 
     pub fn naming(&self, device: &Device) -> &Naming {
@@ -149,7 +152,7 @@ impl View {
     }
 
     pub fn has_visible_device(&self) -> bool {
-        !self.plan.visible.is_empty()
+        !self.selection.visible.is_empty()
     }
 
     pub fn position(&self, device: &Device) -> Option<Position> {
@@ -209,7 +212,7 @@ impl View {
 
     /// What the rules did to a device, starting with whether it is shown.
     pub fn steps(&self, device: &Device) -> Vec<String> {
-        let (decision, naming) = (&self.plan.decisions[device.index], self.naming(device));
+        let (decision, naming) = (&self.selection.decisions[device.index], self.naming(device));
         let mut steps = vec![decision.verdict.to_string()];
         if let (Some(rule), true) = (&decision.ordered_by, decision.verdict.is_visible()) {
             steps.push(format!("moved forward by {}", cite("order", rule)));
@@ -229,12 +232,28 @@ impl View {
     }
 }
 
-fn listed(device: &Device, environment: &DriverEnvironment) -> Listed {
+fn place(device: &Device, bound: &Bound) -> Place {
+    let Some(grant) = &bound.grant else { return bound.place_of(&device.facts) };
+    let is_granted_anyway = match &device.location {
+        Location::Certain(_) => false,
+        // We cannot tell which GPU it is, but its driver lists only granted ones.
+        _ if device.filters().iter().any(|name| grant.variables.contains(name)) => true,
+        Location::OneOf(twins) => twins.iter().all(|twin| grant.gpus.contains(twin)),
+        _ => false,
+    };
+    if is_granted_anyway {
+        bound.place_in_lease(&device.facts)
+    } else {
+        bound.place_of(&device.facts)
+    }
+}
+
+fn slot(device: &Device, environment: &Variables) -> Slot {
     // Intel's variable hides, but does not reorder.
     let can_reorder = |name: &&&str| **name != level_zero::AFFINITY_MASK;
     let is_users_order =
         device.filters().iter().filter(can_reorder).any(|name| environment.has(name));
-    Listed { list: device.platform, position: device.ordinal, is_users_order }
+    Slot { list: device.platform, position: device.ordinal, is_users_order }
 }
 
 /// A large number is more likely part of a model's name.

@@ -8,12 +8,12 @@
 use std::ffi::OsStr;
 
 use super::adopted::AdoptedPlatform;
-use crate::apis::{DriverEnvironment, job};
 use crate::config::{Family, Rules};
 use crate::host::Variables;
 use crate::inventory::{Access, Detail, Gpu, Hardware, Vendor};
 use crate::opencl::ffi::PlatformId;
-use crate::opencl::model::{DeviceClaims, DeviceType, Machine, PlatformClaims, View};
+use crate::opencl::model::{DeviceClaims, DeviceType, PlatformClaims, View, machine_with};
+use crate::plan::job;
 use crate::settings::Settings;
 
 /// The values of `POCL_DEVICES` that give a CPU.
@@ -41,12 +41,12 @@ pub fn order(platforms: &[&AdoptedPlatform], settings: &Settings) -> Option<Vec<
 
     // Only its devices tell where rusticl stands among other GPUs, or whether a job was given them.
     let has_gpu = |claims: &&PlatformClaims| claims.devices.iter().any(DeviceClaims::is_card);
-    let is_in_job = job::id(&DriverEnvironment::of(variables)).is_some();
+    let is_in_job = job::id(variables).is_some();
     let has_rival = claims.iter().filter(has_gpu).count() > 1;
     if types.contains(&Some(DeviceType::Gpu)) && (has_rival || is_in_job) {
         return None;
     }
-    let view = View::new(&Machine::with_platforms(claims, variables, Detail::Quick, None), rules);
+    let view = View::new(&machine_with(&claims, variables, Detail::Quick), &claims, rules);
     let listed = view.listed(|_| true);
     Some(listed.iter().map(|shown| platforms[shown.platform].platform.id()).collect())
 }

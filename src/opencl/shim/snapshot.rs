@@ -11,8 +11,9 @@ use super::served::ServedTable;
 use crate::config::{Problem, cite};
 use crate::host::image::Image;
 use crate::host::imports::Imports;
-use crate::inventory::{Detail, Fit};
-use crate::opencl::model::{Machine, PlatformClaims, View};
+use crate::inventory::Fit;
+use crate::opencl::model::{PlatformClaims, View, attach, machine_with, read_model_names};
+use crate::plan::Machine;
 use crate::rocr;
 use crate::settings::Settings;
 
@@ -27,25 +28,17 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(platforms: Vec<&'static AdoptedPlatform>, settings: &Settings) -> Self {
-        let Settings { rules, variables } = settings;
+        let rules = &settings.rules;
         #[cfg(debug_assertions)]
-        assert!(!variables.is_on("CLSTEER_TEST_PANIC"), "a test asked for this panic");
+        assert!(!settings.variables.is_on("CLSTEER_TEST_PANIC"), "a test asked for this panic");
 
         let keeps_indexes = rules.uses_indexes();
         let claims = |adopted: &&AdoptedPlatform| PlatformClaims {
             arrival: if keeps_indexes { adopted.arrival } else { 0 },
             ..adopted.devices().claims(&adopted.platform)
         };
-        // The log names each GPU's model.
-        let (detail, known) = if log_enabled!(Level::Info) {
-            (Detail::WithNames, None)
-        } else {
-            (rules.needed_detail(), rocr::hardware_at_start())
-        };
-        let claims = platforms.iter().map(claims).collect();
-        let mut machine = Machine::with_platforms(claims, variables, detail, known);
-        machine.amd_runtime = rocr::changes_made().cloned().unwrap_or_default();
-        let mut view = View::new(&machine, rules);
+        let claims: Vec<PlatformClaims> = platforms.iter().map(claims).collect();
+        let mut view = View::new(&machine(&claims, settings), &claims, rules);
         if view.has_repaired_name() && has_miopen() {
             info!("this program has loaded MIOpen, which assembles for a device's name");
             view.keep_false_names();
@@ -69,7 +62,7 @@ impl Snapshot {
             info!("{}: {}", self.view.describe(device), self.view.steps(device).join("; "));
         }
         for device in &self.view.devices {
-            if device.fit() == Some(Fit::No) && rocr::changes_made().is_none() {
+            if device.fit() == Some(Fit::No) && rocr::machine_at_start().is_none() {
                 info!(
                     "#{} could not be spared the override, as AMD's runtime started before we could \
                      act; `clsteer run` and `clsteer install` are in time",
@@ -78,6 +71,20 @@ impl Snapshot {
             }
         }
     }
+}
+
+/// Reading the kernel's files is most of what we add to a start, so it is done once.
+fn machine(platforms: &[PlatformClaims], Settings { rules, variables }: &Settings) -> Machine {
+    let mut machine = match rocr::machine_at_start() {
+        Some(machine) => machine.clone(),
+        None => machine_with(platforms, variables, rules.needed_detail()),
+    };
+    // The log names each GPU's model.
+    if (log_enabled!(Level::Info) || rules.needs_models()) && machine.hardware.models.is_empty() {
+        read_model_names(&mut machine, platforms);
+    }
+    attach(&mut machine, platforms);
+    machine
 }
 
 /// MIOpen's OpenCL back end passes a device's name to the assembler, so there the name must be the

@@ -1,7 +1,8 @@
 //! Our model of AMD's variables against the runtime, and what `run -a` makes of them.
 
-use clsteer::apis::{DriverEnvironment, hip, rocr};
+use clsteer::host::Variables;
 use clsteer::inventory::{Gpu, Hardware};
+use clsteer::plan::{hip, rocr};
 
 use super::hip::buses;
 use crate::bed::*;
@@ -31,7 +32,8 @@ fn the_runtime_reads_its_variables_as_we_do(runtime: Runtime) {
         &[(CUDA, "GPU-41414141-4141-4141-4141-414141414141"), (OPENCL, "2")],
     ] {
         let environment = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-        let environment = DriverEnvironment(environment.collect());
+        let environment =
+            Variables::from(environment.collect::<std::collections::BTreeMap<_, _>>());
         let from_rocr = rocr::visible(&gpus, &environment);
         let of_hip = buses_of(&hip::visible(&from_rocr, &environment));
         let of_opencl = buses_of(&rocr::filter(&from_rocr, environment.get(OPENCL)));

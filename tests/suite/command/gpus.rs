@@ -19,7 +19,7 @@ fn with_pci(mut machine: Machine, keys: &str) -> Machine {
 fn each_gpu_has_the_kernels_facts_and_its_position() {
     let machine = Machine::named("raphael-xtx").set("pci.0.numa_node", 1);
     let bed = machine.set("kfd.2.access", "allowed").set("kfd.1.access", "missing").bed();
-    let gpus = gpus(&bed, "--hide igpu");
+    let gpus = gpus(&bed, "--hide igpu --apis opencl");
     check!(gpus[0], {
         "index": 0, "pci": "0000:03:00.0", "pci_id": "1002:744c", "vendor": "amd",
         "kind": "discrete", "model": "AMD Radeon RX 7900 XTX", "isa": "gfx1100", "compute_units": 96,
@@ -57,7 +57,7 @@ fn with_no_driver_the_gpus_of_all_three_vendors_are_known() {
         "gfx1100 AMD Radeon RX 7900",
         "- Intel ",
     ]);
-    write(&bed.path("report.toml"), bed.clsteer("report").expect(0).stdout);
+    write(&bed.path("report.toml"), bed.clsteer("report --keep-ids").expect(0).stdout);
     assert_eq!(&bed.clsteer("list --json --machine report.toml").expect(1).json()["gpus"], gpus);
 }
 

@@ -42,9 +42,15 @@ fn of_cuda(bed: &Bed, flags: &str) -> String {
 }
 
 #[test]
-fn cuda_gets_uuids_and_only_when_asked_for() {
+fn cuda_gets_uuids_where_it_would_not_get_its_plan_anyway() {
     let bed = mixed(true);
-    assert_eq!(under(&bed, "--only 03:00.0", "CUDA_VISIBLE_DEVICES"), None);
+    for flags in
+        ["--names keep", "--hide igpu", "--only vendor=nvidia", "--apis opencl --only 03:00.0"]
+    {
+        assert_eq!(under(&bed, flags, "CUDA_VISIBLE_DEVICES"), None, "{flags}");
+    }
+    assert_eq!(of_cuda(&bed, "--only 03:00.0"), "");
+    assert_eq!(of_cuda(&bed, "--order 41:00.0"), format!("{FIRST},{SECOND}"));
     assert_eq!(of_cuda(&bed, "-a"), format!("{FIRST},{SECOND}"));
     assert_eq!(of_cuda(&bed, "-a --order 42:00.0"), format!("{SECOND},{FIRST}"));
     assert_eq!(of_cuda(&bed, "--apis cuda --hide GPU-4141"), SECOND);
@@ -56,11 +62,15 @@ fn cuda_gets_uuids_and_only_when_asked_for() {
 #[test]
 fn an_inherited_list_bounds_cuda_and_its_indexes_are_never_guessed() {
     let inheriting = |list| mixed(true).env("CUDA_VISIBLE_DEVICES", list);
-    assert_eq!(of_cuda(&inheriting("GPU-42,GPU-41"), "-a"), format!("{SECOND},{FIRST}"));
-    inheriting("GPU-42").clsteer("run -a --only 41:00.0 -- true").expect(1);
-    assert_eq!(of_cuda(&with_cuda(inheriting("0")), "-a"), SECOND);
-    assert_eq!(of_cuda(&inheriting("0").env("CUDA_DEVICE_ORDER", "PCI_BUS_ID"), "-a"), FIRST);
-    assert_eq!(of_cuda(&with_cuda(inheriting("MIG-1234")), "-a"), "MIG-1234");
+    assert_eq!(of_cuda(&inheriting("GPU-42,GPU-41"), "-a"), "GPU-42,GPU-41");
+    assert_eq!(of_cuda(&inheriting("GPU-42,GPU-41"), "--only gpu"), format!("{FIRST},{SECOND}"));
+    inheriting("GPU-42").clsteer("run --only 41:00.0 -- true").expect(1);
+    // The driver's first GPU is the one at the second address.
+    assert_eq!(of_cuda(&with_cuda(inheriting("0")), "--only 42:00.0"), "0");
+    assert_eq!(of_cuda(&with_cuda(inheriting("0")), "--hide 42:00.0"), "");
+    let by_address = inheriting("0,1").env("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    assert_eq!(of_cuda(&by_address, "--hide 42:00.0"), FIRST);
+    assert_eq!(of_cuda(&with_cuda(inheriting("MIG-1234")), "--only gpu"), "MIG-1234");
 }
 
 #[test]

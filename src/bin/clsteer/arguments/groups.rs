@@ -67,6 +67,8 @@ pub enum Format {
     Slurm,
     /// For --env-file of Docker and Podman
     EnvFile,
+    /// For systemd's environment files and generators
+    Systemd,
 }
 
 /// How a job shares the visible GPUs with others.

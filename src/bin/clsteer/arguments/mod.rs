@@ -1,6 +1,7 @@
 //! The command line. Its texts are also the man pages.
 
 mod groups;
+pub mod steering;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -157,6 +158,9 @@ pub enum Command {
         /// Whom the lines are for
         #[arg(long, value_enum, default_value_t = Format::Sh)]
         format: Format,
+        /// Print only what a login exports: the stored rules, for HIP and CUDA
+        #[arg(long, conflicts_with = "Flags")]
+        login: bool,
         #[command(flatten)]
         flags: Flags,
     },
@@ -189,6 +193,9 @@ pub enum Command {
         /// Steer AMD's runtime, by these flags and no other rule
         #[arg(long)]
         steer: bool,
+        /// Start the library as AMD's ROCR, and list its GPUs
+        #[arg(long)]
+        agents: bool,
         #[command(flatten)]
         flags: Flags,
         libraries: Vec<PathBuf>,

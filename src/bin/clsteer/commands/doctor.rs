@@ -5,16 +5,16 @@ use std::path::Path;
 
 use clsteer::config::Rules;
 
-use crate::app_blocks::{AppBlock, similar_program};
 use crate::arguments::FixFlags;
-use crate::config_edit;
 use crate::context::Context;
-use crate::diagnosis::{self, AppRules, Finding, Remedy, Subject};
+use crate::doctor::mending::Mending;
+use crate::doctor::{self, AppRules, Finding, Remedy, Subject};
+use crate::edit;
+use crate::edit::app_blocks::{AppBlock, similar_program};
 use crate::failure::{Failure, Result};
-use crate::mending::Mending;
 use crate::render::{findings, output, reach};
-use crate::shell::sudo_clsteer;
 use crate::survey::{self, Survey};
+use crate::system::shell::sudo_clsteer;
 
 /// One fix can bring the next problem to light, as an installation does a loader that is too early.
 const MOST_ROUNDS: usize = 4;
@@ -26,7 +26,7 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
     };
     let apps = apps(context, &rules, machine_file.is_none());
     let subject = Subject::new(&survey, &rules, apps);
-    let findings = diagnosis::examine(&subject);
+    let findings = doctor::examine(&subject);
     if as_json {
         output::print_json(&serde_json::json!({ "version": 1, "findings": findings }))?;
     } else {
@@ -45,7 +45,7 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
 /// With the problems that other users would have with them.
 fn current_rules(context: &Context) -> Rules {
     let mut rules = context.read_rules();
-    rules.problems.extend(config_edit::closed_to_other_users(&rules));
+    rules.problems.extend(edit::closed_to_other_users(&rules));
     rules
 }
 
@@ -55,7 +55,7 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
         let rules = current_rules(context);
         let survey = survey::thorough(&rules, &context.variables)?;
         let subject = Subject::new(&survey, &rules, apps(context, &rules, true));
-        let findings = diagnosis::examine(&subject);
+        let findings = doctor::examine(&subject);
         print(&subject, &findings)?;
 
         let mut remedies: Vec<Remedy> =

@@ -1,10 +1,10 @@
 //! `clsteer install` and `clsteer uninstall`
 
 use crate::arguments::Target;
+use crate::arguments::steering::parse_apis;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::flags::parse_apis;
-use crate::installation::{Installer, Layout, Step, setting_up, taking_down};
+use crate::install::{Installer, Layout, Step, setting_up, taking_down};
 use crate::render::output;
 use crate::system::files;
 

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use clsteer::host::text::quoted;
 
-use crate::app_blocks::AppBlock;
 use crate::context::Context;
+use crate::edit::app_blocks::AppBlock;
 use crate::failure::{Failure, Result};
-use crate::lease::Leases;
-use crate::listing::Listing;
+use crate::job::lease::Leases;
 use crate::render::table::{self, Stream};
 use crate::render::{json, output, warnings};
+use crate::survey::Listing;
 use crate::survey::{self, State, Survey};
 
 const WHAT_TO_INSTALL: &str = "Install the loader and your GPU's driver, or pocl-opencl-icd for any \
@@ -49,7 +49,8 @@ pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Re
             warnings::if_not_installed(&listing);
         }
     }
-    if listing.view.devices.is_empty() && !listing.has_gpu_for_other_apis() {
+    let asks_for_more = rules.apis.is_some() && listing.has_gpu_for_other_apis();
+    if listing.view.devices.is_empty() && !asks_for_more {
         Err(Failure::new(why_empty(&listing)))
     } else if listing.pin_fails() {
         Err(Failure::reported())
@@ -93,7 +94,7 @@ fn warn_of_ignored_filenames(context: &Context, listing: &Listing) {
 fn why_empty(listing: &Listing) -> String {
     let has_driver = listing.entries().any(|entry| entry.state != State::Clsteer)
         || listing.survey.setup.as_ref().is_some_and(|setup| !setup.orphans.is_empty())
-        || !listing.survey.machine.platforms.is_empty();
+        || !listing.survey.platforms.is_empty();
     if has_driver {
         "no OpenCL driver offers a device; `clsteer doctor` can say why".into()
     } else {

@@ -3,14 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use clsteer::apis::DriverEnvironment;
-use clsteer::apis::cuda::{CudaGpu, instance_at};
 use clsteer::config::Rules;
 use clsteer::host::Variables;
 use clsteer::host::image::Image;
 use clsteer::host::library::Library;
 use clsteer::opencl::ffi::{DeviceList, DriverLibrary, NotADriver, Platform};
 use clsteer::opencl::loader::Loader;
+use clsteer::plan::cuda::{CudaGpu, instance_at};
 use clsteer::rocr;
 use clsteer::settings::{self, Settings};
 
@@ -21,7 +20,12 @@ use crate::survey::{Answer, State};
 use crate::system::{cuda, probe_process};
 
 /// Like ocl-icd, this opens all libraries and then starts each. It answers for the last one.
-pub fn answer(context: &Context, steering: Option<&Flags>, libraries: &[PathBuf]) -> Result {
+pub fn answer(
+    context: &Context,
+    steering: Option<&Flags>,
+    lists_agents: bool,
+    libraries: &[PathBuf],
+) -> Result {
     probe_process::confine().map_err(Failure::new)?;
     let out = probe_process::take_stdout().map_err(Failure::new)?;
     let opened: Vec<_> = libraries.iter().map(|name| probe_process::load_library(name)).collect();
@@ -34,6 +38,9 @@ pub fn answer(context: &Context, steering: Option<&Flags>, libraries: &[PathBuf]
     let mut answer = Answer::default();
     for library in opened {
         answer = match library {
+            Ok(library) if lists_agents => {
+                Answer { agents: rocr::agents::start_and_list_gpus(library), ..Answer::default() }
+            }
             Ok(library) => examine(library, &context.variables),
             // The dynamic linker gives us nothing but its message.
             Err(error) if error.contains("wrong ELF class") => {
@@ -42,7 +49,7 @@ pub fn answer(context: &Context, steering: Option<&Flags>, libraries: &[PathBuf]
             Err(error) => Answer::failed(State::DoesNotLoad, &error),
         };
     }
-    answer.amd_runtime = rocr::changes_made().cloned();
+    answer.amd_runtime = rocr::machine_at_start().map(|machine| machine.amd_runtime.clone());
     serde_json::to_writer(out, &answer).map_err(Failure::new)?;
     probe_process::exit_now()
 }
@@ -84,11 +91,10 @@ fn has_node_overrides(library: Library) -> Option<bool> {
 fn examine_other_api(library: Library, variables: &Variables, answer: &mut Answer) {
     answer.has_node_overrides = has_node_overrides(library);
 
-    let environment = DriverEnvironment::of(variables);
     let with_instance = |(number, (address, uuid))| CudaGpu {
         address,
         uuid,
-        instance: instance_at(number, &environment),
+        instance: instance_at(number, variables),
     };
     answer.cuda =
         cuda::gpus(library).map(|gpus| gpus.into_iter().enumerate().map(with_instance).collect());

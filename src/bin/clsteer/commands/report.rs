@@ -20,7 +20,7 @@ const STAND_INS: &str =
 pub fn report(context: &Context, keeps_ids: bool) -> Result {
     let mut survey = survey::thorough(&context.rules, &context.variables)?;
     let names = PersonalNames::of(&context.variables);
-    for platform in &mut survey.machine.platforms {
+    for platform in &mut survey.platforms {
         platform.library = names.remove_from(&platform.library);
     }
     if let Some(setup) = &mut survey.setup {

@@ -1,13 +1,14 @@
-//! The program that `run` starts, and the environment that steers it.
+//! The program that `run` starts, and the environment that steers it or a login.
 
-mod environment;
-mod inspect;
-pub mod other_apis;
+mod delivery;
+mod indexes;
+pub mod lease;
+mod loader;
+pub mod login;
+mod outlook;
 mod private_copy;
-mod program;
 mod rank;
 
-pub use environment::Environment;
-pub use inspect::{Prospect, ask_cuda_if_needed};
-pub use program::{executable, program};
+pub use delivery::{Delivery, closed};
+pub use outlook::Outlook;
 pub use rank::local_rank;

@@ -9,16 +9,51 @@ use std::path::{Path, PathBuf};
 use clsteer::host::Variables;
 use clsteer::opencl::registration::SONAME;
 
-use crate::embedded::{LIBRARY, LIBRARY_HASH};
 use crate::failure::{Failure, Result};
+use crate::system::embedded::{LIBRARY, LIBRARY_HASH, STUB};
 use crate::system::{atomic, files, users};
 
-/// A vendor directory that holds only our `.icd` file.
-pub fn vendors(variables: &Variables) -> Result<PathBuf> {
+const STUB_NAME: &str = "libclsteer-stub.so";
+
+/// The directory of this build's files.
+pub struct PrivateCopy(PathBuf);
+
+impl PrivateCopy {
+    pub fn new(variables: &Variables) -> Result<Self> {
+        first_that_works(variables, write_into).map(Self)
+    }
+
+    /// The stub finds the library beside itself.
+    pub fn with_stub(variables: &Variables) -> Result<Self> {
+        let write = |private: &Path| {
+            if private.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
+                return Err(io::Error::other("LD_PRELOAD cannot hold its name"));
+            }
+            let build = write_into(private)?;
+            write_unless_there(&build.join(STUB_NAME), STUB)?;
+            Ok(build)
+        };
+        first_that_works(variables, write).map(Self)
+    }
+
+    /// A vendor directory that holds only our `.icd` file.
+    pub fn vendors(&self) -> PathBuf {
+        self.0.join("vendors")
+    }
+
+    pub fn stub(&self) -> PathBuf {
+        self.0.join(STUB_NAME)
+    }
+}
+
+fn first_that_works(
+    variables: &Variables,
+    write: impl Fn(&Path) -> io::Result<PathBuf>,
+) -> Result<PathBuf> {
     let mut causes = Vec::new();
     for directory in directories_to_try(variables) {
-        match make_private(&directory).and_then(|()| write_into(&directory)) {
-            Ok(vendors) => return Ok(vendors),
+        match make_private(&directory).and_then(|()| write(&directory)) {
+            Ok(build) => return Ok(build),
             Err(error) => causes.push(format!("{}: {error}", directory.display())),
         }
     }
@@ -76,10 +111,11 @@ fn write_into(private: &Path) -> io::Result<PathBuf> {
     let (library, vendors) = (build.join(SONAME), build.join("vendors"));
     make_directory(&vendors)?;
     let registration = [library.as_os_str().as_bytes(), b"\n"].concat();
-    for (path, bytes) in [(library, LIBRARY), (vendors.join("clsteer.icd"), &registration)] {
-        if !atomic::holds(&path, bytes) {
-            atomic::write(&path, bytes, 0o600)?;
-        }
-    }
-    Ok(vendors)
+    write_unless_there(&library, LIBRARY)?;
+    write_unless_there(&vendors.join("clsteer.icd"), &registration)?;
+    Ok(build)
+}
+
+fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if atomic::holds(path, bytes) { Ok(()) } else { atomic::write(path, bytes, 0o600) }
 }

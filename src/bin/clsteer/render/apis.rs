@@ -1,14 +1,15 @@
 //! Each GPU's index in each API, side by side.
 
-use clsteer::apis::{cuda, graphics, rocr};
 use clsteer::config::Api;
+use clsteer::plan::{cuda, graphics, rocr};
 
 use super::output::wrapped;
-use crate::listing::{ListedGpu, Listing};
+use crate::survey::{ListedGpu, Listing};
 
-/// Empty unless more than OpenCL is steered.
+/// Empty unless the user has named other APIs than OpenCL.
 pub fn table(listing: &Listing) -> String {
-    if !listing.rules.steers_other_apis() || listing.gpus.is_empty() {
+    if listing.rules.apis.is_none() || !listing.rules.steers_other_apis() || listing.gpus.is_empty()
+    {
         return String::new();
     }
     let mut headings = vec!["GPU".to_owned()];
@@ -58,12 +59,12 @@ fn notes(listing: &Listing) -> Vec<String> {
     let mut notes = Vec::new();
     if rules.steers(Api::Hip) {
         let is_left_out =
-            |gpu: &&_| !plan.amd.hip.contains(gpu) && plan.amd_changes.isa_at(**gpu).is_some();
+            |gpu: &&_| !plan.amd.hip.contains(gpu) && plan.amd_start.isa_at(**gpu).is_some();
         notes.extend(plan.amd.rocr.iter().filter(is_left_out).map(|gpu| {
             format!("HIP is not shown {gpu} beside a GPU that keeps the override, as launches would fail")
         }));
     }
-    if rules.steers(Api::Cuda) && plan.cuda.is_none() {
+    if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
         notes.push("CUDA cannot be steered, as nothing tells which GPUs it has".into());
     }
     let users_choice = graphics::users_choice(&survey.machine.environment);

@@ -3,7 +3,7 @@
 use console::style;
 
 use super::output::wrapped;
-use crate::diagnosis::{Finding, Severity};
+use crate::doctor::{Finding, Severity};
 
 pub fn text(finding: &Finding) -> String {
     let label = match finding.severity {

@@ -7,8 +7,8 @@ use clsteer::inventory::{Access, Isa, Kind, PciAddress, PciId, Uuid};
 use clsteer::opencl::model::{Device, DeviceType, Location};
 use serde::Serialize;
 
-use crate::lease::{Holder, Leases, Waiter};
-use crate::listing::{ListedGpu, Listing};
+use crate::job::lease::{Holder, Leases, Waiter};
+use crate::survey::{ListedGpu, Listing};
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -100,7 +100,7 @@ fn device_record<'a>(
         kind: facts.kind,
         vendor: facts.vendor.as_deref(),
         driver: device.driver.name(),
-        platform: &listing.survey.machine.platforms[device.platform].name,
+        platform: &listing.survey.platforms[device.platform].name,
         pci: facts.address,
         pci_candidates: match &device.location {
             Location::OneOf(addresses) => addresses,

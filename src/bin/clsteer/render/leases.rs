@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::lease::{Holder, Waiter};
+use crate::job::lease::{Holder, Waiter};
 
 pub fn holder(holder: &Holder) -> String {
     let verb = if holder.is_hidden { "held" } else { "leased" };

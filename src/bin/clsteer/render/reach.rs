@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::apis::job;
-use clsteer::config::{Api, Order, Overrides, Rules, cite};
+use clsteer::config::{Api, Order, Overrides, RuleKey, Rules, cite};
 use clsteer::host::text::quoted;
+use clsteer::plan::job;
 
 use super::output::wrapped;
-use crate::diagnosis::Subject;
+use crate::doctor::Subject;
 
 const MOST_RULES: usize = 12;
 
@@ -48,7 +48,7 @@ fn found(subject: &Subject) -> Vec<String> {
     let list = |label: &str, names: BTreeSet<String>| {
         (!names.is_empty()).then(|| format!("{label} {}", Vec::from_iter(names).join(", ")))
     };
-    let platforms = subject.machine.platforms.iter();
+    let platforms = subject.platforms.iter();
     let gpus = subject.view.gpus.iter().filter(|gpu| gpu.is_of_compute_vendor());
     let other_apis = subject.setup.into_iter().flat_map(|setup| &setup.other_apis);
     let rocm = subject.host().and_then(|host| host.rocm_version.as_ref());
@@ -90,8 +90,8 @@ fn all_rules(subject: &Subject) -> Vec<String> {
 }
 
 fn rules(rules: &Rules) -> Vec<String> {
-    let selectors = rules.selectors().into_iter().filter(|(key, _)| *key != "override");
-    let mut lines: Vec<String> = selectors.map(|(key, rule)| cite(key, &rule)).collect();
+    let selectors = rules.selectors().into_iter().filter(|(key, _)| *key != RuleKey::Override);
+    let mut lines: Vec<String> = selectors.map(|(key, rule)| cite(key.name(), &rule)).collect();
     lines.extend(rules.isa_rules().iter().map(|rule| cite("override", rule)));
     lines.extend(rules.skip_drivers.iter().map(|rule| cite("skip-drivers", rule)));
     lines.extend(rules.names.iter().map(|names| format!("names ({})", names.origin)));

@@ -1,18 +1,18 @@
 //! The devices as a table, with notes under the rows that need them.
 
-use clsteer::apis::rocr::IsaChange;
 use clsteer::config::{Facts, cite};
 use clsteer::host::text::printable;
 use clsteer::inventory::{Access, Fit, Kind};
 use clsteer::opencl::model::{Device, Location};
-use clsteer::policy::Verdict;
+use clsteer::plan::IsaChange;
+use clsteer::plan::Verdict;
 use console::{Alignment, Style, Term, measure_text_width, pad_str};
 
 use super::output::{WIDTH, wrapped};
 use super::{apis, leases};
-use crate::lease::Leases;
-use crate::listing::{ListedGpu, Listing};
+use crate::job::lease::Leases;
 use crate::survey::State;
+use crate::survey::{ListedGpu, Listing};
 
 const HEADINGS: [&str; 8] = ["#", "POS", "NAME", "MODEL", "KIND", "DRIVER", "PCI", "CU"];
 /// These columns give way when a terminal is too narrow.

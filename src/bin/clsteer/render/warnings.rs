@@ -1,16 +1,19 @@
 //! What the commands say about a listing on standard error.
 
-use clsteer::apis::job;
-use clsteer::config::{Api, Apis, Problem};
-use clsteer::policy::Verdict;
+use std::collections::BTreeSet;
+
+use clsteer::config::Problem;
+use clsteer::inventory::Fit;
+use clsteer::plan::Verdict;
+use clsteer::plan::job;
 
 use super::output;
 use super::table::{self, Stream};
 use crate::failure::Failure;
-use crate::lease::Leases;
-use crate::listing::Listing;
-use crate::shell;
+use crate::job::lease::Leases;
 use crate::survey::Entry;
+use crate::survey::Listing;
+use crate::system::shell;
 
 /// Tells of drivers that failed, and of rules that cannot hold on this machine.
 pub fn about(listing: &Listing) {
@@ -47,33 +50,16 @@ pub fn about_indexes(listing: &Listing) {
     Problem::summarize(&listing.view.bad_indexes(listing.rules)).iter().for_each(output::warn);
 }
 
-/// One line on the installed APIs that will not obey a pin or a `hide`. `has_tool` says that HIP
-/// has clsteer with no wrapper.
-pub fn if_other_apis_escape(listing: &Listing, installed: &Apis, has_tool: bool) {
-    let Listing { rules, survey, view, .. } = listing;
-    let is_left_out = |api, gpu| listing.plan.position(api, gpu).is_none();
-    let of_hip = survey.machine.unsteered_hip(&view.gpus);
-    let mut of_cuda = listing.gpus_of_cuda().into_iter().flatten().map(|gpu| gpu.address);
-    let mut escaping = Vec::new();
-    let obeys_alone = has_tool && rules.steers(Api::Hip);
-    if !obeys_alone && of_hip.iter().any(|gpu| !listing.plan.amd.rocr.contains(gpu)) {
-        escaping.push(Api::Hip);
+/// For a job that did not choose its GPUs itself.
+pub fn about_unfit_gpus(Listing { plan, survey, view, .. }: &Listing) {
+    let machine = &survey.machine;
+    let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
+    let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_unfit(gpu, machine));
+    let by_driver = view.visible().filter(|device| device.fit() == Some(Fit::No));
+    let by_driver = by_driver.filter_map(|device| device.facts.address);
+    for address in by_plan.map(|gpu| gpu.address).chain(by_driver).collect::<BTreeSet<_>>() {
+        output::warn(format!("kernels will not run on {address}; see `clsteer doctor`"));
     }
-    if of_cuda.any(|gpu| is_left_out(Api::Cuda, gpu)) {
-        escaping.push(Api::Cuda);
-    }
-    escaping.retain(|api| installed.contains(api));
-    if escaping.is_empty() {
-        return;
-    }
-    let names: Vec<String> = escaping.iter().map(Api::to_string).collect();
-    let flag = if escaping.iter().all(|&api| rules.steers(api)) { "" } else { " -a" };
-    let mut line = format!("{} will obey this only under `clsteer run{flag}`", names.join(" and "));
-    if escaping.contains(&Api::Hip) {
-        line +=
-            &format!(", or HIP after `{} install --apis all` and a login", shell::sudo_clsteer());
-    }
-    output::tell(line);
 }
 
 pub fn if_not_installed(listing: &Listing) {

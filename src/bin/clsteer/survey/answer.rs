@@ -1,10 +1,11 @@
 //! What a probing child tells its parent about a library.
 
-use clsteer::apis::cuda::CudaGpu;
-use clsteer::apis::rocr;
 use clsteer::host::text::shortened;
+use clsteer::inventory::PciAddress;
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::model::PlatformClaims;
+use clsteer::plan::AmdStart;
+use clsteer::plan::cuda::CudaGpu;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -35,13 +36,15 @@ pub struct Answer {
     pub resolved: Option<String>,
     pub platforms: Vec<PlatformClaims>,
     /// If it has AMD's runtime, and we could steer that.
-    pub amd_runtime: Option<rocr::Changes>,
+    pub amd_runtime: Option<AmdStart>,
     /// If the library is a loader.
     pub loader: Option<Loader>,
     /// If it is CUDA's driver.
     pub cuda: Option<Vec<CudaGpu>>,
     /// If it is or has AMD's ROCR: whether that has per-node overrides.
     pub has_node_overrides: Option<bool>,
+    /// If it is ROCR, and was to be started.
+    pub agents: Option<Vec<PciAddress>>,
 }
 
 impl Answer {

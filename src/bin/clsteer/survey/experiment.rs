@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
-use clsteer::apis::{cuda, level_zero, rocr};
 use clsteer::config::{Driver, Family, Overrides, Rules};
 use clsteer::host::Variables;
 use clsteer::inventory::{Access, Gpu, PciAddress, Vendor};
-use clsteer::opencl::model::{Machine, View};
+use clsteer::opencl::model::View;
+use clsteer::plan::Machine;
+use clsteer::plan::{cuda, level_zero, rocr};
 
 use super::answer::State;
+use super::machine_file::Survey;
 use super::prober::Prober;
 use super::setup::Entry;
 use super::suspects;
@@ -31,12 +33,13 @@ struct Experiment<'a> {
 
 /// No trial starts after twice the time that one driver is given.
 pub fn trials(
-    machine: &Machine,
+    Survey { machine, platforms, .. }: &Survey,
     entries: &[Entry],
     rules: &Rules,
     variables: &Variables,
 ) -> Result<Vec<Trial>> {
-    let (view, prober) = (View::new(machine, &Rules::default()), Prober::new(variables)?);
+    let (view, prober) =
+        (View::new(machine, platforms, &Rules::default()), Prober::new(variables)?);
     let experiment = Experiment { machine, view, rules, variables, prober, start: Instant::now() };
     let (mut trials, mut libraries) = (Vec::new(), BTreeSet::new());
     for entry in entries {
@@ -90,7 +93,7 @@ impl Experiment<'_> {
         let environment = &self.machine.environment;
         let ours = self.view.gpus.iter().filter(|gpu| gpu.is_ours());
         let gpus: Vec<&Gpu> = match driver.family {
-            _ if driver.may_be_rocm() => self.machine.expected_of_rocm(&self.view.gpus),
+            _ if driver.may_be_rocm() => self.machine.expected_of_rocm(),
             Some(Family::Nvidia) if !environment.has(cuda::VISIBLE_DEVICES) => {
                 ours.filter(|gpu| gpu.is_nvidias_own()).collect()
             }

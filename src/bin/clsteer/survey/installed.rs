@@ -10,8 +10,8 @@ use clsteer::opencl::registration::{self, EXCLUSIVE_VENDORS, Registration, SYSTE
 use serde::{Deserialize, Serialize};
 
 use super::sources::{Sources, conda_prefix};
-use crate::unfinished_install::UnfinishedInstall;
-use crate::vendor_order;
+use super::unfinished_install::UnfinishedInstall;
+use super::vendor_order;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

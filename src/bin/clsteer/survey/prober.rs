@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use clsteer::apis::cuda::CudaGpu;
 use clsteer::config::{Overrides, Rules};
 use clsteer::host::Variables;
 use clsteer::host::text::shortened;
+use clsteer::inventory::PciAddress;
 use clsteer::opencl::loader::Loader;
+use clsteer::plan::cuda::CudaGpu;
 
 use super::answer::{Answer, State};
 use super::setup::{Conflict, Entry};
@@ -106,6 +107,12 @@ impl Prober {
     /// Of the system's ROCR, which is loaded but not started. `None` if there is none.
     pub fn has_node_overrides(&self) -> Result<Option<bool>> {
         Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.has_node_overrides)
+    }
+
+    /// The GPUs that the system's ROCR supports. `None` if there is none, or if it fails.
+    pub fn gpus_of_rocr(mut self) -> Result<Option<Vec<PciAddress>>> {
+        self.flags.push("--agents".into());
+        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.agents)
     }
 
     /// The fewest drivers that fail in one process, in either order of loading.

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::answer::{Answer, State};
 use super::host::Host;
 use super::installed::Installed;
+use super::set_aside;
 use super::trial::Trial;
-use crate::set_aside;
 use crate::system::{files, users};
 
 #[derive(Default, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use clsteer::opencl::registration::{
     self, EXCLUSIVE_VENDORS, Registration, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS,
 };
 
-use crate::set_aside;
+use super::set_aside;
 
 /// Each source is a directory, an `.icd` file or a library.
 #[derive(Default)]

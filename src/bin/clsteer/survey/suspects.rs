@@ -1,8 +1,8 @@
 //! The variables that can spoil a driver's start.
 
-use clsteer::apis::{cuda, level_zero, rocr};
 use clsteer::config::{Driver, Family};
 use clsteer::host::Variables;
+use clsteer::plan::{cuda, level_zero, rocr};
 
 /// These can bring a wrong library into any driver.
 pub const OF_LINKER: [&str; 2] = ["LD_LIBRARY_PATH", "LD_PRELOAD"];

@@ -7,23 +7,23 @@ use clsteer::config::Rules;
 use clsteer::host::Variables;
 use clsteer::inventory::Detail;
 use clsteer::opencl::loader::Loader;
-use clsteer::opencl::model::Machine;
+use clsteer::opencl::model::machine_with;
 use clsteer::opencl::registration::{self, Registration, SONAME};
 
 use super::answer::{Answer, State};
 use super::machine_file::Survey;
 use super::prober::Prober;
+use super::set_aside;
 use super::setup::{Entry, Setup};
 use super::sources::Sources;
 use super::trial::Tweaks;
+use super::vendor_order::is_amd;
 use crate::failure::Result;
-use crate::set_aside;
-use crate::vendor_order::is_amd;
 
 /// What a program gets from these sources. The drivers that `rules` skip are not loaded.
 pub fn of(sources: &Sources, rules: &Rules, variables: &Variables) -> Result<Survey> {
-    let (machine, setup, _) = take(sources, rules, variables)?;
-    Ok(Survey { machine, setup: Some(setup) })
+    let (survey, setup, _) = take(sources, rules, variables)?;
+    Ok(Survey { setup: Some(setup), ..survey })
 }
 
 /// Starts the drivers of a survey together, as a program does.
@@ -38,14 +38,15 @@ pub fn add_conflict(survey: &mut Survey, rules: &Rules, variables: &Variables) -
 /// The GPUs alone. No driver is started.
 pub fn of_kernel(rules: &Rules, variables: &Variables) -> Survey {
     let detail = if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids };
-    Survey { machine: Machine::with_platforms(Vec::new(), variables, detail, None), setup: None }
+    let machine = machine_with(&[], variables, detail);
+    Survey { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
 }
 
 pub(super) fn take(
     sources: &Sources,
     rules: &Rules,
     variables: &Variables,
-) -> Result<(Machine, Setup, Prober)> {
+) -> Result<(Survey, Setup, Prober)> {
     let mut prober = Prober::new(variables)?;
     let of_loader = registration::in_sources(&sources.loaders);
     let mut exclusive = registration::in_exclusive_sources(&sources.exclusive);
@@ -85,10 +86,11 @@ pub(super) fn take(
     let is_registered = |entry: &Entry| entry.state == State::Clsteer && !entry.exclusive;
     setup.installed = sources.has_layer || setup.entries.iter().any(is_registered);
     setup.has_node_overrides = answers.values().find_map(|answer| answer.has_node_overrides);
-    let mut machine = Machine::with_platforms(platforms, variables, Detail::WithNames, None);
+    let mut machine = machine_with(&platforms, variables, Detail::WithNames);
+    machine.has_node_overrides = setup.has_node_overrides;
     machine.amd_runtime =
         answers.into_values().find_map(|answer| answer.amd_runtime).unwrap_or_default();
-    Ok((machine, setup, prober))
+    Ok((Survey { machine, has_asked_drivers: true, platforms, setup: None }, setup, prober))
 }
 
 /// ocl-icd opens every library before it starts any. Other loaders start each at once, and every

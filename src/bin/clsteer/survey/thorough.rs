@@ -17,13 +17,13 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
     let progress = Progress::show("Starting the drivers");
     let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
     let sources = Sources::of_programs(variables);
-    let (mut machine, mut setup, prober) = take::take(&sources, &unskipped, variables)?;
+    let (mut survey, mut setup, prober) = take::take(&sources, &unskipped, variables)?;
     setup.installation = Installed::examine(&sources, variables);
     setup.loader = prober.loader()?;
     setup.conflict = prober.conflict(&setup.entries)?;
     setup.other_apis = host::installed_apis(variables);
     setup.conda = conda_prefix(variables).and_then(Conda::examine);
-    setup.device_nodes = DeviceNode::unusable(&machine.hardware, variables.sysfs());
+    setup.device_nodes = DeviceNode::unusable(&survey.machine.hardware, variables.sysfs());
     setup.dead_path = DeadPath::find(variables);
     setup.host = Host::read(variables);
     for entry in &mut setup.entries {
@@ -32,10 +32,10 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
         entry.found_in = directory.map(|directory| directory.display().to_string());
     }
     if setup.other_apis.contains(&Api::Cuda) && rules.steers(Api::Cuda) {
-        machine.cuda = prober.gpus_of_cuda()?;
+        survey.machine.cuda = prober.gpus_of_cuda()?.or(survey.machine.cuda);
     }
     drop(progress);
 
-    setup.trials = experiment::trials(&machine, &setup.entries, rules, variables)?;
-    Ok(Survey { machine, setup: Some(setup) })
+    setup.trials = experiment::trials(&survey, &setup.entries, rules, variables)?;
+    Ok(Survey { setup: Some(setup), ..survey })
 }

@@ -3,12 +3,16 @@
 pub mod atomic;
 #[allow(unsafe_code)]
 pub mod cuda;
+pub mod embedded;
 pub mod files;
 pub mod linker_cache;
 #[allow(unsafe_code)]
 pub mod probe_process;
 pub mod processes;
+pub mod program;
 pub mod progress;
+pub mod shell;
 #[allow(unsafe_code)]
 pub mod signals;
+pub mod stored;
 pub mod users;

@@ -1,14 +1,14 @@
 //! Turns the selectors of a command line into those that a file can hold.
 
-use clsteer::config::{Facts, Key, Selector, cite};
+use clsteer::config::{Doubt, Facts, Key, Selector, cite};
 use clsteer::host::text::quoted;
-use clsteer::policy::Verdict;
+use clsteer::plan::Verdict;
 
 use crate::arguments::Scope;
 use crate::failure::{Failure, Result};
-use crate::listing::Listing;
 use crate::render::output;
-use crate::shell::quote;
+use crate::survey::Listing;
+use crate::system::shell::quote;
 
 /// A pin that would leave no device is refused.
 pub fn to_save(
@@ -27,8 +27,10 @@ pub fn to_save(
     let mut pinned = listing.numbered();
     pinned.retain(|facts| facts.opencl.is_some() || listing.rules.steers_other_apis());
     pinned.retain(|facts| selectors.iter().any(|selector| selector.matches(facts)));
-    let verdicts: Vec<Verdict> =
-        pinned.iter().map(|facts| Verdict::by_hide_and_show(facts, listing.rules)).collect();
+    let verdicts: Vec<Verdict> = pinned
+        .iter()
+        .map(|facts| Verdict::by_hide_and_show(facts, Doubt::default(), listing.rules))
+        .collect();
     if verdicts.iter().any(Verdict::is_visible) {
         return Ok(saved);
     }

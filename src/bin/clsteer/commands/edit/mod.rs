@@ -4,22 +4,21 @@ mod lasting;
 
 use std::path::Path;
 
-use clsteer::config::{self, Key, Rules, Selector, split_list};
+use clsteer::config::{self, Doubt, Key, Rules, Selector, split_list};
 use clsteer::host::Variables;
 use clsteer::host::text::quoted;
-use clsteer::opencl::registration::SONAME;
-use clsteer::policy::Verdict;
+use clsteer::plan::Verdict;
 
-use crate::app_blocks::{self, AppBlock};
+use crate::arguments::steering::parse_apis;
 use crate::arguments::{RuleArguments, Scope};
-use crate::config_edit::{self, Change, Edit, TargetApp};
 use crate::context::Context;
+use crate::edit::app_blocks::{self, AppBlock};
+use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
-use crate::flags::parse_apis;
-use crate::listing::Listing;
 use crate::render::{output, warnings};
-use crate::shell;
-use crate::survey::{self, Survey};
+use crate::survey::Listing;
+use crate::survey::Survey;
+use crate::system::shell;
 use crate::system::users;
 
 /// `key` is `hide`, `only` or `show`.
@@ -27,7 +26,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     let RuleArguments { selector, scope, apis } = arguments;
     let apis = parse_apis(&apis.values())?;
     let selectors = parse_selectors(&selector.join(" "))?;
-    let path = config_edit::file_to_edit(scope.system, &context.variables)?;
+    let path = edit::file_to_edit(scope.system, &context.variables)?;
     let survey = context.survey()?;
     let rules =
         Rules { apis: apis.clone().or(context.rules.apis.clone()), ..context.rules.clone() };
@@ -40,11 +39,6 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     let rules = report_effect(context, &survey, scope)?;
     let after = Listing::new(&survey, &rules);
     warn_if_overruled(key, &selectors, &after);
-    if key != Key::Show {
-        let tools = context.variables.text("HSA_TOOLS_LIB").unwrap_or_default();
-        let installed = survey::installed_apis(&context.variables);
-        warnings::if_other_apis_escape(&after, &installed, tools.contains(SONAME));
-    }
     if let Some(name) = &scope.app {
         warn_if_no_such_program(name, &context.variables);
     }
@@ -52,8 +46,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
 }
 
 pub fn reset(context: &Context, scope: &Scope) -> Result {
-    let (path, survey) =
-        (config_edit::file_to_edit(scope.system, &context.variables)?, context.survey()?);
+    let (path, survey) = (edit::file_to_edit(scope.system, &context.variables)?, context.survey()?);
     rewrite(&path, &Edit { change: Change::Reset, items: &[], apis: None }, scope)?;
     let rules = report_effect(context, &survey, scope)?;
     if scope.app.is_none() {
@@ -68,18 +61,18 @@ pub fn reset(context: &Context, scope: &Scope) -> Result {
 /// It starts no driver, so it works whatever the rules have done.
 pub fn reset_all(context: &Context, scope: &Scope) -> Result {
     let variables = &context.variables;
-    let mut path = config_edit::file_to_edit(scope.system, variables)?;
+    let mut path = edit::file_to_edit(scope.system, variables)?;
     // This must undo `doctor --fix`, with which root edits the system's file.
     let is_roots_own = users::own_id() == 0 && variables.path("CLSTEER_CONFIG").is_none();
     if is_roots_own && (users::sudoer(variables).is_some() || !path.exists()) {
         path = config::SYSTEM_FILE.into();
     }
-    output::print_line(match config_edit::clear(&path)? {
+    output::print_line(match edit::clear(&path)? {
         Some(copy) => format!("Emptied {}; a copy is in {}", path.display(), copy.display()),
         None => format!("Nothing to change in {}", path.display()),
     })?;
     if let Some((key, rule)) = context.read_rules().selectors().first() {
-        output::tell(format!("other rules stay, such as {}", config::cite(key, rule)));
+        output::tell(format!("other rules stay, such as {}", config::cite(key.name(), rule)));
     }
     Ok(())
 }
@@ -96,8 +89,7 @@ fn parse_selectors(list: &str) -> Result<Vec<Selector>> {
 
 fn rewrite(path: &Path, edit: &Edit, scope: &Scope) -> Result {
     let app = scope.app.as_deref().map(TargetApp::named);
-    let difference =
-        config_edit::rewrite(path, |text| config_edit::apply(text, edit, app.as_ref()))?;
+    let difference = edit::rewrite(path, |text| edit::apply(text, edit, app.as_ref()))?;
     let outcome = if difference.is_empty() { "Nothing to change in" } else { "Changed" };
     output::print_line(format!("{outcome} {}", path.display()))?;
     difference.iter().try_for_each(|line| output::print_line(format!("  {line}")))
@@ -121,7 +113,7 @@ fn report_effect(context: &Context, survey: &Survey, scope: &Scope) -> Result<Ru
         output::warn("that file is for one user, also under sudo; --system is for all");
     }
     if scope.system {
-        config_edit::closed_to_other_users(&rules).iter().for_each(output::warn);
+        edit::closed_to_other_users(&rules).iter().for_each(output::warn);
     }
     warnings::if_not_installed(&after);
     Ok(rules)
@@ -130,7 +122,8 @@ fn report_effect(context: &Context, survey: &Survey, scope: &Scope) -> Result<Ru
 /// For the devices that another rule keeps as they were.
 fn warn_if_overruled(key: Key, selectors: &[Selector], listing: &Listing) {
     for device in &listing.view.devices {
-        let by_hide_and_show = Verdict::by_hide_and_show(&device.facts, listing.rules);
+        let by_hide_and_show =
+            Verdict::by_hide_and_show(&device.facts, Doubt::default(), listing.rules);
         let verdict = listing.view.verdict(device);
         let overruling = match key {
             Key::Hide if verdict.is_visible() => &by_hide_and_show,

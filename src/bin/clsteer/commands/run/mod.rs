@@ -8,19 +8,23 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use clsteer::config::Api;
 use clsteer::host::text::quoted;
+use clsteer::host::{Changes, Variables};
+use clsteer::plan::exported::Route;
 
 use crate::arguments::ShareFlags;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::job::{self, Environment, Prospect, other_apis};
-use crate::lease;
-use crate::listing::Listing;
+use crate::job::lease;
+use crate::job::{self, Delivery, Outlook};
 use crate::render::warnings;
+use crate::survey::Listing;
+use crate::system::program;
 use crate::system::signals;
 
 pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Result {
-    let executable = job::executable(&command[0]);
+    let executable = program::executable(&command[0]);
     if !executable.is_file() && command.iter().any(|word| word == "--") {
         return Err(Failure::usage(format!(
             "{} before `--` is neither a flag's value nor a program; write values like --lease=2, \
@@ -28,52 +32,42 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
             quoted(&command[0].to_string_lossy())
         )));
     }
-    let rules = context.checked_rules()?;
-    let mut environment = context.environment()?;
-    // Probing doubles the start-up, so it is done only where the answer decides something.
-    if share.takes_gpus() || rules.only.is_some() || rules.steers_other_apis() {
-        choose_gpus(context, share, &executable, &mut environment)?;
-    }
-    Err(become_program(command, &environment))
+    Err(become_program(command, &environment(context, share, &executable)?))
 }
 
-fn choose_gpus(
-    context: &Context,
-    share: &ShareFlags,
-    executable: &Path,
-    environment: &mut Environment,
-) -> Result {
-    let variables = &context.variables;
+fn environment(context: &Context, share: &ShareFlags, executable: &Path) -> Result<Changes> {
+    let (rules, variables) = (context.checked_rules()?, &context.variables);
     let rank = share.per_rank.then(|| job::local_rank(variables)).transpose()?;
-    let look = |rules| Prospect::new(executable, share.takes_gpus(), rules, variables);
-    let mut prospect = look(context.rules.clone())?;
-    let listing = prospect.listing();
+    let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, variables);
+    let mut outlook = look(rules.clone())?;
+    let listing = outlook.listing();
     if listing.pin_fails() {
         return Err(warnings::before_failing(&listing, Failure::reported()));
     }
-    if prospect.rules.steers_other_apis() {
+    if rules.steers_other_apis() {
         warnings::about_indexes(&listing);
     }
+    let mut delivery = Delivery::new(context, &listing)?;
 
-    let mut chosen = Vec::new();
+    let mut chosen = Changes::default();
     if let Some(rank) = rank {
-        chosen.push(("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?));
+        chosen.set("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?);
     } else if let Some(count) = share.lease {
-        let lease = waiting::for_lease(context, count, share.patience(), &mut prospect, look)?;
-        chosen.extend(lease.variables());
+        let lease = waiting::for_lease(context, count, share.patience(), &mut outlook, look)?;
+        lease.variables().into_iter().for_each(|(name, value)| chosen.set(name, value));
     }
-    let steers_other_apis = prospect.rules.steers_other_apis();
-    if steers_other_apis {
-        other_apis::resolve_indexes(environment, &prospect.listing(), variables)?;
+    outlook.rules = outlook.rules.narrowed_by(&Variables::default().with(&chosen));
+    delivery.add_rules(chosen);
+
+    let listing = outlook.listing();
+    if share.takes_gpus() {
+        warnings::about_unfit_gpus(&listing);
     }
-    for (name, value) in chosen {
-        environment.set(name, value);
+    delivery.add_plan(&listing)?;
+    if outlook.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.survey.machine) {
+        delivery.add_stub()?;
     }
-    if steers_other_apis {
-        let jobs_rules = context.rules_under(environment);
-        other_apis::export(environment, &Listing::new(&prospect.survey, &jobs_rules))?;
-    }
-    Ok(())
+    Ok(delivery.changes(Route::Job))
 }
 
 /// With more ranks than GPUs, it starts again at the first.
@@ -87,9 +81,9 @@ fn gpu_of_rank(listing: &Listing, rank: usize) -> Result<String> {
 }
 
 /// Returns only if that fails.
-fn become_program(command: &[OsString], environment: &Environment) -> Failure {
+fn become_program(command: &[OsString], changes: &Changes) -> Failure {
     let mut program = Command::new(&command[0]);
-    for (name, value) in environment.changes() {
+    for (name, value) in changes.iter() {
         match value {
             Some(value) => program.env(name, value),
             None => program.env_remove(name),

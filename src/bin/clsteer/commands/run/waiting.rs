@@ -4,26 +4,25 @@ use std::collections::BTreeMap;
 use std::io::{IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
-use clsteer::apis::job;
 use clsteer::config::Rules;
-use clsteer::inventory::Fit;
+use clsteer::plan::job;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::job::Prospect;
-use crate::lease::{self, Choice, Lease, Leases, Nesting, Place};
-use crate::listing::Listing;
+use crate::job::Outlook;
+use crate::job::lease::{self, Choice, Lease, Leases, Nesting, Place};
 use crate::render::{leases, output, warnings};
+use crate::survey::Listing;
 
-/// If the rules change, `prospect` becomes what `look` makes of the new ones.
+/// If the rules change, `outlook` becomes what `look` makes of the new ones.
 pub fn for_lease(
     context: &Context,
     count: usize,
     patience: Duration,
-    prospect: &mut Prospect,
-    look: impl Fn(Rules) -> Result<Prospect>,
+    outlook: &mut Outlook,
+    look: impl Fn(Rules) -> Result<Outlook>,
 ) -> Result<Lease> {
-    let mut choices = first_choices(&prospect.listing(), count)?;
+    let mut choices = first_choices(&outlook.listing(), count)?;
     let nesting = Nesting::of(&context.variables);
     if nesting.is_outdated {
         output::warn(
@@ -41,15 +40,14 @@ pub fn for_lease(
             let rules = context.read_rules();
             match Failure::on_problems(&rules.problems) {
                 Ok(()) => {
-                    *prospect = look(rules)?;
-                    choices = lease::choices(&prospect.listing());
+                    *outlook = look(rules)?;
+                    choices = lease::choices(&outlook.listing());
                 }
                 Err(failure) => output::warn(format!("{}; waiting for a fix", failure.lines[0])),
             }
             has_told = false;
         }
         if let Some(lease) = place.try_take(&choices, !patience.is_zero())? {
-            warn_of_unfit_gpus(&lease, &prospect.listing());
             return Ok(lease);
         }
         let Some(left) = patience.checked_sub(start.elapsed()) else {
@@ -63,7 +61,7 @@ pub fn for_lease(
         if !has_told {
             output::tell(format!("waiting for {count} of {} GPUs", choices.len()));
             if stderr().is_terminal() {
-                tell_who_is_ahead(context, &prospect.listing(), &choices);
+                tell_who_is_ahead(context, &outlook.listing(), &choices);
             }
             has_told = true;
         }
@@ -115,13 +113,4 @@ fn tell_who_is_ahead(context: &Context, listing: &Listing, choices: &[Choice]) {
         lines.push(format!("other jobs that wait for them: {}", rivals - 1));
     }
     lines.iter().for_each(|line| output::tell(format!("  {line}")));
-}
-
-fn warn_of_unfit_gpus(lease: &Lease, listing: &Listing) {
-    for device in listing.view.visible() {
-        if device.fit() == Some(Fit::No) && lease.includes(device, &listing.view) {
-            let device = listing.view.describe(device);
-            output::warn(format!("kernels will not run on {device}; see `clsteer doctor`"));
-        }
-    }
 }

@@ -1,9 +1,0 @@
-//! Edits config files.
-
-mod document;
-mod file;
-mod readers;
-
-pub use document::{Change, Edit, TargetApp, apply};
-pub use file::{clear, file_to_edit, preview, rewrite};
-pub use readers::closed_to_other_users;

@@ -1,0 +1,134 @@
+//! Something that is wrong or worth knowing, and what to do about it.
+
+use std::path::PathBuf;
+
+use clsteer::config::{Driver, Family, Key};
+use clsteer::host::text::printable;
+use clsteer::inventory::Vendor;
+use serde::Serialize;
+
+use crate::system::shell::{quote, sudo_clsteer};
+
+const COMPUTE_VENDORS: [Vendor; 3] = [Vendor::Amd, Vendor::Nvidia, Vendor::Intel];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Problem,
+    /// Worth knowing, and no reason to exit 1.
+    Note,
+}
+
+/// A part of a fix that `doctor --fix` can carry out, as it touches only what is clsteer's own.
+#[derive(Clone, PartialEq)]
+pub enum Remedy {
+    Add(Key, Vec<String>),
+    /// In this file, or else in the one that `--fix` edits.
+    Replace(Key, Vec<String>, Option<PathBuf>),
+    Install {
+        prefix: Option<PathBuf>,
+        exclusive: bool,
+    },
+}
+
+/// Scripts rely on the serialized fields, and on each `id`.
+#[derive(Serialize)]
+pub struct Finding {
+    pub id: &'static str,
+    pub severity: Severity,
+    pub cause: String,
+    /// Lines to paste into a shell; those that start with `#` explain.
+    pub fix: Vec<String>,
+    #[serde(skip)]
+    pub remedies: Vec<Remedy>,
+    /// The variables that the fix changes.
+    #[serde(skip)]
+    pub blamed: Vec<String>,
+    /// It is why GPUs of these vendors are missing.
+    #[serde(skip)]
+    explained: Vec<Vendor>,
+}
+
+impl Finding {
+    pub fn problem(id: &'static str, cause: impl Into<String>) -> Self {
+        Self {
+            id,
+            severity: Severity::Problem,
+            cause: cause.into(),
+            fix: Vec::new(),
+            remedies: Vec::new(),
+            blamed: Vec::new(),
+            explained: Vec::new(),
+        }
+    }
+
+    pub fn note(id: &'static str, cause: impl Into<String>) -> Self {
+        Self { severity: Severity::Note, ..Self::problem(id, cause) }
+    }
+
+    /// A harmless finding also loses its remedies, so that `--fix` changes nothing for it.
+    pub fn only_a_note_if(mut self, is_harmless: bool) -> Self {
+        if is_harmless {
+            self.severity = Severity::Note;
+            self.remedies.clear();
+        }
+        self
+    }
+
+    pub fn is_problem(&self) -> bool {
+        self.severity == Severity::Problem
+    }
+
+    /// Adds a command to the fix.
+    pub fn run(mut self, command: impl AsRef<str>) -> Self {
+        self.fix.push(printable(command.as_ref()));
+        self
+    }
+
+    /// Adds an explanation to the fix.
+    pub fn say(self, comment: impl AsRef<str>) -> Self {
+        self.run(format!("# {}", comment.as_ref()))
+    }
+
+    pub fn remedy(mut self, remedy: Remedy) -> Self {
+        self.remedies.push(remedy);
+        self
+    }
+
+    /// Adds the command and the remedy that install clsteer, in a prefix or else in the system.
+    pub fn install(self, prefix: Option<&str>, exclusive: bool) -> Self {
+        let flag = if exclusive { " --exclusive" } else { "" };
+        let command = match prefix {
+            Some(prefix) => format!("clsteer install{flag} --prefix {}", quote(prefix)),
+            None => format!("{} install{flag}", sudo_clsteer()),
+        };
+        self.run(command).remedy(Remedy::Install { prefix: prefix.map(Into::into), exclusive })
+    }
+
+    pub fn explaining(mut self, vendor: Option<Vendor>) -> Self {
+        self.explained.extend(vendor);
+        self
+    }
+
+    /// It is why the GPUs of this driver are missing. An unknown driver may be anyone's.
+    pub fn explaining_driver(mut self, library: &str) -> Self {
+        self.explained.extend(match Driver::of_library(library).family {
+            Some(Family::Amd | Family::Rocm | Family::AmdgpuPro) => &[Vendor::Amd][..],
+            Some(Family::Nvidia) => &[Vendor::Nvidia],
+            Some(Family::Intel) => &[Vendor::Intel],
+            Some(Family::Rusticl | Family::Clover) => &[Vendor::Amd, Vendor::Intel],
+            Some(Family::Pocl | Family::Oclgrind | Family::Arm) => &[],
+            None => &COMPUTE_VENDORS,
+        });
+        self
+    }
+
+    pub fn explaining_all(mut self) -> Self {
+        self.explained.extend(COMPUTE_VENDORS);
+        self
+    }
+
+    pub fn explains(&self, vendor: Option<Vendor>) -> bool {
+        vendor.is_some_and(|vendor| self.explained.contains(&vendor))
+    }
+}

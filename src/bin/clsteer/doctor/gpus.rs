@@ -1,0 +1,155 @@
+//! Checks of the GPUs that the kernel has against those that the drivers show.
+
+use std::collections::BTreeMap;
+
+use clsteer::config::{Driver, Family};
+use clsteer::inventory::{Gpu, Kind, Vendor};
+use clsteer::opencl::model::Location;
+use clsteer::plan::{cuda, level_zero, rocr};
+
+use super::finding::Finding;
+use super::packages::{Package, advise_installing};
+use super::subject::{Subject, describe_all};
+use super::support::{advise_driver, is_own_driver};
+use crate::survey::State;
+
+pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
+    let mut missing = subject.unsteered.gpus_without_device();
+    missing.retain(|gpu| is_wanted(gpu, subject));
+    missing.retain(|gpu| !earlier.iter().any(|finding| finding.explains(gpu.vendor())));
+
+    let has_any_driver = !subject.platforms.is_empty()
+        || subject.entries().iter().any(|entry| entry.state != State::Clsteer);
+    let mut findings = if has_any_driver { about_missing(&missing, subject) } else { Vec::new() };
+    // We open the drivers ourselves, so a missing loader explains nothing.
+    let may_explain = |finding: &Finding| finding.is_problem() && finding.id != "no-loader";
+    let is_skipped = |gpu: &Gpu| subject.rules.skips_gpu(&subject.facts_of(gpu)).is_some();
+    let is_by_rule = missing.is_empty() && subject.view.gpus.iter().any(is_skipped);
+    if subject.unsteered.devices.is_empty()
+        && !is_by_rule
+        && !earlier.iter().chain(&findings).any(may_explain)
+    {
+        findings.push(nothing_at_all(&missing, subject));
+    }
+    findings.extend(unknown_addresses(subject));
+    findings
+}
+
+/// False for a GPU that is not ours, or that the user has skipped.
+fn is_wanted(gpu: &Gpu, subject: &Subject) -> bool {
+    gpu.is_ours()
+        && subject.unsteered.grant.as_ref().is_none_or(|grant| grant.gpus.contains(&gpu.address))
+        && subject.rules.skips_gpu(&subject.facts_of(gpu)).is_none()
+}
+
+/// One finding for each variable that hides GPUs, and one for each model that lacks a driver.
+fn about_missing(missing: &[&Gpu], subject: &Subject) -> Vec<Finding> {
+    let (mut by_variable, mut by_model) = (BTreeMap::new(), BTreeMap::new());
+    for &gpu in missing {
+        let group: &mut Vec<&Gpu> = match hiding_variable(gpu, subject) {
+            Some(name) => by_variable.entry(name).or_default(),
+            None => by_model.entry(gpu.pci_id).or_default(),
+        };
+        group.push(gpu);
+    }
+    let filtered = by_variable.into_iter().map(|(name, gpus)| {
+        let cause = format!("{name} is set, and OpenCL does not get {}", describe_all(&gpus));
+        subject.advise_unsetting(Finding::note("gpu-filtered", cause), name)
+    });
+    filtered.chain(by_model.values().map(|gpus| without_driver(gpus, subject))).collect()
+}
+
+fn hiding_variable(gpu: &Gpu, subject: &Subject) -> Option<&'static str> {
+    let (gpus, environment) = (&subject.view.gpus, &subject.machine.environment);
+    let is_among = |listed: Vec<&Gpu>| listed.iter().any(|other| other.address == gpu.address);
+    // A list that starts with 0 leaves a GPU, so it is not why a driver shows none.
+    let may_hide = |family, name| {
+        let shows_a_device =
+            subject.unsteered.devices.iter().any(|device| device.driver.is(family));
+        let leaves_a_gpu = environment.get(name).is_some_and(|list| list.starts_with('0'));
+        subject.has_driver(|driver| driver.is(family)) && (shows_a_device || !leaves_a_gpu)
+    };
+    let name = match gpu.vendor()? {
+        Vendor::Amd if !is_among(rocr::visible(gpus, environment)) => rocr::VISIBLE_DEVICES,
+        Vendor::Amd if !is_among(subject.machine.expected_of_rocm()) => {
+            rocr::OPENCL_VISIBLE_DEVICES
+        }
+        Vendor::Nvidia if may_hide(Family::Nvidia, cuda::VISIBLE_DEVICES) => cuda::VISIBLE_DEVICES,
+        Vendor::Intel if may_hide(Family::Intel, level_zero::AFFINITY_MASK) => {
+            level_zero::AFFINITY_MASK
+        }
+        _ => return None,
+    };
+    let is_granted =
+        subject.unsteered.grant.as_ref().is_some_and(|grant| grant.variables.contains(&name));
+    (environment.has(name) && !is_granted).then_some(name)
+}
+
+/// All of `gpus` are of one model.
+fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
+    let gpu = gpus[0];
+    let mut cause = format!("The kernel has {}, and no OpenCL driver shows it", describe_all(gpus));
+    let is_vendors_own = |driver: &Driver| is_own_driver(driver, gpu.vendor());
+    let mut entries = subject.entries().iter().filter(|entry| !entry.message.is_empty());
+    if let Some(entry) = entries.find(|entry| is_vendors_own(&Driver::of_library(&entry.library))) {
+        cause += &format!(". Its driver says: {}", entry.message);
+    }
+    let has_card = subject
+        .unsteered
+        .devices
+        .iter()
+        .any(|device| device.facts.kind.is_gpu() && device.facts.kind != Kind::Integrated);
+    let is_spared = subject.machine.amd_runtime.spares(gpu.address);
+    if is_spared {
+        cause += ". Under clsteer it is spared an override that does not fit it";
+    }
+    // Beside a card that works, these are most likely there only for a screen.
+    let is_for_display = gpu.kind == Kind::Integrated
+        || matches!(gpu.kernel_driver.as_deref(), Some("radeon" | "nouveau"));
+    let finding = Finding::problem("gpu-without-driver", cause).explaining(gpu.vendor());
+    advise_driver(finding, gpu, subject).only_a_note_if(has_card && (is_for_display || is_spared))
+}
+
+fn nothing_at_all(missing: &[&Gpu], subject: &Subject) -> Finding {
+    let mut finding = if subject.platforms.is_empty() {
+        Finding::problem(
+            "no-driver",
+            "No OpenCL driver offers a platform, so programs get error -1001",
+        )
+    } else {
+        Finding::problem("no-device", "Every OpenCL platform is empty, so programs get no device")
+    };
+    let by_model: BTreeMap<_, &Gpu> = missing.iter().map(|&gpu| (gpu.pci_id, gpu)).collect();
+    for gpu in by_model.values() {
+        finding =
+            advise_driver(finding.say(format!("For {}:", describe_all(&[gpu]))), gpu, subject);
+    }
+    if !by_model.is_empty() {
+        return finding;
+    }
+    finding = finding.say("No GPU is to be had here. A job or a container must be given one.");
+    if subject.has_driver(|driver| driver.is(Family::Pocl)) {
+        return finding;
+    }
+    advise_installing(finding.say("To compute on the CPU:"), Package::Pocl, subject)
+}
+
+fn unknown_addresses(subject: &Subject) -> Vec<Finding> {
+    let mut twins_by_addresses: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for device in &subject.view.devices {
+        if let Location::OneOf(_) = device.location {
+            let twins = twins_by_addresses.entry(device.location.to_string()).or_default();
+            twins.push(subject.view.describe(device));
+        }
+    }
+    let finding = |(addresses, twins): (String, Vec<String>)| {
+        let cause = format!(
+            "The address of {} is {addresses}; nothing tells which, so no rule or lease can go by it",
+            twins.join(" and of ")
+        );
+        Finding::note("unknown-address", cause)
+            .say("Choose by the # column, which follows the driver's order:")
+            .run("clsteer run --only 0 -- clinfo")
+    };
+    twins_by_addresses.into_iter().map(finding).collect()
+}

@@ -1,0 +1,137 @@
+//! Turns the findings' remedies into changes to clsteer's own config and installation.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clsteer::host::Variables;
+use clsteer::opencl::loader::Loader;
+
+use super::finding::Remedy;
+use crate::arguments::Target;
+use crate::edit::{self, Change, Edit};
+use crate::failure::Result;
+use crate::install::{Installer, Layout, Step, setting_up};
+use crate::system::shell::sudo_clsteer;
+use crate::system::{files, users};
+
+#[derive(Default)]
+pub struct Mending {
+    actions: Vec<Action>,
+    /// What the actions will do, for the user to approve.
+    pub description: Vec<String>,
+    /// What we cannot do from here, and why.
+    pub left: Vec<String>,
+}
+
+enum Action {
+    Edit { path: PathBuf, change: Change, items: Vec<String> },
+    Install { layout: Box<Layout>, exclusive: bool },
+}
+
+/// Root mends the system's file, as root's own would reach no user.
+fn own_file(variables: &Variables) -> Result<PathBuf> {
+    let is_for_system = users::own_id() == 0 && variables.path("CLSTEER_CONFIG").is_none();
+    edit::file_to_edit(is_for_system, variables)
+}
+
+impl Mending {
+    /// What is done already is left out.
+    pub fn plan(remedies: &[Remedy], is_installed: bool, variables: &Variables) -> Result<Self> {
+        let mut mending = Self::default();
+        let mut exclusive_by_prefix = BTreeMap::new();
+        for remedy in remedies {
+            let (change, items, path) = match remedy.clone() {
+                Remedy::Add(key, items) => (Change::Add(key), items, None),
+                Remedy::Replace(key, items, path) => (Change::Replace(key), items, path),
+                Remedy::Install { prefix, exclusive } => {
+                    *exclusive_by_prefix.entry(prefix).or_default() |= exclusive;
+                    continue;
+                }
+            };
+            mending.add_edit(path.map_or_else(|| own_file(variables), Ok)?, change, items);
+            // A rule does nothing until programs load clsteer.
+            if !is_installed {
+                exclusive_by_prefix.entry(None).or_default();
+            }
+        }
+        for (prefix, exclusive) in exclusive_by_prefix {
+            mending.add_installation(prefix, exclusive, variables)?;
+        }
+        Ok(mending)
+    }
+
+    fn add_edit(&mut self, path: PathBuf, change: Change, items: Vec<String>) {
+        let edit = Edit { change, items: &items, apis: None };
+        match edit::preview(&path, |text| edit::apply(text, &edit, None)) {
+            Err(failure) => self.left.extend(failure.lines),
+            Ok(difference) if difference.is_empty() => {}
+            Ok(_) if !files::may_write(&path) => self.leave_to_root(&path),
+            Ok(difference) => {
+                self.description.push(format!("edit {}", path.display()));
+                self.description.extend(difference.iter().map(|line| format!("  {line}")));
+                self.actions.push(Action::Edit { path, change, items });
+            }
+        }
+    }
+
+    fn add_installation(
+        &mut self,
+        prefix: Option<PathBuf>,
+        exclusive: bool,
+        variables: &Variables,
+    ) -> Result {
+        if let (None, Some(source)) = (&prefix, Loader::any().named_source(variables)) {
+            self.left.push(format!(
+                "a variable sends the loader to {}, which an installation would not reach; unset \
+                 OCL_ICD_VENDORS and OPENCL_VENDOR_PATH, or use `clsteer run`",
+                source.display()
+            ));
+            return Ok(());
+        }
+        let layout = Layout::new(&Target { prefix, root: None, dry_run: false })?;
+        let mut steps = setting_up::plan(&layout, exclusive, None)?;
+        steps.retain(Step::changes_something);
+        if steps.is_empty() {
+            return Ok(());
+        }
+        if files::may_write(&layout.registration) {
+            self.description.extend(steps.iter().map(Step::to_string));
+            self.actions.push(Action::Install { layout: Box::new(layout), exclusive });
+        } else {
+            self.leave_to_root(&layout.vendors);
+        }
+        Ok(())
+    }
+
+    fn leave_to_root(&mut self, path: &Path) {
+        self.left.push(format!(
+            "the rest of the fix is in {}, which you may not change; run `{} doctor --fix`",
+            path.display(),
+            sudo_clsteer()
+        ));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.actions.is_empty()
+    }
+
+    /// Each action happens whole or can be repeated, so being killed does no harm.
+    pub fn carry_out(&self, variables: &Variables) -> Result {
+        for action in &self.actions {
+            match action {
+                Action::Edit { path, change, items } => {
+                    let edit = Edit { change: *change, items, apis: None };
+                    edit::rewrite(path, |text| edit::apply(text, &edit, None))?;
+                }
+                Action::Install { layout, exclusive } => {
+                    // An edit may have made a directory since the steps were shown.
+                    let _lock = layout.lock();
+                    let steps = setting_up::plan(layout, *exclusive, None)?;
+                    Installer { layout, variables, report: &|_| Ok(()) }
+                        .install(&steps, *exclusive)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! `doctor`'s checks, and the mending of what they find. Each check is a pure function of a survey
+//! and the rules, so a report can be replayed.
+
+mod access;
+mod drivers;
+mod finding;
+mod gpus;
+mod installation;
+mod lists;
+mod loading;
+pub mod mending;
+mod other_apis;
+mod overrides;
+mod packages;
+mod reach;
+mod rules;
+mod subject;
+mod support;
+mod trials;
+mod vendor_files;
+
+pub use finding::{Finding, Remedy, Severity};
+pub use subject::{AppRules, Subject};
+
+/// Problems first, and then notes. A check that gets the earlier findings leaves out what follows
+/// from those, so that one cause has one finding.
+pub fn examine(subject: &Subject) -> Vec<Finding> {
+    let mut findings = vendor_files::check(subject);
+    let mut around_drivers = access::check(subject);
+    around_drivers.extend(lists::check(subject));
+    around_drivers.extend(overrides::check(subject, &around_drivers));
+    findings.extend(drivers::check(subject, &around_drivers));
+    findings.extend(around_drivers);
+    findings.extend(installation::check(subject, &findings));
+    findings.extend(gpus::check(subject, &findings));
+    findings.extend(rules::check(subject, &findings));
+    findings.extend(reach::check(subject));
+    findings.extend(other_apis::check(subject));
+    findings.sort_by_key(|finding| finding.severity);
+    if must_be_left_to_the_user(subject, &findings) {
+        findings.iter_mut().for_each(|finding| finding.remedies.clear());
+    }
+    findings
+}
+
+/// With clsteer turned off no remedy would show. And to install it while its rules are wrong would
+/// take away GPUs that programs have today.
+fn must_be_left_to_the_user(subject: &Subject, findings: &[Finding]) -> bool {
+    let costs_gpus = |finding: &Finding| match finding.id {
+        "all-hidden" | "rule-hides-gpus" => true,
+        "broken-config" | "rule-matches-nothing" => {
+            finding.remedies.is_empty()
+                && subject.rules.is_pinned()
+                && !subject.view.has_visible_device()
+        }
+        _ => false,
+    };
+    subject.rules.is_disabled || (!subject.is_installed() && findings.iter().any(costs_gpus))
+}

@@ -1,0 +1,143 @@
+//! What the checks look at.
+
+use std::collections::BTreeSet;
+
+use clsteer::config::{Api, Driver, Facts, Origin, Rules};
+use clsteer::inventory::{Gpu, PciAddress};
+use clsteer::opencl::model::{PlatformClaims, View};
+use clsteer::plan::Machine;
+
+use super::finding::Finding;
+use crate::survey::{Entry, Host, Setup, Survey};
+use crate::system::shell::quote;
+
+pub struct Subject<'a> {
+    pub machine: &'a Machine,
+    pub platforms: &'a [PlatformClaims],
+    pub setup: Option<&'a Setup>,
+    pub rules: &'a Rules,
+    pub apps: Vec<AppRules>,
+    pub view: View,
+    /// The same machine with no rule, so with its skipped drivers' devices too.
+    pub unsteered: View,
+}
+
+/// One `[[app]]` block.
+pub struct AppRules {
+    pub name: String,
+    /// What the block alone says.
+    pub own: Rules,
+    /// All that its program gets.
+    pub full: Rules,
+    /// No program has its name, but one has this.
+    pub similar_program: Option<String>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(survey: &'a Survey, rules: &'a Rules, apps: Vec<AppRules>) -> Self {
+        let Survey { machine, platforms, setup, .. } = survey;
+        let view = View::new(machine, platforms, rules);
+        let unsteered = View::new(machine, platforms, &Rules::default());
+        Self { machine, platforms, setup: setup.as_ref(), rules, apps, view, unsteered }
+    }
+
+    pub fn facts_of(&self, gpu: &Gpu) -> Facts {
+        self.machine.facts_of(gpu)
+    }
+
+    pub fn entries(&self) -> &'a [Entry] {
+        self.setup.map_or(&[], |setup| &setup.entries)
+    }
+
+    pub fn host(&self) -> Option<&'a Host> {
+        self.setup.map(|setup| &setup.host)
+    }
+
+    /// A machine file that does not say counts as installed.
+    pub fn is_installed(&self) -> bool {
+        self.setup.is_none_or(|setup| setup.installed)
+    }
+
+    /// Whether the library of this other API is installed.
+    pub fn has_api(&self, api: Api) -> bool {
+        self.setup.is_some_and(|setup| setup.other_apis.contains(&api))
+    }
+
+    /// True only if we know that AMD's runtime does not read `HSA_OVERRIDE_GFX_VERSION_<n>`.
+    pub fn lacks_node_overrides(&self) -> bool {
+        self.setup.is_some_and(|setup| setup.has_node_overrides == Some(false))
+    }
+
+    /// Whether such a driver is registered, be it working or not.
+    pub fn has_driver(&self, is_wanted: impl Fn(&Driver) -> bool) -> bool {
+        let registered = self.entries().iter().map(|entry| Driver::of_library(&entry.library));
+        let working = self.platforms.iter().map(|platform| platform.driver());
+        registered.chain(working).any(|driver| is_wanted(&driver))
+    }
+
+    /// The GPUs that these drivers show.
+    pub fn gpus_of(&self, is_wanted: impl Fn(&Driver) -> bool) -> BTreeSet<PciAddress> {
+        let devices = self.unsteered.devices.iter().filter(|device| is_wanted(&device.driver));
+        devices.filter_map(|device| device.facts.address).collect()
+    }
+
+    pub fn gpu_at(&self, address: PciAddress) -> Option<&Gpu> {
+        self.view.gpus.iter().find(|gpu| gpu.address == address)
+    }
+
+    /// Adds the command that leads to where a rule was written.
+    pub fn advise_going_to(&self, finding: Finding, origin: &Origin) -> Finding {
+        match origin {
+            Origin::Named(variable) => self.advise_unsetting(finding, variable),
+            Origin::File(path) => finding.run(format!("ls -l {}", quote(&**path))),
+            Origin::Line(path, line) => {
+                finding.run(format!("\"${{EDITOR:-nano}}\" +{line} {}", quote(&**path)))
+            }
+        }
+    }
+
+    /// Adds how to be rid of a variable. No fix may lead a job out of its grant.
+    pub fn advise_unsetting(&self, finding: Finding, name: &str) -> Finding {
+        if self.unsteered.grant.as_ref().is_some_and(|grant| grant.variables.contains(&name)) {
+            return finding.say(format!(
+                "{name} is this job's grant, so leave it. Ask the scheduler for a GPU, as with \
+                 --gres=gpu:1."
+            ));
+        }
+        self.advise_changing(finding, name, &format!("unset {}", quote(name)))
+    }
+
+    /// Adds the files that set a variable, and the command that changes it in this shell.
+    pub fn advise_changing(&self, mut finding: Finding, name: &str, command: &str) -> Finding {
+        finding.blamed.push(name.to_owned());
+        let assignments = self.host().into_iter().flat_map(|host| &host.assignments);
+        let places: Vec<String> = assignments
+            .filter(|found| found.name == name)
+            .map(|found| format!("{}:{}", found.file, found.line))
+            .collect();
+        if !places.is_empty() {
+            let verb = if command.starts_with("unset") { "Remove" } else { "Change" };
+            let places = places.join(" and ");
+            finding = finding
+                .say(format!("{verb} {name} in {places}, and log in again. For this shell:"));
+        }
+        finding.run(command)
+    }
+}
+
+/// A GPU as findings name it: `0000:03:00.0 (1002:744c, AMD Radeon RX 7900 XTX)`.
+pub fn describe(gpu: &Gpu) -> String {
+    let details = [gpu.pci_id.map(|id| id.to_string()), gpu.model.clone()];
+    let details: Vec<String> = details.into_iter().flatten().collect();
+    format!("{} ({})", gpu.address, details.join(", "))
+}
+
+/// A few in full, and the number of the rest.
+pub fn describe_all(gpus: &[&Gpu]) -> String {
+    const MOST_SHOWN: usize = 3;
+    let mut names: Vec<String> = gpus.iter().take(MOST_SHOWN).map(|gpu| describe(gpu)).collect();
+    if gpus.len() > MOST_SHOWN {
+        names.push(format!("{} more", gpus.len() - MOST_SHOWN));
+    }
+    names.join(" and ")
+}

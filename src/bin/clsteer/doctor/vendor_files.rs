@@ -1,0 +1,132 @@
+//! Checks of the loader, and of the `.icd` files that lead it to the drivers.
+
+use std::path::Path;
+
+use clsteer::opencl::registration::Form;
+
+use super::finding::Finding;
+use super::packages::{Package, advise_installing};
+use super::subject::Subject;
+use crate::survey::{DeadPath, Entry, State};
+use crate::system::shell::quote;
+
+pub fn check(subject: &Subject) -> Vec<Finding> {
+    let Some(setup) = subject.setup else { return Vec::new() };
+    let mut findings = Vec::new();
+    if setup.loader.is_none() && setup.conda.is_none() {
+        let cause =
+            "There is no OpenCL loader (libOpenCL.so.1), so most programs cannot use any driver";
+        let finding = Finding::problem("no-loader", cause);
+        findings.push(advise_installing(finding, Package::Loader, subject));
+    }
+    findings.extend(setup.dead_path.iter().map(|dead| dead_path(dead, subject)));
+    // With our library gone, every set-aside file looks like an orphan.
+    if !setup.entries.iter().any(Entry::is_lost_clsteer) {
+        findings.extend(setup.orphans.iter().map(|file| orphan(file)));
+    }
+    for (nth, entry) in setup.entries.iter().enumerate() {
+        findings.extend(useless(entry));
+        findings.extend(malformed(entry));
+        findings.extend(put_back(entry).or_else(|| doubled(entry, &setup.entries[..nth])));
+    }
+    findings
+}
+
+/// Adds the line that takes a registration out of use, and keeps its file.
+pub fn disable(finding: Finding, entry: &Entry) -> Finding {
+    match &entry.file {
+        Some(file) => {
+            finding.run(format!("sudo mv {} {}", quote(file), quote(format!("{file}.disabled"))))
+        }
+        None => finding.say(format!(
+            "Take {} out of the variable that names it: OCL_ICD_VENDORS, OCL_ICD_FILENAMES or \
+             CLSTEER_VENDORS.",
+            entry.library
+        )),
+    }
+}
+
+/// The conda environment that a vendor file is in, as opposed to the system.
+pub fn prefix_of(file: &str) -> Option<&str> {
+    let (prefix, _) = file.rsplit_once("/etc/OpenCL/vendors/")?;
+    (!prefix.is_empty()).then_some(prefix)
+}
+
+fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject) -> Finding {
+    let cause =
+        format!("{variable} is {path}, which does not exist, so the loader finds no driver");
+    let finding = Finding::problem("dead-path", cause).explaining_all();
+    if *is_ours {
+        let finding = finding.say("`clsteer env` set it, and its cache has been cleared since:");
+        finding.run("eval \"$(clsteer env)\"")
+    } else {
+        subject.advise_unsetting(finding, variable)
+    }
+}
+
+fn orphan(file: &str) -> Finding {
+    let cause = format!(
+        "An exclusive install set {file} aside, and clsteer's link to it is gone, so nothing loads \
+         that driver"
+    );
+    Finding::problem("set-aside-driver", cause).install(prefix_of(file), false).explaining_all()
+}
+
+fn useless(entry: &Entry) -> Option<Finding> {
+    let cause = entry.trouble().filter(|_| !entry.is_broken_clsteer())?;
+    match entry.state {
+        // A machine file holds only the message.
+        State::Unreadable if entry.detail.contains("Permission denied") => {
+            let command = format!("sudo chmod a+r {}", quote(entry.file.as_ref()?));
+            Some(Finding::problem("unreadable-icd", cause).run(command).explaining_all())
+        }
+        State::Unreadable | State::NotADriver => {
+            Some(disable(Finding::problem("useless-icd", cause), entry))
+        }
+        _ => None,
+    }
+}
+
+fn malformed(entry: &Entry) -> Option<Finding> {
+    let loaders = match entry.form {
+        _ if entry.exclusive => return None,
+        Form::Clean => return None,
+        Form::ExtraLines => "Khronos', NVIDIA's and ROCm's loaders",
+        Form::Untidy => "loaders",
+    };
+    let file = entry.file.as_ref()?;
+    let cause = format!(
+        "{file} has more than a library's name in it (a CR, a space, a comment or another line), so \
+         {loaders} pass it over"
+    );
+    let rewrite = format!("printf '%s\\n' {} | sudo tee {}", quote(&entry.library), quote(file));
+    Some(Finding::problem("malformed-icd", cause).run(rewrite))
+}
+
+fn put_back(entry: &Entry) -> Option<Finding> {
+    let (Some(file), true) = (&entry.file, entry.put_back) else { return None };
+    let cause = format!(
+        "{file} is back after an exclusive install, probably from an upgrade, so the loader loads \
+         that driver itself again"
+    );
+    Some(Finding::problem("vendor-file-is-back", cause).install(prefix_of(file), true))
+}
+
+fn doubled(entry: &Entry, earlier: &[Entry]) -> Option<Finding> {
+    if entry.state != State::Works || entry.exclusive {
+        return None;
+    }
+    // A conda environment's loader and the system's read different directories.
+    fn directory(entry: &Entry) -> Option<&Path> {
+        Path::new(entry.file.as_ref()?).parent()
+    }
+    let first = earlier
+        .iter()
+        .find(|other| other.resolved == entry.resolved && directory(other) == directory(entry))?;
+    let cause = format!(
+        "{} is the same library as {}, so without clsteer its platform is listed twice",
+        entry.title(),
+        first.title()
+    );
+    Some(disable(Finding::problem("doubled-icd", cause), entry))
+}

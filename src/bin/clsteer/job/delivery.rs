@@ -1,0 +1,87 @@
+//! All the changes to a program's environment with which `run` and `env` steer it.
+
+use std::ffi::OsString;
+
+use clsteer::config::{Api, Apis};
+use clsteer::host::Changes;
+use clsteer::plan::exported::{PRELOAD, Route};
+use clsteer::plan::{cuda, hip};
+
+use super::private_copy::PrivateCopy;
+use super::{indexes, loader};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::survey::Listing;
+
+pub struct Delivery<'a> {
+    context: &'a Context,
+    /// clsteer's own variables, and the loader's.
+    own: Changes,
+    vendors: Changes,
+}
+
+impl<'a> Delivery<'a> {
+    /// Puts the program's OpenCL under clsteer, and gives it the flags.
+    pub fn new(context: &'a Context, listing: &Listing) -> Result<Self> {
+        let inherited = &context.variables;
+        let mut own = context.flags.as_variables(inherited);
+        if listing.rules.steers_other_apis() && listing.rules.uses_indexes() {
+            own.extend(indexes::resolve(listing, &inherited.with(&own))?);
+        }
+        if context.ignores_disable && inherited.has("CLSTEER_DISABLE") {
+            own.unset("CLSTEER_DISABLE");
+        }
+        own.extend(loader::steered(inherited)?);
+        Ok(Self { context, own, vendors: Changes::default() })
+    }
+
+    /// For the pin and the lease of a job that takes whole GPUs.
+    pub fn add_rules(&mut self, variables: Changes) {
+        self.own.extend(variables);
+    }
+
+    /// If CUDA cannot be told its GPUs it gets none, and this fails.
+    pub fn add_plan(&mut self, Listing { plan, rules, survey, .. }: &Listing) -> Result {
+        self.vendors = plan.variables(&survey.machine, &rules.steered().collect::<Apis>());
+        if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
+            return Err(Failure::new(
+                "cannot steer CUDA: neither /proc/driver/nvidia nor NVIDIA's driver tells which GPUs \
+                 it has. Check `nvidia-smi -L`, or leave cuda out of --apis",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Brings our hooks into a HIP program.
+    pub fn add_stub(&mut self) -> Result {
+        let inherited = &self.context.variables;
+        let stub = PrivateCopy::with_stub(inherited)?.stub();
+        let mut list = OsString::new();
+        // A sanitizer that the user preloads must stay first.
+        if let Some(earlier) = inherited.path(PRELOAD) {
+            list.extend([earlier.as_os_str(), ":".as_ref()]);
+        }
+        list.push(stub);
+        self.vendors.set(PRELOAD, list);
+        Ok(())
+    }
+
+    pub fn changes(self, route: Route) -> Changes {
+        let mut changes = self.context.exporting(self.vendors, route);
+        changes.extend(self.own);
+        changes
+    }
+}
+
+/// Leaves every steered API without a device.
+pub fn closed(context: &Context, route: Route) -> Changes {
+    let mut vendors = Changes::default();
+    for (api, name) in [(Api::Hip, hip::VISIBLE_DEVICES), (Api::Cuda, cuda::VISIBLE_DEVICES)] {
+        if context.rules.steers(api) {
+            vendors.set(name, "");
+        }
+    }
+    let mut changes = context.exporting(vendors, route);
+    changes.extend(loader::closed(&context.variables));
+    changes
+}

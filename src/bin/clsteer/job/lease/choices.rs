@@ -1,0 +1,66 @@
+//! What a job could lease.
+
+use clsteer::config::Doubt;
+use clsteer::inventory::{Kind, PciAddress, Vendor};
+
+use super::unit::Unit;
+use crate::survey::{ListedGpu, Listing};
+
+#[derive(Clone)]
+pub struct Choice {
+    pub unit: Unit,
+    /// Picks the unit's first visible device.
+    pub selector: String,
+}
+
+/// In the order that programs see.
+pub fn choices(listing: &Listing) -> Vec<Choice> {
+    let among_gpus = choices_among_gpus(listing);
+    if among_gpus.is_empty() { choices_among_devices(listing) } else { among_gpus }
+}
+
+/// Whether a lease can do without OpenCL's devices.
+pub fn has_gpus_to_offer(listing: &Listing) -> bool {
+    !choices_among_gpus(listing).is_empty()
+}
+
+/// With other APIs steered, the whole GPUs on which a job can compute.
+fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
+    let Listing { plan, rules, gpus, .. } = listing;
+    let choice = |&address: &PciAddress| {
+        let ListedGpu { gpu, facts, .. } =
+            gpus.iter().find(|listed| listed.gpu.address == address)?;
+        let can_compute = match gpu.vendor()? {
+            Vendor::Amd => plan.amd.hip.contains(&address) && plan.amd.opencl.contains(&address),
+            Vendor::Nvidia => gpu.is_nvidias_own(),
+            _ => facts.kind == Kind::Discrete,
+        };
+        // The pin may also name a driver, which must hold in the job too.
+        let doubt = Doubt { opencl_terms: true, drivers_facts: false };
+        let mut pins = rules.pinned().iter().map(|rule| &rule.value);
+        let selector = match pins.find(|pin| pin.may_match(facts, doubt)) {
+            Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
+                format!("{address} {pin}")
+            }
+            _ => address.to_string(),
+        };
+        can_compute.then(|| Choice { unit: Unit::whole(address), selector })
+    };
+    if rules.steers_other_apis() {
+        plan.usable.iter().filter_map(choice).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+fn choices_among_devices(listing: &Listing) -> Vec<Choice> {
+    let mut choices: Vec<Choice> = Vec::new();
+    for device in listing.view.visible() {
+        let Some(unit) = Unit::of(device, &listing.view) else { continue };
+        let Some(selector) = listing.lasting_selector(&device.facts) else { continue };
+        if !choices.iter().any(|choice| choice.unit.overlaps(&unit)) {
+            choices.push(Choice { unit, selector: selector.to_string() });
+        }
+    }
+    choices
+}

@@ -1,0 +1,138 @@
+//! A machine under some rules: all that `list` shows, and that other commands check against.
+
+use clsteer::config::{Api, Facts, Key, Rules, Selector, lasting_selector};
+use clsteer::inventory::Gpu;
+use clsteer::opencl::model::{Device, View};
+use clsteer::plan::Plan;
+
+use super::machine_file::Survey;
+use super::setup::Entry;
+
+pub struct Listing<'a> {
+    pub survey: &'a Survey,
+    pub rules: &'a Rules,
+    pub view: View,
+    /// In the default order.
+    pub gpus: Vec<ListedGpu>,
+    /// What the APIs other than OpenCL get, if they are steered.
+    pub plan: Plan,
+}
+
+pub struct ListedGpu {
+    pub gpu: Gpu,
+    /// The kernel's, completed by those of its first device.
+    pub facts: Facts,
+    /// The indexes of the devices that are at its address.
+    pub devices: Vec<usize>,
+    /// No device can be this GPU, so it has an index of its own.
+    pub has_no_driver: bool,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(survey: &'a Survey, rules: &'a Rules) -> Self {
+        let machine = &survey.machine;
+        let view = View::new(machine, &survey.platforms, rules);
+        let of_devices: Vec<&Facts> = view.devices.iter().map(|device| &device.facts).collect();
+        let without_device = view.gpus_without_device();
+        let mut gpus = Vec::new();
+        for gpu in &machine.gpus {
+            let mut facts = machine.facts_with_devices(gpu, &of_devices);
+            let at_its_address = of_devices.iter().filter(|device| device.address == facts.address);
+            let devices: Vec<usize> = at_its_address.filter_map(|device| device.index).collect();
+            let nth = without_device.iter().position(|other| other.address == gpu.address);
+            facts.index = nth.map(|nth| view.devices.len() + nth).or(facts.index);
+            if gpu.is_of_compute_vendor() || (facts.kind.is_gpu() && !devices.is_empty()) {
+                gpus.push(ListedGpu {
+                    gpu: gpu.clone(),
+                    facts,
+                    devices,
+                    has_no_driver: nth.is_some(),
+                });
+            }
+        }
+        gpus.sort_by_key(|listed| (listed.facts.kind, listed.gpu.address));
+        let mut listing = Self { survey, rules, view, gpus, plan: Plan::default() };
+        listing.plan = listing.plan_for_other_apis();
+        listing
+    }
+
+    fn plan_for_other_apis(&self) -> Plan {
+        let Survey { machine, has_asked_drivers, .. } = self.survey;
+        if !has_asked_drivers {
+            return Plan::new(machine, self.rules, None);
+        }
+        let resolve = |key, selector: &_| self.without_index(key, selector).unwrap_or_default();
+        let devices: Vec<&Facts> = self.view.devices.iter().map(|device| &device.facts).collect();
+        Plan::new(machine, &self.rules.with_selectors_replaced(resolve), Some(&devices))
+    }
+
+    /// The index that a program sees in a steered API. OpenCL's counts through all platforms.
+    pub fn position(&self, api: Api, listed: &ListedGpu) -> Option<usize> {
+        match api {
+            Api::OpenCl => {
+                self.view.visible().position(|device| listed.devices.contains(&device.index))
+            }
+            _ => self.plan.position(api, listed.gpu.address),
+        }
+    }
+
+    /// Selectors that name the same things in any process and any API. `None` if one has a twin.
+    pub fn without_index(&self, key: Key, selector: &Selector) -> Option<Vec<Selector>> {
+        if selector.index().is_none() {
+            return Some(vec![selector.clone()]);
+        }
+        let lasting = |facts: &Facts| match facts.address {
+            // With a `driver=` in it, the selector would hide the GPU from OpenCL alone.
+            Some(address) if key == Key::Hide && facts.kind.is_gpu() && !facts.is_duplicate() => {
+                Some(Selector::at(address))
+            }
+            _ => self.lasting_selector(facts),
+        };
+        self.numbered().into_iter().filter(|facts| selector.matches(facts)).map(lasting).collect()
+    }
+
+    /// Whether a steered API other than OpenCL may get a GPU.
+    pub fn has_gpu_for_other_apis(&self) -> bool {
+        self.rules.steers_other_apis() && !self.plan.usable.is_empty()
+    }
+
+    /// Visible devices in the order that programs see, then hidden ones.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        let is_hidden = |device: &&Device| !self.view.verdict(device).is_visible();
+        self.view.visible().chain(self.view.devices.iter().filter(is_hidden))
+    }
+
+    /// In the order of their indexes.
+    pub fn gpus_without_driver(&self) -> impl Iterator<Item = &ListedGpu> {
+        self.gpus.iter().filter(|listed| listed.has_no_driver)
+    }
+
+    /// Everything that has a number in the `#` column.
+    pub fn numbered(&self) -> Vec<&Facts> {
+        let of_devices = self.view.devices.iter().map(|device| &device.facts);
+        of_devices.chain(self.gpus_without_driver().map(|listed| &listed.facts)).collect()
+    }
+
+    /// What picks this one of [`Self::numbered`] in any process.
+    pub fn lasting_selector(&self, facts: &Facts) -> Option<Selector> {
+        match (&facts.opencl, facts.address) {
+            (None, Some(address)) => Some(Selector::at(address)),
+            _ => {
+                let devices: Vec<&Facts> =
+                    self.view.devices.iter().map(|other| &other.facts).collect();
+                lasting_selector(facts, &devices)
+            }
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.survey.setup.iter().flat_map(|setup| &setup.entries)
+    }
+
+    /// Whether devices are pinned, and none of them is there to be shown.
+    pub fn pin_fails(&self) -> bool {
+        !self.rules.pinned().is_empty()
+            && !self.view.has_visible_device()
+            && !self.has_gpu_for_other_apis()
+    }
+}

@@ -1,0 +1,38 @@
+//! From a [`Machine`] and the rules to a [`Plan`], and from a plan to the vendors' variables.
+//!
+//! All of it is pure. The library and the command share it, so what `clsteer list` shows is what
+//! programs get.
+
+#![forbid(unsafe_code)]
+
+mod amd_lists;
+mod amd_rules;
+mod amd_start;
+mod apis;
+mod bound;
+mod candidate;
+pub mod cuda;
+mod decide;
+mod environment;
+pub mod exported;
+mod gpus;
+pub mod graphics;
+pub mod hip;
+pub mod job;
+pub mod level_zero;
+mod machine;
+pub mod rocr;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod verdict;
+
+pub use amd_lists::AmdLists;
+pub use amd_start::{AmdStart, IsaChange};
+pub use apis::Plan;
+pub use bound::{Bound, Grant, Place};
+pub use candidate::{Candidate, Slot};
+pub use decide::{Selection, decide};
+pub use environment::drivers_variables;
+pub use machine::Machine;
+pub use verdict::Verdict;

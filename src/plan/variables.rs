@@ -1,0 +1,117 @@
+//! A plan, told in the vendors' own variables. `run`, `env` and logins only deliver these.
+
+use super::amd_lists::AmdLists;
+use super::apis::Plan;
+use super::machine::Machine;
+use super::{cuda, graphics, hip, rocr};
+use crate::config::{Api, Apis};
+use crate::host::Changes;
+use crate::inventory::{Gpu, Isa, PciAddress};
+
+impl Plan {
+    /// An API that would get its plan anyway gets no variable. Where CUDA's GPUs are to be chosen
+    /// but are not known, it gets none.
+    pub fn variables(&self, machine: &Machine, apis: &Apis) -> Changes {
+        let mut changes = Changes::default();
+        if apis.contains(&Api::Cuda) && self.changes_cuda {
+            let gpus = self.cuda.as_deref().unwrap_or_default();
+            changes.set(cuda::VISIBLE_DEVICES, cuda::list_naming(gpus));
+        }
+        let bare = AmdLists::unsteered(machine);
+        let changes_amd = self.amd.hip != bare.hip || self.hides_from_rocr(&bare);
+        if apis.contains(&Api::Hip) && changes_amd {
+            self.set_amd_lists(machine, &mut changes);
+        } else if changes.touches(cuda::VISIBLE_DEVICES) && !bare.rocr.is_empty() {
+            // HIP would read CUDA's variable, and find no GPU of its own in it.
+            let all = rocr::indexes_of(&bare.rocr, &bare.rocr);
+            changes
+                .set(hip::VISIBLE_DEVICES, hip::visible_list(&machine.environment).unwrap_or(&all));
+        }
+        if apis.contains(&Api::Hip) {
+            self.set_overrides(machine, &mut changes);
+        }
+        let preferred = self.graphics.and_then(|address| machine.gpu_at(address));
+        if let (Some(gpu), true) = (preferred, apis.iter().any(|api| api.is_graphics())) {
+            graphics::prefer(gpu, &machine.gpus, apis, &mut changes);
+        }
+        changes
+    }
+
+    /// Whether HIP gets this plan only with our hooks inside AMD's runtime. No variable keeps that
+    /// off a GPU, or gives two GPUs different ISAs before ROCm 6.3.
+    pub fn needs_hooks(&self, machine: &Machine) -> bool {
+        let skips = !self.amd_start.skipped.is_empty() && !self.amd.hip.is_empty();
+        skips || (self.needs_node_overrides(machine) && !machine.reads_node_overrides())
+    }
+
+    /// Whether no value of the global override serves all of HIP's GPUs.
+    pub fn needs_node_overrides(&self, machine: &Machine) -> bool {
+        self.changes_hips_isas() && self.global_override(machine).is_none()
+    }
+
+    fn hides_from_rocr(&self, bare: &AmdLists) -> bool {
+        bare.opencl.iter().any(|gpu| !self.amd.opencl.contains(gpu))
+    }
+
+    fn set_amd_lists(&self, machine: &Machine, changes: &mut Changes) {
+        let (AmdLists { rocr: all, opencl, hip }, environment) = (&self.amd, &machine.environment);
+        changes.set(rocr::VISIBLE_DEVICES, rocr::list_naming(all, &machine.gpus));
+        if environment.has(rocr::OPENCL_VISIBLE_DEVICES) {
+            changes.set(rocr::OPENCL_VISIBLE_DEVICES, rocr::indexes_of(opencl, all));
+        }
+        // Ray and PyTorch need HIP's variable. But it beats CUDA's, with which many scripts hand
+        // one of several GPUs to each worker, so there it stays unset if it can.
+        let needs_hips = hip != all
+            || all.len() <= 1
+            || hip::list_variable(environment).is_some()
+            || changes.touches(cuda::VISIBLE_DEVICES);
+        if !needs_hips {
+            return;
+        }
+        let indexes = rocr::indexes_of(hip, all);
+        // vLLM refuses to start if the two differ.
+        if environment.has(cuda::VISIBLE_DEVICES) && !machine.has_nvidias() {
+            changes.set(cuda::VISIBLE_DEVICES, &indexes);
+        }
+        changes.set(hip::VISIBLE_DEVICES, indexes);
+    }
+
+    fn changes_hips_isas(&self) -> bool {
+        self.amd.hip.iter().any(|&gpu| self.amd_start.isa_at(gpu).is_some())
+    }
+
+    /// The value that gives each of HIP's GPUs its ISA, where the inner `None` is no override.
+    fn global_override(&self, machine: &Machine) -> Option<Option<Isa>> {
+        let gpus = gpus_at(&self.amd.hip, machine);
+        let wanted = |gpu: &Gpu| self.amd_start.isa_of(gpu, machine);
+        let serves_all =
+            |value: &Option<Isa>| gpus.iter().all(|gpu| value.or(gpu.isa) == wanted(gpu));
+        [gpus.first().and_then(|gpu| wanted(gpu)), None].into_iter().find(serves_all)
+    }
+
+    /// Older runtimes read only the global override, and so does ollama.
+    fn set_overrides(&self, machine: &Machine, changes: &mut Changes) {
+        let global = self.global_override(machine).filter(|_| self.changes_hips_isas());
+        if let Some(value) = global {
+            changes.set_or_unset(rocr::OVERRIDE, value.map(Isa::as_override));
+        }
+        for gpu in gpus_at(&self.amd.rocr, machine) {
+            let wanted = self.amd_start.isa_of(gpu, machine);
+            let given = match self.amd_start.isa_at(gpu.address) {
+                Some(change) => change.given,
+                // It is not among HIP's, and must not get their override.
+                None if global.is_some_and(|value| value.or(gpu.isa) != wanted) => {
+                    machine.asked_isa(gpu)
+                }
+                None => continue,
+            };
+            if let Some(number) = rocr::node_number(&machine.hardware, gpu.address) {
+                changes.set(&rocr::node_override(number), rocr::node_override_value(given));
+            }
+        }
+    }
+}
+
+fn gpus_at<'m>(addresses: &[PciAddress], machine: &'m Machine) -> Vec<&'m Gpu> {
+    addresses.iter().filter_map(|&address| machine.gpu_at(address)).collect()
+}
