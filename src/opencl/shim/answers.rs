@@ -177,9 +177,6 @@ fn name_version(extension: &str) -> Vec<u8> {
 
 /// The same for one release of one driver in every process: its 128-bit FNV-1a hash.
 fn driver_uuid(identity: &Identity) -> [u8; 16] {
-    const OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
-    const PRIME: u128 = (1 << 88) + 0x13b;
     let text = format!("{}{}", identity.driver.name(), identity.claims.driver_version);
-    let step = |hash: u128, byte: u8| (hash ^ u128::from(byte)).wrapping_mul(PRIME);
-    text.bytes().fold(OFFSET_BASIS, step).to_be_bytes()
+    const_fnv1a_hash::fnv1a_hash_str_128(&text).to_be_bytes()
 }

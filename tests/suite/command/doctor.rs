@@ -82,14 +82,6 @@ fn variables_that_silently_leave_no_device_are_named() {
             &["three decimal numbers", fix],
         );
     }
-    // A released report has no trials, so there the override can only be suspected.
-    let unknown = Machine::named("xtx-raphael").without("platform.0.device");
-    let bed = empty();
-    write(
-        &bed.path("report"),
-        unknown.set("environment.HSA_OVERRIDE_GFX_VERSION", "11.0.9").0.to_string(),
-    );
-    bed.clsteer("doctor --machine report").expect(1).says(&["does not know that ISA"]);
     finds(
         &empty().env("ROCR_VISIBLE_DEVICES", "1").env("GPU_DEVICE_ORDINAL", "1"),
         &["clashing-filters"],

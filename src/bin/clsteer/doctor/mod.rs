@@ -28,7 +28,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     let mut findings = vendor_files::check(subject);
     let mut around_drivers = access::check(subject);
     around_drivers.extend(lists::check(subject));
-    around_drivers.extend(overrides::check(subject, &around_drivers));
+    around_drivers.extend(overrides::check(subject));
     findings.extend(drivers::check(subject, &around_drivers));
     findings.extend(around_drivers);
     findings.extend(installation::check(subject, &findings));

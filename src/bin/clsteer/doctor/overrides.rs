@@ -11,13 +11,10 @@ use super::finding::{Finding, Remedy};
 use super::subject::{Subject, describe_all};
 use crate::system::shell::{quote, sudo_clsteer};
 
-pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
+pub fn check(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, value) in rocr::overrides(&subject.machine.environment) {
         findings.extend(idle(name, value, subject).or_else(|| malformed(name, value, subject)));
-    }
-    if !earlier.iter().chain(&findings).any(|finding| finding.explains(Some(Vendor::Amd))) {
-        findings.extend(suspects(subject));
     }
     // Such a GPU is hidden from OpenCL alone, and only for want of a cure.
     let is_unfit = |device: &&Device| matches!(subject.view.verdict(device), Verdict::Unfit);
@@ -82,27 +79,6 @@ fn malformed(name: &str, value: &str, subject: &Subject) -> Option<Finding> {
         }
         None => subject.advise_unsetting(finding, name),
     })
-}
-
-/// For a machine file with no trials, in which ROCm shows no GPU: any override may be why.
-fn suspects(subject: &Subject) -> Vec<Finding> {
-    let view = &subject.unsteered;
-    let lacks_every_gpu = !rocr::numbered(&view.gpus).is_empty()
-        && view.platforms.iter().any(|shown| shown.driver.may_be_rocm())
-        && !view.devices.iter().any(|device| device.driver.may_be_rocm());
-    if !lacks_every_gpu || subject.setup.is_some_and(|setup| !setup.trials.is_empty()) {
-        return Vec::new();
-    }
-    let finding = |(name, value)| {
-        let cause = format!(
-            "AMD's runtime shows no device, and {name} is {}; it drops every GPU if it does not \
-             know that ISA",
-            quoted(value)
-        );
-        let finding = Finding::problem("variable-hides-gpus", cause).explaining(Some(Vendor::Amd));
-        subject.advise_unsetting(finding, name)
-    };
-    rocr::overrides(&subject.machine.environment).map(finding).collect()
 }
 
 /// The GPUs that the global override does not fit, if no other GPU needs it.

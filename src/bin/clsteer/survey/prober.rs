@@ -18,7 +18,7 @@ use super::setup::{Conflict, Entry};
 use super::trial::{Tweak, Tweaks};
 use crate::arguments;
 use crate::failure::{Failure, Result};
-use crate::system::files;
+use crate::system::{files, processes};
 
 /// NVIDIA's driver can take several seconds for each GPU that it has to wake.
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
@@ -157,16 +157,11 @@ impl Prober {
     }
 
     fn finish(&self, mut running: Running) -> io::Result<Answer> {
-        let status = loop {
-            if let Some(status) = running.child.try_wait()? {
-                break status;
-            }
-            if running.start.elapsed() > self.limit {
-                // We do not wait for it: a process that is stuck in a kernel driver may never end.
-                running.child.kill()?;
-                return Ok(Answer::failed(State::Hangs, &format!("no answer in {:?}", self.limit)));
-            }
-            std::thread::sleep(Duration::from_millis(1));
+        let left = self.limit.saturating_sub(running.start.elapsed());
+        let Some(status) = processes::wait_at_most(&mut running.child, left)? else {
+            // We do not wait for it: a process that is stuck in a kernel driver may never end.
+            running.child.kill()?;
+            return Ok(Answer::failed(State::Hangs, &format!("no answer in {:?}", self.limit)));
         };
         let message = last_lines(&contents(running.messages)?);
         if let Ok(answer) = serde_json::from_slice(&contents(running.answer)?) {

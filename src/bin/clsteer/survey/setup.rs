@@ -1,14 +1,10 @@
 //! How OpenCL is set up on a machine. This is the `[setup]` part of a machine file, so a field
 //! may be added but never renamed.
 
-use std::path::Path;
-
 use clsteer::config::Apis;
 use clsteer::host::text::{file_name, shortened};
-use clsteer::host::{Variables, file};
-use clsteer::inventory::{Access, Gpu, Hardware, SystemRoot, Vendor};
 use clsteer::opencl::loader::Loader;
-use clsteer::opencl::registration::{self, Form, Registration, SONAME, SYSTEM_VENDORS};
+use clsteer::opencl::registration::{Form, Registration, SONAME};
 use serde::{Deserialize, Serialize};
 
 use super::answer::{Answer, State};
@@ -16,7 +12,7 @@ use super::host::Host;
 use super::installed::Installed;
 use super::set_aside;
 use super::trial::Trial;
-use crate::system::{files, users};
+use crate::system::files;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -210,52 +206,5 @@ impl Entry {
             ),
             _ => return None,
         })
-    }
-}
-
-impl DeadPath {
-    pub fn find(variables: &Variables) -> Option<Self> {
-        let path = Loader::any().named_source(variables)?;
-        // A bare name may be a library's, for the dynamic linker to find.
-        if path.components().count() == 1 || path.exists() {
-            return None;
-        }
-        let names = ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"];
-        let variable = names.into_iter().find(|name| variables.path(name).is_some())?.to_owned();
-        let path = path.display().to_string();
-        let is_ours = variables.path("CLSTEER_VENDORS").is_some() && path.contains("/clsteer");
-        Some(Self { variable, path, is_ours })
-    }
-}
-
-impl Conda {
-    pub fn examine(prefix: &Path) -> Option<Self> {
-        if !prefix.join("lib/libOpenCL.so.1").exists() {
-            return None;
-        }
-        let registered = registration::in_directory(&file::below(prefix, SYSTEM_VENDORS), 1);
-        let installed = registered.iter().any(Registration::names_clsteer);
-        Some(Self { prefix: prefix.display().to_string(), installed })
-    }
-}
-
-impl DeviceNode {
-    /// Among those that AMD's and Intel's drivers need.
-    pub fn unusable(hardware: &Hardware, sysfs: &Path) -> Vec<Self> {
-        let (root, mut gpus) = (SystemRoot::around(sysfs), Gpu::all(hardware));
-        gpus.retain(|gpu| matches!(gpu.vendor(), Some(Vendor::Amd | Vendor::Intel)));
-        let render_nodes = gpus.iter().filter_map(|gpu| gpu.render_node);
-        let mut paths: Vec<String> = render_nodes.map(|node| node.to_string()).collect();
-        if gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
-            paths.insert(0, "/dev/kfd".into());
-        }
-        let if_unusable = |path: String| match root.access(&path)? {
-            Access::Allowed => None,
-            access => {
-                let group = users::group_of(&root.locate(&path));
-                Some(Self { path, denied: access == Access::Denied, group })
-            }
-        };
-        paths.into_iter().filter_map(if_unusable).collect()
     }
 }

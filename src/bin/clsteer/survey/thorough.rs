@@ -1,7 +1,12 @@
 //! Everything that `doctor` looks at.
 
+use std::path::Path;
+
 use clsteer::config::{Api, Rules};
-use clsteer::host::Variables;
+use clsteer::host::{Variables, file};
+use clsteer::inventory::{Access, Gpu, Hardware, SystemRoot, Vendor};
+use clsteer::opencl::loader::Loader;
+use clsteer::opencl::registration::{self, Registration, SYSTEM_VENDORS};
 
 use super::host::{self, Host};
 use super::installed::Installed;
@@ -11,6 +16,7 @@ use super::sources::{Sources, conda_prefix};
 use super::{experiment, take};
 use crate::failure::Result;
 use crate::system::progress::Progress;
+use crate::system::users;
 
 /// Skipped drivers are tried too.
 pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
@@ -38,4 +44,51 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
 
     setup.trials = experiment::trials(&survey, &setup.entries, rules, variables)?;
     Ok(Survey { setup: Some(setup), ..survey })
+}
+
+impl DeadPath {
+    pub fn find(variables: &Variables) -> Option<Self> {
+        let path = Loader::any().named_source(variables)?;
+        // A bare name may be a library's, for the dynamic linker to find.
+        if path.components().count() == 1 || path.exists() {
+            return None;
+        }
+        let names = ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"];
+        let variable = names.into_iter().find(|name| variables.path(name).is_some())?.to_owned();
+        let path = path.display().to_string();
+        let is_ours = variables.path("CLSTEER_VENDORS").is_some() && path.contains("/clsteer");
+        Some(Self { variable, path, is_ours })
+    }
+}
+
+impl Conda {
+    pub fn examine(prefix: &Path) -> Option<Self> {
+        if !prefix.join("lib/libOpenCL.so.1").exists() {
+            return None;
+        }
+        let registered = registration::in_directory(&file::below(prefix, SYSTEM_VENDORS), 1);
+        let installed = registered.iter().any(Registration::names_clsteer);
+        Some(Self { prefix: prefix.display().to_string(), installed })
+    }
+}
+
+impl DeviceNode {
+    /// Among those that AMD's and Intel's drivers need.
+    pub fn unusable(hardware: &Hardware, sysfs: &Path) -> Vec<Self> {
+        let (root, mut gpus) = (SystemRoot::around(sysfs), Gpu::all(hardware));
+        gpus.retain(|gpu| matches!(gpu.vendor(), Some(Vendor::Amd | Vendor::Intel)));
+        let render_nodes = gpus.iter().filter_map(|gpu| gpu.render_node);
+        let mut paths: Vec<String> = render_nodes.map(|node| node.to_string()).collect();
+        if gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
+            paths.insert(0, "/dev/kfd".into());
+        }
+        let if_unusable = |path: String| match root.access(&path)? {
+            Access::Allowed => None,
+            access => {
+                let group = users::group_of(&root.locate(&path));
+                Some(Self { path, denied: access == Access::Denied, group })
+            }
+        };
+        paths.into_iter().filter_map(if_unusable).collect()
+    }
 }

@@ -15,9 +15,8 @@ pub fn find(start: &str) -> Option<&'static Path> {
 
 /// Each name and its file. A name can stand for both a 32-bit and a 64-bit library.
 pub fn read(cache: &Path) -> Vec<(String, PathBuf)> {
-    let print = |program| Command::new(program).arg("-pC").arg(cache).output();
     // An ordinary user's PATH lacks /sbin.
-    let output = print("/sbin/ldconfig").or_else(|_| print("ldconfig"));
+    let output = Command::new("/sbin/ldconfig").arg("-pC").arg(cache).output();
     let text = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned());
     // The lines are like `libz.so.1 (libc6) => /lib32/libz.so.1`.
     let parse = |line: &str| {

@@ -2,10 +2,16 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::process::{Child, ExitStatus};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 
 pub enum Process {
     Visible {
@@ -80,4 +86,14 @@ impl FileLocks {
         }
         by_inode_alone
     }
+}
+
+/// `None` if the child is still running after that time.
+pub fn wait_at_most(child: &mut Child, time: Duration) -> io::Result<Option<ExitStatus>> {
+    let (id, (sender, receiver)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
+    // The thread leaves the child unreaped, so its id stays ours to signal.
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+    thread::Builder::new().spawn(move || sender.send(waitid(Id::Pid(id), flags)))?;
+    let _ = receiver.recv_timeout(time);
+    child.try_wait()
 }

@@ -20,7 +20,7 @@ pub struct Holder {
     pid: Option<u32>,
     user: Option<String>,
     command: Option<String>,
-    /// In seconds since 1970. A lease of release 0.1 does not tell it.
+    /// In seconds since 1970. It is unknown if the job has lost its entry.
     pub since: Option<u64>,
     /// The system does not show us other users' processes.
     #[serde(skip)]

@@ -33,7 +33,7 @@ impl Nesting {
             return Self { depth: claimed, is_outdated: false };
         }
 
-        // A lease further out may still hold, and one of release 0.1 has no entry.
+        // A lease further out may still hold.
         let keys = variables.text(LEASE_VARIABLE).unwrap_or_default();
         let (ancestors, file_locks) = (processes::own_ancestry(), FileLocks::read());
         let is_held_around_us = |depth: u16| {
