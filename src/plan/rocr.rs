@@ -12,7 +12,7 @@ pub const OPENCL_FILTERS: [&str; 2] = [VISIBLE_DEVICES, OPENCL_VISIBLE_DEVICES];
 pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 /// As the value of a node's own override, this gives the GPU its own ISA.
 pub const NO_OVERRIDE: &str = "0.0.0";
-/// The list that names no GPU. PyTorch would read an empty one as one GPU.
+/// The list that names no GPU. PyTorch counts any value as a GPU, unless HIP's list is empty.
 const NO_GPU: &str = "-1";
 
 /// The override for one node, which ROCR has from 6.3 on.

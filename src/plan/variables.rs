@@ -22,10 +22,11 @@ impl Plan {
         if apis.contains(&Api::Hip) && changes_amd {
             self.set_amd_lists(machine, &mut changes);
         } else if changes.touches(cuda::VISIBLE_DEVICES) && !bare.rocr.is_empty() {
-            // HIP would read CUDA's variable, and find no GPU of its own in it.
-            let all = rocr::indexes_of(&bare.rocr, &bare.rocr);
-            changes
-                .set(hip::VISIBLE_DEVICES, hip::visible_list(&machine.environment).unwrap_or(&all));
+            // HIP would read CUDA's variable, and find no GPU of its own in it. An inherited one is
+            // not copied, as Ray and PyTorch would count NVIDIA's entries as AMD's GPUs.
+            let indexes = rocr::indexes_of(&bare.hip, &bare.rocr);
+            let own = machine.environment.get(hip::VISIBLE_DEVICES);
+            changes.set(hip::VISIBLE_DEVICES, own.unwrap_or(&indexes));
         }
         if apis.contains(&Api::Hip) {
             self.set_overrides(machine, &mut changes);

@@ -13,6 +13,7 @@ pub mod other_apis;
 mod ownership;
 mod queue;
 mod queue_stress;
+mod readers;
 mod report;
 mod run;
 

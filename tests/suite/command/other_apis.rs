@@ -9,7 +9,7 @@ const FIRST: &str = "GPU-41414141-4141-4141-4141-414141414141";
 const SECOND: &str = "GPU-42424242-4242-4242-4242-424242424242";
 
 /// The desktop with two NVIDIA cards more, for which there is no OpenCL driver.
-fn mixed(kernel_tells_uuids: bool) -> Bed {
+pub fn mixed(kernel_tells_uuids: bool) -> Bed {
     let mut machine = Machine::named("xtx-raphael").without("environment");
     machine = machine.set("nvidia", toml::Value::Array(Vec::new()));
     for (bus, uuid) in [("41", FIRST), ("42", SECOND)] {
