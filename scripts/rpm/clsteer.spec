@@ -23,11 +23,11 @@ dpkg-deb --extract %{_topdir}/clsteer.deb %{buildroot}
 mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site-functions
 
 %post
-/usr/bin/clsteer install
+/usr/bin/clsteer install --unattended
 
 %transfiletriggerin -- /etc/OpenCL/vendors
 # A driver's new file may come before ours. That does not undo an administrator's `clsteer uninstall`.
-if [ -e /etc/OpenCL/vendors/clsteer.icd ]; then /usr/bin/clsteer install; fi
+if [ -e /etc/OpenCL/vendors/clsteer.icd ]; then /usr/bin/clsteer install --unattended; fi
 
 %preun
 # An upgrade runs this after the new version's set-up, with $1 the number of versions that remain.

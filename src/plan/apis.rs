@@ -20,6 +20,8 @@ pub struct Plan {
     pub changes_cuda: bool,
     /// The visible GPUs that are ours to use and that no vendor's variable hides, in order.
     pub usable: Vec<PciAddress>,
+    /// A rule chose, ordered or hid a GPU.
+    pub has_effect: bool,
     /// The GPU that Vulkan and OpenGL are to prefer.
     pub graphics: Option<PciAddress>,
     /// A rule asks for a fact that only OpenCL's drivers know, and they were not asked. The GPUs
@@ -42,6 +44,7 @@ impl Plan {
 
         let choice = chooser.among_all();
         plan.usable = plan.usable_among(&choice.gpus, machine);
+        plan.has_effect = choice.has_effect;
         if choice.has_effect && graphics::users_choice(&machine.environment).is_none() {
             let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
             plan.graphics = usable.find(|gpu| graphics::can_render(gpu)).map(|gpu| gpu.address);

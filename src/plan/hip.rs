@@ -10,7 +10,7 @@ pub const INNER_LISTS: [&str; 3] =
     [rocr::OPENCL_VISIBLE_DEVICES, VISIBLE_DEVICES, cuda::VISIBLE_DEVICES];
 
 /// Those of them that are meant for AMD's GPUs. Beside an NVIDIA GPU, CUDA's is meant for that one.
-pub(super) fn inner_lists(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
+pub fn inner_lists(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
     let has_nvidias = gpus.iter().any(Gpu::is_nvidias_own);
     INNER_LISTS.into_iter().filter(move |&name| name != cuda::VISIBLE_DEVICES || !has_nvidias)
 }

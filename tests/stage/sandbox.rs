@@ -16,18 +16,21 @@ pub struct Sandbox {
     pub mounts: Vec<(PathBuf, PathBuf)>,
     /// Programs may set up the sandbox's own network, and its host is called `localhost`.
     pub has_daemons: bool,
+    /// The id that programs have in there, whoever runs the tests. It owns every file.
+    pub user: u32,
 }
 
 pub const SYSTEM_DIRECTORIES: [&str; 2] = ["etc", "usr/local"];
 
 impl Sandbox {
-    /// The words to put before a program. In there the user is root, whoever runs the tests.
+    /// The words to put before a program.
     pub fn command_line(&self) -> Vec<OsString> {
         let mut line = Vec::new();
         let mut add = |words: &[&dyn AsRef<std::ffi::OsStr>]| {
             line.extend(words.iter().map(|word| word.as_ref().to_owned()));
         };
-        add(&[&"bwrap", &"--unshare-user", &"--uid", &"0", &"--gid", &"0"]);
+        let user = self.user.to_string();
+        add(&[&"bwrap", &"--unshare-user", &"--uid", &user, &"--gid", &user]);
         add(&[&"--unshare-pid", &"--unshare-net", &"--die-with-parent"]);
         add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--tmpfs", &"/tmp"]);
         // The runtime reads the processor's caches from the host's sysfs.

@@ -97,6 +97,10 @@ fn an_installation_of_0_2_is_upgraded_and_removed_whole() {
                     == fs::read(env!("CLSTEER_LIBRARY")).unwrap()
             );
             assert!(!bed.path("installed-0.2/etc/OpenCL/vendors/amdocl64.icd").exists());
+            let mut grep = bed.bare_command("grep");
+            grep.args(["--recursive", "HSA_TOOLS_LIB", "installed-0.2/etc"]).run().expect(1);
+            assert!(bed.path("installed-0.2/etc/profile.d/zz-clsteer.sh").exists());
+            assert!(bed.path("installed-0.2/etc/clsteer/config.d/00-install.toml").exists());
         }
         bed.clsteer("uninstall --root installed-0.2").expect(0).quiet();
         let list = "cd installed-0.2; find . -not -type d -or -empty | sort";
@@ -109,6 +113,19 @@ fn an_installation_of_0_2_is_upgraded_and_removed_whole() {
             "./usr/local/lib",
         ];
         assert_eq!(left.lines().collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn the_login_files_of_0_2_stay_if_they_were_edited() {
+    let bed = installed_by_0_2();
+    let files = ["environment.d/50-clsteer.conf", "profile.d/clsteer.sh"]
+        .map(|name| bed.path("installed-0.2/etc").join(name));
+    let edited = files.each_ref().map(|file| fs::read_to_string(file).unwrap() + "MINE=1\n");
+    files.iter().zip(&edited).for_each(|(file, text)| write(file, text));
+    for command in ["install", "uninstall"] {
+        bed.clsteer(&format!("{command} --root installed-0.2")).expect(0);
+        assert_eq!(files.each_ref().map(|file| fs::read_to_string(file).unwrap()), edited);
     }
 }
 

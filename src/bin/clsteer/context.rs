@@ -71,7 +71,7 @@ impl Context {
         context
     }
 
-    fn gpus(&self) -> Vec<Gpu> {
+    pub fn gpus(&self) -> Vec<Gpu> {
         Gpu::all(&Hardware::read(self.variables.sysfs(), Detail::Quick))
     }
 

@@ -53,8 +53,8 @@ fn execute(command: &Command) -> Result {
         Command::Doctor { json, machine, .. } => {
             doctor::examine(context, *json, machine.as_deref())
         }
-        Command::Install { exclusive, apis, target } => {
-            install::install(context, target, *exclusive, apis)
+        Command::Install { exclusive, apis, unattended, target } => {
+            install::install(context, target, *exclusive, apis, *unattended)
         }
         Command::Uninstall { target } => install::uninstall(context, target),
         Command::Report { keep_ids } => report::report(context, *keep_ids),

@@ -30,7 +30,7 @@ fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
     write(&bed.path("system/etc/environment"), format!("LANG=C\n{OVERRIDE}=11.0.0\n"));
     let (major, minor) = runtime.version();
     bed.clsteer("doctor").expect(1).says(&[
-        "clsteer: not installed; steers OpenCL",
+        "clsteer: not installed; steers OpenCL, HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
         &format!("other APIs: HIP; ROCm {major}.{minor}"),
         "No GPU here needs the override. # Remove HSA_OVERRIDE_GFX_VERSION in /etc/environment:2",
         "doctor --fix` can mend 1",
@@ -116,7 +116,7 @@ fn hips_variables_are_checked_too(runtime: Runtime) {
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "0"), 0), ["gpu-filtered"]);
 
     let hidden = desktop(runtime).config("hide = 'integrated'");
-    hidden.clsteer("doctor").expect(0).says(&["HIP still sees 0000:15:00.0", "install --apis all"]);
+    hidden.clsteer("doctor").expect(0).says(&["HIP still sees 0000:15:00.0", "No login is set up"]);
 }
 
 fn a_job_or_a_pod_with_one_gpu_of_four_is_healthy(runtime: Runtime) {

@@ -14,6 +14,7 @@ mod hip_trap;
 mod hip_variables;
 mod identity;
 mod import_slots;
+mod logins;
 mod restarts;
 mod rocm_trixie;
 mod skipped_gpus;

@@ -49,6 +49,7 @@ impl Machine {
             own_system: None,
             mounts: Vec::new(),
             has_daemons: false,
+            user: 0,
         };
         Bed::new(directory, staged, Some(sandbox))
     }
@@ -70,6 +71,12 @@ impl Bed {
 
     pub fn with_mounts(mut self, mounts: Vec<(PathBuf, PathBuf)>) -> Self {
         self.sandbox.as_mut().unwrap().mounts = mounts;
+        self
+    }
+
+    /// From here on programs do not run as root.
+    pub fn for_ordinary_user(mut self) -> Self {
+        self.sandbox.as_mut().unwrap().user = 1000;
         self
     }
 

@@ -12,7 +12,7 @@ fn text(bed: &Bed) -> String {
 fn hide_pin_and_reset_change_what_programs_see_and_show_it() {
     let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
     let output = bed.clsteer("hide integrated").expect(0).quiet();
-    assert_eq!(output.stdout.lines().count(), 3);
+    assert_eq!(output.stdout.lines().count(), 4);
     output.says(&["Changed", "+ hide = [\"integrated\"]", "is now hidden by hide `integrated`"]);
     check!(bed.see("devices"), ["gfx1100@03"]);
     bed.clsteer("hide IGPU").expect(0).says(&["Nothing to change"]);

@@ -9,6 +9,8 @@ mod install;
 mod jobs;
 pub mod lease;
 mod list;
+mod login;
+mod login_files;
 pub mod other_apis;
 mod ownership;
 mod queue;

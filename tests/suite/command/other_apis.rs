@@ -5,11 +5,11 @@ use std::fs;
 use crate::bed::*;
 use crate::names::each;
 
-const FIRST: &str = "GPU-41414141-4141-4141-4141-414141414141";
-const SECOND: &str = "GPU-42424242-4242-4242-4242-424242424242";
+pub const FIRST: &str = "GPU-41414141-4141-4141-4141-414141414141";
+pub const SECOND: &str = "GPU-42424242-4242-4242-4242-424242424242";
 
 /// The desktop with two NVIDIA cards more, for which there is no OpenCL driver.
-pub fn mixed(kernel_tells_uuids: bool) -> Bed {
+pub fn mixed_machine(kernel_tells_uuids: bool) -> Machine {
     let mut machine = Machine::named("xtx-raphael").without("environment");
     machine = machine.set("nvidia", toml::Value::Array(Vec::new()));
     for (bus, uuid) in [("41", FIRST), ("42", SECOND)] {
@@ -19,7 +19,11 @@ pub fn mixed(kernel_tells_uuids: bool) -> Bed {
         let uuid = if kernel_tells_uuids { format!("uuid = '{}'", &uuid[4..]) } else { "".into() };
         machine.list("nvidia").push((address + &uuid).parse::<toml::Table>().unwrap().into());
     }
-    machine.bed().env("CLSTEER_LOCKS", "locks")
+    machine
+}
+
+pub fn mixed(kernel_tells_uuids: bool) -> Bed {
+    mixed_machine(kernel_tells_uuids).bed().env("CLSTEER_LOCKS", "locks")
 }
 
 fn with_cuda(bed: Bed) -> Bed {
@@ -188,29 +192,4 @@ pub fn vulkan_gets_first(bed: Bed, stand_ins: &str, buses: &[&str]) {
 #[test]
 fn vulkan_gets_the_pinned_gpu_first_from_this_systems_mesa() {
     vulkan_gets_first(bed("xtx-raphael"), "164e@15,744c@03", &["03", "15"]);
-}
-
-#[test]
-fn the_login_script_keeps_other_tools_and_names_us_once() {
-    let bed = Machine::default().bed();
-    fs::create_dir(bed.path("root")).unwrap();
-    bed.clsteer("install --root root --apis all").expect(0).says(&["next login", "cron"]);
-    let twice =
-        ". root/etc/profile.d/clsteer.sh; . root/etc/profile.d/clsteer.sh; printenv HSA_TOOLS_LIB";
-    let after_login = |before: &[(&str, &str)]| {
-        let mut shell = bed.bare_command("sh");
-        shell.args(["-uc", twice]).envs(before.iter().copied()).run().expect(0).stdout
-    };
-    let ours = "/usr/local/lib/clsteer/libclsteer.so\n";
-    assert_eq!(after_login(&[]), ours);
-    assert_eq!(after_login(&[("HSA_TOOLS_LIB", "other.so")]), format!("other.so {ours}"));
-
-    // An upgrade keeps the files, and fewer APIs remove them.
-    let script = bed.path("root/etc/profile.d/clsteer.sh");
-    bed.clsteer("install --root root").expect(0);
-    assert!(script.exists());
-    bed.clsteer("install --root root --apis cuda").expect(0);
-    assert!(!script.exists());
-    bed.clsteer("uninstall --root root").expect(0);
-    assert_eq!(bed.path("root").read_dir().unwrap().count(), 0);
 }

@@ -12,10 +12,11 @@ const LIBRARY: &str = "prefix/usr/local/lib/clsteer/libclsteer.so";
 const THEIRS: &str = "# The administrator's own.\n";
 
 /// Every file of an installation without which OpenCL is steered all the same.
-const OPTIONAL_FILES: [&str; 5] = [
+const OPTIONAL_FILES: [&str; 6] = [
     "prefix/etc/clsteer/config.d/00-install.toml",
-    "prefix/etc/environment.d/50-clsteer.conf",
-    "prefix/etc/profile.d/clsteer.sh",
+    "prefix/etc/fish/conf.d/zz-clsteer.fish",
+    "prefix/etc/profile.d/zz-clsteer.sh",
+    "prefix/etc/systemd/user-environment-generators/90-clsteer",
     "prefix/usr/local/bin/clsteer",
     "prefix/usr/local/lib/tmpfiles.d/clsteer.conf",
 ];

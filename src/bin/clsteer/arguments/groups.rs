@@ -42,10 +42,10 @@ pub struct Flags {
 
 #[derive(Args, Clone, Default)]
 pub struct ApiFlags {
-    /// Steer HIP, CUDA, Vulkan and OpenGL too: short for --apis all
+    /// Short for --apis all
     #[arg(short = 'a')]
     all: bool,
-    /// Steer these beside OpenCL: `all`, or some of hip, cuda, vulkan and opengl
+    /// Steer these: `all` (the default), `opencl` alone, or beside it some of hip, cuda, vulkan and opengl
     #[arg(long, value_name = "LIST")]
     apis: Vec<String>,
 }

@@ -80,7 +80,7 @@ pub enum Command {
     },
     /// Show every device, what it really is, and what the rules do to it
     #[command(
-        after_help = "Examples:\n  clsteer list\n  clsteer list --hide integrated --json\n  clsteer list --app ffmpeg\n  clsteer list -a"
+        after_help = "Examples:\n  clsteer list\n  clsteer list --hide integrated --json\n  clsteer list --app ffmpeg\n  clsteer list --apis all"
     )]
     List {
         #[command(flatten)]
@@ -118,7 +118,7 @@ pub enum Command {
     },
     /// Run one program under clsteer, with nothing installed and no root
     #[command(
-        after_help = "Examples:\n  clsteer run --only 03:00.0 -- darktable\n  clsteer run -a --only discrete -- hashcat -b\n  clsteer run --lease=2 --timeout 600 -- python train.py\n  srun -n 4 clsteer run -a --per-rank -- ./solver"
+        after_help = "Examples:\n  clsteer run --only 03:00.0 -- darktable\n  clsteer run --only discrete -- hashcat -b\n  clsteer run --lease=2 --timeout 600 -- python train.py\n  srun -n 4 clsteer run --per-rank -- ./solver"
     )]
     Run {
         #[command(flatten)]
@@ -129,18 +129,21 @@ pub enum Command {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
     },
-    /// Register the library for every program
+    /// Register the library for every program, and set logins up for HIP and CUDA
     #[command(
-        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --apis all\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
+        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --apis opencl\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
     )]
     Install {
         /// Also take over the loading of the drivers, so that skipped ones are not loaded and
         /// every loader gets clsteer's platform list
         #[arg(long)]
         exclusive: bool,
-        /// Make this the default for `apis`, and steer HIP with no wrapper after the next login
+        /// Make this the default for `apis`; with neither hip nor cuda in it, logins are left out
         #[arg(long, value_name = "LIST", conflicts_with = "prefix")]
         apis: Vec<String>,
+        /// For the packages' scripts: logins that were left out stay out
+        #[arg(long, hide = true)]
+        unattended: bool,
         #[command(flatten)]
         target: Target,
     },

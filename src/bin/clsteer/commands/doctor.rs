@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
 use clsteer::config::Rules;
+use clsteer::host::Variables;
 
 use crate::arguments::FixFlags;
 use crate::context::Context;
@@ -15,6 +16,7 @@ use crate::failure::{Failure, Result};
 use crate::render::{findings, output, reach};
 use crate::survey::{self, Survey};
 use crate::system::shell::sudo_clsteer;
+use crate::system::users;
 
 /// One fix can bring the next problem to light, as an installation does a loader that is too early.
 const MOST_ROUNDS: usize = 4;
@@ -25,7 +27,8 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
         None => (survey::thorough(&context.rules, &context.variables)?, current_rules(context)),
     };
     let apps = apps(context, &rules, machine_file.is_none());
-    let subject = Subject::new(&survey, &rules, apps);
+    let shell = users_shell(context).filter(|_| machine_file.is_none());
+    let subject = Subject::new(&survey, &rules, apps, shell);
     let findings = doctor::examine(&subject);
     if as_json {
         output::print_json(&serde_json::json!({ "version": 1, "findings": findings }))?;
@@ -42,6 +45,10 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
     verdict(&findings)
 }
 
+fn users_shell(context: &Context) -> Option<&Variables> {
+    users::sudoer(&context.variables).is_none().then_some(&context.inherited)
+}
+
 /// With the problems that other users would have with them.
 fn current_rules(context: &Context) -> Rules {
     let mut rules = context.read_rules();
@@ -54,7 +61,8 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
     loop {
         let rules = current_rules(context);
         let survey = survey::thorough(&rules, &context.variables)?;
-        let subject = Subject::new(&survey, &rules, apps(context, &rules, true));
+        let subject =
+            Subject::new(&survey, &rules, apps(context, &rules, true), users_shell(context));
         let findings = doctor::examine(&subject);
         print(&subject, &findings)?;
 

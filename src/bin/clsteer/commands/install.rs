@@ -4,15 +4,26 @@ use crate::arguments::Target;
 use crate::arguments::steering::parse_apis;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::install::{Installer, Layout, Step, setting_up, taking_down};
+use crate::install::{Installer, Layout, Reach, Step, setting_up, taking_down};
 use crate::render::output;
 use crate::system::files;
 
-pub fn install(context: &Context, target: &Target, exclusive: bool, apis: &[String]) -> Result {
+pub fn install(
+    context: &Context,
+    target: &Target,
+    exclusive: bool,
+    apis: &[String],
+    unattended: bool,
+) -> Result {
     let apis = parse_apis(apis)?;
+    let reach = match &apis {
+        Some(apis) => Reach::Only(apis),
+        None if unattended => Reach::AsChosenBefore,
+        None => Reach::Usual,
+    };
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
-    let steps = setting_up::plan(&layout, exclusive, apis.as_ref())?;
+    let steps = setting_up::plan(&layout, exclusive, reach)?;
     if target.dry_run {
         steps.iter().try_for_each(|step| print(step, "would "))?;
     } else {

@@ -10,7 +10,7 @@ use super::finding::Remedy;
 use crate::arguments::Target;
 use crate::edit::{self, Change, Edit};
 use crate::failure::Result;
-use crate::install::{Installer, Layout, Step, setting_up};
+use crate::install::{Installer, Layout, Reach, Step, setting_up};
 use crate::system::shell::sudo_clsteer;
 use crate::system::{files, users};
 
@@ -89,7 +89,7 @@ impl Mending {
             return Ok(());
         }
         let layout = Layout::new(&Target { prefix, root: None, dry_run: false })?;
-        let mut steps = setting_up::plan(&layout, exclusive, None)?;
+        let mut steps = setting_up::plan(&layout, exclusive, Reach::AsChosenBefore)?;
         steps.retain(Step::changes_something);
         if steps.is_empty() {
             return Ok(());
@@ -126,7 +126,7 @@ impl Mending {
                 Action::Install { layout, exclusive } => {
                     // An edit may have made a directory since the steps were shown.
                     let _lock = layout.lock();
-                    let steps = setting_up::plan(layout, *exclusive, None)?;
+                    let steps = setting_up::plan(layout, *exclusive, Reach::AsChosenBefore)?;
                     Installer { layout, variables, report: &|_| Ok(()) }
                         .install(&steps, *exclusive)?;
                 }

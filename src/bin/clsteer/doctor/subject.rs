@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use clsteer::config::{Api, Driver, Facts, Origin, Rules};
+use clsteer::host::Variables;
 use clsteer::inventory::{Gpu, PciAddress};
 use clsteer::opencl::model::{PlatformClaims, View};
-use clsteer::plan::Machine;
+use clsteer::plan::{Machine, exported};
 
 use super::finding::Finding;
 use crate::survey::{Entry, Host, Setup, Survey};
@@ -17,6 +18,8 @@ pub struct Subject<'a> {
     pub setup: Option<&'a Setup>,
     pub rules: &'a Rules,
     pub apps: Vec<AppRules>,
+    /// The user's variables with our exports still in them. A report has none, and sudo drops them.
+    pub shell: Option<&'a Variables>,
     pub view: View,
     /// The same machine with no rule, so with its skipped drivers' devices too.
     pub unsteered: View,
@@ -34,11 +37,16 @@ pub struct AppRules {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(survey: &'a Survey, rules: &'a Rules, apps: Vec<AppRules>) -> Self {
+    pub fn new(
+        survey: &'a Survey,
+        rules: &'a Rules,
+        apps: Vec<AppRules>,
+        shell: Option<&'a Variables>,
+    ) -> Self {
         let Survey { machine, platforms, setup, .. } = survey;
         let view = View::new(machine, platforms, rules);
         let unsteered = View::new(machine, platforms, &Rules::default());
-        Self { machine, platforms, setup: setup.as_ref(), rules, apps, view, unsteered }
+        Self { machine, platforms, setup: setup.as_ref(), rules, apps, shell, view, unsteered }
     }
 
     pub fn facts_of(&self, gpu: &Gpu) -> Facts {
@@ -56,6 +64,16 @@ impl<'a> Subject<'a> {
     /// A machine file that does not say counts as installed.
     pub fn is_installed(&self) -> bool {
         self.setup.is_none_or(|setup| setup.installed)
+    }
+
+    /// `None` for a machine file that does not say.
+    pub fn has_logins(&self) -> Option<bool> {
+        self.setup?.installation.logins
+    }
+
+    /// Whether `run` or `env` has exported variables to this shell.
+    pub fn is_steered_by_command(&self) -> bool {
+        self.shell.is_some_and(|shell| exported::has_more_than_a_login(shell, None))
     }
 
     /// Whether the library of this other API is installed.

@@ -11,10 +11,11 @@ use clsteer::opencl::registration::{EXCLUSIVE_VENDORS, SONAME, SYSTEM_VENDORS};
 use crate::arguments::Target;
 use crate::failure::{Failure, Result};
 use crate::job::lease;
-use crate::survey::unfinished_install;
+use crate::survey::{logins, unfinished_install};
 use crate::system::{atomic, files};
 
-const PACKAGED_COMMAND: &str = "/usr/bin/clsteer";
+pub const COMMAND: &str = "/usr/local/bin/clsteer";
+pub const PACKAGED_COMMAND: &str = "/usr/bin/clsteer";
 pub const PACKAGED_LIBRARY: &str = "/usr/lib/clsteer/libclsteer.so";
 pub const REGISTRATION: &str = "clsteer.icd";
 
@@ -32,8 +33,6 @@ pub struct Layout {
     pub library: PathBuf,
     /// `None` in a prefix.
     pub system: Option<SystemFiles>,
-    /// Those of `install --apis`: for clsteer, for systemd's sessions, and for login shells.
-    pub api_files: [PathBuf; 3],
     /// The package manager's copy, which we register but never write or remove.
     pub packaged_library: Option<PathBuf>,
 }
@@ -45,6 +44,13 @@ pub struct SystemFiles {
     pub locks: PathBuf,
     /// Has systemd make the lock directory at each boot.
     pub tmpfiles_entry: PathBuf,
+    /// The default for `apis` that `install --apis` sets.
+    pub default_apis: PathBuf,
+    /// For POSIX shells, for fish, and for the user's systemd.
+    pub login_files: [PathBuf; 3],
+    pub zprofile: PathBuf,
+    /// With these, version 0.2 set `HSA_TOOLS_LIB`.
+    pub retired_files: [PathBuf; 2],
 }
 
 fn absolute(flag: &str, path: Option<&PathBuf>) -> Result<Option<PathBuf>> {
@@ -79,16 +85,20 @@ impl Layout {
             marker: unfinished_install::marker_in(&base),
             library: base.join(libraries).join(SONAME),
             system: prefix.is_none().then(|| SystemFiles {
-                command: base.join("usr/local/bin/clsteer"),
+                command: below(&base, COMMAND),
                 locks: below(&base, lease::DEFAULT_DIRECTORY),
                 tmpfiles_entry: base.join("usr/local/lib/tmpfiles.d/clsteer.conf"),
+                default_apis: base.join("etc/clsteer/config.d/00-install.toml"),
+                login_files: [
+                    logins::PROFILE_SCRIPT,
+                    "/etc/fish/conf.d/zz-clsteer.fish",
+                    "/etc/systemd/user-environment-generators/90-clsteer",
+                ]
+                .map(|path| below(&base, path)),
+                zprofile: base.join("etc/zsh/zprofile"),
+                retired_files: ["etc/environment.d/50-clsteer.conf", "etc/profile.d/clsteer.sh"]
+                    .map(|path| base.join(path)),
             }),
-            api_files: [
-                "etc/clsteer/config.d/00-install.toml",
-                "etc/environment.d/50-clsteer.conf",
-                "etc/profile.d/clsteer.sh",
-            ]
-            .map(|path| base.join(path)),
             packaged_library: is_packaged.then(|| PACKAGED_LIBRARY.into()),
             root,
             base,
@@ -135,8 +145,10 @@ impl Layout {
     /// The unfinished files of a run that was killed.
     pub fn leftovers(&self) -> Vec<PathBuf> {
         let mut files = vec![&self.record, &self.library, &self.registration];
-        files.extend(&self.api_files);
-        files.extend(self.system.iter().flat_map(|own| [&own.command, &own.tmpfiles_entry]));
+        if let Some(own) = &self.system {
+            files.extend([&own.command, &own.tmpfiles_entry, &own.default_apis, &own.zprofile]);
+            files.extend(&own.login_files);
+        }
         files.iter().flat_map(|file| atomic::unfinished_in(&file.with_file_name(""))).collect()
     }
 }

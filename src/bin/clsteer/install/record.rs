@@ -26,6 +26,9 @@ pub struct Record {
     #[serde(skip)]
     pub is_stored: bool,
     pub exclusive: bool,
+    /// `install --apis` has left logins out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_logins: bool,
     /// Those that we made, relative to the root or prefix.
     pub directories: BTreeSet<PathBuf>,
     /// The text of a `clsteer.icd` that was there before, as from an installation by hand.

@@ -3,17 +3,15 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Apis;
-
 use super::layout::Layout;
+use super::logins::{self, Reach};
 use super::record::Record;
 use super::step::Step;
-use super::{getting_ahead, other_apis, registering, system_files, vendors};
+use super::{getting_ahead, registering, system_files, vendors};
 use crate::failure::Result;
 use crate::survey::set_aside;
 
-/// With no `apis`, the files for other APIs stay as they are.
-pub fn plan(layout: &Layout, exclusive: bool, apis: Option<&Apis>) -> Result<Vec<Step>> {
+pub fn plan(layout: &Layout, exclusive: bool, reach: Reach) -> Result<Vec<Step>> {
     let mut record = Record::read(layout)?;
     // Set-aside files show an exclusive installation, even if its record is lost.
     record.exclusive |= exclusive || !set_aside::all_in(&layout.vendors).is_empty();
@@ -22,9 +20,7 @@ pub fn plan(layout: &Layout, exclusive: bool, apis: Option<&Apis>) -> Result<Vec
     let mut for_files = reopen(layout, &record);
     for_files.extend(registering::set_up(layout, &mut record)?);
     for_files.extend(system_files::set_up(layout, &mut record)?);
-    if let Some(apis) = apis {
-        for_files.extend(other_apis::set_up(layout, &mut record, apis));
-    }
+    for_files.extend(logins::set_up(layout, &mut record, reach));
     let mut for_vendors = vendors::link_orphans(layout);
     if exclusive {
         for_vendors.extend(vendors::take_over(layout, &mut record, |_| true));

@@ -33,6 +33,15 @@ pub enum Step {
         bytes: Vec<u8>,
         mode: u32,
     },
+    /// In a file that is not ours. The bytes are all that it is to hold.
+    AddLine {
+        path: PathBuf,
+        bytes: Vec<u8>,
+    },
+    RemoveLine {
+        path: PathBuf,
+        bytes: Vec<u8>,
+    },
     /// Gives a file a second name, under which it outlasts being replaced.
     Keep {
         path: PathBuf,
@@ -81,6 +90,9 @@ impl Step {
                 .map_err(Failure::io("create", path)),
             Self::Write { path, bytes, mode } => {
                 atomic::write(path, bytes, *mode).map_err(Failure::io("write", path))
+            }
+            Self::AddLine { path, bytes } | Self::RemoveLine { path, bytes } => {
+                atomic::write(path, bytes, 0o644).map_err(Failure::io("write", path))
             }
             Self::MakeSharedDirectory(path) => {
                 files::make_shared_directory(path).map_err(Failure::io("create", path))
@@ -139,6 +151,10 @@ impl fmt::Display for Step {
                 )
             }
             Self::Write { path, .. } => write!(f, "write {}", path.display()),
+            Self::AddLine { path, .. } => write!(f, "add a line to {}", path.display()),
+            Self::RemoveLine { path, .. } => {
+                write!(f, "remove clsteer's line from {}", path.display())
+            }
             Self::OpenToAll { path, .. } => write!(f, "let all users read {}", path.display()),
             Self::Keep { path, backup } => {
                 write!(f, "keep the changed {} as {}", path.display(), backup.display())

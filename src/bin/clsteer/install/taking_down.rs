@@ -8,7 +8,7 @@ use clsteer::host::file;
 use super::layout::Layout;
 use super::record::Record;
 use super::step::Step;
-use super::{getting_ahead, registering, system_files, vendors};
+use super::{getting_ahead, registering, system_files, vendors, zprofile};
 use crate::failure::Result;
 use crate::system::{atomic, files};
 
@@ -20,6 +20,7 @@ pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     steps.extend(vendors::give_back(layout, &record));
     steps.extend(getting_ahead::remove_links(layout));
     steps.extend(registering::unregister(layout, &record));
+    steps.extend(zprofile::take_back(layout));
     let others = record.files.paths(layout).into_iter().filter(|path| *path != layout.registration);
     steps.extend(others.filter_map(|path| record.files.remove(layout, &path)));
     steps.extend(system_files::remove_locks(layout, &record));

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use clsteer::config::{Api, Apis};
+
 use super::layout::{Layout, PACKAGED_LIBRARY};
-use super::other_apis;
 use super::own_files::{OwnFiles, content_of};
+use super::texts;
 use crate::system::embedded::{LIBRARY, TMPFILES_ENTRY};
 
 /// What an older record says.
@@ -36,14 +38,29 @@ pub fn own_files(layout: &Layout, hints: &Hints) -> OwnFiles {
         if hints.has_command && is_program(&system.command) {
             paths.push(&system.command);
         }
+        if has(
+            &system.default_apis,
+            texts::default_apis(&named_in(&system.default_apis)).as_bytes(),
+        ) {
+            paths.push(&system.default_apis);
+        }
+        let logins = [false, true].map(texts::login_scripts).into_iter();
+        let logins = logins.flat_map(|scripts| system.login_files.iter().zip(scripts));
+        let retired = libraries.iter().map(|library| texts::retired(library));
+        let retired = retired.flat_map(|texts| system.retired_files.iter().zip(texts));
+        let written = logins.chain(retired).filter(|(path, text)| has(path, text.as_bytes()));
+        paths.extend(written.map(|(path, _)| path));
     }
-    paths.extend(layout.api_files.iter().filter(|path| {
-        content_of(path).is_some_and(|bytes| other_apis::is_one_of_the_texts(&bytes, &libraries))
-    }));
 
     let mut own = OwnFiles::default();
     paths.into_iter().for_each(|path| own.adopt(layout, path));
     own
+}
+
+fn named_in(path: &Path) -> Apis {
+    let bytes = content_of(path).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    Api::ALL.into_iter().filter(|api| text.contains(&format!("\"{}\"", api.name()))).collect()
 }
 
 /// As opposed to a script that someone has put in its place.

@@ -10,28 +10,59 @@ use clsteer::plan::{Machine, Plan, job};
 
 use crate::survey;
 
+/// In seconds. A library that hangs as it is loaded must not hold a login up.
+const PATIENCE: &str = "3";
+
 pub fn variables(rules: &Rules, inherited: &Variables) -> Changes {
-    // Only OpenCL's drivers can say what an index names, and a login starts none.
-    if !rules.concern_gpus() || rules.uses_indexes() || job::id(inherited).is_some() {
+    if !has_work(rules, inherited) {
         return Changes::default();
     }
     let mut machine = machine_with_access(rules, inherited);
+    let mut for_probe = inherited.clone();
+    for_probe.set("CLSTEER_PROBE_TIMEOUT", PATIENCE);
     // Without an answer we go by a current runtime.
-    let _ = survey::ask_rocr_for_its_age(&mut machine, rules, inherited);
+    let _ = survey::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
+    variables_on(&machine, rules)
+}
 
+/// What gives a running shell the variables of a login.
+pub fn command_for_this_shell(variables: &Variables) -> &'static str {
+    match variables.path("SHELL") {
+        Some(shell) if shell.ends_with("fish") => "clsteer env --login --format fish | source",
+        _ => "eval \"$(clsteer env --login)\"",
+    }
+}
+
+fn has_work(rules: &Rules, variables: &Variables) -> bool {
+    // Only OpenCL's drivers can say what an index names, and a login starts none.
+    rules.concern_gpus() && !rules.uses_indexes() && job::id(variables).is_none()
+}
+
+pub fn variables_on(machine: &Machine, rules: &Rules) -> Changes {
+    if !has_work(rules, &machine.environment) {
+        return Changes::default();
+    }
     let mut rules = rules.clone();
-    let mut plan = Plan::new(&machine, &rules, None);
+    let mut plan = Plan::new(machine, &rules, None);
     if !rules.problems.is_empty() && plan.usable.is_empty() {
         (rules.only, rules.lost_pin) = (None, None);
-        plan = Plan::new(&machine, &rules, None);
+        plan = Plan::new(machine, &rules, None);
+    }
+    // The default order alone is no reason to change a whole desktop's variables.
+    let has_rule = |gpu| {
+        let facts = machine.facts_of(gpu);
+        rules.isa_rule_for(&facts).is_some() || rules.skips_gpu(&facts).is_some()
+    };
+    if !(plan.has_effect || rules.is_pinned() || machine.gpus.iter().any(has_rule)) {
+        return Changes::default();
     }
     let is_settled =
-        |vendor| !machine.gpus.iter().any(|gpu| is_awaited(gpu, vendor, &plan, &machine, &rules));
+        |vendor| !machine.gpus.iter().any(|gpu| is_awaited(gpu, vendor, &plan, machine, &rules));
     let mut apis = Apis::new();
     apis.extend(is_settled(Vendor::Amd).then_some(Api::Hip));
     apis.extend((is_settled(Vendor::Nvidia) && plan.cuda.is_some()).then_some(Api::Cuda));
     apis.retain(|&api| rules.steers(api));
-    plan.variables(&machine, &apis)
+    plan.variables(machine, &apis)
 }
 
 /// A seat's user is given the device files only as the desktop starts, and at boot they may not

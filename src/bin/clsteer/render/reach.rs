@@ -40,8 +40,22 @@ fn installation(subject: &Subject) -> Vec<String> {
         (true, false) => "installed",
         (true, true) => "installed, with exclusive loading",
     });
-    let steers = format!("steers {}", names(subject.rules.steered()));
-    state.map(str::to_owned).into_iter().chain([steers]).collect()
+    state.map(str::to_owned).into_iter().chain([format!("steers {}", reach(subject))]).collect()
+}
+
+/// The steered APIs, by what it takes for them to obey.
+fn reach(subject: &Subject) -> String {
+    const WAYS: [&str; 3] = ["", " after a login", " only under `clsteer run`"];
+    let way = |api| match api {
+        Api::OpenCl if subject.is_installed() => WAYS[0],
+        Api::Hip | Api::Cuda if subject.has_logins() == Some(true) => WAYS[1],
+        _ => WAYS[2],
+    };
+    let groups = WAYS.into_iter().filter_map(|wanted| {
+        let apis = names(subject.rules.steered().filter(|&api| way(api) == wanted));
+        (!apis.is_empty()).then(|| apis + wanted)
+    });
+    groups.collect::<Vec<_>>().join("; ")
 }
 
 fn found(subject: &Subject) -> Vec<String> {

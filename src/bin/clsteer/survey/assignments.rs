@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::host::file;
 use clsteer::host::text::decode;
+use clsteer::host::{Variables, file};
 use serde::{Deserialize, Serialize};
 
+use super::sources::conda_prefix;
 use super::suspects;
+use crate::system::users;
 
 /// A directory stands for the files in it.
 const SYSTEM_FILES: [&str; 13] = [
@@ -42,6 +44,20 @@ const HOME_FILES: [&str; 16] = [
     ".config/fish/conf.d",
     ".config/fish/fish_variables",
 ];
+/// How the paths of those end that are read before a login's export.
+const BEFORE_LOGIN: [&str; 11] = [
+    "/etc/environment",
+    "environment.d",
+    "pam_env.conf",
+    ".pam_environment",
+    "/etc/profile",
+    "/etc/profile.d",
+    "zshenv",
+    ".zshenv",
+    "/etc/zsh/zprofile",
+    "fish/conf.d",
+    "fish_variables",
+];
 
 /// This is a `[[setup.host.assignment]]` of a machine file.
 #[derive(Serialize, Deserialize)]
@@ -51,8 +67,23 @@ pub struct Assignment {
     pub line: usize,
 }
 
+impl Assignment {
+    /// Whether its file is read after a login's export, which then cannot take it into account.
+    pub fn comes_after_login(&self) -> bool {
+        let path = Path::new(&self.file);
+        let is_in = |place: &&str| path.ancestors().take(2).any(|found| found.ends_with(place));
+        !BEFORE_LOGIN.iter().any(is_in)
+    }
+}
+
+/// Under sudo, they are those of the user who called it.
+pub fn of_user(variables: &Variables) -> Vec<Assignment> {
+    let home = users::sudoer(variables).map(|user| user.dir).or(variables.home());
+    find(home.as_deref(), conda_prefix(variables))
+}
+
 /// Those of the variables that matter to OpenCL.
-pub fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
+fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
     let mut places = Vec::from(SYSTEM_FILES.map(PathBuf::from));
     places.extend(home.iter().flat_map(|home| HOME_FILES.map(|name| home.join(name))));
     places.extend(conda.map(|prefix| prefix.join("etc/conda/activate.d")));

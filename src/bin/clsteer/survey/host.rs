@@ -10,7 +10,6 @@ use clsteer::host::{Variables, file};
 use serde::{Deserialize, Serialize};
 
 use super::assignments::{self, Assignment};
-use super::sources::conda_prefix;
 use super::suspects;
 use crate::system::{linker_cache, processes, users};
 
@@ -31,11 +30,9 @@ pub struct Host {
 
 impl Host {
     pub fn read(variables: &Variables) -> Self {
-        let sudoers_home = users::sudoer(variables).map(|user| user.dir);
-        let home = sudoers_home.clone().or(variables.home());
-        let assignments = assignments::find(home.as_deref(), conda_prefix(variables));
+        let assignments = assignments::of_user(variables);
         let mut lost_variables = BTreeSet::new();
-        if sudoers_home.is_some() {
+        if users::sudoer(variables).is_some() {
             let in_files = || assignments.iter().map(|found| found.name.clone()).collect();
             lost_variables.extend(processes::variables_of_sudo().unwrap_or_else(in_files));
             lost_variables

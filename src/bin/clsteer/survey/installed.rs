@@ -11,11 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::sources::{Sources, conda_prefix};
 use super::unfinished_install::UnfinishedInstall;
-use super::vendor_order;
+use super::{logins, vendor_order};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Installed {
+    /// Whether logins export the rules. Version 0.2 did not look.
+    pub logins: Option<bool>,
     /// AMD's `.icd` files that loaders read before ours.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ahead_of_us: Vec<String>,
@@ -28,7 +30,7 @@ pub struct Installed {
 
 impl Installed {
     pub fn examine(sources: &Sources, variables: &Variables) -> Self {
-        let mut installed = Self::default();
+        let mut installed = Self { logins: Some(logins::are_set_up()), ..Self::default() };
         let shown = |path: PathBuf| path.display().to_string();
         for vendors in sources.loaders.iter().filter(|source| is_of_an_installation(source)) {
             let mut ours = registration::in_directory(vendors, 0);

@@ -1,11 +1,12 @@
 //! Finds out what this machine has, without ever loading a driver into the command itself.
 
 mod answer;
-mod assignments;
+pub mod assignments;
 mod experiment;
 mod host;
 mod installed;
 mod listing;
+pub mod logins;
 mod machine_file;
 mod prober;
 mod runtimes;

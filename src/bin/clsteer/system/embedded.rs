@@ -7,3 +7,10 @@ pub const LIBRARY_HASH: &str = env!("CLSTEER_LIBRARY_HASH");
 
 /// Has systemd make the lock directory at each boot.
 pub const TMPFILES_ENTRY: &[u8] = include_bytes!("../../../../config/tmpfiles.conf");
+
+/// For POSIX shells, for fish, and for the user's systemd.
+pub const LOGIN_SCRIPTS: [&str; 3] = [
+    include_str!("../../../../config/login/profile.sh"),
+    include_str!("../../../../config/login/conf.fish"),
+    include_str!("../../../../config/login/generator.sh"),
+];

@@ -4,6 +4,7 @@ mod being_in_time;
 mod containers;
 mod installation;
 mod loaders;
+mod logins;
 mod mending;
 mod programs;
 mod shells;

@@ -1,6 +1,7 @@
 //! `clsteer hide`, `clsteer pin`, `clsteer show` and `clsteer reset`
 
 mod lasting;
+mod other_apis;
 
 use std::path::Path;
 
@@ -38,6 +39,9 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     rewrite(&path, &Edit { change, items: &items, apis: apis.as_ref() }, scope)?;
     let rules = report_effect(context, &survey, scope)?;
     let after = Listing::new(&survey, &rules);
+    if key == Key::Only {
+        other_apis::report_cards_beyond_pin(&after)?;
+    }
     warn_if_overruled(key, &selectors, &after);
     if let Some(name) = &scope.app {
         warn_if_no_such_program(name, &context.variables);
@@ -71,7 +75,9 @@ pub fn reset_all(context: &Context, scope: &Scope) -> Result {
         Some(copy) => format!("Emptied {}; a copy is in {}", path.display(), copy.display()),
         None => format!("Nothing to change in {}", path.display()),
     })?;
-    if let Some((key, rule)) = context.read_rules().selectors().first() {
+    let rules = context.read_rules();
+    other_apis::report_when_they_obey(context, &rules)?;
+    if let Some((key, rule)) = rules.selectors().first() {
         output::tell(format!("other rules stay, such as {}", config::cite(key.name(), rule)));
     }
     Ok(())
@@ -106,6 +112,7 @@ fn report_effect(context: &Context, survey: &Survey, scope: &Scope) -> Result<Ru
             output::print_line(format!("{} is now {verdict}", after.view.describe(new)))?;
         }
     }
+    other_apis::report_when_they_obey(context, &rules)?;
     warnings::about(&after);
     if scope.system && context.variables.path("CLSTEER_CONFIG").is_some() {
         output::warn("CLSTEER_CONFIG is set, so programs started from here do not read that file");

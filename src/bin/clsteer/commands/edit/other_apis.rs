@@ -1,0 +1,91 @@
+//! What an edit means for HIP and CUDA, which do not read the rules themselves.
+
+use std::collections::BTreeSet;
+
+use clsteer::config::{Api, Rules};
+use clsteer::host::Changes;
+use clsteer::inventory::Gpu;
+use clsteer::plan::{drivers_variables, hip, rocr};
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::job::login;
+use crate::render::output;
+use crate::survey::assignments::{self, Assignment};
+use crate::survey::{Listing, logins};
+use crate::system::shell::sudo_clsteer;
+
+/// If the edit changes their variables, says when it holds. `rules` are the new ones.
+pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
+    let mut later = assignments::of_user(&context.variables);
+    later.retain(Assignment::comes_after_login);
+    // A login does not yet have what those files have given this shell.
+    let mut at_login = context.variables.clone();
+    let of_drivers = drivers_variables(&at_login);
+    for found in later.iter().filter(|found| of_drivers.has(&found.name)) {
+        at_login.remove(&found.name);
+    }
+    let exports = login::variables(rules, &at_login);
+    if exports == login::variables(&context.rules, &at_login) {
+        return Ok(());
+    }
+    if context.flags.app.is_some() {
+        return output::print_line(
+            "HIP and CUDA obey a program's own rules only under `clsteer run`",
+        );
+    }
+    let now = login::command_for_this_shell(&context.variables);
+    if logins::are_set_up() {
+        output::print_line(format!(
+            "HIP and CUDA obey from your next login; in this shell: {now}"
+        ))?;
+    } else {
+        output::print_line(format!(
+            "HIP and CUDA obey only under `clsteer run` until `{} install` sets logins up; in this \
+             shell: {now}",
+            sudo_clsteer()
+        ))?;
+    }
+    let gpus = context.gpus();
+    for Assignment { name, file, line } in &later {
+        if clashes(name, &exports, &gpus) {
+            output::warn(format!(
+                "{file}:{line} sets {name}, which clashes with what a login now exports; remove that line"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the variable would replace one of ours, or count within our list and so name other GPUs.
+fn clashes(name: &str, exports: &Changes, gpus: &[Gpu]) -> bool {
+    exports.touches(name)
+        || (exports.touches(rocr::VISIBLE_DEVICES)
+            && hip::inner_lists(gpus).any(|list| list == name))
+}
+
+pub fn report_cards_beyond_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
+    if !rules.pin_spares_other_vendors() {
+        return Ok(());
+    }
+    let mut kept = BTreeSet::new();
+    for gpu in gpus.iter().map(|listed| &listed.gpu) {
+        let has = |api| plan.position(api, gpu.address).is_some();
+        if plan.usable.contains(&gpu.address) {
+            continue;
+        } else if has(Api::Hip) {
+            kept.insert(("HIP keeps AMD's cards", "vendor=amd"));
+        } else if has(Api::Cuda) {
+            kept.insert(("CUDA keeps NVIDIA's cards", "vendor=nvidia"));
+        }
+    }
+    if kept.is_empty() {
+        return Ok(());
+    }
+    let (facts, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
+    output::print_line(format!(
+        "{}, as the pin names none of them; `clsteer hide {}` closes them too",
+        facts.join(" and "),
+        selectors.join(",")
+    ))
+}

@@ -1,0 +1,48 @@
+//! Sets logins up, so that HIP and CUDA obey the stored rules with no wrapper.
+
+use clsteer::config::{Api, Apis};
+
+use super::layout::Layout;
+use super::record::Record;
+use super::step::Step;
+use super::{texts, zprofile};
+
+/// How far an installation is to reach beyond OpenCL.
+#[derive(Clone, Copy)]
+pub enum Reach<'a> {
+    /// Logins are set up, and the default for `apis` stays as it is.
+    Usual,
+    /// The same, unless the administrator has left logins out.
+    AsChosenBefore,
+    /// These become the default for `apis`.
+    Only(&'a Apis),
+}
+
+pub fn set_up(layout: &Layout, record: &mut Record, reach: Reach) -> Vec<Step> {
+    let Some(system) = &layout.system else { return Vec::new() };
+    let retired = system.retired_files.iter();
+    let mut steps: Vec<Step> =
+        retired.filter_map(|path| record.files.remove(layout, path)).collect();
+    match reach {
+        Reach::Usual => record.without_logins = false,
+        Reach::AsChosenBefore => {}
+        Reach::Only(apis) => {
+            record.without_logins = !apis.contains(&Api::Hip) && !apis.contains(&Api::Cuda);
+            let text = texts::default_apis(apis);
+            steps.extend(record.files.write(layout, &system.default_apis, text.as_bytes(), 0o644));
+        }
+    }
+    if record.without_logins {
+        steps.extend(zprofile::take_back(layout));
+        steps
+            .extend(system.login_files.iter().filter_map(|path| record.files.remove(layout, path)));
+        return steps;
+    }
+    let scripts = texts::login_scripts(layout.packaged_library.is_some());
+    for (path, text) in system.login_files.iter().zip(scripts) {
+        let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
+        steps.extend(record.files.write(layout, path, text.as_bytes(), mode));
+    }
+    steps.extend(zprofile::add(layout));
+    steps
+}

@@ -1,0 +1,27 @@
+//! HIP after a login, with no wrapper and no flag.
+
+use super::{IGPU, XTX, desktop};
+use crate::bed::*;
+
+for_each_runtime!(hip_obeys_a_stored_rule_after_a_login);
+
+/// The desktop after `install`, as a user finds it.
+pub fn installed(runtime: Runtime) -> Bed {
+    let bed = desktop(runtime).with_own_system();
+    bed.clsteer("install").expect(0).quiet();
+    bed.for_ordinary_user().env("PROBE", built("examples/probe"))
+}
+
+fn hip_obeys_a_stored_rule_after_a_login(runtime: Runtime) {
+    let script = r#"
+        test "$(id -u)" = 1000
+        hip() { "$PROBE" libOpenCL.so.1 hip; }
+        hip
+        clsteer reset >&2
+        eval "$(clsteer env --login)"
+        hip
+    "#;
+    let bed = installed(runtime);
+    bed.clsteer("hide integrated").expect(0).quiet().says(&["obey from your next login"]);
+    check!(bed.command("bash").args(["-lec", script]).run().expect(0).json(), [[XTX], [IGPU, XTX]]);
+}
