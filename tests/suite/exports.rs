@@ -99,7 +99,8 @@ fn is_within(inner: &[Vec<PciAddress>; 3], outer: &[Vec<PciAddress>; 3]) -> bool
 fn deliver(route: Route, hardware: &Hardware, rules: &Rules, inherited: &Variables) -> Variables {
     let gpus = Gpu::all(hardware);
     let mut users = inherited.with(&exported::undo(inherited, BOOT, || gpus.clone()));
-    users = users.with(&job::deliver_once(&gpus, &users));
+    users =
+        users.with(&exported::recorded(job::deliver_once(&gpus, &users), Route::Job, &users, BOOT));
     let machine = Machine::new(hardware.clone(), &users);
     let plan = Plan::new(&machine, rules, Some(&[]));
     let changes = plan.variables(&machine, &Api::ALL.into());

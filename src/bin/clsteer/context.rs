@@ -66,7 +66,10 @@ impl Context {
             matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
         let has_repeated_list = !scheduler::repeated_lists(&context.variables).is_empty();
         if starts_a_job && has_repeated_list && !context.rules.is_disabled {
-            context.correct(scheduler::deliver_once(&context.gpus(), &context.variables));
+            let Self { variables, boot, .. } = &context;
+            let once = scheduler::deliver_once(&context.gpus(), variables);
+            // Recorded, so that they do not outlast this job in one that it submits.
+            context.correct(exported::recorded(once, Route::Job, variables, boot.as_deref()));
         }
         context
     }
