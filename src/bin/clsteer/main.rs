@@ -19,10 +19,11 @@ mod system;
 
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Command, Format};
 use clsteer::config::Key;
 use context::Context;
 use failure::Result;
+use render::container::Engine;
 
 fn main() -> ExitCode {
     system::signals::allow_waiting_for_children();
@@ -36,12 +37,18 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: &Command) -> Result {
-    use commands::{doctor, edit, env, install, list, manual, probe, report, run};
+    use commands::{container, doctor, edit, env, install, list, manual, probe, report, run};
 
     let context = &Context::new(command);
     match command {
         Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
         Command::Run { share, command, .. } => run::run(context, share, command),
+        Command::Env { format: Format::Docker, .. } => {
+            container::print_flags(context, Engine::Docker)
+        }
+        Command::Env { format: Format::Podman, .. } => {
+            container::print_flags(context, Engine::Podman)
+        }
         Command::Env { format, login: true, .. } => env::print_for_login(context, *format),
         Command::Env { format, .. } => env::print(context, *format),
         Command::Hide(rule) => edit::save(context, Key::Hide, rule),

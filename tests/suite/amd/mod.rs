@@ -3,6 +3,7 @@
 
 mod bare;
 mod command;
+mod container_flags;
 mod cure;
 mod differential;
 mod doctor;

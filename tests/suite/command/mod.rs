@@ -1,6 +1,7 @@
 //! The `clsteer` command, end to end.
 
 mod causes;
+mod containers;
 mod doctor;
 mod edit;
 mod env;

@@ -26,7 +26,7 @@ pub fn mixed(kernel_tells_uuids: bool) -> Bed {
     mixed_machine(kernel_tells_uuids).bed().env("CLSTEER_LOCKS", "locks")
 }
 
-fn with_cuda(bed: Bed) -> Bed {
+pub(super) fn with_cuda(bed: Bed) -> Bed {
     let driver = compiled("cuda_driver.c", "cuda-stand-in.so", &["-shared"]);
     fs::copy(driver, bed.path("libcuda.so.1")).unwrap();
     let directory = bed.path("");

@@ -69,6 +69,10 @@ pub enum Format {
     EnvFile,
     /// For systemd's environment files and generators
     Systemd,
+    /// Flags for `docker run`, which give a container just the visible GPUs
+    Docker,
+    /// The same for `podman run`, which names NVIDIA's GPUs differently
+    Podman,
 }
 
 /// How a job shares the visible GPUs with others.

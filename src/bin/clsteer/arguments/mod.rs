@@ -155,7 +155,7 @@ pub enum Command {
     },
     /// Print the environment of `run` as shell lines
     #[command(
-        after_help = "Examples:\n  eval \"$(clsteer env --hide integrated)\"\n  clsteer env --format fish | source"
+        after_help = "Examples:\n  eval \"$(clsteer env --hide integrated)\"\n  clsteer env --format fish | source\n  docker run $(clsteer env --format docker) IMAGE"
     )]
     Env {
         /// Whom the lines are for

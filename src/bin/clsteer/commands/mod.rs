@@ -1,5 +1,6 @@
 //! One module for each command. None imports another.
 
+pub mod container;
 pub mod doctor;
 pub mod edit;
 pub mod env;

@@ -1,6 +1,7 @@
 //! All that the command prints.
 
 mod apis;
+pub mod container;
 pub mod findings;
 pub mod json;
 pub mod leases;

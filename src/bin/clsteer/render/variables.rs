@@ -9,6 +9,8 @@ use crate::arguments::Format;
 use crate::failure::{Failure, Result};
 use crate::system::shell;
 
+const FLAGS: &str = "an engine gets flags, from `render::container`";
+
 pub fn lines(format: Format, changes: &Changes) -> impl Iterator<Item = Result<Vec<u8>>> {
     changes.iter().map(move |(name, value)| line(format, name, value))
 }
@@ -21,6 +23,7 @@ fn line(format: Format, name: &str, value: Option<&OsStr>) -> Result<Vec<u8>> {
             Format::Fish => "set -e",
             // Such a file cannot unset. A container or a unit inherits nothing of ours to take back.
             Format::EnvFile | Format::Systemd => "# unset",
+            Format::Docker | Format::Podman => unreachable!("{FLAGS}"),
         };
         return Ok(format!("{command} {name}\n").into());
     };
@@ -30,6 +33,7 @@ fn line(format: Format, name: &str, value: Option<&OsStr>) -> Result<Vec<u8>> {
         Format::Slurm => (format!("export {name}="), rest_of_line(name, value)?),
         Format::EnvFile => (format!("{name}="), rest_of_line(name, value)?),
         Format::Systemd => (format!("{name}="), in_double_quotes(value)),
+        Format::Docker | Format::Podman => unreachable!("{FLAGS}"),
     };
     Ok([start.as_bytes(), &value, b"\n"].concat())
 }
