@@ -13,15 +13,24 @@ pub fn installed(runtime: Runtime) -> Bed {
 }
 
 fn hip_obeys_a_stored_rule_after_a_login(runtime: Runtime) {
+    // OpenCL follows a loosened rule at once, although the login's list is still there.
     let script = r#"
         test "$(id -u)" = 1000
         hip() { "$PROBE" libOpenCL.so.1 hip; }
         hip
         clsteer reset >&2
+        "$PROBE" libOpenCL.so.1 devices
         eval "$(clsteer env --login)"
         hip
     "#;
     let bed = installed(runtime);
     bed.clsteer("hide integrated").expect(0).quiet().says(&["obey from your next login"]);
-    check!(bed.command("bash").args(["-lec", script]).run().expect(0).json(), [[XTX], [IGPU, XTX]]);
+    check!(
+        bed.command("bash").args(["-lec", script]).run().expect(0).json(),
+        [[XTX], [XTX, IGPU], [IGPU, XTX]]
+    );
+
+    let bed = bed.user_config("only = 'integrated'\noverride = 'gfx1036 as gfx1030'");
+    let hip = bed.command("bash").args(["-lec", "\"$PROBE\" libOpenCL.so.1 hip"]).run();
+    check!(hip.expect(0).json(), ["gfx1030@15"]);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::amd::logins::installed;
-use crate::amd::{XTX, desktop};
+use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
 
 const GENERATOR: &str = "/etc/systemd/user-environment-generators/90-clsteer";
@@ -48,14 +48,23 @@ fn each_shell_and_the_generator_give_hip_only_the_card() {
         assert_eq!(Vec::from_iter(&after - &before), ours, "{shell:?}");
         check!(in_login(&bed, shell, "exec \"$PROBE\" libOpenCL.so.1 hip").json(), [XTX]);
     }
-    let lines = generated(&bed);
-    assert_eq!(Vec::from_iter(names(&lines)), ours);
-    // systemd reads double quotes as a shell does.
-    let script = format!("set -a\n{lines}\"$PROBE\" libOpenCL.so.1 hip; $0 env --login >&2");
-    let mut shell = bed.command("sh");
-    bed.clsteer("reset").expect(0);
-    let output = shell.args(["-ec", &script, "/usr/local/bin/clsteer"]).run().expect(0);
-    check!(output.says(&["unset ROCR_VISIBLE_DEVICES"]).json(), [XTX]);
+    assert_eq!(Vec::from_iter(names(&generated(&bed))), ours);
+
+    // A later generator gets what systemd has made of our lines.
+    let later = bed.path("system").join(&GENERATOR[1..]).with_file_name("99-later");
+    let script = "\"$PROBE\" libOpenCL.so.1 hip; /usr/local/bin/clsteer reset >&2; /usr/local/bin/clsteer env --login >undone";
+    write(&later, format!("#!/bin/sh\ncd \"$KFD_SIM_ROOT\"; {{ {script}; }} >seen"));
+    set_mode(&later, 0o755);
+    // This runs them with the manager's own code, and needs no cgroup.
+    let mut systemd = bed.command("systemd-analyze");
+    systemd
+        .args(["--user", "--man=no", "verify", "default.target"])
+        .env("XDG_RUNTIME_DIR", "/tmp")
+        .run()
+        .expect(0);
+    let read = |name| fs::read_to_string(bed.path(name)).unwrap();
+    assert!(read("seen").contains(XTX) && !read("seen").contains(IGPU), "{}", read("seen"));
+    assert_eq!(read("undone"), ours.map(|name| format!("unset {name}\n")).concat());
 }
 
 #[test]
