@@ -24,8 +24,10 @@ pub struct Start {
     environment: Variables,
     /// With the variables as the user set them, and with what we change.
     pub machine: Machine,
-    /// The GPUs that HIP's variable counts, skipped ones too.
+    /// The GPUs that the runtime is told to list, skipped ones too.
     pub listed: Vec<PciAddress>,
+    /// Those of them that the process's variables give to HIP, and that HIP's own list counts.
+    pub offered_to_hip: Vec<PciAddress>,
     /// The GPUs that get another ISA than the process's variables say.
     pub surprising: Vec<PciAddress>,
     /// What `getenv` is to give for ROCR's list and for the overrides.
@@ -80,9 +82,14 @@ impl Start {
         let mut machine = Machine { environment: real.environment.with(&undone), ..real.clone() };
 
         let mut changes = AmdStart::new(&machine, rules);
-        let mut listed = addresses(&real.gpus_of_rocr());
+        let mut offered_to_hip = addresses(&real.gpus_of_rocr());
+        let mut listed = offered_to_hip.clone();
         if undone.touches(rocr::VISIBLE_DEVICES) && !machine.hardware.kfd.is_empty() {
             listed = list_by_current_rules(&machine, &real, rules);
+            // Another machine's list names nothing here.
+            if offered_to_hip.is_empty() {
+                offered_to_hip.clone_from(&listed);
+            }
             let mut started: Vec<_> =
                 listed.iter().filter_map(|&gpu| machine.gpu_at(gpu)).collect();
             started.retain(|gpu| !changes.skips(gpu.address));
@@ -93,7 +100,7 @@ impl Start {
         if undone.iter().any(|(name, _)| name.starts_with(&format!("{}_", rocr::OVERRIDE))) {
             real.has_node_overrides = Some(true);
         }
-        let surprising = hip::withhold_surprises(&mut changes, &listed, &machine, &real);
+        let surprising = hip::withhold_surprises(&mut changes, &offered_to_hip, &machine, &real);
         log_changes(&changes);
         machine.amd_runtime = changes;
 
@@ -114,6 +121,7 @@ impl Start {
             environment,
             machine,
             listed,
+            offered_to_hip,
             surprising,
             variables,
             override_by_node,
@@ -124,6 +132,7 @@ impl Start {
     /// Whether HIP must not get the runtime's list of GPUs as it is.
     pub fn has_work_for_tool(&self) -> bool {
         !self.surprising.is_empty()
+            || self.listed != self.offered_to_hip
             || self.listed.iter().any(|&gpu| self.machine.amd_runtime.skips(gpu))
     }
 
@@ -147,7 +156,8 @@ impl Start {
     }
 }
 
-/// Stands in for a login's list, which must not bound a rule that was loosened since.
+/// Stands in for a login's list, which must not bound a rule that was loosened since. It keeps the
+/// login's GPUs, which are still HIP's.
 fn list_by_current_rules(machine: &Machine, real: &Machine, rules: &Rules) -> Vec<PciAddress> {
     let allowed = match rules.uses_indexes() {
         // An index counts hidden devices too.
@@ -156,9 +166,11 @@ fn list_by_current_rules(machine: &Machine, real: &Machine, rules: &Rules) -> Ve
     };
     // The runtime reads its inner lists where we cannot answer, so their indexes must still hold.
     let has_inner_list = plan::hip::INNER_LISTS.iter().any(|name| real.environment.has(name));
-    let mut listed = if has_inner_list { addresses(&real.gpus_of_rocr()) } else { Vec::new() };
-    let added: Vec<PciAddress> = allowed.into_iter().filter(|gpu| !listed.contains(gpu)).collect();
-    listed.extend(added);
+    let exported = addresses(&real.gpus_of_rocr());
+    let (mut listed, mut rest) =
+        if has_inner_list { (exported, allowed) } else { (allowed, exported) };
+    rest.retain(|gpu| !listed.contains(gpu));
+    listed.extend(rest);
     listed
 }
 

@@ -1,4 +1,4 @@
-//! clsteer as an HSA tool, whose one job is to keep a spared or skipped GPU from upsetting HIP.
+//! clsteer as an HSA tool, whose one job is to keep what we did for OpenCL from upsetting HIP.
 //!
 //! The runtime takes any loaded library that exports `HSA_AMD_TOOL_PRIORITY` for a tool, which may
 //! change its table of functions. The types are those of `hsa_api_trace.h`.
@@ -132,6 +132,11 @@ fn agents_for(visit: Visit, runtime: Functions) -> Option<Vec<Agent>> {
     let (start, agents) = (start::latest()?, runtime.agents()?);
     let present: Vec<PciAddress> = agents.iter().filter_map(|&(_, address)| address).collect();
     let at = |wanted| agents.iter().filter(move |(_, address)| *address == wanted);
+    // We know a GPU only by its address, and must not hand on two for one, or drop a stranger.
+    let is_known = |&gpu: &PciAddress| start.listed.contains(&gpu) && at(Some(gpu)).count() == 1;
+    if !present.iter().all(is_known) {
+        return None;
+    }
     let gpus = protected(|| Some(hips_list::gpus_for_hip(start, &present)))?;
     let (cpus, gpus) = (at(None), gpus.into_iter().flat_map(|gpu| at(Some(gpu))));
     Some(cpus.chain(gpus).map(|&(agent, _)| agent).collect())

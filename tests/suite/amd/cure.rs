@@ -129,7 +129,7 @@ fn run_gives_hip_no_isa_on_which_the_runtime_aborts(runtime: Runtime) {
     let bed = machine.with_chip("15", "1002:7fff", 110501).on(runtime).env(OVERRIDE, "10.3.0");
     let strix_halo = if runtime.version() >= (6, 3) { "gfx1151@15" } else { "gfx1100@15" };
     check!(bed.see("targets"), ["gfx1030@03", strix_halo]);
-    let output = bed.mode(Mode::Absent).clsteer("run -a --only igpu -- PROBE hip targets");
+    let output = bed.mode(Mode::Absent).clsteer("run --only igpu -- PROBE hip targets");
     check!(output.expect(0).json(), [[strix_halo], [strix_halo]]);
 }
 

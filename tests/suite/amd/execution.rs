@@ -87,7 +87,7 @@ pub fn goes_wrong(bed: &Bed, step: &str, gpu: &str) {
 
 fn run_gives_hip_the_gpu_and_its_code(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx").executing().mode(Mode::Absent);
-    for (line, gpu) in [("run -a", XTX), ("run -a --only integrated", IGPU)] {
+    for (line, gpu) in [("run", XTX), ("run --only integrated", IGPU)] {
         check!(bed.clsteer(&format!("{line} -- PROBE hip-saxpy")).expect(0).json(), ALL_RIGHT);
         assert_eq!(bed.take_saxpy_gpus(), [gpu]);
     }

@@ -1,13 +1,16 @@
 //! A HIP launch that works without clsteer works with it, in a program built for the card alone.
 
-use super::XTX;
 use super::cure::OVERRIDDEN_IGPU;
+use super::{IGPU, XTX, desktop};
 use crate::bed::*;
 
 for_each_runtime!(
     hip_is_not_shown_the_spared_gpu_after_opencl_has_started,
     nothing_is_spared_once_hip_is_loaded,
     hips_variable_keeps_its_meaning,
+    a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice,
+    the_tool_is_loaded_beside_a_profiler,
+    the_tool_does_not_disturb_other_callers,
     hip_gets_a_spared_gpu_that_stands_alone,
 );
 
@@ -19,7 +22,7 @@ fn see(bed: &Bed, steps: &str) -> serde_json::Value {
 fn hip_is_not_shown_the_spared_gpu_after_opencl_has_started(runtime: Runtime) {
     for mode in [Mode::First, Mode::Last] {
         let bed = amd(runtime, "raphael-xtx").mode(mode);
-        check!(see(&bed, "targets hip launch:03"), [[XTX, "gfx1036@15"], [XTX], 0]);
+        check!(see(&bed, "targets hip launch:03"), [[XTX, IGPU], [XTX], 0]);
     }
 }
 
@@ -32,27 +35,53 @@ fn nothing_is_spared_once_hip_is_loaded(runtime: Runtime) {
 }
 
 fn hips_variable_keeps_its_meaning(runtime: Runtime) {
-    // No shorter list has a place 1, so ROCm 5 gets the card twice.
-    let reversed = if runtime.version() >= (6, 0) { &[XTX][..] } else { &[XTX, XTX] };
-    for (name, list, of_hip) in [
-        ("HIP_VISIBLE_DEVICES", "1", &[XTX][..]),
-        ("HIP_VISIBLE_DEVICES", "0,1", &[XTX]),
-        ("CUDA_VISIBLE_DEVICES", "1,0", reversed),
-    ] {
-        // The C library then fills new memory with junk, so HIP cannot rely on finding zeros.
-        let bed = amd(runtime, "raphael-xtx").env(name, list).env("MALLOC_PERTURB_", "165");
-        check!(see(&bed, "devices hip launch:03"), [[XTX, "gfx1036@15"], of_hip, 0]);
+    let seen =
+        |name, list| see(&amd(runtime, "raphael-xtx").env(name, list), "targets hip launch:03");
+    check!(seen("HIP_VISIBLE_DEVICES", "1"), [[XTX, IGPU], [XTX], 0]);
+    // A GPU that the list names beside another is not spared, and so OpenCL is not shown it.
+    check!(seen("HIP_VISIBLE_DEVICES", "1,0"), [[XTX], [XTX, OVERRIDDEN_IGPU], 0]);
+    check!(seen("CUDA_VISIBLE_DEVICES", "0,1"), [[XTX], [OVERRIDDEN_IGPU, XTX], 0]);
+}
+
+fn a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice(runtime: Runtime) {
+    // The C library then fills new memory with junk, so HIP cannot rely on finding zeros.
+    let bed = amd(runtime, "raphael-xtx").env("MALLOC_PERTURB_", "165");
+    let under = |list| bed.probe(&format!("devices set:HIP_VISIBLE_DEVICES={list} hip launch:03"));
+    for list in ["1", "0,1"] {
+        check!(under(list).json(), [[XTX, IGPU], [XTX], 0]);
     }
     if runtime.version() >= (6, 0) {
-        let by_id =
-            amd(runtime, "raphael-xtx").env("HIP_VISIBLE_DEVICES", "0,GPU-1111aaaa2222bbbb");
-        check!(see(&by_id, "devices hip")[1], [XTX]);
+        for list in ["1,0", "0,GPU-1111aaaa2222bbbb"] {
+            check!(under(list).json(), [[XTX, IGPU], [XTX], 0]);
+        }
+    } else {
+        // No shorter list has a place 1.
+        check!(under("1,0").warns(&["HIP gets none"]).json(), [[XTX, IGPU], [], null]);
     }
-    let set_late = see(&amd(runtime, "raphael-xtx"), "devices set:HIP_VISIBLE_DEVICES=1 hip");
-    check!(set_late[1], [XTX]);
+}
+
+/// Debian's builds lack rocprofiler-register, so a stand-in does what that does in AMD's own.
+fn the_tool_is_loaded_beside_a_profiler(runtime: Runtime) {
+    let bed = amd(runtime, "raphael-xtx");
+    let beside = |profiler, steps: &str| {
+        let line = format!("LD_PRELOAD=$LD_PRELOAD:$0 probe {steps}");
+        bed.shell(&line).arg(profiler).run().expect(0).json()
+    };
+    let with_no_way_out = compiled("profiler.c", "deaf-profiler.so", &["-shared", "-DIS_DEAF=1"]);
+    check!(beside(with_no_way_out, "devices hip")[1], [IGPU, XTX]);
+    let profiler = compiled("profiler.c", "profiler.so", &["-shared", "-DIS_DEAF=0"]);
+    check!(beside(profiler, "targets hip launch:03"), [[XTX, IGPU], [XTX], 0]);
+}
+
+fn the_tool_does_not_disturb_other_callers(runtime: Runtime) {
+    let program = compiled("hsa_program.cpp", "hsa-program", &["-lstdc++"]);
+    let bed = desktop(runtime);
+    check!(bed.command(&program).run().expect(0).json(), [7, true]);
+    let bed = bed.config("skip-gpus = 'integrated'");
+    check!(bed.clsteer_line("run").arg(&program).run().expect(0).json(), [7, true]);
 }
 
 fn hip_gets_a_spared_gpu_that_stands_alone(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx").env("HIP_VISIBLE_DEVICES", "0");
-    check!(see(&bed, "devices hip")[1], ["gfx1036@15"]);
+    check!(see(&bed, "devices hip")[1], [IGPU]);
 }

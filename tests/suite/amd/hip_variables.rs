@@ -1,4 +1,4 @@
-//! Our model of AMD's variables against the runtime, and what `run -a` makes of them.
+//! Our model of AMD's variables against the runtime, and what `run` makes of them.
 
 use clsteer::host::Variables;
 use clsteer::inventory::{Gpu, Hardware};
@@ -43,7 +43,7 @@ fn the_runtime_reads_its_variables_as_we_do(runtime: Runtime) {
         let mut expected = [of_hip, of_opencl];
         assert_eq!(buses(&bed.probe("hip devices").json()), expected, "{variables:?}");
 
-        let steered = bed.clsteer("run -a --hide 43:00.0 --order gpu -- PROBE hip devices");
+        let steered = bed.clsteer("run --hide 43:00.0 --order gpu -- PROBE hip devices");
         for list in &mut expected {
             list.retain(|bus| bus != "43");
             list.sort();

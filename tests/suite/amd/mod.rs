@@ -16,11 +16,16 @@ mod hip_variables;
 mod identity;
 mod import_slots;
 mod logins;
+mod logins_variables;
 mod restarts;
 mod rocm_trixie;
 mod skipped_gpus;
 mod steering;
+mod stub;
 mod unfit_gpus;
+mod workers;
+
+use std::process::Command;
 
 use crate::bed::*;
 use crate::names::each;
@@ -39,4 +44,25 @@ fn findings(bed: &Bed, code: i32) -> serde_json::Value {
 /// The iGPU is found before the card. No override is set, so both have their true names.
 fn desktop(runtime: Runtime) -> Bed {
     amd(runtime, "raphael-xtx").unset("HSA_OVERRIDE_GFX_VERSION")
+}
+
+impl Bed {
+    /// The script may call `clsteer`, and `probe` with its steps. `$PROBE` is that program, and
+    /// `log_in` takes in what a login would.
+    fn shell(&self, script: &str) -> Command {
+        let functions = r#"
+            clsteer() { "$OWN" "$@"; }
+            probe() { "$PROBE" libOpenCL.so.1 "$@"; }
+            log_in() { lines=$(clsteer env --login); eval "$lines"; }
+        "#;
+        let mut shell = self.command("sh");
+        shell.env("OWN", built("clsteer")).env("PROBE", built("examples/probe"));
+        shell.env_remove("CLSTEER_VENDORS").args(["-ec", &format!("{functions}\n{script}")]);
+        shell
+    }
+
+    #[track_caller]
+    fn in_shell(&self, script: &str) -> Output {
+        self.shell(script).run().expect(0)
+    }
 }

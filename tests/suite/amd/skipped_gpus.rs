@@ -39,6 +39,12 @@ fn the_users_variables_still_name_the_same_gpus(runtime: Runtime) {
     check!(bed.see("devices hip")[1], [mi210("43")]);
     let bed = bed.env("HIP_VISIBLE_DEVICES", "0,1,2");
     check!(bed.see("devices hip")[1], [mi210("c3"), mi210("43")]);
+    // ROCm 5 takes no id there.
+    if runtime.version() >= (6, 0) {
+        let bed = bed.unset("ROCR_VISIBLE_DEVICES");
+        let bed = bed.env("HIP_VISIBLE_DEVICES", "GPU-5555eeee6666ab43,2");
+        check!(bed.see("devices hip")[1], [mi210("43"), mi210("e3")]);
+    }
 
     let bed = amd(runtime, "raphael-7800xt").unset("HSA_OVERRIDE_GFX_VERSION");
     let bed = bed.config("skip-gpus = 'integrated'").env("HSA_OVERRIDE_GFX_VERSION_1", "10.3.0");

@@ -71,11 +71,11 @@ fn under_a_device_cgroup_the_indexes_count_what_is_left() {
     }
     let bed = job(&machine, "1");
     assert_eq!(buses(&bed.see("devices")), ["c3", "c3"]);
-    bed.clsteer("run -a --lease=2 true").expect(1).says(&["2 of the 1", "grant is 0000:c3:00.0"]);
+    bed.clsteer("run --lease=2 true").expect(1).says(&["2 of the 1", "grant is 0000:c3:00.0"]);
     // Here the scheduler confines the job, and needs no variable.
     let confined = bed.unset("ROCR_VISIBLE_DEVICES");
-    confined.clsteer("run -a --lease=2 true").expect(0).quiet();
-    confined.clsteer("run -a --lease=3 true").expect(1);
+    confined.clsteer("run --lease=2 true").expect(0).quiet();
+    confined.clsteer("run --lease=3 true").expect(1);
 }
 
 #[test]

@@ -91,6 +91,8 @@ fn a_lease_lasts_until_the_jobs_last_process_ends() {
     let bed = server();
     let mut job =
         Job::start(&bed, "--lease=3", "exec 3<&0; (cat <&3 &); echo forked; exec sleep 600");
+    // A job that has failed would never become `sleep`.
+    assert_ne!(job.gpus, "");
     while !std::fs::read_to_string(format!("/proc/{}/comm", job.process.id()))
         .unwrap()
         .starts_with("sleep")

@@ -45,12 +45,12 @@ struct Submission {
 
 fn submissions(bed: &Bed, count: usize) -> Vec<Submission> {
     let mut random = fastrand::Rng::with_seed(13);
-    let template = bed.unprivileged(&bed.clsteer_line("run -a"));
+    let template = bed.unprivileged(&bed.clsteer_line("run"));
     let submission = |_| {
         let size = random.choice([1, 1, 1, 1, 2, 2, 4, 8, 16, 64]).unwrap();
         let mut command = bed.bare_command(template.get_program());
         command.envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.args(["run", "-a", &format!("--lease={size}"), "bash", "-c", JOB]);
+        command.args(["run", &format!("--lease={size}"), "bash", "-c", JOB]);
         if is_root() {
             command.uid(random.u32(60001..=60004));
         }

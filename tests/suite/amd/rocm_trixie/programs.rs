@@ -125,17 +125,20 @@ fn hashcat() {
 /// It looks for HIP under the name that only the development package has.
 #[test]
 fn hashcat_reaches_no_other_gpu_through_hip() {
-    let bed = desktop(Runtime::Trixie).config("only = 'discrete'");
+    let bed = desktop(Runtime::Trixie).config("hide = 'integrated'");
     let link = "ln -s /usr/lib/*/libamdhip64.so.5 libamdhip64.so";
     bed.bare_command("sh").args(["-c", link]).run().expect(0);
     let directory = bed.path("");
     let bed = bed.env("LD_LIBRARY_PATH", directory);
-    let listed = |line| {
-        let output = bed.clsteer(line).expect(0).says(&["HIP Info"]);
-        after("PCI.Addr.BDFe..:", &output.stdout)
+    let listed = |start: &str| {
+        let output =
+            bed.in_shell(&format!("{start} hashcat -I")).says(&["HIP Info", "OpenCL Info"]);
+        [after("PCI.Addr.BDFe..:", &output.stdout), after("PCI.Addr.BDF...:", &output.stdout)]
     };
-    assert_eq!(listed("run -- hashcat -I"), ["0000:15:00.0", "0000:03:00.0"]);
-    assert_eq!(listed("run -a -- hashcat -I"), ["0000:03:00.0"]);
+    assert_eq!(listed("")[0], ["0000:15:00.0", "0000:03:00.0"]);
+    for start in ["clsteer run", "clsteer run --only 0", "log_in;"] {
+        assert_eq!(listed(start), [["0000:03:00.0"], ["03:00.0"]], "{start}");
+    }
 }
 
 const DARKTABLES_PROGRAMS: &str = "/usr/share/darktable/kernels/programs.conf";

@@ -3,14 +3,6 @@
 use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
 
-/// The script may call `clsteer`, and `probe` with its steps.
-fn in_shell(bed: &Bed, script: &str) -> Output {
-    let functions = "clsteer() { \"$OWN\" \"$@\"; }; probe() { \"$PROBE\" libOpenCL.so.1 \"$@\"; }";
-    let mut shell = bed.command("sh");
-    shell.env("OWN", built("clsteer")).env("PROBE", built("examples/probe"));
-    shell.args(["-ec", &format!("{functions}\n{script}")]).run().expect(0)
-}
-
 #[test]
 fn it_keeps_its_drivers_through_an_exclusive_install() {
     let script = r#"
@@ -24,15 +16,15 @@ fn it_keeps_its_drivers_through_an_exclusive_install() {
         clsteer uninstall >&2
         probe platforms devices
     "#;
-    let seen = in_shell(&desktop(Runtime::Trixie).with_own_system(), script).json();
+    let seen = desktop(Runtime::Trixie).with_own_system().in_shell(script).json();
     let each_time = [[AMD], [XTX]].repeat(4);
     check!(seen, each_time);
 }
 
 #[test]
 fn a_misspelt_pin_closes_hip_too() {
-    let script = r#"eval "$(clsteer env -a --only dicsrete)"; probe devices hip"#;
-    check!(in_shell(&desktop(Runtime::Trixie).with_own_system(), script).json(), [[], []]);
+    let script = r#"eval "$(clsteer env --only dicsrete)"; probe devices hip"#;
+    check!(desktop(Runtime::Trixie).with_own_system().in_shell(script).json(), [[], []]);
 }
 
 #[test]
@@ -42,12 +34,12 @@ fn with_nowhere_to_put_the_library_only_a_pin_closes_it() {
     let bed = desktop(Runtime::Trixie).with_own_system().env("HOME", "/dev/null");
     let after = |line: &str| {
         let script = format!("{block}; eval \"$({line})\"; probe devices hip");
-        in_shell(&bed, &script).says(&["nowhere to put the library"]).json()
+        bed.in_shell(&script).says(&["nowhere to put the library"]).json()
     };
-    check!(after("clsteer env -a --only discrete"), [[], []]);
+    check!(after("clsteer env --only discrete"), [[], []]);
     check!(after("clsteer env --apis opencl --only discrete"), [[], [IGPU, XTX]]);
     check!(after("clsteer env"), [[IGPU, XTX], [IGPU, XTX]]);
     let for_fish =
-        "fish -c '$OWN env -a --only 0 --format fish | source; $PROBE libOpenCL.so.1 devices hip'";
-    check!(in_shell(&bed, &format!("{block}; {for_fish}")).json(), [[], []]);
+        "fish -c '$OWN env --only 0 --format fish | source; $PROBE libOpenCL.so.1 devices hip'";
+    check!(bed.in_shell(&format!("{block}; {for_fish}")).json(), [[], []]);
 }

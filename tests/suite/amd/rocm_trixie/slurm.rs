@@ -40,9 +40,9 @@ fn seen(bed: &Bed, name: &str) -> Vec<String> {
 fn with_each_flavour_of_gres_two_jobs_get_their_own_gpus_in_both_apis() {
     // The first job ends only once the second has run, and so they ran at once.
     let two_jobs = "
-        srun --gres=gpu:1 sh -c 'clsteer run -a see first; until [ -e over ]; do sleep 0.1; done' &
+        srun --gres=gpu:1 sh -c 'clsteer run see first; until [ -e over ]; do sleep 0.1; done' &
         until [ -e first0 ]; do sleep 0.1; done
-        srun --gres=gpu:2 sh -c 'see bare; clsteer run -a see second; clsteer doctor >doctor || :'
+        srun --gres=gpu:2 sh -c 'see bare; clsteer run see second; clsteer doctor >doctor || :'
         touch over
         wait";
     for flags in ["", "Flags=amd_gpu_env", "Flags=opencl_env"] {
@@ -64,9 +64,9 @@ fn with_each_flavour_of_gres_two_jobs_get_their_own_gpus_in_both_apis() {
 fn ranks_get_a_gpu_each_and_a_job_with_no_gpu_is_warned() {
     let bed = node().env("CLSTEER_LOCKS", "locks");
     let jobs = "
-        sbatch --wait -n4 --gres=gpu:4 --wrap 'srun clsteer run -a --per-rank see rank'
-        srun -n2 --gpus-per-task=1 clsteer run -a --per-rank see bound
-        srun clsteer run -a --lease see none";
+        sbatch --wait -n4 --gres=gpu:4 --wrap 'srun clsteer run --per-rank see rank'
+        srun -n2 --gpus-per-task=1 clsteer run --per-rank see bound
+        srun clsteer run --lease see none";
     submit(&bed, "", jobs).says(&["this job was granted no GPU", "--gres=gpu:1"]);
     let ranks = ["rank0", "rank1", "rank2", "rank3", "bound0", "bound1", "none0"];
     assert_eq!(
@@ -78,7 +78,7 @@ fn ranks_get_a_gpu_each_and_a_job_with_no_gpu_is_warned() {
 #[test]
 fn a_task_prolog_steers_jobs_whose_users_change_nothing() {
     let bed = node();
-    write_script(&bed, "prolog", "/usr/local/bin/clsteer env -a --format slurm\nexit 0");
+    write_script(&bed, "prolog", "/usr/local/bin/clsteer env --format slurm\nexit 0");
     let jobs = "
         sbatch --gres=gpu:1 --wrap 'see first; until [ -e over ]; do sleep 0.1; done'
         until [ -e first0 ]; do sleep 0.1; done
