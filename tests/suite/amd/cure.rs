@@ -107,7 +107,9 @@ fn a_spared_gpu_is_gone_if_the_runtime_does_not_know_its_chip(runtime: Runtime) 
     check!(bed.probe("targets").json(), [XTX]);
     let listed = bed.clsteer("list --json").expect(0).json();
     check!(each(&listed["devices"], "compiles_for"), ["gfx1100"]);
-    check!(each(&listed["gpus"], "positions"), [{"opencl": 0}, {"opencl": null}]);
+    for api in ["opencl", "hip"] {
+        check!(each(&each(&listed["gpus"], "positions"), api), [0, null]);
+    }
     bed.clsteer("list").expect(0).says(&["0000:15:00.0", "spared the override"]);
 }
 

@@ -92,7 +92,7 @@ fn the_users_own_list_keeps_its_gpus_and_their_order(runtime: Runtime) {
 }
 
 fn an_index_does_not_count_a_chip_that_the_runtime_drops(runtime: Runtime) {
-    let machine = Machine::named("four-mi210").set("kfd.1.gfx_target_version", 630000);
+    let machine = Machine::named("four-mi210").with_chip("63", "1002:7fff", 630000);
     let bed = || machine.on(runtime).env("HIP_VISIBLE_DEVICES", "1,0");
     assert_eq!(bare_and_under(bed(), "run"), [["e3", "43"]; 2]);
     assert_eq!(bare_and_under(bed(), "run --hide 43:00.0")[1], ["e3"]);
@@ -131,7 +131,14 @@ fn an_nvidia_card_does_not_empty_hip(runtime: Runtime) {
     // The simulator leaves /proc alone.
     let sysfs = bed.path("sys");
     let bed = bed.env("CLSTEER_SYSFS", sysfs);
-    bed.clsteer("env").expect(0).says(&["CUDA_VISIBLE_DEVICES=GPU-4141"]);
-    both_get(&bed, "run", &["03", "15"]);
-    check!(bed.clsteer("run --apis cuda -- PROBE hip").expect(0).json(), [IGPU, XTX]);
+    bed.clsteer("env --hide 41:00.0").expect(0).says(&["CUDA_VISIBLE_DEVICES=''"]);
+    both_get(&bed, "run --hide 41:00.0", &["03", "15"]);
+    both_get(&bed, "run --only 41:00.0,03:00.0", &["03"]);
+    check!(bed.clsteer("run --only 41:00.0 -- PROBE hip").expect(0).json(), []);
+    let unsteered = bed.clsteer("run --apis cuda --hide 41:00.0 -- PROBE hip");
+    check!(unsteered.expect(0).json(), [IGPU, XTX]);
+
+    // NVIDIA's variable for Vulkan would hide every other GPU.
+    let preferring = bed.clsteer("run --order 41:00.0 env").expect(0);
+    assert!(!preferring.says(&["__NV_PRIME_RENDER_OFFLOAD=1"]).stdout.contains("NVIDIA_only"));
 }

@@ -58,7 +58,7 @@ fn the_runtimes_variables_say_which_domain_a_card_is_in(runtime: Runtime) {
     ] {
         let bed = machine.on(runtime).env("CLSTEER_LOCKS", "locks");
         let bed = variables.iter().fold(bed, |bed, (name, value)| bed.env(name, value));
-        let listed = bed.clsteer("run --lease CLSTEER list --json").expect(0).json();
+        let listed = bed.clsteer("run --apis opencl --lease CLSTEER list --json").expect(0).json();
         let devices = listed["devices"].as_array().unwrap();
         assert_eq!(devices.len(), domains.len(), "{variables:?}");
         for (device, &domain) in devices.iter().zip(domains) {

@@ -8,7 +8,18 @@ use crate::names::each;
 /// Three GPUs with addresses, one of them under two drivers.
 pub fn server() -> Bed {
     let mut machine = Machine::named("clover-and-rocm");
-    machine.list("platform").push(Machine::named("intel-and-nvidia").list("platform").remove(1));
+    let mut other = Machine::named("intel-and-nvidia");
+    let nvidias = other.list("platform").remove(1);
+    machine.list("pci").extend(other.list("pci").drain(1..));
+    let in_kernel = |(device, address): (&toml::Value, &str)| -> toml::Table {
+        format!("address = '{address}'\nuuid = {}\naccess = 'allowed'", device["uuid"])
+            .parse()
+            .unwrap()
+    };
+    let devices = nvidias["device"].as_array().unwrap().iter();
+    let in_kernel = Vec::from_iter(devices.zip(["0000:81:00.0", "0000:01:00.0"]).map(in_kernel));
+    machine.list("platform").push(nvidias);
+    let machine = machine.set("nvidia", in_kernel);
     let bed = machine.bed().mode(Mode::Absent).config("names = '{pci}'");
     let locks = bed.path("locks");
     bed.env("CLSTEER_LOCKS", locks)
@@ -67,7 +78,7 @@ fn thirty_jobs_racing_for_three_gpus_never_share_one() {
     });
     assert_eq!(
         Vec::from_iter(seen),
-        [r#"["0000:01:00.0"]"#, r#"["0000:0c:00.0@0c"]"#, r#"["0000:81:00.0"]"#]
+        [r#"["0000:01:00.0"]"#, r#"["0000:0c:00.0@0c","0000:0c:00.0"]"#, r#"["0000:81:00.0"]"#]
     );
 }
 
@@ -75,7 +86,7 @@ fn thirty_jobs_racing_for_three_gpus_never_share_one() {
 fn gpus_are_taken_all_or_nothing_and_a_killed_holder_frees_them() {
     let bed = server();
     let mut holder = Job::hold(&bed, "--lease=2");
-    assert_eq!(holder.gpus, "0000:01:00.0,0000:81:00.0");
+    assert_eq!(holder.gpus, "0000:01:00.0,0000:0c:00.0");
     bed.clsteer("run --lease=2 --no-wait true").expect(75);
     bed.clsteer("run --lease=2 --timeout 0.3 true").expect(75).says(&["waiting for 2 of 3"]);
 
@@ -147,7 +158,7 @@ fn a_nested_run_or_lease_chooses_within_the_lease() {
     let script = "\"$0\" run --lease env -u CLSTEER_LEASE CLSTEER_ONLY=\"$CLSTEER_ONLY\" CLSTEER_LEASE_DEPTH=$CLSTEER_LEASE_DEPTH \
                   CLSTEER_LEASE_ENTRY=$CLSTEER_LEASE_ENTRY \
                   \"$0\" run --lease --no-wait printenv CLSTEER_ONLY";
-    assert_eq!(outer.arg(script).arg(built("clsteer")).run().expect(0).stdout, "0000:81:00.0\n");
+    assert_eq!(outer.arg(script).arg(built("clsteer")).run().expect(0).stdout, "0000:0c:00.0\n");
 }
 
 #[test]
@@ -210,6 +221,10 @@ fn a_link_in_or_to_the_lock_directory_is_never_followed() {
 #[test]
 fn a_cards_two_tiles_are_two_leases_and_both_exclude_one_of_the_whole_card() {
     let whole = Machine::named("intel-and-nvidia").without("platform.1");
+    let whole = whole.without("pci.2").without("pci.1").set("pci.0.id", "8086:0bd5");
+    let whole = whole.set("pci.0.address", "0000:29:00.0");
+    let whole = whole.set("platform.0.device.0.pci_bus_info", "0000:29:00.0");
+    let whole = whole.set("platform.0.device.0.unified_memory", false);
     let mut tiled = whole.clone().set("platform.0.device.0.uuid", "a1".repeat(16));
     let first = tiled.list("platform.0.device")[0].clone();
     tiled.list("platform.0.device").push(first);

@@ -15,13 +15,24 @@ pub struct Choice {
 
 /// In the order that programs see.
 pub fn choices(listing: &Listing) -> Vec<Choice> {
-    let among_gpus = choices_among_gpus(listing);
-    if among_gpus.is_empty() { choices_among_devices(listing) } else { among_gpus }
+    let (among_gpus, among_devices) = (choices_among_gpus(listing), choices_among_devices(listing));
+    if among_gpus.is_empty() {
+        return among_devices;
+    }
+    let split = |card: Choice| {
+        let is_its_tile = |other: &&Choice| other.unit.card.as_ref() == Some(&card.unit.key);
+        let tiles: Vec<Choice> = among_devices.iter().filter(is_its_tile).cloned().collect();
+        if tiles.is_empty() { vec![card] } else { tiles }
+    };
+    among_gpus.into_iter().flat_map(split).collect()
 }
 
-/// Whether a lease can do without OpenCL's devices.
+/// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart.
 pub fn has_gpus_to_offer(listing: &Listing) -> bool {
-    !choices_among_gpus(listing).is_empty()
+    let is_intels_card = |ListedGpu { gpu, facts, .. }: &ListedGpu| {
+        gpu.vendor() == Some(Vendor::Intel) && facts.kind == Kind::Discrete
+    };
+    !choices_among_gpus(listing).is_empty() && !listing.gpus.iter().any(is_intels_card)
 }
 
 /// With other APIs steered, the whole GPUs on which a job can compute.
