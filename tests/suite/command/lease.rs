@@ -12,9 +12,7 @@ pub fn server() -> Bed {
     let nvidias = other.list("platform").remove(1);
     machine.list("pci").extend(other.list("pci").drain(1..));
     let in_kernel = |(device, address): (&toml::Value, &str)| -> toml::Table {
-        format!("address = '{address}'\nuuid = {}\naccess = 'allowed'", device["uuid"])
-            .parse()
-            .unwrap()
+        format!("address = '{address}'\nuuid = {}", device["uuid"]).parse().unwrap()
     };
     let devices = nvidias["device"].as_array().unwrap().iter();
     let in_kernel = Vec::from_iter(devices.zip(["0000:81:00.0", "0000:01:00.0"]).map(in_kernel));
