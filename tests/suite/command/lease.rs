@@ -153,9 +153,13 @@ fn a_nested_run_or_lease_chooses_within_the_lease() {
 
     // While one sub-job has the first GPU, its sibling gets the second.
     let mut outer = bed.clsteer_line("run --lease=2 sh -c");
-    let script = "\"$0\" run --lease env -u CLSTEER_LEASE CLSTEER_ONLY=\"$CLSTEER_ONLY\" CLSTEER_LEASE_DEPTH=$CLSTEER_LEASE_DEPTH \
-                  CLSTEER_LEASE_ENTRY=$CLSTEER_LEASE_ENTRY \
-                  \"$0\" run --lease --no-wait printenv CLSTEER_ONLY";
+    let script = r#"
+        mkfifo over
+        "$0" run --lease sh -c 'echo held; cat over' | {
+            read -r held || exit
+            "$0" run --lease --no-wait printenv CLSTEER_ONLY
+            : >over
+        }"#;
     assert_eq!(outer.arg(script).arg(built("clsteer")).run().expect(0).stdout, "0000:0c:00.0\n");
 }
 

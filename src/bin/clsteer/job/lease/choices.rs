@@ -27,12 +27,15 @@ pub fn choices(listing: &Listing) -> Vec<Choice> {
     among_gpus.into_iter().flat_map(split).collect()
 }
 
-/// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart.
+/// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
+/// and which GPUs a driver has.
 pub fn has_gpus_to_offer(listing: &Listing) -> bool {
     let is_intels_card = |ListedGpu { gpu, facts, .. }: &ListedGpu| {
         gpu.vendor() == Some(Vendor::Intel) && facts.kind == Kind::Discrete
     };
-    !choices_among_gpus(listing).is_empty() && !listing.gpus.iter().any(is_intels_card)
+    !choices_among_gpus(listing).is_empty()
+        && !listing.gpus.iter().any(is_intels_card)
+        && !listing.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
 }
 
 /// With other APIs steered, the whole GPUs on which a job can compute.
@@ -51,6 +54,7 @@ fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
         let mut pins = rules.pinned().iter().map(|rule| &rule.value);
         let selector = match pins.find(|pin| pin.may_match(facts, doubt)) {
             Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
+                listing.view.visible().find(|device| device.facts.address == Some(address))?;
                 format!("{address} {pin}")
             }
             _ => address.to_string(),
