@@ -1,5 +1,5 @@
-// Stands in for what rocprofiler-register does in AMD's own builds of the runtime once a profiler is
-// loaded, as PyTorch's is. The runtime then looks for no tool, unless its `getenv` finds
+// Stands in for what rocprofiler-register does in AMD's own builds of the runtime once a profiler
+// is loaded, as PyTorch's is. The runtime then looks for no tool, unless its `getenv` finds
 // HSA_TOOLS_ROCPROFILER_V1_TOOLS. With IS_DEAF it looks for none in any case.
 
 #define _GNU_SOURCE
@@ -13,7 +13,8 @@ typedef char *Getenv(const char *);
 
 static ElfW(Addr) dynamic_entry(const struct link_map *library, ElfW(Sxword) tag) {
     for (const ElfW(Dyn) *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) {
-        if (entry->d_tag == tag) return entry->d_un.d_ptr;
+        if (entry->d_tag == tag)
+            return entry->d_un.d_ptr;
     }
     return 0;
 }
