@@ -11,8 +11,8 @@
 typedef int Visit(struct dl_phdr_info *, size_t, void *);
 typedef char *Getenv(const char *);
 
-static ElfW(Addr) dynamic_entry(const struct link_map *library, ElfW(Sxword) tag) {
-    for (const ElfW(Dyn) *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) {
+static Elf64_Addr dynamic_entry(const struct link_map *library, Elf64_Sxword tag) {
+    for (const Elf64_Dyn *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) {
         if (entry->d_tag == tag)
             return entry->d_un.d_ptr;
     }
@@ -21,8 +21,8 @@ static ElfW(Addr) dynamic_entry(const struct link_map *library, ElfW(Sxword) tag
 
 // The function that the library's own calls of `getenv` reach.
 static Getenv *getenv_of(const struct link_map *library) {
-    const ElfW(Rela) *slots = (const ElfW(Rela) *)dynamic_entry(library, DT_JMPREL);
-    const ElfW(Sym) *symbols = (const ElfW(Sym) *)dynamic_entry(library, DT_SYMTAB);
+    const Elf64_Rela *slots = (const Elf64_Rela *)dynamic_entry(library, DT_JMPREL);
+    const Elf64_Sym *symbols = (const Elf64_Sym *)dynamic_entry(library, DT_SYMTAB);
     const char *names = (const char *)dynamic_entry(library, DT_STRTAB);
     for (size_t nth = 0; nth < dynamic_entry(library, DT_PLTRELSZ) / sizeof *slots; nth++) {
         if (strcmp(names + symbols[ELF64_R_SYM(slots[nth].r_info)].st_name, "getenv") == 0) {
