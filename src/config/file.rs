@@ -36,6 +36,12 @@ impl App {
     pub fn matches(&self, names: &[String]) -> bool {
         self.globs.iter().any(|written| names.iter().any(|name| app_matches(written, name)))
     }
+
+    /// Whether it matches this name with no wildcard.
+    pub fn spells_out(&self, name: &str) -> bool {
+        let mut globs = self.globs.iter().flat_map(|written| app_globs(written));
+        globs.any(|glob| glob.eq_ignore_ascii_case(name))
+    }
 }
 
 /// The globs in one string of `match`. It is a list with commas, but a name may have a comma too.

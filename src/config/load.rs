@@ -10,7 +10,7 @@ use super::origin::{Origin, Problem, Sourced};
 use super::rules::Rules;
 use super::source::{Source, parse_rules};
 use crate::host::text::decode;
-use crate::host::{Program, Variables, file};
+use crate::host::{Program, Variables, file, flatpak};
 
 pub const SYSTEM_FILE: &str = "/etc/clsteer/config.toml";
 /// The GPUs of a lease, which no other setting can widen. `clsteer run --lease` sets it.
@@ -26,9 +26,16 @@ pub fn user_file(variables: &Variables) -> Option<PathBuf> {
     Some(directory.join("clsteer/config.toml"))
 }
 
+fn system_file(variables: &Variables) -> PathBuf {
+    match flatpak::app_id(variables) {
+        Some(_) => flatpak::extension().join(flatpak::SYSTEM_FILE),
+        None => SYSTEM_FILE.into(),
+    }
+}
+
 /// The files that count, highest first, whether or not they exist.
 pub fn files(variables: &Variables) -> Vec<PathBuf> {
-    files_with(variables, Path::new(SYSTEM_FILE)).into_iter().map(|(path, _)| path).collect()
+    files_with(variables, &system_file(variables)).into_iter().map(|(path, _)| path).collect()
 }
 
 /// Whose a file is, which decides what follows if we cannot read it.
@@ -83,7 +90,7 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 impl Rules {
     /// `flags` outranks all other sources. `program` is called only if a file has an `[[app]]` block.
     pub fn load(flags: Source, variables: &Variables, program: impl Fn() -> Program) -> Self {
-        Self::load_with(flags, variables, program, Path::new(SYSTEM_FILE))
+        Self::load_with(flags, variables, program, &system_file(variables))
     }
 
     fn load_with(
@@ -155,7 +162,8 @@ impl Rules {
     }
 }
 
-/// The first block that matches `CLSTEER_APP`, or else the first that matches the program.
+/// The first block that matches `CLSTEER_APP`, or else the first that matches the program. In a
+/// Flatpak the app's id is one more name of it, and a block that spells that out comes before others.
 fn block_that_counts(
     mut apps: Vec<App>,
     variables: &Variables,
@@ -166,7 +174,10 @@ fn block_that_counts(
     }
     let first_for = |names: &[String]| apps.iter().position(|app| app.matches(names));
     let chosen_name = variables.text("CLSTEER_APP");
-    let first = first_for(chosen_name.as_slice()).or_else(|| first_for(&program().names))?;
+    let id = flatpak::app_id(variables);
+    let first = first_for(chosen_name.as_slice())
+        .or_else(|| apps.iter().position(|app| id.as_ref().is_some_and(|id| app.spells_out(id))))
+        .or_else(|| first_for(&[&program().names, id.as_slice()].concat()))?;
     Some(apps.swap_remove(first))
 }
 

@@ -2,6 +2,7 @@
 
 pub mod environ;
 pub mod file;
+pub mod flatpak;
 pub mod image;
 pub mod imports;
 pub(crate) mod latest;

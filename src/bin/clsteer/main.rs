@@ -11,6 +11,7 @@ mod context;
 mod doctor;
 mod edit;
 mod failure;
+mod flatpak;
 mod install;
 mod job;
 mod render;
@@ -60,10 +61,14 @@ fn execute(command: &Command) -> Result {
         Command::Doctor { json, machine, .. } => {
             doctor::examine(context, *json, machine.as_deref())
         }
-        Command::Install { exclusive, apis, unattended, target } => {
+        Command::Install { flatpak: true, target, .. } => install::install_flatpak(context, target),
+        Command::Install { exclusive, apis, unattended, target, .. } => {
             install::install(context, target, *exclusive, apis, *unattended)
         }
-        Command::Uninstall { target } => install::uninstall(context, target),
+        Command::Uninstall { flatpak: true, target, .. } => {
+            install::uninstall_flatpak(context, target)
+        }
+        Command::Uninstall { target, .. } => install::uninstall(context, target),
         Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { directory } => manual::man(directory.as_deref()),

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod execution;
+pub mod flatpak;
 mod output;
 mod runtime;
 mod skipping;

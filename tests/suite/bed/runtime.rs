@@ -8,6 +8,8 @@ use super::{Bed, Machine, Run, built, dependency, library};
 use crate::stage::sandbox::{SYSTEM_DIRECTORIES, Sandbox};
 use crate::stage::{simulator, stage_for_runtime};
 
+pub(super) static SIMULATOR: LazyLock<PathBuf> = LazyLock::new(|| simulator::build(&built("")));
+
 /// The ROCm of a Debian suite. Only trixie's version is fixed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Runtime {
@@ -38,7 +40,6 @@ pub fn amd(runtime: Runtime, machine: &str) -> Bed {
 impl Machine {
     /// A bed whose programs run in the runtime's root. `Loader::Debian` is then that root's loader.
     pub fn on(&self, runtime: Runtime) -> Bed {
-        static SIMULATOR: LazyLock<PathBuf> = LazyLock::new(|| simulator::build(&built("")));
         let (directory, root) = (tempfile::tempdir().unwrap(), runtime.file(""));
         let staged = stage_for_runtime(&self.0, &root, directory.path());
         let sandbox = Sandbox {

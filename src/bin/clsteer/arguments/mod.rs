@@ -131,7 +131,7 @@ pub enum Command {
     },
     /// Register the library for every program, and set logins up for HIP and CUDA
     #[command(
-        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --apis opencl\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
+        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --flatpak\n  sudo clsteer install --apis opencl\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
     )]
     Install {
         /// Also take over the loading of the drivers, so that skipped ones are not loaded and
@@ -141,6 +141,9 @@ pub enum Command {
         /// Make this the default for `apis`; with neither hip nor cuda in it, logins are left out
         #[arg(long, value_name = "LIST", conflicts_with = "prefix")]
         apis: Vec<String>,
+        /// Also put the library into every Flatpak, and let those read the rules
+        #[arg(long, conflicts_with_all = ["exclusive", "apis", "prefix"])]
+        flatpak: bool,
         /// For the packages' scripts: logins that were left out stay out
         #[arg(long, hide = true)]
         unattended: bool,
@@ -150,6 +153,9 @@ pub enum Command {
     /// Undo `install`; the configuration stays
     #[command(after_help = "Examples:\n  sudo clsteer uninstall")]
     Uninstall {
+        /// Only take clsteer out of the Flatpaks
+        #[arg(long, conflicts_with_all = ["prefix"])]
+        flatpak: bool,
         #[command(flatten)]
         target: Target,
     },

@@ -4,7 +4,7 @@ use crate::arguments::Target;
 use crate::arguments::steering::parse_apis;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::install::{Installer, Layout, Reach, Step, setting_up, taking_down};
+use crate::install::{Installer, Layout, Reach, Step, flatpak, setting_up, taking_down};
 use crate::render::output;
 use crate::system::files;
 
@@ -50,6 +50,37 @@ pub fn uninstall(context: &Context, target: &Target) -> Result {
         target,
         &format!("{file} is from an installation by hand; delete it to stop steering."),
     )
+}
+
+pub fn install_flatpak(context: &Context, target: &Target) -> Result {
+    let layout = Layout::new(target)?;
+    let _lock = layout.lock();
+    let for_flatpak = flatpak::set_up(&layout, &context.variables)?;
+    let mut steps = setting_up::plan(&layout, false, Reach::AsChosenBefore)?;
+    if target.dry_run {
+        steps.iter().chain(&for_flatpak).try_for_each(|step| print(step, "would "))?;
+    } else {
+        let installer = installer(context, &layout);
+        installer.install(&steps, false)?;
+        // The record has changed since they were planned.
+        flatpak::set_up(&layout, &context.variables)?
+            .iter()
+            .try_for_each(|step| installer.take(step))?;
+    }
+    steps.extend(for_flatpak);
+    conclude(&steps, target, "Flatpaks get clsteer from their next start.")
+}
+
+pub fn uninstall_flatpak(context: &Context, target: &Target) -> Result {
+    let layout = Layout::new(target)?;
+    let _lock = layout.lock();
+    let steps = flatpak::take_down(&layout)?;
+    if target.dry_run {
+        steps.iter().try_for_each(|step| print(step, "would "))?;
+    } else {
+        steps.iter().try_for_each(|step| installer(context, &layout).take(step))?;
+    }
+    conclude(&steps, target, "Flatpaks do not get clsteer.")
 }
 
 fn installer<'a>(context: &'a Context, layout: &'a Layout) -> Installer<'a> {

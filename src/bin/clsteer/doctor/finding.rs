@@ -25,6 +25,8 @@ pub enum Remedy {
     Add(Key, Vec<String>),
     /// In this file, or else in the one that `--fix` edits.
     Replace(Key, Vec<String>, Option<PathBuf>),
+    /// `install --flatpak`
+    Flatpak,
     Install {
         prefix: Option<PathBuf>,
         exclusive: bool,

@@ -10,7 +10,7 @@ use super::finding::Remedy;
 use crate::arguments::Target;
 use crate::edit::{self, Change, Edit};
 use crate::failure::Result;
-use crate::install::{Installer, Layout, Reach, Step, setting_up};
+use crate::install::{Installer, Layout, Reach, Step, flatpak, setting_up};
 use crate::system::shell::sudo_clsteer;
 use crate::system::{files, users};
 
@@ -24,6 +24,7 @@ pub struct Mending {
 }
 
 enum Action {
+    Flatpak,
     Edit { path: PathBuf, change: Change, items: Vec<String> },
     Install { layout: Box<Layout>, exclusive: bool },
 }
@@ -32,6 +33,10 @@ enum Action {
 fn own_file(variables: &Variables) -> Result<PathBuf> {
     let is_for_system = users::own_id() == 0 && variables.path("CLSTEER_CONFIG").is_none();
     edit::file_to_edit(is_for_system, variables)
+}
+
+fn of_system() -> Result<Layout> {
+    Layout::new(&Target { prefix: None, root: None, dry_run: false })
 }
 
 impl Mending {
@@ -43,6 +48,10 @@ impl Mending {
             let (change, items, path) = match remedy.clone() {
                 Remedy::Add(key, items) => (Change::Add(key), items, None),
                 Remedy::Replace(key, items, path) => (Change::Replace(key), items, path),
+                Remedy::Flatpak => {
+                    exclusive_by_prefix.entry(None).or_default();
+                    continue;
+                }
                 Remedy::Install { prefix, exclusive } => {
                     *exclusive_by_prefix.entry(prefix).or_default() |= exclusive;
                     continue;
@@ -56,6 +65,9 @@ impl Mending {
         }
         for (prefix, exclusive) in exclusive_by_prefix {
             mending.add_installation(prefix, exclusive, variables)?;
+        }
+        if remedies.contains(&Remedy::Flatpak) {
+            mending.add_flatpak(variables)?;
         }
         Ok(mending)
     }
@@ -103,6 +115,19 @@ impl Mending {
         Ok(())
     }
 
+    fn add_flatpak(&mut self, variables: &Variables) -> Result {
+        let layout = of_system()?;
+        if !files::may_write(&layout.record) {
+            self.leave_to_root(&layout.record);
+            return Ok(());
+        }
+        let mut steps = flatpak::set_up(&layout, variables)?;
+        steps.retain(Step::changes_something);
+        self.description.extend(steps.iter().map(Step::to_string));
+        self.actions.extend((!steps.is_empty()).then_some(Action::Flatpak));
+        Ok(())
+    }
+
     fn leave_to_root(&mut self, path: &Path) {
         self.left.push(format!(
             "the rest of the fix is in {}, which you may not change; run `{} doctor --fix`",
@@ -122,6 +147,14 @@ impl Mending {
                 Action::Edit { path, change, items } => {
                     let edit = Edit { change: *change, items, apis: None };
                     edit::rewrite(path, |text| edit::apply(text, &edit, None))?;
+                    flatpak::pass_on_rules(path)?;
+                }
+                Action::Flatpak => {
+                    let layout = &of_system()?;
+                    let (_lock, report) = (layout.lock(), &|_: &Step| Ok(()));
+                    for step in flatpak::set_up(layout, variables)? {
+                        Installer { layout, variables, report }.take(&step)?;
+                    }
                 }
                 Action::Install { layout, exclusive } => {
                     // An edit may have made a directory since the steps were shown.

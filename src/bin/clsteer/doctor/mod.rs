@@ -4,6 +4,7 @@
 mod access;
 mod drivers;
 mod finding;
+mod flatpaks;
 mod gpus;
 mod installation;
 mod lists;
@@ -35,6 +36,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     findings.extend(gpus::check(subject, &findings));
     findings.extend(rules::check(subject, &findings));
     findings.extend(reach::check(subject));
+    findings.extend(flatpaks::check(subject));
     findings.extend(other_apis::check(subject));
     findings.sort_by_key(|finding| finding.severity);
     if must_be_left_to_the_user(subject, &findings) {

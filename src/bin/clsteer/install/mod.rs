@@ -4,6 +4,7 @@
 //! completes one that was killed. After every step, each driver is loaded by the loader or by us.
 
 mod carrying_out;
+pub mod flatpak;
 mod getting_ahead;
 mod layout;
 mod libraries;

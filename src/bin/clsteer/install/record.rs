@@ -36,6 +36,9 @@ pub struct Record {
     /// The drivers of set-aside files that we have found at some time.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub seen_libraries: BTreeSet<PathBuf>,
+    /// Flatpak's files to which we have added our entry. One may be in a user's home.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub flatpak_overrides: BTreeSet<PathBuf>,
     pub files: OwnFiles,
 }
 

@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::logins::{self, Reach};
 use super::record::Record;
 use super::step::Step;
-use super::{getting_ahead, registering, system_files, vendors};
+use super::{flatpak, getting_ahead, registering, system_files, vendors};
 use crate::failure::Result;
 use crate::survey::set_aside;
 
@@ -21,6 +21,7 @@ pub fn plan(layout: &Layout, exclusive: bool, reach: Reach) -> Result<Vec<Step>>
     for_files.extend(registering::set_up(layout, &mut record)?);
     for_files.extend(system_files::set_up(layout, &mut record)?);
     for_files.extend(logins::set_up(layout, &mut record, reach));
+    for_files.extend(flatpak::keep_current(layout, &mut record));
     let mut for_vendors = vendors::link_orphans(layout);
     if exclusive {
         for_vendors.extend(vendors::take_over(layout, &mut record, |_| true));

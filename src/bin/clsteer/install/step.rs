@@ -8,6 +8,7 @@ use std::{fmt, fs};
 use clsteer::host::Variables;
 
 use crate::failure::{Failure, Result};
+use crate::flatpak::overrides;
 use crate::survey::{Prober, State};
 use crate::system::{atomic, files};
 
@@ -59,6 +60,9 @@ pub enum Step {
         from: PathBuf,
         to: PathBuf,
     },
+    /// Adds our entry to one of Flatpak's overrides.
+    ShareRules(PathBuf),
+    UnshareRules(PathBuf),
     Remove(PathBuf),
     /// A file or a directory of a run that was killed.
     RemoveLeftover(PathBuf),
@@ -111,6 +115,8 @@ impl Step {
                 std::os::unix::fs::symlink(target, path).map_err(Failure::io("create", path))
             }
             Self::Rename { from, to } => fs::rename(from, to).map_err(Failure::io("rename", from)),
+            Self::ShareRules(path) => overrides::add_entry(path),
+            Self::UnshareRules(path) => overrides::remove_entry(path),
             Self::RemoveLeftover(path) if path.is_dir() => {
                 fs::remove_dir_all(path).map_err(Failure::io("remove", path))
             }
@@ -171,6 +177,10 @@ impl fmt::Display for Step {
             Self::Rename { from, to } => write!(f, "rename {} to {}", from.display(), to.display()),
             Self::Remove(path) | Self::RemoveLeftover(path) => {
                 write!(f, "remove {}", path.display())
+            }
+            Self::ShareRules(path) => write!(f, "add {} to {}", overrides::ENTRY, path.display()),
+            Self::UnshareRules(path) => {
+                write!(f, "take {} out of {}", overrides::ENTRY, path.display())
             }
             Self::RemoveIfEmpty(path) => write!(f, "remove {} if it is empty", path.display()),
         }

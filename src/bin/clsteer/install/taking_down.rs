@@ -8,7 +8,7 @@ use clsteer::host::file;
 use super::layout::Layout;
 use super::record::Record;
 use super::step::Step;
-use super::{getting_ahead, registering, system_files, vendors, zprofile};
+use super::{flatpak, getting_ahead, registering, system_files, vendors, zprofile};
 use crate::failure::Result;
 use crate::system::{atomic, files};
 
@@ -17,6 +17,7 @@ pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::RemoveLeftover).collect();
     steps.extend(Step::remove(&layout.marker));
     steps.extend(getting_ahead::finish_requeueing(layout));
+    steps.extend(flatpak::let_go(layout, &record));
     steps.extend(vendors::give_back(layout, &record));
     steps.extend(getting_ahead::remove_links(layout));
     steps.extend(registering::unregister(layout, &record));

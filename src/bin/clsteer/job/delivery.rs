@@ -11,6 +11,7 @@ use super::private_copy::PrivateCopy;
 use super::{indexes, loader};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::flatpak::{Installations, extension};
 use crate::survey::Listing;
 
 pub struct Delivery<'a> {
@@ -31,7 +32,12 @@ impl<'a> Delivery<'a> {
         if context.ignores_disable && inherited.has("CLSTEER_DISABLE") {
             own.unset("CLSTEER_DISABLE");
         }
-        own.extend(loader::steered(inherited)?);
+        // A sandbox cannot see our vendor directory, and this one has the library already.
+        let has_own_library =
+            context.starts("flatpak") && extension::is_there(&Installations::new(None, inherited));
+        if !has_own_library {
+            own.extend(loader::steered(inherited)?);
+        }
         Ok(Self { context, own, vendors: Changes::default() })
     }
 

@@ -3,6 +3,7 @@
 mod answer;
 pub mod assignments;
 mod experiment;
+pub mod flatpaks;
 mod host;
 mod installed;
 mod listing;

@@ -8,6 +8,7 @@ use clsteer::opencl::registration::{Form, Registration, SONAME};
 use serde::{Deserialize, Serialize};
 
 use super::answer::{Answer, State};
+use super::flatpaks::Flatpaks;
 use super::host::Host;
 use super::installed::Installed;
 use super::set_aside;
@@ -36,6 +37,7 @@ pub struct Setup {
     /// `None` if there is no `libOpenCL.so.1`.
     pub loader: Option<Loader>,
     pub conda: Option<Conda>,
+    pub flatpak: Option<Flatpaks>,
     pub conflict: Option<Conflict>,
     #[serde(rename = "icd", skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<Entry>,
@@ -117,6 +119,7 @@ impl Setup {
             texts.extend(libraries.iter_mut().chain([detail]));
         }
         texts.extend(self.device_nodes.iter_mut().flat_map(|node| &mut node.group));
+        texts.extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.rival));
         texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
         texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
         texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));

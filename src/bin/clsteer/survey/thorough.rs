@@ -8,6 +8,7 @@ use clsteer::inventory::{Access, Gpu, Hardware, SystemRoot, Vendor};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::registration::{self, Registration, SYSTEM_VENDORS};
 
+use super::flatpaks::Flatpaks;
 use super::host::{self, Host};
 use super::installed::Installed;
 use super::machine_file::Survey;
@@ -30,6 +31,7 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
     setup.other_apis = host::installed_apis(variables);
     setup.conda = conda_prefix(variables).and_then(Conda::examine);
     setup.device_nodes = DeviceNode::unusable(&survey.machine.hardware, variables.sysfs());
+    setup.flatpak = Flatpaks::examine(variables);
     setup.dead_path = DeadPath::find(variables);
     setup.host = Host::read(variables);
     for entry in &mut setup.entries {

@@ -2,6 +2,7 @@
 
 mod being_in_time;
 mod containers;
+mod flatpak;
 mod installation;
 mod loaders;
 mod logins;

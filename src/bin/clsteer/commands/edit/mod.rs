@@ -1,5 +1,6 @@
 //! `clsteer hide`, `clsteer pin`, `clsteer show` and `clsteer reset`
 
+mod flatpaks;
 mod lasting;
 mod other_apis;
 
@@ -16,6 +17,7 @@ use crate::context::Context;
 use crate::edit::app_blocks::{self, AppBlock};
 use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
+use crate::install::flatpak::pass_on_rules;
 use crate::render::{output, warnings};
 use crate::survey::Listing;
 use crate::survey::Survey;
@@ -37,13 +39,14 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
 
     let change = if key == Key::Only { Change::Replace(key) } else { Change::Add(key) };
     rewrite(&path, &Edit { change, items: &items, apis: apis.as_ref() }, scope)?;
+    let is_for_a_flatpak = flatpaks::check_reach(&path, scope, &context.variables)?;
     let rules = report_effect(context, &survey, scope)?;
     let after = Listing::new(&survey, &rules);
     if key == Key::Only {
         other_apis::report_cards_beyond_pin(&after)?;
     }
     warn_if_overruled(key, &selectors, &after);
-    if let Some(name) = &scope.app {
+    if let (Some(name), false) = (&scope.app, is_for_a_flatpak) {
         warn_if_no_such_program(name, &context.variables);
     }
     Ok(())
@@ -75,6 +78,7 @@ pub fn reset_all(context: &Context, scope: &Scope) -> Result {
         Some(copy) => format!("Emptied {}; a copy is in {}", path.display(), copy.display()),
         None => format!("Nothing to change in {}", path.display()),
     })?;
+    pass_on_rules(&path)?;
     let rules = context.read_rules();
     other_apis::report_when_they_obey(context, &rules)?;
     if let Some((key, rule)) = rules.selectors().first() {
@@ -98,7 +102,8 @@ fn rewrite(path: &Path, edit: &Edit, scope: &Scope) -> Result {
     let difference = edit::rewrite(path, |text| edit::apply(text, edit, app.as_ref()))?;
     let outcome = if difference.is_empty() { "Nothing to change in" } else { "Changed" };
     output::print_line(format!("{outcome} {}", path.display()))?;
-    difference.iter().try_for_each(|line| output::print_line(format!("  {line}")))
+    difference.iter().try_for_each(|line| output::print_line(format!("  {line}")))?;
+    pass_on_rules(path)
 }
 
 /// Names the devices that the edit has hidden or shown, and gives the new rules.

@@ -1,0 +1,13 @@
+//! Flatpak as the host has it: its apps, and the two things by which clsteer reaches them.
+//!
+//! The runtimes mount the extension `org.freedesktop.Platform.GL.host` into every app, which brings
+//! the library and the system's rules. An override brings the user's.
+
+mod apps;
+pub mod extension;
+mod installations;
+mod key_file;
+pub mod overrides;
+
+pub use apps::{App, Gap};
+pub use installations::Installations;
