@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
@@ -45,15 +46,20 @@ pub fn decided(has_node_overrides: bool) -> Option<&'static Start> {
     STARTS[usize::from(has_node_overrides)].get()
 }
 
-/// `None` if we were not in time for any runtime.
-pub fn latest() -> Option<&'static Start> {
-    decided(true).or(decided(false))
+thread_local! {
+    static UNDER_WAY: Cell<Option<&'static Start>> = const { Cell::new(None) };
+}
+
+/// The start that this thread is completing. `None` for a runtime that we have not hooked, such as
+/// a wheel's own copy that was loaded after OpenCL started.
+pub fn complete() -> Option<&'static Start> {
+    UNDER_WAY.take()
 }
 
 /// The machine as AMD's runtime in this process found it, in the detail that the rules need.
 /// `None` if we were not in time.
 pub fn machine_at_start() -> Option<&'static Machine> {
-    latest().map(|start| &start.machine)
+    decided(true).or(decided(false)).map(|start| &start.machine)
 }
 
 /// The runtime comes here several times in one start, and again if the program restarts it.
@@ -65,6 +71,7 @@ pub fn decide(has_node_overrides: bool) {
             let start = Start::new(&variables, &settings::get().rules, has_node_overrides);
             STARTS[usize::from(has_node_overrides)].set(Box::leak(Box::new(start)));
         }
+        UNDER_WAY.set(decided(has_node_overrides));
     });
 }
 

@@ -9,7 +9,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use log::warn;
 
 use super::agents::{Agent, Functions, GetAgentInfo, IterateAgents, SUCCESS, Status, Visit};
-use super::{hip, hips_list, start};
+use super::start::{self, Start};
+use super::{hip, hips_list};
 use crate::host::image::Image;
 use crate::host::latest::Latest;
 use crate::host::lock::Locked;
@@ -41,9 +42,15 @@ struct CoreTable {
     get_agent_info: Option<GetAgentInfo>,
 }
 
+/// A copy of the runtime, and what it was told when it started.
+struct Runtime {
+    own: Functions,
+    start: &'static Start,
+}
+
 /// `hsa_iterate_agents` carries no handle, so each runtime in the process gets a numbered hook.
 static HOOKS: [IterateAgents; 3] = [iterate_agents::<0>, iterate_agents::<1>, iterate_agents::<2>];
-static RUNTIMES: [Latest<Functions>; 3] = [const { Latest::new() }; 3];
+static RUNTIMES: [Latest<Runtime>; 3] = [const { Latest::new() }; 3];
 
 impl Version {
     /// A new major version is one whose layout has changed.
@@ -55,11 +62,10 @@ impl Version {
 /// # Safety
 /// `table` is NULL, or the runtime's own, which no other thread uses while it starts.
 pub unsafe fn on_load(table: *mut ApiTable) {
-    if !start::latest().is_some_and(start::Start::has_work_for_tool) {
-        return;
-    }
+    let Some(start) = start::complete().filter(|start| start.has_work_for_tool()) else { return };
     // SAFETY: the table is NULL or the runtime's.
-    if unsafe { core_table(table) }.and_then(replace_function).is_none() {
+    let core = unsafe { core_table(table) };
+    if core.and_then(|core| replace_function(core, start)).is_none() {
         warn!("AMD's runtime has a table that we do not know, so HIP may see a spared GPU");
     }
 }
@@ -81,7 +87,7 @@ unsafe fn core_table<'t>(table: *mut ApiTable) -> Option<&'t mut CoreTable> {
     }
 }
 
-fn replace_function(core: &mut CoreTable) -> Option<()> {
+fn replace_function(core: &mut CoreTable, start: &'static Start) -> Option<()> {
     static NUMBERING: Locked<()> = Locked::new(());
     let own =
         Functions { iterate_agents: core.iterate_agents?, get_agent_info: core.get_agent_info? };
@@ -90,14 +96,14 @@ fn replace_function(core: &mut CoreTable) -> Option<()> {
         return Some(());
     }
     // A runtime that starts again keeps its number, and one that was unloaded gives it up.
-    let is_gone = |other: &&Functions| Image::containing(other.iterate_agents as usize).is_none();
-    let gone: Vec<&Functions> = RUNTIMES.iter().filter_map(Latest::get).filter(is_gone).collect();
-    let is_free = |other: &Functions| {
-        is_own(other.iterate_agents) || gone.iter().any(|gone| std::ptr::eq(*gone, other))
+    let is_gone = |other: &&Runtime| Image::containing(other.own.iterate_agents as usize).is_none();
+    let gone: Vec<&Runtime> = RUNTIMES.iter().filter_map(Latest::get).filter(is_gone).collect();
+    let is_free = |other: &Runtime| {
+        is_own(other.own.iterate_agents) || gone.iter().any(|gone| std::ptr::eq(*gone, other))
     };
     let number = NUMBERING.with(|()| {
         let number = RUNTIMES.iter().position(|slot| slot.get().is_none_or(is_free))?;
-        RUNTIMES[number].set(Box::leak(Box::new(own)));
+        RUNTIMES[number].set(Box::leak(Box::new(Runtime { own, start })));
         Some(number)
     })?;
     core.iterate_agents = Some(HOOKS[number]);
@@ -108,11 +114,11 @@ unsafe extern "C-unwind" fn iterate_agents<const N: usize>(
     visit: Option<Visit>,
     data: *mut c_void,
 ) -> Status {
-    let runtime = *RUNTIMES[N].get().expect("a hook is handed out only for a stored runtime");
+    let runtime = RUNTIMES[N].get().expect("a hook is handed out only for a stored runtime");
     let ours = catch_unwind(AssertUnwindSafe(|| agents_for(visit?, runtime)));
     let (Ok(Some(agents)), Some(visit)) = (ours, visit) else {
         // SAFETY: this is the very call that the caller meant to make.
-        return unsafe { (runtime.iterate_agents)(visit, data) };
+        return unsafe { (runtime.own.iterate_agents)(visit, data) };
     };
     for agent in agents {
         // SAFETY: the caller gave this function and its data to be called with each agent.
@@ -125,11 +131,11 @@ unsafe extern "C-unwind" fn iterate_agents<const N: usize>(
 }
 
 /// `None` leaves the list to the runtime, as for every caller but HIP.
-fn agents_for(visit: Visit, runtime: Functions) -> Option<Vec<Agent>> {
+fn agents_for(visit: Visit, Runtime { own, start }: &Runtime) -> Option<Vec<Agent>> {
     if !hip::is_hips_code(visit as usize) {
         return None;
     }
-    let (start, agents) = (start::latest()?, runtime.agents()?);
+    let agents = own.agents()?;
     let present: Vec<PciAddress> = agents.iter().filter_map(|&(_, address)| address).collect();
     let at = |wanted| agents.iter().filter(move |(_, address)| *address == wanted);
     // We know a GPU only by its address, and must not hand on two for one, or drop a stranger.

@@ -1,5 +1,7 @@
 //! A HIP launch that works without clsteer works with it, in a program built for the card alone.
 
+use std::process::Command;
+
 use super::cure::OVERRIDDEN_IGPU;
 use super::{IGPU, XTX, desktop};
 use crate::bed::*;
@@ -11,6 +13,7 @@ for_each_runtime!(
     a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice,
     the_tool_is_loaded_beside_a_profiler,
     the_tool_does_not_disturb_other_callers,
+    a_second_runtime_that_is_loaded_later_is_left_alone,
     hip_gets_a_spared_gpu_that_stands_alone,
 );
 
@@ -79,6 +82,21 @@ fn the_tool_does_not_disturb_other_callers(runtime: Runtime) {
     check!(bed.command(&program).run().expect(0).json(), [7, true]);
     let bed = bed.config("skip-gpus = 'integrated'");
     check!(bed.clsteer_line("run").arg(&program).run().expect(0).json(), [7, true]);
+}
+
+/// A wheel brings HIP and the runtime under it, which then reads the variables for itself.
+fn a_second_runtime_that_is_loaded_later_is_left_alone(runtime: Runtime) {
+    let bed = amd(runtime, "raphael-xtx");
+    bed.in_shell(
+        "cp /usr/lib/*/libhsa-runtime64.so.1 libhsa-runtime64-own.so
+         cp $(ls /usr/lib/*/libamdhip64.so.? | head -n 1) libamdhip64-own.so",
+    );
+    let rename = "patchelf --set-soname libhsa-runtime64-own.so libhsa-runtime64-own.so
+        patchelf --replace-needed libhsa-runtime64.so.1 libhsa-runtime64-own.so libamdhip64-own.so";
+    Command::new("sh").args(["-ec", rename]).current_dir(bed.path("")).run().expect(0);
+    let steps = "devices set:ROCR_VISIBLE_DEVICES=1,0 set:HIP_VISIBLE_DEVICES=0 \
+                 load:./libhsa-runtime64-own.so load:./libamdhip64-own.so hip";
+    check!(see(&bed, steps), [[XTX, IGPU], [XTX]]);
 }
 
 fn hip_gets_a_spared_gpu_that_stands_alone(runtime: Runtime) {
