@@ -21,12 +21,6 @@ pub fn is_hips_code(address: usize) -> bool {
     Image::named_and_containing(IN_HIPS_NAME, address).as_ref().is_some_and(is_hip)
 }
 
-/// Whether a GPU that stands at two places of the runtime's list is taken once, as from ROCm 6 on.
-pub fn passes_over_repeated_gpus() -> bool {
-    let is_recent = |image: &Image| image.own_symbol(c"hipGetDevicePropertiesR0600").is_some();
-    Image::all_named(IN_HIPS_NAME).iter().all(is_recent)
-}
-
 /// Takes back each change of an ISA that HIP would meet, where the `real` variables do not announce
 /// it. The result is the unannounced changes that stay, which the tool must keep from HIP.
 pub fn withhold_surprises(

@@ -45,7 +45,5 @@ fn with_places_kept(wanted: &[&Gpu], counted: &[&Gpu], list: &str) -> Option<Vec
         handed[place] = gpu;
     }
     let found = addresses(&rocr::filter(&handed, Some(list)));
-    let is_right = found.starts_with(&addresses(wanted))
-        && (found.len() == wanted.len() || super::hip::passes_over_repeated_gpus());
-    is_right.then(|| addresses(&handed))
+    (found == addresses(wanted)).then(|| addresses(&handed))
 }

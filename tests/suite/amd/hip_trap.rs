@@ -54,13 +54,10 @@ fn a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice(runtime:
         check!(under(list).json(), [[XTX, IGPU], [XTX], 0]);
     }
     if runtime.version() >= (6, 0) {
-        for list in ["1,0", "0,GPU-1111aaaa2222bbbb"] {
-            check!(under(list).json(), [[XTX, IGPU], [XTX], 0]);
-        }
-    } else {
-        // No shorter list has a place 1.
-        check!(under("1,0").warns(&["HIP gets none"]).json(), [[XTX, IGPU], [], null]);
+        check!(under("0,GPU-1111aaaa2222bbbb").json(), [[XTX, IGPU], [XTX], 0]);
     }
+    // No shorter list has a place 1.
+    check!(under("1,0").says(&["HIP gets none"]).json(), [[XTX, IGPU], [], null]);
 }
 
 /// Debian's builds lack rocprofiler-register, so a stand-in does what that does in AMD's own.
@@ -96,7 +93,13 @@ fn a_second_runtime_that_is_loaded_later_is_left_alone(runtime: Runtime) {
     Command::new("sh").args(["-ec", rename]).current_dir(bed.path("")).run().expect(0);
     let steps = "devices set:ROCR_VISIBLE_DEVICES=1,0 set:HIP_VISIBLE_DEVICES=0 \
                  load:./libhsa-runtime64-own.so load:./libamdhip64-own.so hip";
-    check!(see(&bed, steps), [[XTX, IGPU], [XTX]]);
+    let seen = see(&bed, steps);
+    check!(seen[0], [XTX, IGPU]);
+    assert_eq!(seen[1], see(&bed.mode(Mode::Absent), steps)[1]);
+    // Over the simulator, ROCm 5's second copy finds no GPU even without us.
+    if runtime.version() >= (6, 0) {
+        check!(seen[1], [XTX]);
+    }
 }
 
 fn hip_gets_a_spared_gpu_that_stands_alone(runtime: Runtime) {
