@@ -49,6 +49,8 @@ fn a_login_bounds_no_pin_but_a_job_does(runtime: Runtime) {
     let seen = |script| after_login(runtime, "only = ['e3:00.0', '43:00.0']", script);
     assert_eq!(seen("CLSTEER_ONLY=1 probe devices hip"), [&["63"][..], &["e3", "43"]]);
     assert_eq!(seen(r#"clsteer run --only 1 "$PROBE" libOpenCL.so.1 hip devices"#), [["63"]; 2]);
+    let disabled = r#"CLSTEER_DISABLE=1 clsteer run "$PROBE" libOpenCL.so.1 hip devices"#;
+    assert_eq!(seen(disabled), [["63", "43", "e3", "c3"]; 2]);
     let in_job =
         r#"clsteer run --only 1,2 env CLSTEER_ONLY=all "$PROBE" libOpenCL.so.1 devices hip"#;
     assert_eq!(seen(in_job), [["63", "c3"]; 2]);
