@@ -17,17 +17,17 @@ impl DeviceId {
     }
 }
 
-impl From<DeviceId> for usize {
-    fn from(device: DeviceId) -> Self {
-        device.0
-    }
-}
-
 /// A device, together with its driver's own `clGetDeviceInfo`.
 #[derive(Clone, Copy)]
 pub struct Device {
     id: DeviceId,
     get_info: GetInfo,
+}
+
+impl From<Device> for usize {
+    fn from(device: Device) -> Self {
+        device.id.0
+    }
 }
 
 impl Device {

@@ -122,20 +122,20 @@ impl<'a> ListReply<'a> {
         self.list.is_null() && self.num_entries > 0
     }
 
-    /// Gives as many handles as fit, and their full count, which it also returns.
-    pub fn send(&mut self, handles: impl Iterator<Item = impl Into<usize>>) -> Result<usize> {
+    /// Gives as many handles as fit, and their full count.
+    #[inline(always)]
+    pub fn send<Handle: Copy + Into<usize>>(&mut self, handles: &[Handle]) -> Result {
         let wants_nothing =
             if self.list.is_null() { self.count_ret.is_null() } else { self.num_entries == 0 };
         if wants_nothing {
             return Err(CL_INVALID_VALUE);
         }
-        let mut count = 0;
-        for handle in handles {
-            self.write(count, handle.into());
-            count += 1;
+        for (index, &handle) in handles[..handles.len().min(self.room())].iter().enumerate() {
+            // SAFETY: the index is below the list's room.
+            unsafe { self.list.add(index).cast::<usize>().write(handle.into()) };
         }
-        self.send_count(count as cl_uint);
-        Ok(count)
+        self.send_count(handles.len() as cl_uint);
+        Ok(())
     }
 
     pub fn send_count(&mut self, count: cl_uint) {
@@ -146,16 +146,15 @@ impl<'a> ListReply<'a> {
     }
 
     /// Zeroes the caller's list from this index to its end.
+    #[inline(always)]
     pub fn zero_from(&mut self, start: usize) {
-        for index in start..self.num_entries as usize {
-            self.write(index, 0);
+        if start < self.room() {
+            // SAFETY: the entries from `start` up to the room are within the list.
+            unsafe { self.list.add(start).write_bytes(0, self.room() - start) };
         }
     }
 
-    fn write(&mut self, index: usize, handle: usize) {
-        if !self.list.is_null() && index < self.num_entries as usize {
-            // SAFETY: the list has `num_entries` entries, and the index is below that.
-            unsafe { self.list.add(index).cast::<usize>().write(handle) };
-        }
+    fn room(&self) -> usize {
+        if self.list.is_null() { 0 } else { self.num_entries as usize }
     }
 }

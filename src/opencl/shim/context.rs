@@ -22,7 +22,7 @@ pub fn create_from_type(number: usize, call: ContextCall) -> Result<cl_context> 
         return call.forward();
     }
 
-    let mut devices: Vec<Device> = platform.visible_of_type(device_type).collect();
+    let mut devices = platform.visible_of_type(device_type).to_vec();
     if devices.is_empty() {
         return refuse(platform, call);
     }

@@ -4,12 +4,45 @@
 
 use super::answers::{Answers, is_steered};
 use super::registry::{self, REGISTRY};
-use super::served::{ServedTable, is_valid_type};
+use super::served::{ServedPlatform, ServedTable, is_valid_type};
 use super::tables::TABLES;
 use crate::opencl::ffi::sys::*;
 use crate::opencl::ffi::{Device, DeviceIdsCall, InfoReply, ListReply, Result};
 
-pub fn get_device_ids(number: usize, call: &DeviceIdsCall, mut reply: ListReply) -> Result {
+pub fn get_device_ids(number: usize, call: &DeviceIdsCall, reply: ListReply) -> Result {
+    match TABLES[number].published() {
+        Some(served) if is_valid_type(call.device_type) && !reply.has_room_but_no_list() => {
+            send_visible(served.platform(call.platform())?, call.device_type, reply)
+        }
+        _ => answer_first_or_mistaken_call(number, call, reply),
+    }
+}
+
+#[inline(always)]
+fn send_visible(
+    platform: &ServedPlatform,
+    device_type: cl_device_type,
+    mut reply: ListReply,
+) -> Result {
+    let devices = platform.visible_of_type(device_type);
+    reply.send(devices)?;
+    if devices.is_empty() {
+        return Err(platform.not_found);
+    }
+    if platform.is_amd {
+        // AMD's runtime zeroes the rest of the list, and programs look for the first NULL.
+        reply.zero_from(devices.len());
+    }
+    Ok(())
+}
+
+#[cold]
+#[inline(never)]
+fn answer_first_or_mistaken_call(
+    number: usize,
+    call: &DeviceIdsCall,
+    mut reply: ListReply,
+) -> Result {
     if TABLES[number].published().is_none() && answer_loaders_sort(call, &mut reply) {
         return Ok(());
     }
@@ -23,16 +56,7 @@ pub fn get_device_ids(number: usize, call: &DeviceIdsCall, mut reply: ListReply)
     if !is_valid_type(call.device_type) {
         return refuse_device_type(call, reply);
     }
-
-    let count = reply.send(platform.visible_of_type(call.device_type).map(Device::id))?;
-    if count == 0 {
-        return Err(platform.not_found);
-    }
-    if platform.is_amd {
-        // AMD's runtime zeroes the rest of the list, and programs look for the first NULL.
-        reply.zero_from(count);
-    }
-    Ok(())
+    send_visible(platform, call.device_type, reply)
 }
 
 /// Whether the call is one of ocl-icd's sort, and has its answer.
@@ -52,7 +76,7 @@ fn answer_loaders_sort(call: &DeviceIdsCall, reply: &mut ListReply) -> bool {
 fn refuse_device_type(call: &DeviceIdsCall, mut reply: ListReply) -> Result {
     let error = call.forward(ListReply::new(&mut [], &mut 0)).err();
     if error == Some(CL_DEVICE_NOT_FOUND) {
-        reply.send(std::iter::empty::<usize>())?;
+        reply.send::<Device>(&[])?;
     }
     Err(error.unwrap_or(CL_INVALID_DEVICE_TYPE))
 }

@@ -63,7 +63,7 @@ unsafe extern "C" fn get_device_ids(
     // SAFETY: OpenCL requires the list to have `num_entries` entries.
     let mut reply = unsafe { ListReply::from_raw(num_entries, devices, num_devices) };
     guard::status(|| {
-        reply.send(std::iter::empty::<usize>())?;
+        reply.send::<usize>(&[])?;
         Err(CL_DEVICE_NOT_FOUND)
     })
 }

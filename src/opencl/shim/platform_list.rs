@@ -42,8 +42,6 @@ pub fn arrange(platforms: &[PlatformId], loader_sorts: bool) -> Vec<PlatformId> 
 
 /// Answers a `clGetPlatformIDs`.
 pub fn send(platforms: &[PlatformId], mut reply: ListReply) -> Result {
-    match reply.send(platforms.iter().copied())? {
-        0 => Err(CL_PLATFORM_NOT_FOUND_KHR),
-        _ => Ok(()),
-    }
+    reply.send(platforms)?;
+    if platforms.is_empty() { Err(CL_PLATFORM_NOT_FOUND_KHR) } else { Ok(()) }
 }

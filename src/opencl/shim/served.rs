@@ -30,20 +30,16 @@ pub struct ServedTable {
 pub struct ServedPlatform {
     pub adopted: &'static AdoptedPlatform,
     /// In the order that programs see.
-    visible: Vec<VisibleDevice>,
+    visible: Vec<Device>,
+    /// The visible devices for each combination of the known types, and for `CL_DEVICE_TYPE_ALL`.
+    by_type: [Vec<Device>; KNOWN_TYPES as usize + 1],
+    of_all_types: Vec<Device>,
     /// The driver's own list is the right one, and no pin depends on it staying so.
     pub is_unchanged: bool,
     /// The driver is one of AMD's own.
     pub is_amd: bool,
     /// What to say when no device fits.
     pub not_found: Error,
-}
-
-struct VisibleDevice {
-    device: Device,
-    /// With `CL_DEVICE_TYPE_DEFAULT` only for the one that we make the default.
-    type_bits: cl_device_type,
-    is_in_all: bool,
 }
 
 impl ServedTable {
@@ -74,9 +70,17 @@ impl ServedTable {
         self.answers.sort_by_key(|&(device, _)| device);
 
         let is_drivers_list = ordinals.iter().copied().eq(0..list.devices.len());
+        let types = types_with_default(&visible);
+        let of_type = |wanted| {
+            let fitting = visible.iter().zip(&types).filter(|&(_, bits)| bits & wanted != 0);
+            fitting.map(|(root, _)| root.device).collect()
+        };
+        let in_all = visible.iter().filter(|root| root.is_in_all);
         self.platforms.push(ServedPlatform {
             adopted,
-            visible: with_default(&visible),
+            visible: visible.iter().map(|root| root.device).collect(),
+            by_type: std::array::from_fn(|wanted| of_type(wanted as cl_device_type)),
+            of_all_types: in_all.map(|root| root.device).collect(),
             is_unchanged: !is_pinned && shown.is_some() && is_drivers_list,
             is_amd,
             not_found: list.error.unwrap_or(CL_DEVICE_NOT_FOUND),
@@ -84,6 +88,7 @@ impl ServedTable {
     }
 
     /// With no id it is the table's first platform, as it is to a driver.
+    #[inline(always)]
     pub fn platform(&self, id: Option<PlatformId>) -> Result<&ServedPlatform> {
         let found = match id {
             Some(id) => self.platforms.iter().find(|served| served.adopted.platform.id() == id),
@@ -102,34 +107,28 @@ impl ServedTable {
 
 impl ServedPlatform {
     pub fn visible(&self) -> impl Iterator<Item = Device> {
-        self.visible.iter().map(|visible| visible.device)
+        self.visible.iter().copied()
     }
 
-    pub fn visible_of_type(&self, device_type: cl_device_type) -> impl Iterator<Item = Device> {
-        let fits = move |visible: &&VisibleDevice| match device_type {
-            CL_DEVICE_TYPE_ALL => visible.is_in_all,
-            _ => visible.type_bits & device_type != 0,
-        };
-        self.visible.iter().filter(fits).map(|visible| visible.device)
+    #[inline(always)]
+    pub fn visible_of_type(&self, device_type: cl_device_type) -> &[Device] {
+        match device_type {
+            CL_DEVICE_TYPE_ALL => &self.of_all_types,
+            _ => &self.by_type[(device_type & KNOWN_TYPES) as usize],
+        }
     }
 }
 
 /// The default is the first device that is not a custom one, or else the driver's own default.
-fn with_default(visible: &[&RootDevice]) -> Vec<VisibleDevice> {
+fn types_with_default(visible: &[&RootDevice]) -> Vec<cl_device_type> {
     let default = visible
         .iter()
         .position(|root| root.type_bits & CL_DEVICE_TYPE_CUSTOM == 0)
         .or_else(|| visible.iter().position(|root| root.can_be_default));
-    let mut devices: Vec<VisibleDevice> = visible
-        .iter()
-        .map(|root| VisibleDevice {
-            device: root.device,
-            type_bits: root.type_bits & !CL_DEVICE_TYPE_DEFAULT,
-            is_in_all: root.is_in_all,
-        })
-        .collect();
+    let mut types: Vec<cl_device_type> =
+        visible.iter().map(|root| root.type_bits & !CL_DEVICE_TYPE_DEFAULT).collect();
     if let Some(default) = default {
-        devices[default].type_bits |= CL_DEVICE_TYPE_DEFAULT;
+        types[default] |= CL_DEVICE_TYPE_DEFAULT;
     }
-    devices
+    types
 }
