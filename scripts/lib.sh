@@ -71,5 +71,5 @@ isolate() {
     mkdir "$scratch/none"
     touch "$scratch/config.toml"
     export CLSTEER_CONFIG=$scratch/config.toml CLSTEER_VENDORS=$scratch/none
-    export XDG_CACHE_HOME=$scratch/cache
+    export XDG_CACHE_HOME=$scratch/cache XDG_STATE_HOME=$scratch/state
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Driver;
 use crate::host::file;
 use crate::host::text::decode;
 
@@ -17,6 +18,8 @@ pub const SONAME: &str = "libclsteer.so";
 pub const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
 /// The default of `CLSTEER_VENDORS`.
 pub const EXCLUSIVE_VENDORS: &str = "/etc/clsteer/vendors";
+/// In `CLSTEER_VENDORS`, this stands for the [`own_directories`] of the calling loader.
+pub const LOADERS_OWN: &str = "@loader";
 /// The extension that `install --exclusive` adds to a vendor's file, to keep it from the loader.
 pub const SET_ASIDE: &str = "clsteer-off";
 /// Beside pyopencl's modules: its wheel's loader, and the drivers bundled with that.
@@ -71,6 +74,12 @@ impl Registration {
     /// Whether the library is called as ours is. A renamed copy shows only once it is loaded.
     pub fn names_clsteer(&self) -> bool {
         self.library().and_then(Path::file_name).is_some_and(|name| name == SONAME)
+    }
+
+    /// What all builds of a driver have in common. `None` for clsteer itself.
+    pub fn driver_name(&self) -> Option<String> {
+        let library = self.library().filter(|_| !self.names_clsteer())?;
+        Some(Driver::of_library(&library.to_string_lossy()).name())
     }
 }
 
@@ -150,6 +159,18 @@ pub fn in_exclusive_sources(sources: &[PathBuf]) -> Vec<Registration> {
         }
     }
     found
+}
+
+/// What a loader with this built-in directory reads and the system's does not. conda's loader reads
+/// subdirectories too, one of which may lead to the system's.
+pub fn own_directories(built_in: &Path) -> Vec<PathBuf> {
+    if built_in == Path::new(SYSTEM_VENDORS) {
+        return Vec::new();
+    }
+    let system = Path::new(SYSTEM_VENDORS).canonicalize().ok();
+    let mut directories = [vec![built_in.to_owned()], file::sorted_entries(built_in)].concat();
+    directories.retain(|path| path.is_dir() && path.canonicalize().ok() != system);
+    directories
 }
 
 /// The directories that stand in for `CLSTEER_VENDORS`, for a copy of clsteer at this path.

@@ -14,7 +14,7 @@ use crate::host::image::Image;
 use crate::host::library::Library;
 use crate::opencl::ffi::{DriverLibrary, NotADriver, Platform, PlatformId};
 use crate::opencl::loader::Loader;
-use crate::opencl::registration::{self, Registration};
+use crate::opencl::registration::{self, LOADERS_OWN, Registration};
 use crate::{rocr, settings};
 
 /// The platforms that we report to the calling loader.
@@ -155,9 +155,26 @@ impl StartUp {
             let own_path = Image::own().map(|own| own.path().to_owned()).unwrap_or_default();
             sources = registration::exclusive_defaults(&own_path);
         }
+        let own = sources.iter().position(|source| source == Path::new(LOADERS_OWN));
+        if let Some(position) = own {
+            sources.remove(position);
+        }
         let mut registrations = registration::in_exclusive_sources(&sources);
+        if own.is_some() {
+            self.add_loaders_own(&mut registrations);
+        }
         registrations.retain(|registration| !registration.names_clsteer());
         registrations
+    }
+
+    /// Adds the drivers that a redirection keeps from the loader. Each replaces any other build of
+    /// itself, as the two share a SONAME.
+    fn add_loaders_own(&self, registrations: &mut Vec<Registration>) {
+        let directories = registration::own_directories(&self.loader.built_in_vendors);
+        let own = registration::in_exclusive_sources(&directories);
+        let names: Vec<String> = own.iter().filter_map(Registration::driver_name).collect();
+        registrations.retain(|other| other.driver_name().is_none_or(|name| !names.contains(&name)));
+        registrations.extend(own);
     }
 
     fn load_unless_skipped(&self, name: &Path) -> Result<DriverLibrary, String> {

@@ -91,9 +91,9 @@ fn a_library_that_only_a_module_puts_on_the_path_is_one_problem() {
 }
 
 #[test]
-fn a_cleared_cache_after_env_is_named_and_mended_by_the_fix() {
+fn a_deleted_library_after_env_is_named_and_mended_by_the_fix() {
     let bed = bed("two-xtx").mode(Mode::Absent);
-    let script = "eval \"$(clsteer env)\"; rm -r ~/.cache; clsteer doctor --json";
+    let script = "eval \"$(clsteer env)\"; rm -r ~/.local/state; clsteer doctor --json";
     let shell = |script: &str| {
         let mut shell = bed.command("sh");
         shell.env_remove("CLSTEER_VENDORS").env("PATH", format!("{}:/bin", built("").display()));

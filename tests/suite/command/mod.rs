@@ -1,5 +1,6 @@
 //! The `clsteer` command, end to end.
 
+mod bare_opencl;
 mod causes;
 mod containers;
 mod doctor;

@@ -187,8 +187,8 @@ fn the_library_goes_to_a_private_directory_and_is_mended_there() {
             scope.spawn(move || check!(racer.run().expect(0).json(), STEERED));
         })
     });
-    let private = bed.path("home/.cache/clsteer");
-    assert_eq!(private.metadata().unwrap().mode() & 0o777, 0o700);
+    let private = bed.path("home/.local/state/clsteer");
+    assert_eq!(private.metadata().unwrap().mode() & 0o777, if is_root() { 0o755 } else { 0o700 });
     let library = private.read_dir().unwrap().next().unwrap().unwrap().path().join("libclsteer.so");
     write(&library, "cut short");
     check!(seen(&bed, "run PROBE devices"), STEERED);

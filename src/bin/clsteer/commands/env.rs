@@ -38,7 +38,7 @@ fn changes(context: &Context, route: Route, shortfall: &mut Result) -> Result<Ch
     let python = program::executable("python3".as_ref());
     let outlook = Outlook::new(&python, false, context.rules.clone(), &context.variables)?;
     let listing = outlook.listing();
-    let mut delivery = Delivery::new(context, &listing)?;
+    let mut delivery = Delivery::new(context, &listing, None)?;
     *shortfall = delivery.add_plan(&listing);
     if listing.pin_fails() {
         *shortfall = Err(warnings::before_failing(&listing, Failure::reported()));

@@ -57,7 +57,7 @@ fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject)
         format!("{variable} is {path}, which does not exist, so the loader finds no driver");
     let finding = Finding::problem("dead-path", cause).explaining_all();
     if *is_ours {
-        let finding = finding.say("`clsteer env` set it, and its cache has been cleared since:");
+        let finding = finding.say("`clsteer env` set it, and its files have been deleted since:");
         finding.run("eval \"$(clsteer env)\"")
     } else {
         subject.advise_unsetting(finding, variable)

@@ -1,12 +1,9 @@
 //! Finds the files behind the name in an `.icd` file, without loading any.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use clsteer::host::file;
-
 use super::layout::Layout;
-use crate::system::linker_cache;
+use crate::system::{library_files, linker_cache};
 
 pub struct Libraries<'a> {
     layout: &'a Layout,
@@ -39,10 +36,6 @@ impl<'a> Libraries<'a> {
     }
 
     pub fn has_32_bit_build(&self, library: &Path) -> bool {
-        self.files_for(library).iter().any(|path| {
-            let mut start = [0; 5];
-            let read = file::open(path).and_then(|mut file| file.read_exact(&mut start));
-            read.is_ok() && start == *b"\x7fELF\x01"
-        })
+        self.files_for(library).iter().any(|path| library_files::is_32_bit(path))
     }
 }

@@ -8,10 +8,9 @@ use clsteer::plan::exported::{PRELOAD, Route};
 use clsteer::plan::{cuda, hip};
 
 use super::private_copy::PrivateCopy;
-use super::{indexes, loader};
+use super::{indexes, loader, stored_pin};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::flatpak::{Installations, extension};
 use crate::survey::Listing;
 
 pub struct Delivery<'a> {
@@ -22,22 +21,24 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    /// Puts the program's OpenCL under clsteer, and gives it the flags.
-    pub fn new(context: &'a Context, listing: &Listing) -> Result<Self> {
+    /// Puts the program's OpenCL under clsteer, and gives it the flags. A shell has no `command`.
+    pub fn new(
+        context: &'a Context,
+        listing: &Listing,
+        command: Option<&[OsString]>,
+    ) -> Result<Self> {
         let inherited = &context.variables;
         let mut own = context.flags.as_variables(inherited);
+        if let Some(command) = command {
+            own.extend(stored_pin::for_program(command, listing.rules));
+        }
         if listing.rules.steers_other_apis() && listing.rules.uses_indexes() {
             own.extend(indexes::resolve(listing, &inherited.with(&own))?);
         }
         if context.ignores_disable && inherited.has("CLSTEER_DISABLE") {
             own.unset("CLSTEER_DISABLE");
         }
-        // A sandbox cannot see our vendor directory, and this one has the library already.
-        let has_own_library =
-            context.starts("flatpak") && extension::is_there(&Installations::new(None, inherited));
-        if !has_own_library {
-            own.extend(loader::steered(inherited)?);
-        }
+        own.extend(loader::steered(listing, command, inherited)?);
         Ok(Self { context, own, vendors: Changes::default() })
     }
 

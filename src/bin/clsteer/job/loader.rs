@@ -1,20 +1,43 @@
 //! The variables that make a program's OpenCL loader load clsteer.
+//!
+//! Adding clsteer to a loader costs no program a driver, but old loaders take no notice of it.
+//! Redirecting steers every loader, but leaves no OpenCL to a program that cannot reach our files.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use clsteer::host::{Changes, Variables};
-use clsteer::opencl::registration::SYSTEM_VENDORS;
+use clsteer::config::{Api, Rules};
+use clsteer::host::{Changes, Variables, file};
+use clsteer::opencl::loader::Loader;
+use clsteer::opencl::registration::{
+    self, EXCLUSIVE_VENDORS, Form, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS,
+};
 
+use super::flatpak;
 use super::private_copy::PrivateCopy;
 use crate::failure::{Failure, Result};
-use crate::survey::Sources;
+use crate::survey::{Listing, Sources, conda_prefix};
+use crate::system::embedded::LIBRARY;
+use crate::system::{atomic, library_files, program};
 
-/// Points the loader at clsteer alone, and clsteer at the drivers.
-pub fn steered(inherited: &Variables) -> Result<Changes> {
-    // NVIDIA's and ROCm's loaders need the trailing slash.
-    let mut changes = reading(PrivateCopy::new(inherited)?.vendors().join(""), inherited);
-    changes.set("CLSTEER_VENDORS", drivers(inherited)?);
-    Ok(changes)
+const LOADER: &str = "libOpenCL.so.1";
+
+/// With no `command` they are for a shell, which may start any program.
+pub fn steered(
+    listing: &Listing,
+    command: Option<&[OsString]>,
+    inherited: &Variables,
+) -> Result<Changes> {
+    if let Some(command) = command.filter(|command| flatpak::is_started_by(command)) {
+        if listing.rules.is_pinned() {
+            flatpak::warn_unless_admitted(command, inherited);
+        }
+        return for_flatpak(inherited);
+    }
+    match library_to_add(listing, command, inherited)? {
+        Some(library) => adding(&library, inherited),
+        None => redirecting(listing.rules, inherited),
+    }
 }
 
 /// Leaves the loader no driver, and needs no library to do so.
@@ -25,6 +48,113 @@ pub fn closed(inherited: &Variables) -> Changes {
         changes.set("CLSTEER_VENDORS", drivers);
     }
     changes
+}
+
+/// A Flatpak has its own loader and drivers, and inherits our variables but not our files.
+fn for_flatpak(inherited: &Variables) -> Result<Changes> {
+    let mut changes = adding(&PrivateCopy::new(inherited)?.library(), inherited)?;
+    // An outer `run` or `env` has redirected the loader.
+    if inherited.has("CLSTEER_VENDORS") {
+        changes.unset("CLSTEER_VENDORS");
+        changes.unset("OCL_ICD_VENDORS");
+    }
+    Ok(changes)
+}
+
+/// `None` where a program would be steered less well than by a redirection.
+fn library_to_add(
+    listing: &Listing,
+    command: Option<&[OsString]>,
+    inherited: &Variables,
+) -> Result<Option<PathBuf>> {
+    let (ours, drivers): (Vec<Registration>, Vec<Registration>) =
+        registration::in_directory(Path::new(SYSTEM_VENDORS), 0)
+            .into_iter()
+            .partition(Registration::names_clsteer);
+    let needs_us = |driver| is_for_us_to_load(driver, listing.rules);
+    if has_other_sources(inherited) || drivers.iter().any(needs_us) {
+        return Ok(None);
+    }
+    let Some(installed) = ours.first().and_then(Registration::library) else {
+        let spares_flatpaks = command.is_none() && flatpak::is_installed();
+        if spares_flatpaks && !is_layer_too_late(listing) && have_layers(command, inherited) {
+            return Ok(Some(PrivateCopy::new(inherited)?.library()));
+        }
+        return Ok(None);
+    };
+    // Another build would be loaded first and lead, and may not know our variables.
+    let is_this_build = installed.is_absolute()
+        && ours.iter().all(|found| found.library() == Some(installed))
+        && atomic::holds(installed, LIBRARY);
+    // Without layers, we can order only the platforms that we load ourselves.
+    let exclusive = registration::in_directory(Path::new(EXCLUSIVE_VENDORS), 0);
+    let needs_layers = !drivers.is_empty() && drivers.len() + exclusive.len() > 1;
+    let is_enough = is_this_build && (!needs_layers || have_layers(command, inherited));
+    Ok(is_enough.then(|| installed.to_owned()))
+}
+
+/// Only a redirection gives every loader the drivers that some loaders find.
+fn has_other_sources(inherited: &Variables) -> bool {
+    Loader::any().named_source(inherited).is_some()
+        || !inherited.paths("CLSTEER_VENDORS").is_empty()
+        || inherited.paths("OCL_ICD_FILENAMES").iter().any(|library| !library.ends_with(SONAME))
+        || conda_prefix(inherited).is_some_and(|prefix| prefix.join("lib").join(LOADER).exists())
+}
+
+/// A loader would load a driver that is skipped, and pass over an untidy file.
+fn is_for_us_to_load(driver: &Registration, rules: &Rules) -> bool {
+    let Ok(content) = &driver.content else { return false };
+    content.form != Form::Clean || is_skipped(&content.library, rules)
+}
+
+fn is_skipped(library: &Path, rules: &Rules) -> bool {
+    rules.skips_library(&library.to_string_lossy()).is_some()
+}
+
+/// A layer is loaded after AMD's runtime has started, so only variables can steer that start.
+fn is_layer_too_late(Listing { plan, rules, survey, .. }: &Listing) -> bool {
+    !plan.amd_start.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&survey.machine))
+}
+
+/// Whether all the loaders do that the dynamic linker may find, or that come with the program.
+fn have_layers(command: Option<&[OsString]>, inherited: &Variables) -> bool {
+    let mut loaders = library_files::named(Path::new(LOADER), inherited);
+    let executable = command.and_then(|words| program::executable(&words[0]).canonicalize().ok());
+    for directory in executable.iter().flat_map(|path| path.ancestors().skip(1).take(2)) {
+        loaders
+            .extend(["", "lib", "lib64", "libs"].map(|below| directory.join(below).join(LOADER)));
+    }
+    let has_layers = |bytes: Vec<u8>| memchr::memmem::find(&bytes, b"OPENCL_LAYERS").is_some();
+    loaders.retain(|loader| !library_files::is_32_bit(loader));
+    loaders.iter().flat_map(|loader| file::read(loader, 16 * 1024)).all(has_layers)
+}
+
+/// Khronos' loader and its copies load `OCL_ICD_FILENAMES` before any driver, which is in time.
+fn adding(library: &Path, inherited: &Variables) -> Result<Changes> {
+    let mut changes = Changes::default();
+    for name in ["OPENCL_LAYERS", "OCL_ICD_FILENAMES"] {
+        let mut list = inherited.paths(name);
+        list.retain(|other| !other.ends_with(SONAME));
+        list.insert(0, library.to_owned());
+        changes.set(name, joined(list, name)?);
+    }
+    Ok(changes)
+}
+
+/// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
+/// clsteer, so its loader is given its drivers directly.
+fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
+    let found = registration::in_exclusive_sources(&Sources::of_run(inherited).exclusive);
+    let libraries = found.iter().filter(|found| !found.names_clsteer());
+    let for_32_bits: Vec<PathBuf> = libraries
+        .filter_map(Registration::library)
+        .filter(|library| !is_skipped(library, rules))
+        .filter_map(|library| library_files::for_32_bits(library, inherited))
+        .collect();
+    // NVIDIA's and ROCm's loaders need the trailing slash.
+    let mut changes = reading(PrivateCopy::vendors(&for_32_bits, inherited)?.join(""), inherited);
+    changes.set("CLSTEER_VENDORS", drivers(inherited)?);
+    Ok(changes)
 }
 
 fn reading(directory: impl Into<OsString>, inherited: &Variables) -> Changes {
@@ -38,11 +168,21 @@ fn reading(directory: impl Into<OsString>, inherited: &Variables) -> Changes {
 
 fn drivers(inherited: &Variables) -> Result<OsString> {
     let mut sources = Sources::of_run(inherited).exclusive;
+    sources.retain(|source| !source.ends_with(SONAME));
     // An empty value would stand for our default directory.
     if sources.is_empty() {
         sources.push(SYSTEM_VENDORS.into());
     }
-    std::env::join_paths(sources).map_err(|_| {
-        Failure::new("a path to the drivers has a colon, which CLSTEER_VENDORS cannot hold")
+    let earlier = inherited.paths("CLSTEER_VENDORS");
+    let are_defaults = earlier.is_empty() && Loader::any().named_source(inherited).is_none();
+    if are_defaults || earlier.contains(&LOADERS_OWN.into()) {
+        sources.push(LOADERS_OWN.into());
+    }
+    joined(sources, "CLSTEER_VENDORS")
+}
+
+fn joined(paths: Vec<PathBuf>, variable: &str) -> Result<OsString> {
+    std::env::join_paths(paths).map_err(|_| {
+        Failure::new(format!("a path to the drivers has a colon, which {variable} cannot hold"))
     })
 }

@@ -1,6 +1,7 @@
 //! The program that `run` starts, and the environment that steers it or a login.
 
 mod delivery;
+pub mod flatpak;
 mod indexes;
 pub mod lease;
 mod loader;
@@ -8,6 +9,7 @@ pub mod login;
 mod outlook;
 mod private_copy;
 mod rank;
+mod stored_pin;
 
 pub use delivery::{Delivery, closed};
 pub use outlook::Outlook;

@@ -1,6 +1,7 @@
 //! The copy of the library that `run` writes out, in a directory that only the user can write.
 
 use std::fs::DirBuilder;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -14,6 +15,8 @@ use crate::system::embedded::{LIBRARY, LIBRARY_HASH, STUB};
 use crate::system::{atomic, files, users};
 
 const STUB_NAME: &str = "libclsteer-stub.so";
+/// For root, whose home is closed to a program that has dropped its privileges.
+const OF_ROOT: &str = "/var/lib/clsteer";
 
 /// The directory of this build's files.
 pub struct PrivateCopy(PathBuf);
@@ -26,7 +29,7 @@ impl PrivateCopy {
     /// The stub finds the library beside itself.
     pub fn with_stub(variables: &Variables) -> Result<Self> {
         let write = |private: &Path| {
-            if private.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
+            if private.as_os_str().as_bytes().iter().any(|byte| b" $".contains(byte)) {
                 return Err(io::Error::other("LD_PRELOAD cannot hold its name"));
             }
             let build = write_into(private)?;
@@ -36,9 +39,25 @@ impl PrivateCopy {
         first_that_works(variables, write).map(Self)
     }
 
-    /// A vendor directory that holds only our `.icd` file.
-    pub fn vendors(&self) -> PathBuf {
-        self.0.join("vendors")
+    /// A vendor directory that registers only our library and these others.
+    pub fn vendors(others: &[PathBuf], variables: &Variables) -> Result<PathBuf> {
+        // Jobs with different drivers must not share one.
+        let mut hasher = DefaultHasher::new();
+        others.hash(&mut hasher);
+        first_that_works(variables, |private| {
+            let build = write_into(private)?;
+            let vendors = build.join(format!("vendors-{:016x}", hasher.finish()));
+            make_directory(&vendors)?;
+            register(&build.join(SONAME), &vendors.join("clsteer.icd"))?;
+            for (nth, library) in others.iter().enumerate() {
+                register(library, &vendors.join(format!("driver-{nth}.icd")))?;
+            }
+            Ok(vendors)
+        })
+    }
+
+    pub fn library(&self) -> PathBuf {
+        self.0.join(SONAME)
     }
 
     pub fn stub(&self) -> PathBuf {
@@ -58,28 +77,41 @@ fn first_that_works(
         }
     }
     Err(Failure::new(format!(
-        "there is nowhere to put the library ({}); set XDG_CACHE_HOME to a directory of yours",
+        "there is nowhere to put the library ({}); set XDG_STATE_HOME to a directory of yours",
         causes.join("; ")
     )))
 }
 
+/// A shell names our files for as long as it lives, so they are in no cache, which users clear.
 fn directories_to_try(variables: &Variables) -> Vec<PathBuf> {
     let mut directories = Vec::new();
-    if let Some(cache) = variables.absolute_path("XDG_CACHE_HOME") {
-        directories.push(cache.join("clsteer"));
+    if let Some(state) = variables.absolute_path("XDG_STATE_HOME") {
+        directories.push(state.join("clsteer"));
     } else if let Some(home) = variables.absolute_path("HOME").filter(|home| home.is_dir()) {
-        directories.push(home.join(".cache/clsteer"));
+        directories.push(home.join(".local/state/clsteer"));
+    }
+    if is_root() {
+        directories.push(OF_ROOT.into());
     }
     directories.extend(variables.absolute_path("XDG_RUNTIME_DIR").map(|own| own.join("clsteer")));
     let temporary = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);
     for shared in variables.absolute_path("TMPDIR").into_iter().chain(temporary) {
         directories.push(shared.join(format!("clsteer-{}", users::own_id())));
     }
+    if is_root() {
+        directories.sort_by_cached_key(|directory| !files::is_open_to_all(directory));
+    }
     directories
 }
 
+fn is_root() -> bool {
+    users::own_id() == 0
+}
+
+/// Root's program may go on as any user.
 fn make_directory(directory: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+    let mode = if is_root() { 0o755 } else { 0o700 };
+    files::with_umask(0, || DirBuilder::new().recursive(true).mode(mode).create(directory))
 }
 
 fn make_private(directory: &Path) -> io::Result<()> {
@@ -90,9 +122,13 @@ fn make_private(directory: &Path) -> io::Result<()> {
             return Err(io::Error::other("it is in another user's directory"));
         }
     }
-    if directory.as_os_str().as_bytes().iter().any(|&byte| byte.is_ascii_control() || byte == b'#')
+    if directory
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|&byte| byte.is_ascii_control() || b"#:".contains(&byte))
     {
-        return Err(io::Error::other("an .icd file cannot hold its name"));
+        return Err(io::Error::other("an .icd file or a list of libraries cannot hold its name"));
     }
     make_directory(directory)?;
     let found = directory.symlink_metadata()?;
@@ -108,14 +144,15 @@ fn make_private(directory: &Path) -> io::Result<()> {
 fn write_into(private: &Path) -> io::Result<PathBuf> {
     // Each build has its own directory, so an upgrade never changes a running job's library.
     let build = private.join(LIBRARY_HASH);
-    let (library, vendors) = (build.join(SONAME), build.join("vendors"));
-    make_directory(&vendors)?;
-    let registration = [library.as_os_str().as_bytes(), b"\n"].concat();
-    write_unless_there(&library, LIBRARY)?;
-    write_unless_there(&vendors.join("clsteer.icd"), &registration)?;
+    make_directory(&build)?;
+    write_unless_there(&build.join(SONAME), LIBRARY)?;
     Ok(build)
 }
 
+fn register(library: &Path, file: &Path) -> io::Result<()> {
+    write_unless_there(file, &[library.as_os_str().as_bytes(), b"\n"].concat())
+}
+
 fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if atomic::holds(path, bytes) { Ok(()) } else { atomic::write(path, bytes, 0o600) }
+    if atomic::holds(path, bytes) { Ok(()) } else { atomic::write(path, bytes, 0o644) }
 }

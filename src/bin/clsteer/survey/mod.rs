@@ -29,7 +29,7 @@ pub use machine_file::Survey;
 pub use prober::Prober;
 pub use runtimes::{ask_cuda_for_its_order, ask_rocr_for_its_age, ask_runtimes};
 pub use setup::{Conflict, DeadPath, DeviceNode, Entry, Setup};
-pub use sources::Sources;
+pub use sources::{Sources, conda_prefix};
 pub use stand_ins::with_stand_ins;
 pub use take::{add_conflict, of, of_kernel};
 pub use thorough::thorough;

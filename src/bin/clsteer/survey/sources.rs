@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Driver;
 use clsteer::host::{Variables, file};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::registration::{
-    self, EXCLUSIVE_VENDORS, Registration, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS,
+    self, EXCLUSIVE_VENDORS, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS,
 };
 
 use super::set_aside;
@@ -37,6 +36,7 @@ impl Sources {
             exclusive: variables.paths("CLSTEER_VENDORS"),
             has_layer: variables.paths("OPENCL_LAYERS").iter().any(|layer| layer.ends_with(SONAME)),
         };
+        sources.resolve_loaders_own(conda);
         match &named {
             Some(source) => sources.loaders.push(source.clone()),
             None => sources.loaders.extend(built_in_directories(conda)),
@@ -44,7 +44,7 @@ impl Sources {
 
         let mut copies_of_us = registration::in_sources(&sources.loaders);
         copies_of_us.retain(Registration::names_clsteer);
-        if !sources.exclusive.is_empty() {
+        if !variables.paths("CLSTEER_VENDORS").is_empty() {
             if copies_of_us.is_empty() && !sources.has_layer {
                 // Only `run` could steer a program here, and it takes `CLSTEER_VENDORS` alone.
                 sources.loaders.clear();
@@ -67,10 +67,9 @@ impl Sources {
 
     /// What `run` hands to the library, to load itself.
     pub fn of_run(variables: &Variables) -> Self {
-        let mut sources = variables.paths("CLSTEER_VENDORS");
-        if sources.is_empty() {
-            let Self { loaders, exclusive, .. } = Self::of_programs(variables);
-            sources = [loaders, exclusive].concat();
+        let Self { loaders, exclusive: mut sources, .. } = Self::of_programs(variables);
+        if variables.paths("CLSTEER_VENDORS").is_empty() {
+            sources.splice(0..0, loaders);
         }
         // The program may change its directory. A bare name is the dynamic linker's to find.
         for source in sources.iter_mut().filter(|source| source.exists()) {
@@ -110,16 +109,34 @@ impl Sources {
         files.iter().map(|file| file.display().to_string()).collect()
     }
 
+    /// The one loader that is known to have another directory than the system's is conda's.
+    fn resolve_loaders_own(&mut self, conda: Option<&Path>) {
+        let marker = Path::new(LOADERS_OWN);
+        let Some(position) = self.exclusive.iter().position(|source| source == marker) else {
+            return;
+        };
+        self.exclusive.remove(position);
+        if let Some(prefix) = conda {
+            let mut own = registration::own_directories(&file::below(prefix, SYSTEM_VENDORS));
+            own.retain(|directory| !self.exclusive.contains(directory));
+            self.exclusive.extend(own);
+            self.prefer_drivers_in(prefix);
+        }
+    }
+
     /// Leaves out the system's build of a driver that a conda environment has too. The two share a
     /// SONAME: of two builds of PoCL in one process, one loses its devices or crashes.
     fn prefer_drivers_in(&mut self, prefix: &Path) {
         let is_inside =
             |found: &Registration| found.file.as_ref().is_some_and(|file| file.starts_with(prefix));
         let all = registration::in_sources(&[&self.loaders[..], &self.exclusive].concat());
-        let in_prefix: Vec<String> =
-            all.iter().filter(|found| is_inside(found)).filter_map(driver_name).collect();
+        let in_prefix: Vec<String> = all
+            .iter()
+            .filter(|found| is_inside(found))
+            .filter_map(Registration::driver_name)
+            .collect();
         let is_replaced = |found: &Registration| {
-            !is_inside(found) && driver_name(found).is_some_and(|name| in_prefix.contains(&name))
+            !is_inside(found) && found.driver_name().is_some_and(|name| in_prefix.contains(&name))
         };
         for list in [&mut self.loaders, &mut self.exclusive] {
             for source in std::mem::take(list) {
@@ -135,21 +152,11 @@ impl Sources {
     }
 }
 
-/// `None` for clsteer itself.
-fn driver_name(found: &Registration) -> Option<String> {
-    if found.names_clsteer() {
-        return None;
-    }
-    Some(Driver::of_library(&found.library()?.to_string_lossy()).name())
-}
-
 /// The system loader's, and conda's, whose loader reads subdirectories too.
 fn built_in_directories(conda: Option<&Path>) -> Vec<PathBuf> {
     let mut directories = vec![PathBuf::from(SYSTEM_VENDORS)];
     if let Some(prefix) = conda {
-        let vendors = file::below(prefix, SYSTEM_VENDORS);
-        directories.push(vendors.clone());
-        directories.extend(subdirectories(&vendors));
+        directories.extend(registration::own_directories(&file::below(prefix, SYSTEM_VENDORS)));
     }
     distinct(directories)
 }

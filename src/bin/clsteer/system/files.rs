@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -71,6 +71,13 @@ pub fn with_umask<T>(mask: u32, action: impl FnOnce() -> T) -> T {
 pub fn make_shared_directory(path: &Path) -> io::Result<()> {
     let make = |path: &Path, mode| DirBuilder::new().recursive(true).mode(mode).create(path);
     with_umask(0, || make(path.parent().unwrap_or(path), 0o755).and_then(|()| make(path, 0o1777)))
+}
+
+/// Whether the modes let every user get to this path and read it, as far as it exists.
+pub fn is_open_to_all(path: &Path) -> bool {
+    let mut existing = path.ancestors().filter_map(|path| path.metadata().ok());
+    existing
+        .all(|found| found.permissions().mode() & if found.is_dir() { 0o001 } else { 0o004 } != 0)
 }
 
 /// A file that needs no writable directory.

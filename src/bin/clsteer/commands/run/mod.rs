@@ -17,7 +17,7 @@ use crate::arguments::ShareFlags;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::job::lease;
-use crate::job::{self, Delivery, Outlook};
+use crate::job::{self, Delivery, Outlook, flatpak};
 use crate::render::warnings;
 use crate::survey::Listing;
 use crate::system::program;
@@ -32,10 +32,16 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
             quoted(&command[0].to_string_lossy())
         )));
     }
-    Err(become_program(command, &environment(context, share, &executable)?))
+    let changes = environment(context, share, command, &executable)?;
+    Err(become_program(&flatpak::admitting_library(command, &context.variables)?, &changes))
 }
 
-fn environment(context: &Context, share: &ShareFlags, executable: &Path) -> Result<Changes> {
+fn environment(
+    context: &Context,
+    share: &ShareFlags,
+    command: &[OsString],
+    executable: &Path,
+) -> Result<Changes> {
     let (rules, variables) = (context.checked_rules()?, &context.variables);
     let rank = share.per_rank.then(|| job::local_rank(variables)).transpose()?;
     let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, variables);
@@ -47,7 +53,7 @@ fn environment(context: &Context, share: &ShareFlags, executable: &Path) -> Resu
     if rules.steers_other_apis() {
         warnings::about_indexes(&listing);
     }
-    let mut delivery = Delivery::new(context, &listing)?;
+    let mut delivery = Delivery::new(context, &listing, Some(command))?;
 
     let mut chosen = Changes::default();
     if let Some(rank) = rank {

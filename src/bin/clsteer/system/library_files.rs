@@ -1,0 +1,46 @@
+//! The files that a library's name can stand for, found with no child process and nothing loaded.
+
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use clsteer::host::{Variables, file};
+
+use super::linker_cache::SYSTEM_CACHE;
+
+/// Where distributions' 32-bit dynamic linkers look for what their cache lacks.
+const DEFAULTS_FOR_32_BITS: [&str; 3] = ["/usr/lib/i386-linux-gnu", "/usr/lib32", "/usr/lib"];
+
+/// Those of `LD_LIBRARY_PATH` and of the dynamic linker's cache, for any word size.
+pub fn named(name: &Path, variables: &Variables) -> Vec<PathBuf> {
+    static CACHE: LazyLock<Vec<u8>> =
+        LazyLock::new(|| file::read(Path::new(SYSTEM_CACHE), 16 * 1024).unwrap_or_default());
+    let directories = variables.paths("LD_LIBRARY_PATH");
+    let mut files: Vec<PathBuf> = directories.iter().map(|path| path.join(name)).collect();
+    // Every format of the cache holds its paths as C strings.
+    let ending = [b"/", name.as_os_str().as_bytes(), b"\0"].concat();
+    for position in memchr::memmem::find_iter(&CACHE, &ending) {
+        let start = memchr::memrchr(0, &CACHE[..position]).map_or(0, |nul| nul + 1);
+        files.push(OsStr::from_bytes(&CACHE[start..position + ending.len() - 1]).into());
+    }
+    files.retain(|file| file.is_file());
+    files
+}
+
+/// The file that a 32-bit program gets for this path or bare name.
+pub fn for_32_bits(library: &Path, variables: &Variables) -> Option<PathBuf> {
+    let mut files = vec![library.to_owned()];
+    if library.parent() == Some(Path::new("")) {
+        files = named(library, variables);
+        files.extend(DEFAULTS_FOR_32_BITS.map(|directory| Path::new(directory).join(library)));
+    }
+    std::path::absolute(files.iter().find(|file| is_32_bit(file))?).ok()
+}
+
+pub fn is_32_bit(path: &Path) -> bool {
+    let mut start = [0; 5];
+    let read = file::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == *b"\x7fELF\x01"
+}
