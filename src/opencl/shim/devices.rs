@@ -7,15 +7,21 @@ use super::registry::{self, REGISTRY};
 use super::served::{ServedPlatform, ServedTable, is_valid_type};
 use super::tables::TABLES;
 use crate::opencl::ffi::sys::*;
-use crate::opencl::ffi::{Device, DeviceIdsCall, InfoReply, ListReply, Result};
+use crate::opencl::ffi::{Device, DeviceIdsCall, InfoReply, ListReply, PlatformId, Result};
 
-pub fn get_device_ids(number: usize, call: &DeviceIdsCall, reply: ListReply) -> Result {
-    match TABLES[number].published() {
-        Some(served) if is_valid_type(call.device_type) && !reply.has_room_but_no_list() => {
-            send_visible(served.platform(call.platform())?, call.device_type, reply)
-        }
-        _ => answer_first_or_mistaken_call(number, call, reply),
+/// The usual `clGetDeviceIDs`. `None` leaves the call to [`get_device_ids`].
+#[inline(always)]
+pub fn send_published_ids(
+    number: usize,
+    platform: Option<PlatformId>,
+    device_type: cl_device_type,
+    reply: ListReply,
+) -> Option<Result> {
+    let platform = TABLES[number].published()?.platform(platform).ok()?;
+    if !is_valid_type(device_type) || reply.has_room_but_no_list() {
+        return None;
     }
+    Some(send_visible(platform, device_type, reply))
 }
 
 #[inline(always)]
@@ -37,12 +43,7 @@ fn send_visible(
 }
 
 #[cold]
-#[inline(never)]
-fn answer_first_or_mistaken_call(
-    number: usize,
-    call: &DeviceIdsCall,
-    mut reply: ListReply,
-) -> Result {
+pub fn get_device_ids(number: usize, call: &DeviceIdsCall, mut reply: ListReply) -> Result {
     if TABLES[number].published().is_none() && answer_loaders_sort(call, &mut reply) {
         return Ok(());
     }

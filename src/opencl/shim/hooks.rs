@@ -11,7 +11,8 @@ use super::tables::{MOST_TABLES, TABLES};
 use super::{context, devices};
 use crate::opencl::ffi::sys::*;
 use crate::opencl::ffi::{
-    ContextCall, Device, DeviceIdsCall, GlInfoCall, InfoReply, ListReply, SlotValue, guard, slot,
+    ContextCall, Device, DeviceIdsCall, GlInfoCall, InfoReply, ListReply, PlatformId, SlotValue,
+    guard, slot,
 };
 
 /// What to write into the table of this number.
@@ -50,15 +51,16 @@ unsafe extern "C" fn get_device_ids<const N: usize>(
     num_devices: *mut cl_uint,
 ) -> cl_int {
     guard::status(|| {
+        // SAFETY: OpenCL requires the list to have `num_entries` entries.
+        let reply = || unsafe { ListReply::from_raw(num_entries, devices, num_devices) };
+        if let Some(sent) =
+            devices::send_published_ids(N, PlatformId::of(platform), device_type, reply())
+        {
+            return sent;
+        }
         // SAFETY: the call came through this driver's table, so the platform is fit for it.
-        // OpenCL requires the list to have `num_entries` entries.
-        let (call, reply) = unsafe {
-            (
-                DeviceIdsCall::from_raw(TABLES[N].driver(), platform, device_type),
-                ListReply::from_raw(num_entries, devices, num_devices),
-            )
-        };
-        devices::get_device_ids(N, &call, reply)
+        let call = unsafe { DeviceIdsCall::from_raw(TABLES[N].driver(), platform, device_type) };
+        devices::get_device_ids(N, &call, reply())
     })
 }
 

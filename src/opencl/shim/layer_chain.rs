@@ -64,8 +64,12 @@ impl Link {
         Some(number)
     }
 
+    pub fn stored(number: usize) -> Option<&'static Self> {
+        LINKS.get(number)?.get()
+    }
+
     pub fn numbered(number: usize) -> &'static Self {
-        LINKS[number].get().expect("a layer's table is made only for a stored link")
+        Self::stored(number).expect("a layer's table is made only for a stored link")
     }
 
     pub fn listed(&self) -> &[PlatformId] {

@@ -68,6 +68,26 @@ unsafe extern "C" fn get_device_ids<const N: usize>(
     devices: *mut cl_device_id,
     num_devices: *mut cl_uint,
 ) -> cl_int {
+    // SAFETY: both functions get the same arguments. Passing a call on cannot panic.
+    unsafe {
+        let next = match Link::stored(N) {
+            Some(link) if !platform.is_null() => link.next.get_device_ids,
+            _ => get_default_device_ids::<N>,
+        };
+        next(platform, device_type, num_entries, devices, num_devices)
+    }
+}
+
+/// Apart, so that the usual call is only a jump.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn get_default_device_ids<const N: usize>(
+    platform: cl_platform_id,
+    device_type: cl_device_type,
+    num_entries: cl_uint,
+    devices: *mut cl_device_id,
+    num_devices: *mut cl_uint,
+) -> cl_int {
     guard::status(|| {
         let link = Link::numbered(N);
         let (next, platform) = (link.next.get_device_ids, link.or_default(platform)?);
