@@ -14,8 +14,9 @@ fn main() {
         return;
     }
     // The SONAME is how a loader finds us again as a layer. `nodelete` keeps replaced slots
-    // valid after a loader closes us, and `-Bsymbolic` keeps our calls out of the loader.
-    for flag in ["-soname,libclsteer.so", "-z,nodelete", "-z,defs", "-Bsymbolic"] {
+    // valid after a loader closes us, and `-Bsymbolic` keeps our calls out of the loader. `run`
+    // knows its own build by the id.
+    for flag in ["-soname,libclsteer.so", "-z,nodelete", "-z,defs", "-Bsymbolic", "--build-id"] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
     if env::var_os("CARGO_FEATURE_CLI").is_some() {

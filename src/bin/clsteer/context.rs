@@ -90,11 +90,6 @@ impl Context {
         all
     }
 
-    /// Whether `run` is to start the program of this name.
-    pub fn starts(&self, name: &str) -> bool {
-        self.program.names.iter().any(|own| own == name)
-    }
-
     /// Their bytes, by which to tell whether the rules may have changed.
     pub fn read_config_files(&self) -> Vec<Vec<u8>> {
         config::files(&self.variables).iter().flat_map(|path| config::read_file(path)).collect()

@@ -17,8 +17,7 @@ use super::flatpak;
 use super::private_copy::PrivateCopy;
 use crate::failure::{Failure, Result};
 use crate::survey::{Listing, Sources, conda_prefix};
-use crate::system::embedded::LIBRARY;
-use crate::system::{atomic, library_files, program};
+use crate::system::{embedded, library_files, program};
 
 const LOADER: &str = "libOpenCL.so.1";
 
@@ -85,7 +84,7 @@ fn library_to_add(
     // Another build would be loaded first and lead, and may not know our variables.
     let is_this_build = installed.is_absolute()
         && ours.iter().all(|found| found.library() == Some(installed))
-        && atomic::holds(installed, LIBRARY);
+        && embedded::is_library(installed);
     // Without layers, we can order only the platforms that we load ourselves.
     let exclusive = registration::in_directory(Path::new(EXCLUSIVE_VENDORS), 0);
     let needs_layers = !drivers.is_empty() && drivers.len() + exclusive.len() > 1;

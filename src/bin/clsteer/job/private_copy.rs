@@ -11,7 +11,7 @@ use clsteer::host::Variables;
 use clsteer::opencl::registration::SONAME;
 
 use crate::failure::{Failure, Result};
-use crate::system::embedded::{LIBRARY, LIBRARY_HASH, STUB};
+use crate::system::embedded::{self, LIBRARY, LIBRARY_HASH, STUB};
 use crate::system::{atomic, files, users};
 
 const STUB_NAME: &str = "libclsteer-stub.so";
@@ -145,7 +145,10 @@ fn write_into(private: &Path) -> io::Result<PathBuf> {
     // Each build has its own directory, so an upgrade never changes a running job's library.
     let build = private.join(LIBRARY_HASH);
     make_directory(&build)?;
-    write_unless_there(&build.join(SONAME), LIBRARY)?;
+    let library = build.join(SONAME);
+    if !embedded::is_library(&library) {
+        atomic::write(&library, LIBRARY, 0o644)?;
+    }
     Ok(build)
 }
 

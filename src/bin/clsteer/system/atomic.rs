@@ -1,7 +1,7 @@
 //! Replaces files so that a reader, or a crash, finds the old one or the new one.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -49,14 +49,5 @@ pub fn unfinished_in(directory: &Path) -> Vec<PathBuf> {
 
 /// Whether a file has exactly this content already.
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
-    // `run` compares the whole library at each start, where one large buffer is much slower.
-    const PART: usize = 32 * 1024;
-    let mut buffer = [0; PART];
-    file::open(path).is_ok_and(|mut found| {
-        let matches = |part: &[u8]| {
-            let buffer = &mut buffer[..part.len()];
-            found.read_exact(buffer).is_ok() && buffer == part
-        };
-        bytes.chunks(PART).all(matches) && found.read(&mut buffer).is_ok_and(|more| more == 0)
-    })
+    file::read(path, bytes.len() as u64 / 1024 + 1).is_ok_and(|found| found == bytes)
 }
