@@ -43,7 +43,7 @@ pub fn steered(
 pub fn closed(inherited: &Variables) -> Changes {
     let mut changes = reading("/dev/null/", inherited);
     // The next `env` finds the drivers here.
-    if let Ok(drivers) = drivers(inherited) {
+    if let Ok(drivers) = drivers(Sources::of_run(inherited).exclusive, inherited) {
         changes.set("CLSTEER_VENDORS", drivers);
     }
     changes
@@ -66,12 +66,14 @@ fn library_to_add(
     command: Option<&[OsString]>,
     inherited: &Variables,
 ) -> Result<Option<PathBuf>> {
+    if has_other_sources(inherited) {
+        return Ok(None);
+    }
     let (ours, drivers): (Vec<Registration>, Vec<Registration>) =
         registration::in_directory(Path::new(SYSTEM_VENDORS), 0)
             .into_iter()
             .partition(Registration::names_clsteer);
-    let needs_us = |driver| is_for_us_to_load(driver, listing.rules);
-    if has_other_sources(inherited) || drivers.iter().any(needs_us) {
+    if drivers.iter().any(|driver| is_for_us_to_load(driver, listing.rules)) {
         return Ok(None);
     }
     let Some(installed) = ours.first().and_then(Registration::library) else {
@@ -143,7 +145,8 @@ fn adding(library: &Path, inherited: &Variables) -> Result<Changes> {
 /// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
 /// clsteer, so its loader is given its drivers directly.
 fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
-    let found = registration::in_exclusive_sources(&Sources::of_run(inherited).exclusive);
+    let sources = Sources::of_run(inherited).exclusive;
+    let found = registration::in_exclusive_sources(&sources);
     let libraries = found.iter().filter(|found| !found.names_clsteer());
     let for_32_bits: Vec<PathBuf> = libraries
         .filter_map(Registration::library)
@@ -152,7 +155,7 @@ fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
         .collect();
     // NVIDIA's and ROCm's loaders need the trailing slash.
     let mut changes = reading(PrivateCopy::vendors(&for_32_bits, inherited)?.join(""), inherited);
-    changes.set("CLSTEER_VENDORS", drivers(inherited)?);
+    changes.set("CLSTEER_VENDORS", drivers(sources, inherited)?);
     Ok(changes)
 }
 
@@ -165,8 +168,7 @@ fn reading(directory: impl Into<OsString>, inherited: &Variables) -> Changes {
     changes
 }
 
-fn drivers(inherited: &Variables) -> Result<OsString> {
-    let mut sources = Sources::of_run(inherited).exclusive;
+fn drivers(mut sources: Vec<PathBuf>, inherited: &Variables) -> Result<OsString> {
     sources.retain(|source| !source.ends_with(SONAME));
     // An empty value would stand for our default directory.
     if sources.is_empty() {

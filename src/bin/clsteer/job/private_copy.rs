@@ -99,7 +99,8 @@ fn directories_to_try(variables: &Variables) -> Vec<PathBuf> {
         directories.push(shared.join(format!("clsteer-{}", users::own_id())));
     }
     if is_root() {
-        directories.sort_by_cached_key(|directory| !files::is_open_to_all(directory));
+        let first_open = directories.iter().position(|directory| files::is_open_to_all(directory));
+        directories.rotate_left(first_open.unwrap_or(0));
     }
     directories
 }
