@@ -100,6 +100,11 @@ pub fn parse(bytes: &[u8]) -> Option<Content> {
     Some(Content { library: OsStr::from_bytes(first_line).into(), form })
 }
 
+/// The text of an `.icd` file.
+pub fn text_naming(library: &Path) -> Vec<u8> {
+    [library.as_os_str().as_bytes(), b"\n"].concat()
+}
+
 fn is_icd_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "icd")
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use clsteer::config;
 use clsteer::host::{file, flatpak as inside};
+use clsteer::opencl::registration::text_naming;
 
 use super::installations::Installations;
 use crate::failure::{Failure, Result};
-use crate::install::Layout;
 use crate::system::{atomic, embedded, files};
 
 /// No other name would do: Flatpak mounts only `host`, `default` and NVIDIA's.
@@ -42,10 +42,8 @@ pub fn directory(flatpak: &Installations) -> PathBuf {
 pub fn code(flatpak: &Installations) -> Vec<File> {
     // By a bare name it would be missed where we join an extension, as no linker cache is rebuilt.
     let library = inside::extension().join(inside::LIBRARY);
-    let files = [
-        (inside::LIBRARY, embedded::LIBRARY.to_vec()),
-        (REGISTRATION, Layout::registration_of(&library)),
-    ];
+    let files =
+        [(inside::LIBRARY, embedded::LIBRARY.to_vec()), (REGISTRATION, text_naming(&library))];
     let directory = directory(flatpak);
     files.map(|(name, bytes)| File { path: directory.join(name), bytes, mode: 0o644 }).into()
 }

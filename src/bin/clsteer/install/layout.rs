@@ -1,7 +1,6 @@
 //! Where an installation's files are.
 
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -114,11 +113,6 @@ impl Layout {
 
     pub fn registered_library(&self) -> &Path {
         self.packaged_library.as_ref().unwrap_or(&self.library)
-    }
-
-    /// The text of an `.icd` file.
-    pub fn registration_of(library: &Path) -> Vec<u8> {
-        [library.as_os_str().as_bytes(), b"\n"].concat()
     }
 
     /// A path of ours as the record has it.

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use clsteer::opencl::registration::text_naming;
+
 use super::layout::Layout;
 use super::own_files::{Found, content_of};
 use super::record::Record;
@@ -17,7 +19,7 @@ pub fn set_up(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
         steps.extend(put(layout, record, &layout.library, LIBRARY)?);
     }
     let file = &layout.registration;
-    let text = Layout::registration_of(&layout.as_programs_see(layout.registered_library()));
+    let text = text_naming(&layout.as_programs_see(layout.registered_library()));
     // An installation by hand gives way to this one until `uninstall`.
     if let Some(Ok(before)) = content_of(file).map(String::from_utf8) {
         let is_by_hand = record.files.look_at(layout, file) == Found::Foreign

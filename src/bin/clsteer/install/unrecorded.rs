@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clsteer::config::{Api, Apis};
+use clsteer::opencl::registration::text_naming;
 
 use super::layout::{Layout, PACKAGED_LIBRARY};
 use super::own_files::{OwnFiles, content_of};
@@ -20,7 +21,7 @@ pub fn own_files(layout: &Layout, hints: &Hints) -> OwnFiles {
     let mut libraries = vec![layout.as_programs_see(&layout.library)];
     libraries.extend(layout.system.is_some().then(|| PACKAGED_LIBRARY.into()));
     let has = |path: &Path, bytes: &[u8]| content_of(path).is_some_and(|found| found == bytes);
-    let registers = |library: &Path| has(&layout.registration, &Layout::registration_of(library));
+    let registers = |library: &Path| has(&layout.registration, &text_naming(library));
     let was_installed = hints.has_record || registers(&libraries[0]);
 
     let mut paths = Vec::new();
