@@ -17,6 +17,8 @@ pub const SYSTEM_FILE: &str = "/etc/clsteer/config.toml";
 pub const LEASE_VARIABLE: &str = "CLSTEER_LEASE";
 /// A `--hide` flag that must outrank an inherited `CLSTEER_SHOW`. `clsteer run` sets it.
 pub const FORCE_HIDE_VARIABLE: &str = "CLSTEER_FORCE_HIDE";
+/// Leaves out the user's file. The drop-in of a system's service sets it.
+pub const SYSTEM_RULES_VARIABLE: &str = "CLSTEER_SYSTEM_RULES";
 
 pub fn user_file(variables: &Variables) -> Option<PathBuf> {
     let directory = match variables.absolute_path("XDG_CONFIG_HOME") {
@@ -54,7 +56,8 @@ fn files_with(variables: &Variables, system_file: &Path) -> Vec<(PathBuf, Owner)
         return vec![(path.to_owned(), Owner::Named)];
     }
     let of_system = system_files(system_file).into_iter().map(|path| (path, Owner::System));
-    user_file(variables).map(|path| (path, Owner::User)).into_iter().chain(of_system).collect()
+    let of_user = if variables.is_on(SYSTEM_RULES_VARIABLE) { None } else { user_file(variables) };
+    of_user.map(|path| (path, Owner::User)).into_iter().chain(of_system).collect()
 }
 
 /// Highest first: the files of `config.d`, a later name before an earlier one, and then the main one.

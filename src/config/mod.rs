@@ -24,7 +24,8 @@ pub use facts::{Facts, OpenClFacts};
 pub use file::{App, ConfigFile, app_globs, app_matches};
 pub use key::{Key, key_name};
 pub use load::{
-    FORCE_HIDE_VARIABLE, LEASE_VARIABLE, SYSTEM_FILE, files, read_file, system_files, user_file,
+    FORCE_HIDE_VARIABLE, LEASE_VARIABLE, SYSTEM_FILE, SYSTEM_RULES_VARIABLE, files, read_file,
+    system_files, user_file,
 };
 pub use mistake::Mistake;
 pub use origin::{Origin, Problem, Sourced, cite};

@@ -46,9 +46,28 @@ impl Context {
             Command::Run { command, share, .. } => (program::of(command), share.takes_gpus()),
             _ => (Program::default(), false),
         };
+        let mut context = Self::read(Variables::of_process(), program, flags, takes_gpus);
+        let starts_a_job =
+            matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
+        let has_repeated_list = !scheduler::repeated_lists(&context.variables).is_empty();
+        if starts_a_job && has_repeated_list && !context.rules.is_disabled {
+            let Self { variables, boot, .. } = &context;
+            let once = scheduler::deliver_once(&context.gpus(), variables);
+            // Recorded, so that they do not outlast this job in one that it submits.
+            context.correct(exported::recorded(once, Route::Job, variables, boot.as_deref()));
+        }
+        context
+    }
+
+    /// As another program has it, which has these variables.
+    pub fn of_program(inherited: Variables, program: Program) -> Self {
+        Self::read(inherited, program, Flags::default(), false)
+    }
+
+    fn read(inherited: Variables, program: Program, flags: Flags, takes_gpus: bool) -> Self {
         let mut context = Self {
-            inherited: Variables::of_process(),
-            variables: Variables::of_process(),
+            variables: inherited.clone(),
+            inherited,
             corrections: Changes::default(),
             boot: boot_id(),
             ignores_disable: takes_gpus || flags.steer(),
@@ -62,15 +81,6 @@ impl Context {
         context.correct(exported::undo(&context.variables, context.boot.as_deref(), || {
             context.gpus()
         }));
-        let starts_a_job =
-            matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
-        let has_repeated_list = !scheduler::repeated_lists(&context.variables).is_empty();
-        if starts_a_job && has_repeated_list && !context.rules.is_disabled {
-            let Self { variables, boot, .. } = &context;
-            let once = scheduler::deliver_once(&context.gpus(), variables);
-            // Recorded, so that they do not outlast this job in one that it submits.
-            context.correct(exported::recorded(once, Route::Job, variables, boot.as_deref()));
-        }
         context
     }
 

@@ -15,6 +15,7 @@ mod flatpak;
 mod install;
 mod job;
 mod render;
+mod service;
 mod survey;
 mod system;
 
@@ -23,8 +24,10 @@ use std::process::ExitCode;
 use arguments::{Arguments, Command, Format};
 use clsteer::config::Key;
 use context::Context;
+use doctor::OtherProgram;
 use failure::Result;
 use render::container::Engine;
+use service::Manager;
 
 fn main() -> ExitCode {
     system::signals::allow_waiting_for_children();
@@ -38,7 +41,9 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: &Command) -> Result {
-    use commands::{container, doctor, edit, env, install, list, manual, probe, report, run};
+    use commands::{
+        container, doctor, edit, env, install, list, manual, probe, report, run, service_start,
+    };
 
     let context = &Context::new(command);
     match command {
@@ -58,8 +63,21 @@ fn execute(command: &Command) -> Result {
         Command::Reset { all: false, scope } => edit::reset(context, scope),
         Command::Reset { all: true, scope } => edit::reset_all(context, scope),
         Command::Doctor { fix, .. } if fix.fix => doctor::mend(context, fix),
+        Command::Doctor { json, pid: Some(pid), .. } => doctor::examine_other(
+            context,
+            OtherProgram::of_process(*pid, &context.variables)?,
+            *json,
+        ),
+        Command::Doctor { json, service: Some(name), .. } => doctor::examine_other(
+            context,
+            OtherProgram::of_service(name, &context.variables)?,
+            *json,
+        ),
         Command::Doctor { json, machine, .. } => {
             doctor::examine(context, *json, machine.as_deref())
+        }
+        Command::Install { service: Some(name), target, .. } => {
+            install::install_service(context, target, name)
         }
         Command::Install { flatpak: true, target, .. } => install::install_flatpak(context, target),
         Command::Install { exclusive, apis, unattended, target, .. } => {
@@ -68,10 +86,17 @@ fn execute(command: &Command) -> Result {
         Command::Uninstall { flatpak: true, target, .. } => {
             install::uninstall_flatpak(context, target)
         }
+        Command::Uninstall { service: Some(name), target, .. } => {
+            install::uninstall_service(context, target, name)
+        }
         Command::Uninstall { target, .. } => install::uninstall(context, target),
         Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { directory } => manual::man(directory.as_deref()),
+        Command::ServiceStart { user, unit, file } => {
+            let manager = if *user { Manager::User } else { Manager::System };
+            service_start::write_variables(context, unit, manager, file)
+        }
         Command::Probe { steer, agents, flags, libraries } => {
             probe::answer(context, steer.then_some(flags), *agents, libraries)
         }

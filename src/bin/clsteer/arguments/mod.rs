@@ -10,6 +10,7 @@ use clap::{Parser, Subcommand, ValueHint};
 use clsteer::host::text::quoted;
 
 use crate::failure::{self, Failure};
+use crate::service::UnitName;
 pub use groups::*;
 
 const OVERVIEW: &str = "\
@@ -66,7 +67,7 @@ impl Arguments {
 pub enum Command {
     /// Find what is wrong with this machine's OpenCL, and mend it
     #[command(
-        after_help = "Examples:\n  clsteer doctor\n  sudo clsteer doctor --fix\n  clsteer doctor --machine report.toml"
+        after_help = "Examples:\n  clsteer doctor\n  sudo clsteer doctor --fix\n  sudo clsteer doctor --service ollama\n  clsteer doctor --machine report.toml"
     )]
     Doctor {
         #[command(flatten)]
@@ -77,6 +78,12 @@ pub enum Command {
         /// Examine the machine in this file from `clsteer report`
         #[arg(long, value_name = "FILE", conflicts_with = "fix")]
         machine: Option<PathBuf>,
+        /// Judge with the variables and the user of this process
+        #[arg(long, conflicts_with_all = ["fix", "machine"])]
+        pid: Option<u32>,
+        /// Judge with the variables and the user of this systemd unit
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["fix", "machine", "pid"])]
+        service: Option<UnitName>,
     },
     /// Show every device, what it really is, and what the rules do to it
     #[command(
@@ -131,7 +138,7 @@ pub enum Command {
     },
     /// Register the library for every program, and set logins up for HIP and CUDA
     #[command(
-        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --flatpak\n  sudo clsteer install --apis opencl\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
+        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --service ollama\n  sudo clsteer install --flatpak\n  sudo clsteer install --apis opencl\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
     )]
     Install {
         /// Also take over the loading of the drivers, so that skipped ones are not loaded and
@@ -144,6 +151,9 @@ pub enum Command {
         /// Also put the library into every Flatpak, and let those read the rules
         #[arg(long, conflicts_with_all = ["exclusive", "apis", "prefix"])]
         flatpak: bool,
+        /// Also steer this systemd unit, from its next start
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["exclusive", "apis", "prefix", "flatpak"])]
+        service: Option<UnitName>,
         /// For the packages' scripts: logins that were left out stay out
         #[arg(long, hide = true)]
         unattended: bool,
@@ -151,11 +161,16 @@ pub enum Command {
         target: Target,
     },
     /// Undo `install`; the configuration stays
-    #[command(after_help = "Examples:\n  sudo clsteer uninstall")]
+    #[command(
+        after_help = "Examples:\n  sudo clsteer uninstall\n  sudo clsteer uninstall --service ollama"
+    )]
     Uninstall {
         /// Only take clsteer out of the Flatpaks
         #[arg(long, conflicts_with_all = ["prefix"])]
         flatpak: bool,
+        /// Only stop steering this systemd unit
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["prefix", "flatpak"])]
+        service: Option<UnitName>,
         #[command(flatten)]
         target: Target,
     },
@@ -195,6 +210,15 @@ pub enum Command {
     Man {
         /// Where to write one page for each command
         directory: Option<PathBuf>,
+    },
+    /// What a unit's drop-in runs, to write the unit's variables into a file.
+    #[command(name = "__service", hide = true)]
+    ServiceStart {
+        /// The unit is a user's own
+        #[arg(long)]
+        user: bool,
+        unit: UnitName,
+        file: PathBuf,
     },
     /// The child process in which the other commands open drivers.
     #[command(name = "__probe", hide = true)]

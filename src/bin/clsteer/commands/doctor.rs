@@ -1,5 +1,6 @@
 //! `clsteer doctor`
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
@@ -9,12 +10,12 @@ use clsteer::host::Variables;
 use crate::arguments::FixFlags;
 use crate::context::Context;
 use crate::doctor::mending::Mending;
-use crate::doctor::{self, AppRules, Finding, Remedy, Subject};
+use crate::doctor::{self, AppRules, Finding, OtherProgram, Remedy, Subject};
 use crate::edit;
 use crate::edit::app_blocks::{AppBlock, similar_program};
 use crate::failure::{Failure, Result};
 use crate::render::{findings, output, reach};
-use crate::survey::{self, Survey};
+use crate::survey::{self, Listing, Survey};
 use crate::system::shell::sudo_clsteer;
 use crate::system::users;
 
@@ -28,12 +29,43 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
     };
     let apps = apps(context, &rules, machine_file.is_none());
     let shell = users_shell(context).filter(|_| machine_file.is_none());
-    let subject = Subject::new(&survey, &rules, apps, shell);
-    let findings = doctor::examine(&subject);
+    let subject = Subject::new(&survey, &rules, apps, shell, &context.variables);
+    report(&subject, as_json)
+}
+
+pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) -> Result {
+    let has_its_user = other.take_on_its_user()?;
+    let context = &Context::of_program(other.variables, other.program);
+    let (mut survey, rules) =
+        (survey::thorough(&context.rules, &context.variables)?, current_rules(context));
+    let is_of_a_service = other.launcher.is_some();
+    let mut variables = context.inherited.clone();
+    if other.launcher.as_ref().is_some_and(|own| own.is_steered) && !other.has_started {
+        let plan = Listing::new(&survey, &rules).plan;
+        variables = variables.with(&plan.variables(&survey.machine, &rules.steered().collect()));
+    }
+    if let Some(setup) = &mut survey.setup {
+        setup.launchers = Vec::from_iter(other.launcher.take());
+        if is_of_a_service {
+            setup.host.assignments.clear();
+        }
+    }
+    let subject = Subject::new(&survey, &rules, Vec::new(), Some(&variables), &callers.variables);
+    if !as_json {
+        let user = if has_its_user { "its user" } else { "you, for want of sudo" };
+        let mut parts = vec![format!("Judging {} as {user}", other.name)];
+        parts.extend(doctor::gpus_in_each(&variables, &subject));
+        output::print_line(parts.join(". ") + ".")?;
+    }
+    report(&Subject { is_of_a_service, ..subject }, as_json)
+}
+
+fn report(subject: &Subject, as_json: bool) -> Result {
+    let findings = doctor::examine(subject);
     if as_json {
         output::print_json(&serde_json::json!({ "version": 1, "findings": findings }))?;
     } else {
-        print(&subject, &findings)?;
+        print(subject, &findings)?;
         let mendable = findings.iter().filter(|finding| !finding.remedies.is_empty()).count();
         if mendable > 0 {
             let command = sudo_clsteer();
@@ -57,12 +89,17 @@ fn current_rules(context: &Context) -> Rules {
 }
 
 pub fn mend(context: &Context, flags: &FixFlags) -> Result {
-    let mut round = 0;
+    let (mut round, mut restarts) = (0, BTreeSet::new());
     loop {
         let rules = current_rules(context);
         let survey = survey::thorough(&rules, &context.variables)?;
-        let subject =
-            Subject::new(&survey, &rules, apps(context, &rules, true), users_shell(context));
+        let subject = Subject::new(
+            &survey,
+            &rules,
+            apps(context, &rules, true),
+            users_shell(context),
+            &context.variables,
+        );
         let findings = doctor::examine(&subject);
         print(&subject, &findings)?;
 
@@ -74,6 +111,9 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             mending.left.iter().for_each(output::tell);
             if round == 0 && mending.left.is_empty() {
                 output::print_line("Nothing of clsteer's own needs to change.")?;
+            }
+            for command in restarts {
+                output::print_line(format!("The service obeys once you run: {command}"))?;
             }
             return verdict(&findings);
         }
@@ -87,6 +127,7 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
         }
         mending.carry_out(&context.variables)?;
         output::print("Done; `reset --all` and `uninstall` undo it. Checking again.\n\n")?;
+        restarts.extend(remedies.iter().filter_map(Remedy::restart_command));
         round += 1;
     }
 }

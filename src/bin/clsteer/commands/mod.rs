@@ -10,3 +10,4 @@ pub mod manual;
 pub mod probe;
 pub mod report;
 pub mod run;
+pub mod service_start;

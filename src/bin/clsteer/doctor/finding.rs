@@ -7,6 +7,7 @@ use clsteer::host::text::printable;
 use clsteer::inventory::Vendor;
 use serde::Serialize;
 
+use crate::service::{Manager, UnitName, drop_in};
 use crate::system::shell::{quote, sudo_clsteer};
 
 const COMPUTE_VENDORS: [Vendor; 3] = [Vendor::Amd, Vendor::Nvidia, Vendor::Intel];
@@ -31,6 +32,20 @@ pub enum Remedy {
         prefix: Option<PathBuf>,
         exclusive: bool,
     },
+    /// Gives a service the drop-in, and perhaps a block that hides the iGPUs.
+    Steer {
+        name: UnitName,
+        manager: Manager,
+        hides_igpus: bool,
+    },
+}
+
+impl Remedy {
+    /// `--fix` restarts nothing itself.
+    pub fn restart_command(&self) -> Option<String> {
+        let Self::Steer { name, manager, .. } = self else { return None };
+        Some(drop_in::restart_command(name, *manager))
+    }
 }
 
 /// Scripts rely on the serialized fields, and on each `id`.

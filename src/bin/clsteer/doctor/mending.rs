@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use clsteer::config::{Key, SYSTEM_FILE};
 use clsteer::host::Variables;
 use clsteer::opencl::loader::Loader;
 
 use super::finding::Remedy;
 use crate::arguments::Target;
-use crate::edit::{self, Change, Edit};
-use crate::failure::Result;
-use crate::install::{Installer, Layout, Reach, Step, flatpak, setting_up};
+use crate::edit::{self, Change, Edit, TargetApp};
+use crate::failure::{Failure, Result};
+use crate::install::{Installer, Layout, Reach, Step, flatpak, services, setting_up};
+use crate::service::{Manager, Unit, UnitName, Units, drop_in};
 use crate::system::shell::sudo_clsteer;
 use crate::system::{files, users};
 
@@ -25,8 +27,9 @@ pub struct Mending {
 
 enum Action {
     Flatpak,
-    Edit { path: PathBuf, change: Change, items: Vec<String> },
+    Edit { path: PathBuf, change: Change, items: Vec<String>, app: Option<TargetApp> },
     Install { layout: Box<Layout>, exclusive: bool },
+    Steer { units: Units, unit: Unit },
 }
 
 /// Root mends the system's file, as root's own would reach no user.
@@ -44,6 +47,7 @@ impl Mending {
     pub fn plan(remedies: &[Remedy], is_installed: bool, variables: &Variables) -> Result<Self> {
         let mut mending = Self::default();
         let mut exclusive_by_prefix = BTreeMap::new();
+        let mut services = Vec::new();
         for remedy in remedies {
             let (change, items, path) = match remedy.clone() {
                 Remedy::Add(key, items) => (Change::Add(key), items, None),
@@ -56,8 +60,23 @@ impl Mending {
                     *exclusive_by_prefix.entry(prefix).or_default() |= exclusive;
                     continue;
                 }
+                Remedy::Steer { name, manager, hides_igpus } => {
+                    if hides_igpus {
+                        let (app, items) =
+                            (TargetApp::named(name.stem()), vec!["integrated".into()]);
+                        mending.add_edit(
+                            SYSTEM_FILE.into(),
+                            Change::Add(Key::Hide),
+                            items,
+                            Some(app),
+                        );
+                    }
+                    exclusive_by_prefix.entry(None).or_default();
+                    services.push((name, manager));
+                    continue;
+                }
             };
-            mending.add_edit(path.map_or_else(|| own_file(variables), Ok)?, change, items);
+            mending.add_edit(path.map_or_else(|| own_file(variables), Ok)?, change, items, None);
             // A rule does nothing until programs load clsteer.
             if !is_installed {
                 exclusive_by_prefix.entry(None).or_default();
@@ -69,19 +88,31 @@ impl Mending {
         if remedies.contains(&Remedy::Flatpak) {
             mending.add_flatpak(variables)?;
         }
+        services.dedup();
+        for (name, manager) in services {
+            if let Err(failure) = mending.add_drop_in(&name, manager, variables) {
+                mending.left.extend(failure.lines);
+            }
+        }
         Ok(mending)
     }
 
-    fn add_edit(&mut self, path: PathBuf, change: Change, items: Vec<String>) {
+    fn add_edit(
+        &mut self,
+        path: PathBuf,
+        change: Change,
+        items: Vec<String>,
+        app: Option<TargetApp>,
+    ) {
         let edit = Edit { change, items: &items, apis: None };
-        match edit::preview(&path, |text| edit::apply(text, &edit, None)) {
+        match edit::preview(&path, |text| edit::apply(text, &edit, app.as_ref())) {
             Err(failure) => self.left.extend(failure.lines),
             Ok(difference) if difference.is_empty() => {}
             Ok(_) if !files::may_write(&path) => self.leave_to_root(&path),
             Ok(difference) => {
                 self.description.push(format!("edit {}", path.display()));
                 self.description.extend(difference.iter().map(|line| format!("  {line}")));
-                self.actions.push(Action::Edit { path, change, items });
+                self.actions.push(Action::Edit { path, change, items, app });
             }
         }
     }
@@ -128,6 +159,32 @@ impl Mending {
         Ok(())
     }
 
+    fn add_drop_in(&mut self, name: &UnitName, manager: Manager, variables: &Variables) -> Result {
+        let units = match (manager, Units::of_user(variables)) {
+            (Manager::System, _) => Units::of_system(Path::new("/")),
+            (Manager::User, Some(units)) if users::sudoer(variables).is_none() => units,
+            (Manager::User, _) => {
+                let command = drop_in::install_command(name, manager);
+                return Err(Failure::new(format!(
+                    "{name} is your own; run `{command}` without sudo"
+                )));
+            }
+        };
+        let unit = units.get(name)?;
+        if unit.drop_in().is_some() {
+            return Ok(());
+        }
+        let (path, steps) =
+            (drop_in::path(&units, name), services::set_up(&of_system()?, &units, &unit)?);
+        if files::may_write(&path) {
+            self.description.extend(steps.iter().map(Step::to_string));
+            self.actions.push(Action::Steer { units, unit });
+        } else {
+            self.leave_to_root(&path);
+        }
+        Ok(())
+    }
+
     fn leave_to_root(&mut self, path: &Path) {
         self.left.push(format!(
             "the rest of the fix is in {}, which you may not change; run `{} doctor --fix`",
@@ -144,9 +201,9 @@ impl Mending {
     pub fn carry_out(&self, variables: &Variables) -> Result {
         for action in &self.actions {
             match action {
-                Action::Edit { path, change, items } => {
+                Action::Edit { path, change, items, app } => {
                     let edit = Edit { change: *change, items, apis: None };
-                    edit::rewrite(path, |text| edit::apply(text, &edit, None))?;
+                    edit::rewrite(path, |text| edit::apply(text, &edit, app.as_ref()))?;
                     flatpak::pass_on_rules(path)?;
                 }
                 Action::Flatpak => {
@@ -162,6 +219,13 @@ impl Mending {
                     let steps = setting_up::plan(layout, *exclusive, Reach::AsChosenBefore)?;
                     Installer { layout, variables, report: &|_| Ok(()) }
                         .install(&steps, *exclusive)?;
+                }
+                Action::Steer { units, unit } => {
+                    let layout = &of_system()?;
+                    let (_lock, report) = (layout.lock(), &|_: &Step| Ok(()));
+                    for step in services::set_up(layout, units, unit)? {
+                        Installer { layout, variables, report }.take(&step)?;
+                    }
                 }
             }
         }

@@ -7,10 +7,12 @@ mod finding;
 mod flatpaks;
 mod gpus;
 mod installation;
+mod launchers;
 mod lists;
 mod loading;
 pub mod mending;
 mod other_apis;
+mod other_program;
 mod overrides;
 mod packages;
 mod reach;
@@ -21,6 +23,8 @@ mod trials;
 mod vendor_files;
 
 pub use finding::{Finding, Remedy, Severity};
+pub use other_apis::gpus_in_each;
+pub use other_program::OtherProgram;
 pub use subject::{AppRules, Subject};
 
 /// Problems first, and then notes. A check that gets the earlier findings leaves out what follows
@@ -38,6 +42,15 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     findings.extend(reach::check(subject));
     findings.extend(flatpaks::check(subject));
     findings.extend(other_apis::check(subject));
+    let own = launchers::check(subject);
+    if subject.is_of_a_service {
+        // Its own findings say the same, with a fix that is not for a shell.
+        let is_repeated = |name: &String| own.iter().any(|finding| finding.blamed.contains(name));
+        findings.retain(|finding| {
+            finding.id != "apis-disagree" && !finding.blamed.iter().any(is_repeated)
+        });
+    }
+    findings.extend(own);
     findings.sort_by_key(|finding| finding.severity);
     if must_be_left_to_the_user(subject, &findings) {
         findings.iter_mut().for_each(|finding| finding.remedies.clear());

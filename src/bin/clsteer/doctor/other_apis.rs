@@ -87,6 +87,15 @@ fn gpus_of(api: Api, variables: &Variables, subject: &Subject) -> Vec<PciAddress
     of_hip
 }
 
+/// Such as `HIP has 0000:03:00.0`, for each API that the kernel offers.
+pub fn gpus_in_each(variables: &Variables, subject: &Subject) -> Vec<String> {
+    let machine = subject.machine;
+    let has_amds = machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some());
+    let apis = [(Api::Hip, has_amds), (Api::Cuda, machine.has_nvidias())].into_iter();
+    let apis = apis.filter_map(|(api, is_offered)| is_offered.then_some(api));
+    apis.map(|api| format!("{api} has {}", list(&gpus_of(api, variables, subject)))).collect()
+}
+
 fn list(gpus: &[PciAddress]) -> String {
     let addresses: Vec<String> = gpus.iter().map(PciAddress::to_string).collect();
     if addresses.is_empty() { "no GPU".into() } else { addresses.join(", ") }

@@ -9,6 +9,7 @@ use clsteer::opencl::model::{PlatformClaims, View};
 use clsteer::plan::{Machine, exported};
 
 use super::finding::Finding;
+use super::launchers::Launchers;
 use crate::survey::{Entry, Host, Setup, Survey};
 use crate::system::shell::quote;
 
@@ -20,6 +21,9 @@ pub struct Subject<'a> {
     pub apps: Vec<AppRules>,
     /// The user's variables with our exports still in them. A report has none, and sudo drops them.
     pub shell: Option<&'a Variables>,
+    pub launchers: Launchers<'a>,
+    /// The variables are those of the one launcher, and not a shell's.
+    pub is_of_a_service: bool,
     pub view: View,
     /// The same machine with no rule, so with its skipped drivers' devices too.
     pub unsteered: View,
@@ -42,11 +46,25 @@ impl<'a> Subject<'a> {
         rules: &'a Rules,
         apps: Vec<AppRules>,
         shell: Option<&'a Variables>,
+        callers: &Variables,
     ) -> Self {
         let Survey { machine, platforms, setup, .. } = survey;
         let view = View::new(machine, platforms, rules);
         let unsteered = View::new(machine, platforms, &Rules::default());
-        Self { machine, platforms, setup: setup.as_ref(), rules, apps, shell, view, unsteered }
+        let setup = setup.as_ref();
+        let launchers = Launchers::new(setup.map_or(&[], |setup| &setup.launchers), callers);
+        Self {
+            machine,
+            platforms,
+            setup,
+            rules,
+            apps,
+            shell,
+            launchers,
+            is_of_a_service: false,
+            view,
+            unsteered,
+        }
     }
 
     pub fn facts_of(&self, gpu: &Gpu) -> Facts {

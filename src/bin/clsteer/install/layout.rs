@@ -11,6 +11,7 @@ use crate::arguments::Target;
 use crate::failure::{Failure, Result};
 use crate::job::lease;
 use crate::survey::{logins, unfinished_install};
+use crate::system::embedded::STUB_NAME;
 use crate::system::{atomic, files};
 
 pub const COMMAND: &str = "/usr/local/bin/clsteer";
@@ -52,6 +53,17 @@ pub struct SystemFiles {
     pub retired_files: [PathBuf; 2],
 }
 
+/// The one that came with this command, where every service can read it.
+pub fn installed_stub() -> PathBuf {
+    let directory = if is_packaged() { "/usr/lib/clsteer" } else { "/usr/local/lib/clsteer" };
+    Path::new(directory).join(STUB_NAME)
+}
+
+fn is_packaged() -> bool {
+    std::env::current_exe().is_ok_and(|own| own == Path::new(PACKAGED_COMMAND))
+        && Path::new(PACKAGED_LIBRARY).exists()
+}
+
 fn absolute(flag: &str, path: Option<&PathBuf>) -> Result<Option<PathBuf>> {
     let absolute = path.map(std::path::absolute).transpose();
     absolute.map_err(|error| Failure::usage(format!("{flag}: {error}")))
@@ -73,9 +85,7 @@ impl Layout {
             let message = "--prefix: an .icd file cannot hold a path with a control character";
             return Err(Failure::usage(message));
         }
-        let is_packaged = base == top
-            && std::env::current_exe().is_ok_and(|own| own == Path::new(PACKAGED_COMMAND))
-            && Path::new(PACKAGED_LIBRARY).exists();
+        let is_packaged = base == top && is_packaged();
         let libraries = if prefix.is_some() { "lib/clsteer" } else { "usr/local/lib/clsteer" };
         let (vendors, exclusive) = (below(&base, SYSTEM_VENDORS), below(&base, EXCLUSIVE_VENDORS));
         Ok(Self {

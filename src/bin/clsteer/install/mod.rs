@@ -12,6 +12,7 @@ mod logins;
 mod own_files;
 mod record;
 mod registering;
+pub mod services;
 pub mod setting_up;
 mod step;
 mod system_files;
@@ -22,6 +23,6 @@ mod vendors;
 mod zprofile;
 
 pub use carrying_out::Installer;
-pub use layout::Layout;
+pub use layout::{Layout, installed_stub};
 pub use logins::Reach;
 pub use step::Step;

@@ -1,9 +1,11 @@
-//! All the changes to a program's environment with which `run` and `env` steer it.
+//! All the changes to a program's environment with which `run`, `env` and a service's drop-in
+//! steer it.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clsteer::config::{Api, Apis};
-use clsteer::host::Changes;
+use clsteer::host::{Changes, Variables};
 use clsteer::plan::exported::{PRELOAD, Route};
 use clsteer::plan::{cuda, hip};
 
@@ -27,6 +29,17 @@ impl<'a> Delivery<'a> {
         listing: &Listing,
         command: Option<&[OsString]>,
     ) -> Result<Self> {
+        let mut delivery = Self::to_installed(context, listing, command)?;
+        delivery.own.extend(loader::steered(listing, command, &context.variables)?);
+        Ok(delivery)
+    }
+
+    /// For a program whose OpenCL the installed library steers.
+    pub fn to_installed(
+        context: &'a Context,
+        listing: &Listing,
+        command: Option<&[OsString]>,
+    ) -> Result<Self> {
         let inherited = &context.variables;
         let mut own = context.flags.as_variables(inherited);
         if let Some(command) = command {
@@ -38,7 +51,6 @@ impl<'a> Delivery<'a> {
         if context.ignores_disable && inherited.has("CLSTEER_DISABLE") {
             own.unset("CLSTEER_DISABLE");
         }
-        own.extend(loader::steered(listing, command, inherited)?);
         Ok(Self { context, own, vendors: Changes::default() })
     }
 
@@ -61,16 +73,34 @@ impl<'a> Delivery<'a> {
 
     /// Brings our hooks into a HIP program.
     pub fn add_stub(&mut self) -> Result {
-        let inherited = &self.context.variables;
-        let stub = PrivateCopy::with_stub(inherited)?.stub();
+        self.preload(&PrivateCopy::with_stub(&self.context.variables)?.stub());
+        Ok(())
+    }
+
+    pub fn preload(&mut self, stub: &Path) {
         let mut list = OsString::new();
         // A sanitizer that the user preloads must stay first.
-        if let Some(earlier) = inherited.path(PRELOAD) {
+        if let Some(earlier) = self.context.variables.path(PRELOAD) {
             list.extend([earlier.as_os_str(), ":".as_ref()]);
         }
         list.push(stub);
         self.vendors.set(PRELOAD, list);
-        Ok(())
+    }
+
+    /// The program's variables, by the plan.
+    pub fn outcome(&self) -> Variables {
+        self.context.variables.with(&self.vendors)
+    }
+
+    /// The names of those that it inherits and is not to have.
+    pub fn to_be_unset(&self) -> Vec<String> {
+        let outcome = self.outcome();
+        let names = self.context.inherited.untrusted().map(|(name, _)| name);
+        names.filter(|name| !outcome.has(name)).map(Into::into).collect()
+    }
+
+    pub fn set(&mut self, name: &str, value: String) {
+        self.vendors.set(name, value);
     }
 
     pub fn changes(self, route: Route) -> Changes {

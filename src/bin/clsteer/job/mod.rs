@@ -9,6 +9,7 @@ pub mod login;
 mod outlook;
 mod private_copy;
 mod rank;
+pub mod service;
 mod stored_pin;
 
 pub use delivery::{Delivery, closed};

@@ -11,10 +11,9 @@ use clsteer::host::Variables;
 use clsteer::opencl::registration::SONAME;
 
 use crate::failure::{Failure, Result};
-use crate::system::embedded::{self, LIBRARY, LIBRARY_HASH, STUB};
+use crate::system::embedded::{self, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
 use crate::system::{atomic, files, users};
 
-const STUB_NAME: &str = "libclsteer-stub.so";
 /// For root, whose home is closed to a program that has dropped its privileges.
 const OF_ROOT: &str = "/var/lib/clsteer";
 

@@ -8,6 +8,7 @@ use clsteer::plan::job;
 
 use super::output::wrapped;
 use crate::doctor::Subject;
+use crate::survey::launchers::Launcher;
 
 const MOST_RULES: usize = 12;
 
@@ -15,6 +16,7 @@ pub fn text(subject: &Subject) -> String {
     let rows = [
         ("clsteer:", installation(subject)),
         ("Found:", found(subject)),
+        ("Units:", services(subject)),
         ("Inside:", surroundings(subject)),
     ];
     let row =
@@ -73,6 +75,14 @@ fn found(subject: &Subject) -> Vec<String> {
         list("kernel drivers:", gpus.filter_map(|gpu| gpu.kernel_driver.clone()).collect()),
     ];
     parts.into_iter().flatten().collect()
+}
+
+fn services(subject: &Subject) -> Vec<String> {
+    let launchers = subject.launchers.all.iter().map(|launched| launched.launcher);
+    let state =
+        |own: &Launcher| if own.is_steered || own.is_wrapped { "steered" } else { "not steered" };
+    let services = launchers.filter(|launcher| launcher.unit().is_some());
+    services.map(|service| format!("{} ({})", service.name, state(service))).collect()
 }
 
 fn surroundings(subject: &Subject) -> Vec<String> {

@@ -6,6 +6,7 @@ mod experiment;
 pub mod flatpaks;
 mod host;
 mod installed;
+pub mod launchers;
 mod listing;
 pub mod logins;
 mod machine_file;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -149,7 +150,9 @@ impl Prober {
     /// Output goes to files, as a pipe could fill up, or stay open in a driver's own child.
     fn start(&self, libraries: &[&Path]) -> io::Result<Running> {
         let (answer, messages) = (files::in_memory()?, files::in_memory()?);
-        let mut command = Command::new(std::env::current_exe()?);
+        // We may have become a service's user, who cannot reach this command by its path.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("clsteer");
         command.arg("__probe").args(&self.flags).arg("--").args(libraries);
         command.env_clear().envs(self.variables.untrusted());
         command.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(messages.try_clone()?);

@@ -11,6 +11,7 @@ use super::answer::{Answer, State};
 use super::flatpaks::Flatpaks;
 use super::host::Host;
 use super::installed::Installed;
+use super::launchers::Launcher;
 use super::set_aside;
 use super::trial::Trial;
 use crate::system::files;
@@ -45,6 +46,8 @@ pub struct Setup {
     pub device_nodes: Vec<DeviceNode>,
     #[serde(rename = "trial", skip_serializing_if = "Vec::is_empty")]
     pub trials: Vec<Trial>,
+    #[serde(rename = "launcher", skip_serializing_if = "Vec::is_empty")]
+    pub launchers: Vec<Launcher>,
 }
 
 /// A variable sends the loader to a place that does not exist.
@@ -123,6 +126,7 @@ impl Setup {
         texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
         texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
         texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));
+        texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));
         for Entry { file, library, resolved, detail, message, found_in, .. } in &mut self.entries {
             texts.extend(file.iter_mut().chain(resolved).chain(found_in));
             texts.extend([library, detail, message]);

@@ -14,7 +14,7 @@ use super::installed::Installed;
 use super::machine_file::Survey;
 use super::setup::{Conda, DeadPath, DeviceNode};
 use super::sources::{Sources, conda_prefix};
-use super::{experiment, take};
+use super::{experiment, launchers, take};
 use crate::failure::Result;
 use crate::system::progress::Progress;
 use crate::system::users;
@@ -34,6 +34,7 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
     setup.flatpak = Flatpaks::examine(variables);
     setup.dead_path = DeadPath::find(variables);
     setup.host = Host::read(variables);
+    setup.launchers = launchers::all(variables);
     for entry in &mut setup.entries {
         let bare_name = entry.missing_file().filter(|name| !name.contains('/'));
         let directory = bare_name.and_then(|name| host::directory_with(name, variables));

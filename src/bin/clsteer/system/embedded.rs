@@ -7,6 +7,8 @@ use clsteer::host::file;
 
 pub const LIBRARY: &[u8] = include_bytes!(env!("CLSTEER_LIBRARY"));
 pub const STUB: &[u8] = include_bytes!(env!("CLSTEER_STUB"));
+/// It must lie beside the library.
+pub const STUB_NAME: &str = "libclsteer-stub.so";
 /// Of the two together.
 pub const LIBRARY_HASH: &str = env!("CLSTEER_LIBRARY_HASH");
 

@@ -5,6 +5,7 @@ pub mod atomic;
 pub mod cuda;
 pub mod embedded;
 pub mod files;
+pub mod key_file;
 pub mod library_files;
 pub mod linker_cache;
 #[allow(unsafe_code)]

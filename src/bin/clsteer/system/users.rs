@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clsteer::host::Variables;
 use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
@@ -57,4 +57,32 @@ impl Drop for ActingAs {
         let _ = seteuid(Uid::from_raw(0));
         let _ = setegid(self.own_group);
     }
+}
+
+/// Under sudo, these lead to the caller's home and not to root's.
+pub fn callers_variables(variables: &Variables) -> Variables {
+    let mut callers = variables.clone();
+    if let Some(user) = sudoer(variables) {
+        callers.set("HOME", user.dir);
+    }
+    callers
+}
+
+/// Just the variables that lead to the user's config file.
+pub fn only_home(variables: &Variables) -> Variables {
+    let mut kept = Variables::default();
+    for name in ["HOME", "XDG_CONFIG_HOME"] {
+        variables.raw(name).into_iter().for_each(|value| kept.set(name, value));
+    }
+    kept
+}
+
+pub fn config_home(variables: &Variables) -> Option<PathBuf> {
+    let named = variables.absolute_path("XDG_CONFIG_HOME").map(Path::to_owned);
+    named.or_else(|| Some(variables.home()?.join(".config")))
+}
+
+pub fn data_home(variables: &Variables) -> Option<PathBuf> {
+    let named = variables.absolute_path("XDG_DATA_HOME").map(Path::to_owned);
+    named.or_else(|| Some(variables.home()?.join(".local/share")))
 }

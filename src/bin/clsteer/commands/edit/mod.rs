@@ -3,6 +3,7 @@
 mod flatpaks;
 mod lasting;
 mod other_apis;
+mod services;
 
 use std::path::Path;
 
@@ -45,6 +46,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     if key == Key::Only {
         other_apis::report_cards_beyond_pin(&after)?;
     }
+    services::say_how_to_reach(&path, context)?;
     warn_if_overruled(key, &selectors, &after);
     if let (Some(name), false) = (&scope.app, is_for_a_flatpak) {
         warn_if_no_such_program(name, &context.variables);

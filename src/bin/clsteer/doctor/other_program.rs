@@ -1,0 +1,110 @@
+//! The process or the service that `doctor` is to judge in place of the caller's shell.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clsteer::host::{Program, Variables};
+use nix::unistd::User;
+
+use crate::failure::{Failure, Result};
+use crate::service::{Account, Manager, UnitName, Units, drop_in};
+use crate::survey::launchers::{self, Launcher};
+use crate::system::shell::sudo_clsteer;
+use crate::system::users;
+
+const SYSTEMDS_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct OtherProgram {
+    pub name: String,
+    pub variables: Variables,
+    pub program: Program,
+    /// Its unit.
+    pub launcher: Option<Launcher>,
+    /// A process has what its drop-in gave it among its variables.
+    pub has_started: bool,
+    /// `None` is root.
+    account: Option<Account>,
+}
+
+impl OtherProgram {
+    pub fn of_process(pid: u32, callers: &Variables) -> Result<Self> {
+        let directory = PathBuf::from(format!("/proc/{pid}"));
+        let read = |name| {
+            fs::read(directory.join(name)).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => Failure::usage(format!("there is no process {pid}")),
+                ErrorKind::PermissionDenied => Failure::new(format!(
+                    "process {pid} is another user's; run `{} doctor --pid {pid}`",
+                    sudo_clsteer()
+                )),
+                _ => Failure::new(format!("cannot read the variables of process {pid}: {error}")),
+            })
+        };
+        let text = |name| read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let mut variables = Variables::default();
+        // Of two entries with one name, getenv takes the first.
+        for entry in read("environ")?.rsplit(|&byte| byte == 0) {
+            let Some(place) = entry.iter().position(|&byte| byte == b'=') else { continue };
+            let name = String::from_utf8_lossy(&entry[..place]);
+            variables.set(&name, OsStr::from_bytes(&entry[place + 1..]));
+        }
+        let account = Account::of_process(&text("status")?)
+            .ok_or_else(|| Failure::new(format!("cannot tell the user of process {pid}")))?;
+        let (arguments, executable) = (text("cmdline")?, directory.join("exe").read_link());
+        let arguments: Vec<&str> = arguments.split_terminator('\0').collect();
+        let unit = launchers::unit_in(&text("cgroup").unwrap_or_default());
+        let mut services = launchers::services(callers).into_iter();
+        Ok(Self {
+            name: format!("process {pid} ({})", text("comm")?.trim_end()),
+            variables,
+            program: Program::new(&executable.unwrap_or_default(), &arguments),
+            launcher: services.find(|service| service.unit() == unit),
+            has_started: true,
+            account: Some(account),
+        })
+    }
+
+    pub fn of_service(name: &UnitName, callers: &Variables) -> Result<Self> {
+        let unit = Units::meant_by(name, None, callers).get(name)?;
+        let (mut variables, mut account) = (Variables::default(), Account::of_unit(&unit));
+        if unit.manager == Manager::User {
+            variables = users::only_home(callers);
+            account =
+                Account::of_process(&fs::read_to_string("/proc/self/status").unwrap_or_default());
+        } else {
+            let id = account.as_ref().map_or(0.into(), |account| account.user);
+            variables
+                .set("HOME", User::from_uid(id).ok().flatten().map_or("/".into(), |user| user.dir));
+        }
+        variables.set("PATH", SYSTEMDS_PATH);
+        variables = unit.variables_over(variables);
+        if unit.drop_in().is_some() {
+            let choice = drop_in::choice_of_rules(&unit.name, unit.manager, &variables);
+            variables = variables.with(&choice);
+        }
+        let command = unit.words("ExecStart");
+        let command: Vec<&str> = command.iter().map(String::as_str).collect();
+        Ok(Self {
+            name: unit.name.to_string(),
+            variables,
+            program: Program::new(Path::new(command.first().unwrap_or(&"")), &command),
+            launcher: Some(Launcher::of_unit(&unit)),
+            has_started: false,
+            account,
+        })
+    }
+
+    /// Its variables choose the libraries that we load, so root must not stay root. Gives whether we
+    /// now have its user.
+    pub fn take_on_its_user(&self) -> Result<bool> {
+        let user = self.account.as_ref().map_or(0, |account| account.user.as_raw());
+        if let (Some(account), 0, 1..) = (&self.account, users::own_id(), user) {
+            account.take_on().map_err(|error| {
+                Failure::new(format!("cannot become the user of {}: {error}", self.name))
+            })?;
+        }
+        Ok(users::own_id() == user)
+    }
+}

@@ -1,0 +1,15 @@
+//! systemd's services, and the drop-in that steers one.
+//!
+//! Units are read from their files. That needs no running systemd, and tells each setting's line.
+
+mod account;
+pub mod drop_in;
+mod name;
+mod obstacles;
+mod unit;
+mod units;
+
+pub use account::Account;
+pub use name::UnitName;
+pub use unit::{Setting, Unit};
+pub use units::{Manager, Units};

@@ -1,0 +1,101 @@
+//! The name of a service.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const SUFFIX: &str = ".service";
+/// It must fit a file's name, with all that is appended to it.
+const LONGEST: usize = 240;
+
+/// Without its suffix. It has only the characters that systemd allows, so no `/`, `%`, `$` or space.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct UnitName(String);
+
+impl FromStr for UnitName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let stem = text.strip_suffix(SUFFIX).unwrap_or(text);
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+        if stem.is_empty()
+            || stem.len() > LONGEST
+            || stem.starts_with(['-', '@', '.'])
+            || !stem.chars().all(is_allowed)
+        {
+            return Err("no service can have this name; `systemctl list-unit-files` shows theirs");
+        }
+        Ok(Self(stem.to_owned()))
+    }
+}
+
+impl TryFrom<String> for UnitName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<UnitName> for String {
+    fn from(name: UnitName) -> Self {
+        name.to_string()
+    }
+}
+
+impl fmt::Display for UnitName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{SUFFIX}", self.0)
+    }
+}
+
+impl UnitName {
+    /// `None` for the name of anything but a service.
+    pub fn of_file(name: &str) -> Option<Self> {
+        name.ends_with(SUFFIX).then(|| name.parse().ok())?
+    }
+
+    pub fn stem(&self) -> &str {
+        &self.0
+    }
+
+    /// All before the `@`.
+    pub fn prefix(&self) -> &str {
+        self.0.split_once('@').map_or(&self.0, |(prefix, _)| prefix)
+    }
+
+    /// Empty for a template.
+    pub fn instance(&self) -> Option<&str> {
+        Some(self.0.split_once('@')?.1)
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.instance() == Some("")
+    }
+
+    /// `None` for a unit that is no instance.
+    pub fn template(&self) -> Option<Self> {
+        self.instance().filter(|instance| !instance.is_empty())?;
+        Some(Self(format!("{}@", self.prefix())))
+    }
+
+    /// The name of the unit for which this one is an alias, given the file that it links to.
+    pub fn resolved_to(&self, target: Self) -> Self {
+        match self.instance() {
+            Some(instance) if target.is_template() => Self(target.0 + instance),
+            _ => target,
+        }
+    }
+
+    /// The names of the directories with its drop-ins, the most specific first.
+    pub fn drop_in_directories(&self) -> Vec<String> {
+        let mut names = vec![self.to_string()];
+        names.extend(self.template().map(String::from));
+        let dashes = self.prefix().rmatch_indices('-');
+        names.extend(dashes.map(|(place, _)| format!("{}{SUFFIX}", &self.0[..=place])));
+        names.push("service".into());
+        names.into_iter().map(|name| name + ".d").collect()
+    }
+}

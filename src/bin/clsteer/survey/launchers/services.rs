@@ -1,0 +1,104 @@
+//! Finds the services that use GPUs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use clsteer::host::text::file_name;
+use clsteer::host::{Variables, file};
+
+use super::{Kind, Launcher, holders, is_clsteer};
+use crate::service::{Account, Manager, Unit, Units};
+use crate::system::users;
+
+/// The names of units, or the starts of their programs' names.
+const KNOWN: [&str; 10] = [
+    "ollama",
+    "llama-server",
+    "llama.cpp",
+    "llama-cpp",
+    "llama-swap",
+    "boinc",
+    "fah-client",
+    "fahclient",
+    "foldingathome",
+    "jellyfin",
+];
+/// These start programs for others, which must keep their own rules.
+const STARTS_OTHERS: [&str; 10] =
+    ["atd", "cron", "crond", "cronie", "display-manager", "pbs", "slurmd", "ssh", "sshd", "user"];
+/// No variable of their unit reaches the container.
+const ENGINES: [&str; 4] = ["containerd", "docker", "dockerd", "podman"];
+
+pub fn with_gpus(callers: &Variables) -> Vec<Launcher> {
+    let (holders, mut found) = (holders::units(), Vec::new());
+    for units in [Some(Units::of_system(Path::new("/"))), Units::of_user(callers)].iter().flatten()
+    {
+        let held = holders.iter().filter(|(_, manager)| *manager == units.manager);
+        let held: BTreeSet<_> = held.map(|(name, _)| name.clone()).collect();
+        let all = &units.names() | &held;
+        let all = all.iter().filter_map(|name| units.find(name));
+        let mut by_name = BTreeMap::from_iter(all.map(|unit| (unit.name.clone(), unit)));
+        // Its instances stand for a template.
+        for template in Vec::from_iter(by_name.keys().filter_map(|name| name.template())) {
+            by_name.remove(&template);
+        }
+        for unit in by_name.values().filter(|unit| runs_its_own_program(unit)) {
+            // A desktop's own services hold GPUs for the programs that the user starts.
+            let is_chosen =
+                unit.manager == Manager::System || unit.files[0].starts_with(&units.own_directory);
+            let launcher = Launcher::of_variables(unit);
+            if launcher.is_steered
+                || launcher.sets_gpus_variable()
+                || is_known(unit)
+                || (is_chosen && held.contains(&unit.name))
+            {
+                found.push(Launcher::of_unit(unit));
+            }
+        }
+    }
+    found
+}
+
+fn program_of(unit: &Unit) -> String {
+    let first = unit.words("ExecStart").into_iter().next().unwrap_or_default();
+    file_name(first.trim_start_matches(['-', '@', '+', '!', ':'])).to_lowercase()
+}
+
+fn runs_its_own_program(unit: &Unit) -> bool {
+    !STARTS_OTHERS.contains(&unit.name.prefix())
+        && !unit.name.prefix().starts_with("nvidia-")
+        && !ENGINES.contains(&program_of(unit).as_str())
+}
+
+fn is_known(unit: &Unit) -> bool {
+    let (name, program) = (unit.name.prefix().to_lowercase(), program_of(unit));
+    KNOWN.iter().any(|known| name == *known || program.starts_with(known))
+}
+
+impl Launcher {
+    pub fn of_unit(unit: &Unit) -> Self {
+        let missing_groups = Account::of_unit(unit).map(missing_groups).unwrap_or_default();
+        Self { obstacle: unit.obstacle(), missing_groups, ..Self::of_variables(unit) }
+    }
+
+    /// With no look-up of a user, which can be slow.
+    fn of_variables(unit: &Unit) -> Self {
+        let kind = if unit.manager == Manager::User { Kind::UserService } else { Kind::Service };
+        let mut assignments = unit.assignments();
+        // We cannot tell what a specifier that is left stands for.
+        assignments.retain(|assignment| !assignment.value.contains('%'));
+        Self {
+            is_steered: unit.drop_in().is_some(),
+            is_wrapped: unit.words("ExecStart").iter().any(|word| is_clsteer(word)),
+            ..Self::new(kind, unit.name.to_string(), assignments)
+        }
+    }
+}
+
+fn missing_groups(account: Account) -> Vec<String> {
+    let is_render_node = |path: &PathBuf| file_name(&path.to_string_lossy()).starts_with("renderD");
+    let nodes =
+        file::entries(Path::new("/dev/dri")).filter(is_render_node).chain(["/dev/kfd".into()]);
+    let closed = nodes.filter(|node| account.may_not_write(node));
+    Vec::from_iter(closed.filter_map(|node| users::group_of(&node)).collect::<BTreeSet<_>>())
+}

@@ -1,0 +1,61 @@
+//! The syntax of units and of their environment files. Desktop entries and Flatpak's overrides
+//! share the former.
+
+use std::path::Path;
+
+use clsteer::host::file;
+use clsteer::host::text::decode;
+
+pub struct Line {
+    pub number: usize,
+    /// Empty before the first heading.
+    pub section: String,
+    pub key: String,
+    pub value: String,
+}
+
+/// None for a file that cannot be read.
+pub fn lines_of(path: &Path) -> Vec<Line> {
+    parse(&decode(&file::read(path, 1024).unwrap_or_default()))
+}
+
+fn parse(text: &str) -> Vec<Line> {
+    let (mut found, mut section) = (Vec::new(), "");
+    let lines = (1..).zip(text.lines().map(str::trim));
+    let mut lines = lines.filter(|(_, line)| !line.starts_with(['#', ';']));
+    while let Some((number, line)) = lines.next() {
+        if let Some(heading) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            section = heading;
+        } else if let Some((key, value)) = line.split_once('=') {
+            let mut value = value.trim_start().to_owned();
+            while let Some(start) = value.strip_suffix('\\') {
+                value = format!("{start} {}", lines.next().map_or("", |(_, next)| next));
+            }
+            found.push(Line { number, section: section.into(), key: key.trim().into(), value });
+        }
+    }
+    found
+}
+
+/// systemd quotes much as a shell does.
+pub fn words(value: &str) -> Vec<String> {
+    shlex::split(value).unwrap_or_default()
+}
+
+/// A value of an environment file.
+pub fn unquoted(value: &str) -> String {
+    if value.starts_with(['"', '\'']) { words(value).concat() } else { value.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_continued_line_has_its_first_number_and_passes_over_comments() {
+        let lines = super::parse("[Service]\n# A=0\nA = 1 \\\n; why\n 2\r\n[Install]\nB=\\");
+        let lines: Vec<_> = lines
+            .iter()
+            .map(|line| (line.number, &*line.section, &*line.key, &*line.value))
+            .collect();
+        assert_eq!(lines, [(3, "Service", "A", "1  2"), (7, "Install", "B", " ")]);
+    }
+}
