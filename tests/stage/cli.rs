@@ -47,6 +47,7 @@ fn main() {
             own_system: None,
             mounts: Vec::new(),
             has_daemons: false,
+            users_of: None,
             user: 0,
         };
         sandbox.command_line().iter().for_each(|word| println!("{}", word.to_str().unwrap()));

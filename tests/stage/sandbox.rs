@@ -16,6 +16,8 @@ pub struct Sandbox {
     pub mounts: Vec<(PathBuf, PathBuf)>,
     /// Programs may set up the sandbox's own network, and its host is called `localhost`.
     pub has_daemons: bool,
+    /// The process in whose user namespace programs run, as root. Without it there is one user.
+    pub users_of: Option<u32>,
     /// The id that programs have in there, whoever runs the tests. It owns every file.
     pub user: u32,
 }
@@ -30,7 +32,10 @@ impl Sandbox {
             line.extend(words.iter().map(|word| word.as_ref().to_owned()));
         };
         let user = self.user.to_string();
-        add(&[&"bwrap", &"--unshare-user", &"--uid", &user, &"--gid", &user]);
+        match self.users_of {
+            Some(id) => add(&[&"nsenter", &"--user", &"--target", &id.to_string(), &"bwrap"]),
+            None => add(&[&"bwrap", &"--unshare-user", &"--uid", &user, &"--gid", &user]),
+        }
         add(&[&"--unshare-pid", &"--unshare-net", &"--die-with-parent"]);
         add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--tmpfs", &"/tmp"]);
         // The runtime reads the processor's caches from the host's sysfs.

@@ -6,6 +6,7 @@ pub mod flatpak;
 mod output;
 mod runtime;
 mod skipping;
+mod users;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -25,6 +26,7 @@ pub use output::{Output, Run};
 pub(crate) use runtime::for_each_runtime;
 pub use runtime::{Runtime, amd};
 pub use skipping::{cannot_judge, skippable};
+pub use users::ManyUsers;
 
 pub const AMD: &str = "AMD Accelerated Parallel Processing";
 pub const POCL: &str = "Portable Computing Language";

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::{Bed, Machine, Run, built, dependency, library};
+use super::{Bed, Machine, ManyUsers, Run, built, dependency, library};
 use crate::stage::sandbox::{SYSTEM_DIRECTORIES, Sandbox};
 use crate::stage::{simulator, stage_for_runtime};
 
@@ -50,6 +50,7 @@ impl Machine {
             own_system: None,
             mounts: Vec::new(),
             has_daemons: false,
+            users_of: None,
             user: 0,
         };
         Bed::new(directory, staged, Some(sandbox))
@@ -78,6 +79,11 @@ impl Bed {
     /// From here on programs do not run as root.
     pub fn for_ordinary_user(mut self) -> Self {
         self.sandbox.as_mut().unwrap().user = 1000;
+        self
+    }
+
+    pub fn with_users(mut self, users: &ManyUsers) -> Self {
+        self.sandbox.as_mut().unwrap().users_of = Some(users.process());
         self
     }
 
