@@ -13,6 +13,7 @@ if [ $$ != 1 ]; then
 fi
 
 mkdir -p /run /var/tmp /sys/fs/cgroup
+chmod 755 /sys
 mount --rbind /sys /sys
 mount -t tmpfs -o mode=755 none /run
 mount -t tmpfs none /sys/fs/cgroup

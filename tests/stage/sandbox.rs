@@ -58,6 +58,8 @@ impl Sandbox {
             add(&[&"--unshare-uts", &"--hostname", &"localhost", &"--cap-add", &"ALL"]);
         }
         for path in self.shared.iter().chain([&self.simulator]) {
+            // Those that bwrap makes by itself only root may enter.
+            add(&[&"--dir", &path.with_file_name("")]);
             add(&[&"--ro-bind", path, path]);
         }
         add(&[&"--bind", &self.directory, &self.directory, &"--chdir", &self.directory]);

@@ -45,9 +45,11 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     let own = launchers::check(subject);
     if subject.is_of_a_service {
         // Its own findings say the same, with a fix that is not for a shell.
-        let is_repeated = |name: &String| own.iter().any(|finding| finding.blamed.contains(name));
+        let repeats = |finding: &Finding, own: &Finding| {
+            own.id == finding.id || own.blamed.iter().any(|name| finding.blamed.contains(name))
+        };
         findings.retain(|finding| {
-            finding.id != "apis-disagree" && !finding.blamed.iter().any(is_repeated)
+            finding.id != "apis-disagree" && !own.iter().any(|own| repeats(finding, own))
         });
     }
     findings.extend(own);

@@ -2,7 +2,7 @@
 
 use clsteer::config::Api;
 use clsteer::host::Variables;
-use clsteer::inventory::PciAddress;
+use clsteer::inventory::{Access, PciAddress};
 use clsteer::opencl::registration::SYSTEM_VENDORS;
 use clsteer::plan::{AmdLists, Machine, drivers_variables};
 
@@ -93,7 +93,12 @@ pub fn gpus_in_each(variables: &Variables, subject: &Subject) -> Vec<String> {
     let has_amds = machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some());
     let apis = [(Api::Hip, has_amds), (Api::Cuda, machine.has_nvidias())].into_iter();
     let apis = apis.filter_map(|(api, is_offered)| is_offered.then_some(api));
-    apis.map(|api| format!("{api} has {}", list(&gpus_of(api, variables, subject)))).collect()
+    // AMD's runtime then fails to start.
+    let is_denied =
+        machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.access == Some(Access::Denied));
+    let gpus =
+        |api| if api == Api::Hip && is_denied { vec![] } else { gpus_of(api, variables, subject) };
+    apis.map(|api| format!("{api} has {}", list(&gpus(api)))).collect()
 }
 
 fn list(gpus: &[PciAddress]) -> String {

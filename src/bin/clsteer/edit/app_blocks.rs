@@ -6,6 +6,8 @@ use clsteer::config::{self, App, ConfigFile, Rules, Source, app_globs};
 use clsteer::host::text::{closest, decode};
 use clsteer::host::{Program, Variables, file};
 
+use crate::service::{UnitName, Units};
+
 pub struct AppBlock {
     pub app: App,
     /// Its first glob, which does for `--app`.
@@ -42,9 +44,15 @@ impl AppBlock {
     }
 }
 
-/// False for a glob, a path or a script's name, of which the `PATH` tells nothing.
+/// False for a glob, a path or a script's name, of which the `PATH` tells nothing, and for a service.
 pub fn is_missing_program(name: &str, variables: &Variables) -> bool {
-    !name.contains(['*', '?', '/', '.']) && !programs(variables).contains(&name.to_lowercase())
+    let is_service = |name: UnitName| {
+        let names = Units::meant_by(&name, None, variables).names();
+        names.iter().any(|other| other.prefix() == name.prefix())
+    };
+    !name.contains(['*', '?', '/', '.'])
+        && !programs(variables).contains(&name.to_lowercase())
+        && !name.parse::<UnitName>().is_ok_and(is_service)
 }
 
 /// The program that a missing one is probably a slip of.

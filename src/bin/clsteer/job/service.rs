@@ -32,9 +32,7 @@ pub fn variables(context: &Context, shortfall: &mut Result) -> Result<Changes> {
             None => keeps_override |= name == rocr::OVERRIDE,
         }
     }
-    let machine = &outlook.survey.machine;
-    let needs_hooks =
-        listing.plan.needs_hooks(machine) || (keeps_override && !machine.reads_node_overrides());
+    let needs_hooks = keeps_override || listing.plan.needs_hooks(&outlook.survey.machine);
     if listing.rules.steers(Api::Hip) && needs_hooks {
         delivery.preload(&installed_stub());
     }

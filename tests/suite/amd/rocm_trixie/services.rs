@@ -26,7 +26,7 @@ impl System {
         system.unit(
             "service.d/bed.conf",
             &format!(
-                "Type=oneshot\nStandardOutput=truncate:/tmp/out\nStandardError=append:/tmp/err\n\
+                "Type=oneshot\nStandardOutput=append:/tmp/out\nStandardError=append:/tmp/err\n\
                  Environment=LD_PRELOAD={} KFD_SIM_ROOT={directory}\nBindPaths={directory}\n\
                  [Unit]\nDefaultDependencies=no",
                 simulator.display()
@@ -66,7 +66,7 @@ impl System {
              as_ada() {{ HOME=/tmp/ada setpriv --reuid ada --regid ada --clear-groups \"$@\"; }}
              start() {{
                  systemctl start \"$1\" || {{ cat /tmp/err >&2; exit 1; }}
-                 cat /tmp/out
+                 cat /tmp/out; : >/tmp/out
              }}
              {script}",
             built("").display()
@@ -158,7 +158,6 @@ fn a_confined_unit_is_kept_off_a_gpu_that_takes_the_runtime_down() {
         "hip",
         "DynamicUser=yes\nExecStart=sh -c 'echo \"[\\\\\"$$LD_PRELOAD\\\\\"]\"'",
     );
-    system.unit("llm.service.d/out.conf", "StandardOutput=append:/tmp/out");
     system.steer(&["llm"]);
     let seen = system.boot("start llm").says(&["/usr/local/lib/clsteer/libclsteer-stub.so"]).json();
     check!(seen[0], [XTX]);
@@ -181,11 +180,11 @@ fn a_users_own_unit_loosens_what_the_login_exported() {
              as_ada clsteer hide integrated; as_ada clsteer show --app llm integrated
              as_ada clsteer install --service llm
          }} >&2
-         as_ada env LD_PRELOAD={} /usr/lib/systemd/systemd --user --unit=paths.target --log-target=console &
+         as_ada env LD_PRELOAD={} /usr/lib/systemd/systemd --user --unit=paths.target &
          until [ -S /tmp/ada/run/systemd/private ]; do kill -0 $!; sleep 0.05; done
          login=$(as_ada clsteer env --login); eval \"$login\"
          as_ada systemctl --user import-environment ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CLSTEER_EXPORTED
-         for unit in bare llm; do as_ada systemctl --user start $unit; cat /tmp/ada/out; done
+         for unit in bare llm; do as_ada systemctl --user start $unit; done; cat /tmp/ada/out
          as_ada clsteer uninstall --service llm >&2; test ! -e {units}/llm.service.d",
         probe.display(),
         built("libmock_cgroups.so").display(),

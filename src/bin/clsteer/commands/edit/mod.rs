@@ -46,7 +46,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     if key == Key::Only {
         other_apis::report_cards_beyond_pin(&after)?;
     }
-    services::say_how_to_reach(&path, context)?;
+    services::say_how_to_reach(&path, scope.app.as_deref(), context)?;
     warn_if_overruled(key, &selectors, &after);
     if let (Some(name), false) = (&scope.app, is_for_a_flatpak) {
         warn_if_no_such_program(name, &context.variables);

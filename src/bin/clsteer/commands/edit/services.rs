@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clsteer::config::SYSTEM_FILE;
+use clsteer::config::{SYSTEM_FILE, app_matches};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -11,8 +11,17 @@ use crate::service::{Manager, drop_in};
 use crate::survey::launchers::{self, Launcher};
 
 /// One line, about the first service that the edit of this file does not reach as it is.
-pub fn say_how_to_reach(path: &Path, context: &Context) -> Result {
-    let services = launchers::services(&context.variables);
+pub fn say_how_to_reach(path: &Path, app: Option<&str>, context: &Context) -> Result {
+    let mut services = launchers::services(&context.variables);
+    if let Some(app) = app {
+        let is_named = |service: &Launcher| {
+            service.unit().is_some_and(|(name, _)| app_matches(app, name.stem()))
+        };
+        // A name that is no program of the user's may be that of a service's worker.
+        if services.iter().any(is_named) || which::which(app).is_ok() {
+            services.retain(is_named);
+        }
+    }
     let reads_it = |manager| manager == Manager::User || path == Path::new(SYSTEM_FILE);
     let is_steered = |service: &Launcher| service.is_steered || service.is_wrapped;
     let all = services.iter().filter_map(|service| Some((is_steered(service), service.unit()?)));
