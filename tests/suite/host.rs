@@ -305,6 +305,12 @@ fn a_thread_can_be_cancelled_during_its_first_call() {
 }
 
 #[test]
+fn a_host_whose_stack_cannot_be_unwound_is_steered() {
+    let host = compiled("unwalkable_stack.c", "unwalkable_stack", &["-lOpenCL"]);
+    kept_bed("xtx-raphael").config("hide = 'integrated'").command(&host).run().expect(1);
+}
+
+#[test]
 fn the_debug_log_tells_of_the_loader_the_mode_and_each_step_of_the_join() {
     bed("impossible-topology").env("CLSTEER_LOG", "debug").probe("devices").says(&[
         "is ocl-icd, by its strings; layers: true",
