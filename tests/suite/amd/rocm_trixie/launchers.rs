@@ -130,3 +130,16 @@ fn a_service_and_a_process_are_judged_as_their_users() {
     system.shell("as_ada clsteer doctor --pid $$").expect(1).says(&["is another user's"]);
     system.bed.clsteer("doctor --pid 99999").expect(2).says(&["there is no process 99999"]);
 }
+
+/// The process has neither a real device nor a real cgroup, but files in their places.
+#[test]
+fn a_unit_is_found_by_a_process_that_holds_a_gpu() {
+    let system = installed();
+    system.rules("hide = 'integrated'");
+    system.unit("render.service", "ExecStart=true");
+    let script = "mkfifo /tmp/pid; echo 0::/system.slice/render.service >/tmp/cgroup
+                  LD_PRELOAD= sh -c 'exec 3>/dev/kfd; echo $$ >/tmp/pid; exec sleep 60' &
+                  mount --bind /tmp/cgroup /proc/$(cat /tmp/pid)/cgroup
+                  clsteer doctor";
+    system.shell(script).expect(1).says(&["The service render.service is not steered"]);
+}
