@@ -111,10 +111,13 @@ impl Rules {
 
         for (path, owner) in files_with(variables, system_file) {
             let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
-            if let Some(app) = block_that_counts(apps, variables, &program) {
-                rules.add_lower(app.source);
+            let app = block_that_counts(apps, variables, &program);
+            for source in app.map(|app| app.source).into_iter().chain([top]) {
+                if owner == Owner::System && rules.system_pin.is_none() {
+                    rules.system_pin = source.only.clone();
+                }
+                rules.add_lower(source);
             }
-            rules.add_lower(top);
             rules.lost_pin = rules.lost_pin.or(lost_pin);
         }
         rules

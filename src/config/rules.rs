@@ -53,6 +53,8 @@ pub struct Rules {
     pub hide: Vec<Hide>,
     pub show: Option<Vec<Rule>>,
     pub only: Option<Sourced<Vec<Rule>>>,
+    /// The `only` of the system's files, also where a higher source has its own. It bounds leases.
+    pub system_pin: Option<Sourced<Vec<Rule>>>,
     pub order: Option<Order>,
     pub apis: Option<Apis>,
     pub names: Option<Sourced<Names>>,

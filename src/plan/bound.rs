@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::environment::JOB_WITHOUT_GPU;
 use super::machine::Machine;
 use super::{cuda, exported, hip, job, level_zero, rocr};
 use crate::config::{Doubt, Facts, Rule, Rules};
@@ -65,7 +66,9 @@ impl Grant {
     /// `None` outside a job, and in one that has no variable for any GPU of this machine.
     fn of_job(machine: &Machine, rules: &Rules) -> Option<Self> {
         let Machine { gpus, environment, .. } = machine;
-        job::id(environment)?;
+        if environment.get(JOB_WITHOUT_GPU) == Some(job::id(environment)?) {
+            return Some(Self { gpus: Vec::new(), variables: vec![JOB_WITHOUT_GPU] });
+        }
         let is_schedulers = |name: &&str| exported::was_set_before_us(name, environment);
         let mut grant = Self::default();
 

@@ -7,6 +7,9 @@ use crate::host::Variables;
 /// What we have exported, as `exported.rs` records it.
 pub const RECORD: &str = "CLSTEER_EXPORTED";
 
+/// The id of a job that is known to have been granted no GPU. Slurm sets no list in such a job.
+pub const JOB_WITHOUT_GPU: &str = "CLSTEER_JOB_WITHOUT_GPU";
+
 /// How the names of the variables that change what drivers show start.
 const DRIVERS_VARIABLES: [&str; 16] = [
     "HSA_OVERRIDE_GFX_VERSION",
@@ -41,7 +44,11 @@ pub(super) fn is_drivers_variable(name: &str) -> bool {
 
 /// Drivers obey these even in a privileged process, so we need them there too.
 pub fn drivers_variables(variables: &Variables) -> Variables {
-    let is_wanted = |name| is_drivers_variable(name) || JOB_IDS.contains(&name) || name == RECORD;
+    let is_wanted = |name| {
+        is_drivers_variable(name)
+            || JOB_IDS.contains(&name)
+            || [RECORD, JOB_WITHOUT_GPU].contains(&name)
+    };
     let wanted = variables.untrusted().filter(|&(name, _)| is_wanted(name));
     let texts = wanted.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
     texts.collect::<BTreeMap<_, _>>().into()

@@ -1,9 +1,32 @@
 //! A scheduler's job, and the lists that Slurm's defaults set in it.
 
+use super::environment::JOB_WITHOUT_GPU;
 pub use super::environment::job_id as id;
 use super::{cuda, exported, hip, rocr};
 use crate::host::{Changes, Variables};
 use crate::inventory::{Gpu, addresses};
+
+/// Slurm sets one of these where it has granted GPUs or shares of one, whatever `gres.conf` says.
+const SIGNS_OF_A_GRANT: [&str; 4] = [
+    "SLURM_GPUS_ON_NODE",
+    "SLURM_STEP_GPUS",
+    "SLURM_SHARDS_ON_NODE",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+];
+
+/// For a task prolog: the changes that leave a task no GPU if Slurm has granted it none.
+pub fn close_if_ungranted(environment: &Variables) -> Changes {
+    let mut changes = Changes::default();
+    let is_batch_with_gpus = environment.has("SLURM_JOB_GPUS") && !environment.has("SLURM_STEP_ID");
+    let is_granted =
+        is_batch_with_gpus || SIGNS_OF_A_GRANT.iter().any(|name| environment.has(name));
+    match environment.get("SLURM_JOB_ID") {
+        Some(id) if !is_granted => changes.set(JOB_WITHOUT_GPU, id),
+        _ if environment.has(JOB_WITHOUT_GPU) => changes.unset(JOB_WITHOUT_GPU),
+        _ => {}
+    }
+    changes
+}
 
 /// The variables that repeat ROCR's list, as Slurm's defaults make them do. The runtime then applies
 /// the list twice: `1,2` leaves one GPU, and `2` leaves none.

@@ -128,22 +128,3 @@ fn the_login_files_of_0_2_stay_if_they_were_edited() {
         assert_eq!(files.each_ref().map(|file| fs::read_to_string(file).unwrap()), edited);
     }
 }
-
-#[test]
-fn a_lease_of_a_released_version_keeps_ours_off_its_gpu() {
-    let bed = with_samples(bed("two-xtx")).env("CLSTEER_LOCKS", ".");
-    // The files of a lease of both cards, and of a lease of the first within that.
-    let names = fs::read_to_string(bed.path("locks-1.txt")).unwrap();
-    let [inner, first, second] = names.lines().collect::<Vec<_>>().try_into().unwrap();
-    let while_held = |name: &str, line: &str| {
-        let lease = bed.clsteer_line(line);
-        let mut flock = bed.command("flock");
-        flock.env_remove("CLSTEER_VENDORS").arg(name).arg(lease.get_program());
-        flock.args(lease.get_args()).run().expect(0).stdout
-    };
-    let lease = "run --lease --no-wait printenv CLSTEER_LEASE";
-    assert_eq!(while_held(first, lease), "0000:c3:00.0\n");
-    assert_eq!(while_held(second, lease), "0000:03:00.0\n");
-    let nested = bed.clsteer(&format!("run --lease=2 flock {inner} CLSTEER {lease}"));
-    assert_eq!(nested.expect(0).stdout, "0000:c3:00.0\n");
-}

@@ -6,7 +6,7 @@ use clsteer::inventory::{Detail, Gpu, Hardware};
 use clsteer::plan::exported::{self, Route};
 use clsteer::plan::job as scheduler;
 
-use crate::arguments::{Command, Flags, RuleArguments};
+use crate::arguments::{Command, Flags, Format, RuleArguments};
 use crate::failure::{Failure, Result};
 use crate::survey::{self, Sources, Survey};
 use crate::system::program;
@@ -47,6 +47,9 @@ impl Context {
             _ => (Program::default(), false),
         };
         let mut context = Self::read(Variables::of_process(), program, flags, takes_gpus);
+        if matches!(command, Command::Env { format: Format::Slurm, .. }) {
+            context.correct(scheduler::close_if_ungranted(&context.variables));
+        }
         let starts_a_job =
             matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
         let has_repeated_list = !scheduler::repeated_lists(&context.variables).is_empty();

@@ -45,6 +45,11 @@ fn execute(command: &Command) -> Result {
         container, doctor, edit, env, install, list, manual, probe, report, run, service_start,
     };
 
+    // It starts with every job, and has no use for the rules.
+    if let Command::WatchLease { mark } = command {
+        job::lease::watch_job(*mark);
+        return Ok(());
+    }
     let context = &Context::new(command);
     match command {
         Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
@@ -97,6 +102,7 @@ fn execute(command: &Command) -> Result {
             let manager = if *user { Manager::User } else { Manager::System };
             service_start::write_variables(context, unit, manager, file)
         }
+        Command::WatchLease { .. } => Ok(()),
         Command::Probe { steer, agents, flags, libraries } => {
             probe::answer(context, steer.then_some(flags), *agents, libraries)
         }

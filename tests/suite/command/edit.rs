@@ -202,7 +202,7 @@ fn a_pin_on_a_hidden_device_names_the_command_that_shows_it() {
     check!(bed.see("devices"), ["gfx1036@15"]);
     bed.clsteer("show igpu").expect(0);
     bed.clsteer("reset").expect(0).says(&["show `integrated`", "stays"]);
-    bed.clsteer("hide igpu").expect(0).warns(&["is still shown by"]);
+    bed.clsteer("hide 15:00.0").expect(0).warns(&["is still shown by"]);
     bed.env("CLSTEER_HIDE", "igpu").clsteer("show igpu").expect(0).warns(&["is still hidden"]);
 }
 

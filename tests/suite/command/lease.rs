@@ -1,5 +1,4 @@
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::symlink;
 use std::process::{Child, Stdio};
 
 use crate::bed::*;
@@ -23,6 +22,13 @@ pub fn server() -> Bed {
     bed.env("CLSTEER_LOCKS", locks)
 }
 
+/// Four cards, for which no driver need be asked.
+pub fn cards() -> Bed {
+    let bed = bed("four-mi210");
+    let locks = bed.path("locks");
+    bed.env("CLSTEER_LOCKS", locks)
+}
+
 /// A job that has its lease, and ends with its standard input.
 pub struct Job {
     pub process: Child,
@@ -30,29 +36,23 @@ pub struct Job {
 }
 
 impl Job {
-    fn start(bed: &Bed, flags: &str, script: &str) -> Self {
+    pub fn hold(bed: &Bed, flags: &str) -> Self {
         let mut command = bed.clsteer_line(&format!("run {flags} sh -c"));
         let mut child = command
-            .arg(format!("echo $CLSTEER_ONLY; {script}"))
+            .arg("echo $CLSTEER_ONLY; exec cat")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let mut granted = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut granted).unwrap();
+        assert_ne!(granted, "");
         Self { process: child, gpus: granted.trim().to_owned() }
-    }
-
-    pub fn hold(bed: &Bed, flags: &str) -> Self {
-        Self::start(bed, flags, "exec cat")
     }
 
     pub fn kill(&mut self) {
         self.process.kill().unwrap();
-        // Waiting would close its input, which a process that it started may share.
-        let input = self.process.stdin.take();
         self.process.wait().unwrap();
-        self.process.stdin = input;
     }
 }
 
@@ -96,23 +96,28 @@ fn gpus_are_taken_all_or_nothing_and_a_killed_holder_frees_them() {
 }
 
 #[test]
-fn a_lease_lasts_until_the_jobs_last_process_ends() {
-    let bed = server();
-    let mut job =
-        Job::start(&bed, "--lease=3", "exec 3<&0; (cat <&3 &); echo forked; exec sleep 600");
-    // A job that has failed would never become `sleep`.
-    assert_ne!(job.gpus, "");
-    while !std::fs::read_to_string(format!("/proc/{}/comm", job.process.id()))
-        .unwrap()
-        .starts_with("sleep")
-    {
-        std::thread::yield_now();
+fn a_bare_lease_takes_an_igpu_only_on_a_machine_with_no_card() {
+    let bed = kept_bed("raphael-xtx").env("CLSTEER_LOCKS", "locks");
+    let mut holder = Job::hold(&bed, "--lease");
+    assert_eq!(holder.gpus, "0000:03:00.0");
+    bed.clsteer("run --lease --no-wait true").expect(75).says(&["0 of 1 GPUs are free"]);
+    bed.clsteer("run --lease=2 true").expect(1).says(&["--only gpu"]);
+    bed.clsteer("run --only gpu --lease --no-wait true").expect(0);
+    holder.kill();
+    let laptop = Machine::named("intel-and-nvidia").without("platform.1");
+    let laptop = laptop.without("pci.2").without("pci.1").bed().env("CLSTEER_LOCKS", "locks");
+    laptop.clsteer("run --lease true").expect(0);
+}
+
+#[test]
+fn a_gpu_is_drained_each_time_that_it_is_hidden() {
+    let bed = cards().config("# why\nshow = '63:00.0'\n");
+    for (edit, status) in [("hide", 1), ("show", 0), ("hide", 1)] {
+        bed.clsteer(&format!("{edit} 63:00.0")).expect(0);
+        bed.clsteer("run --lease=4 true").expect(status);
     }
-    job.kill();
-    bed.clsteer("run --lease --no-wait true").expect(75);
-    bed.clsteer("list").expect(0).says(&["leased by a job whose first process has ended"]);
-    drop(job.process.stdin.take());
-    bed.clsteer("run --lease=3 --timeout 60 true").expect(0);
+    let config = std::fs::read_to_string(bed.path("config.toml")).unwrap();
+    assert!(config.starts_with("# why\nhide = ") && !config.contains("show"), "{config}");
 }
 
 #[test]
@@ -172,52 +177,6 @@ fn an_impossible_count_or_an_unusable_directory_fails_at_once() {
         .clsteer("run --lease true")
         .expect(1)
         .warns(&["config.toml/x", "CLSTEER_LOCKS"]);
-}
-
-#[test]
-fn leases_hold_across_users_whatever_the_umask() {
-    let bed = server();
-    let mut first = bed.command("sh");
-    first
-        .env_remove("CLSTEER_VENDORS")
-        .args(["-c", "umask 077; exec \"$0\" run --lease=3 true"])
-        .arg(built("clsteer"))
-        .run()
-        .expect(0);
-    let modes =
-        bed.bare_command("stat").args(["-c%a", "locks", "locks/0000:01:00.0.lock"]).run().stdout;
-    assert_eq!(modes, "1777\n444\n");
-    let mut holder = Job::hold(&bed, "--lease=2");
-    let other =
-        |line| bed.unprivileged(bed.clsteer_line(line).env("TMPDIR", bed.path("locks"))).run();
-    other("run --lease=2 --no-wait true").expect(75);
-    other("run --lease --no-wait true").expect(0);
-    holder.kill();
-}
-
-#[test]
-fn a_link_in_or_to_the_lock_directory_is_never_followed() {
-    let bed = server();
-    std::fs::create_dir(bed.path("locks")).unwrap();
-    let lock = bed.path("locks/0000:01:00.0.lock");
-    symlink(bed.path("created"), &lock).unwrap();
-    bed.clsteer("run --lease true").expect(1).warns(&["symbolic link"]);
-    assert!(!bed.path("created").exists());
-
-    std::fs::remove_file(&lock).unwrap();
-    write(&bed.path("precious"), "mine");
-    std::fs::hard_link(bed.path("precious"), &lock).unwrap();
-    bed.clsteer("run --lease true").expect(0);
-    assert_eq!(std::fs::read_to_string(bed.path("precious")).unwrap(), "mine");
-
-    std::fs::create_dir(bed.path("victim")).unwrap();
-    symlink("victim", bed.path("link")).unwrap();
-    bed.clsteer_line("run --lease true")
-        .env("CLSTEER_LOCKS", "link/")
-        .run()
-        .expect(1)
-        .warns(&["symbolic link"]);
-    assert_eq!(bed.path("victim").read_dir().unwrap().count(), 0);
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod gpus;
 mod install;
 mod jobs;
 pub mod lease;
+mod lease_lifetime;
+mod lease_space;
 mod list;
 mod login;
 mod login_files;
@@ -128,7 +130,8 @@ fn natural_slips_get_the_right_advice() {
         ("unpin", 2, "clsteer reset"),
         ("--only 1 clinfo", 2, "clsteer run"),
         ("run --lease 2 -- true", 2, "--lease=2"),
-        ("run --lease=2 true", 0, "see `clsteer doctor`"),
+        ("run --lease 2 true", 2, "--lease=2"),
+        ("run --only gpu --lease=2 true", 0, "see `clsteer doctor`"),
         ("pin 0.1", 2, "the # column"),
         ("pin 0 1", 1, "0,1"),
         ("pin AMD Radeon RX 7900 XTX", 2, "did you mean `name=\"AMD Radeon RX 7900 XTX\"`?"),

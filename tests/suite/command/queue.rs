@@ -1,10 +1,8 @@
 //! The order in which waiting jobs get their leases.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, SystemTime};
 
 use super::lease::{Job, server};
 use crate::bed::*;
@@ -26,8 +24,8 @@ fn finish(bed: &Bed, jobs: impl IntoIterator<Item = Child>) -> String {
     fs::read_to_string(bed.path("log")).unwrap()
 }
 
-fn signal(job: &Child, name: &str) {
-    let script = format!("kill -{name} {}", job.id());
+pub fn signal(process: u32, name: &str) {
+    let script = format!("kill -{name} {process}");
     Command::new("sh").args(["-c", &script]).run().expect(0);
 }
 
@@ -40,7 +38,7 @@ fn jobs_start_in_the_order_in_which_they_came_and_a_killed_one_holds_up_no_one()
     let listed = bed.clsteer("list --json").expect(0).json();
     check!(each(&listed["waiters"], "pid"), Vec::from_iter(jobs.iter().map(Child::id)));
     assert!(listed["waiters"][0]["since"].is_u64());
-    bed.clsteer("list").expect(0).says(&["waits for 1 of 0000:01:00.0, since 20", "), since 20"]);
+    bed.clsteer("list").expect(0).says(&["waits for 1", "0000:01:00.0,", "since"]);
     // No one waits for the other GPUs.
     bed.clsteer("run --lease=2 --no-wait true").expect(0);
 
@@ -58,7 +56,8 @@ fn small_jobs_that_come_later_do_not_starve_a_large_one() {
     let large = enqueue(&bed, "--lease=3", "large");
     // Two GPUs are free, and kept for the large job.
     let small = [(); 5].map(|()| enqueue(&bed, "--lease", "small"));
-    bed.clsteer("run --lease --no-wait true").expect(75);
+    let reason = "2 of 3 GPUs are free, but kept for jobs that came earlier";
+    bed.clsteer("run --lease --no-wait true").expect(75).says(&[reason]);
     holder.kill();
     let log = finish(&bed, small.into_iter().chain([large]));
     assert!(log.starts_with("large") && log.lines().count() == 6, "{log}");
@@ -69,15 +68,9 @@ fn a_waiter_that_is_stopped_is_passed() {
     let bed = server();
     let mut holder = Job::hold(&bed, "--lease");
     let stopped = enqueue(&bed, "--lease=3", "stopped");
-    signal(&stopped, "STOP");
-    // Its entry then ages, which we bring forward.
-    let entries = bed.path("locks").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    for entry in entries.filter(|path| path.extension().unwrap() == "waiter") {
-        let a_minute_ago = SystemTime::now() - Duration::from_secs(60);
-        File::open(entry).unwrap().set_modified(a_minute_ago).unwrap();
-    }
-    bed.clsteer("run --lease --no-wait true").expect(0);
-    signal(&stopped, "CONT");
+    signal(stopped.id(), "STOP");
+    bed.clsteer("run --lease --timeout 60 true").expect(0);
+    signal(stopped.id(), "CONT");
     holder.kill();
     assert!(finish(&bed, [stopped]).starts_with("stopped"));
 }
@@ -124,45 +117,4 @@ fn on_a_terminal_a_waiter_says_who_is_ahead() {
     ]);
     holder.kill();
     finish(&bed, [earlier]);
-}
-
-#[test]
-fn install_makes_the_lock_directory_and_its_missing_parents_are_ordinary() {
-    let bed = server().env("CLSTEER_LOCKS", "a/b/locks");
-    fs::create_dir_all(bed.path("root/run/lock")).unwrap();
-    bed.clsteer("install --root root").expect(0);
-    bed.clsteer("run --lease true").expect(0);
-    let mut stat = bed.bare_command("stat");
-    stat.args(["-c%a", "root/run/lock/clsteer", "a", "a/b", "a/b/locks"]);
-    assert_eq!(stat.run().expect(0).stdout, "1777\n755\n755\n1777\n");
-    // Only root can give a directory away, so for another user the owner is that user.
-    let (locks, parent) = (bed.path("root/run/lock/clsteer"), bed.path("root/run/lock"));
-    let _ = std::os::unix::fs::chown(&locks, Some(65534), None);
-    bed.clsteer("install --root root").expect(0);
-    assert_eq!(locks.metadata().unwrap().uid(), parent.metadata().unwrap().uid());
-    let entry = fs::read_to_string(bed.path("root/usr/local/lib/tmpfiles.d/clsteer.conf"));
-    assert!(entry.unwrap().ends_with("d /run/lock/clsteer 1777 root root\n"));
-}
-
-#[test]
-fn a_file_system_that_fails_locks_as_nfs_does_is_named() {
-    let bed = server();
-    let mut strace = bed.command("strace");
-    strace.env_remove("CLSTEER_VENDORS").args(["-o/dev/null", "-einject=flock:error=EBADF"]);
-    strace.arg(built("clsteer")).args(["run", "--lease", "true"]);
-    strace.run().expect(1).warns(&["as on NFS", "CLSTEER_LOCKS"]);
-}
-
-#[test]
-fn with_hidepid_a_gpu_is_held_by_another_user() {
-    let bed = server();
-    let list = bed.unprivileged(&bed.clsteer_line("list"));
-    let mut unshare = bed.command("unshare");
-    if !is_root() {
-        unshare.args(["--map-auto", "--map-root-user"]);
-    }
-    let script = "mount -t proc -o hidepid=2 proc /proc
-        \"$0\" run --lease sh -c 'setpriv --reuid 1 --regid 1 --clear-groups \"$0\" list; :' \"$0\"";
-    unshare.args(["--mount", "--pid", "--fork", "sh", "-ec", script]).arg(list.get_program());
-    unshare.env_remove("CLSTEER_VENDORS").run().expect(0).says(&["held by another user"]);
 }

@@ -1,4 +1,4 @@
-//! Many jobs of several sizes and users on 64 partitions, some of them killed.
+//! Many jobs of several sizes, users and launchers on 64 partitions, some of them killed.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::lease_lifetime::{WAYS, with_launcher};
+use super::lease_space::on_own_host;
 use crate::bed::*;
 
 /// Eight MI300X in eight partitions each.
-fn partitions() -> Machine {
+pub fn partitions() -> Machine {
     let mut text = String::from("[[kfd]]\nnode = 0\n");
     for node in 0..64 {
         let address =
@@ -30,13 +32,13 @@ fn partitions() -> Machine {
 /// A second lock on each GPU, which owes nothing to clsteer, fails if two jobs have that GPU.
 /// A job that is to be killed waits for that, as on a fast machine it would end first.
 const JOB: &str = r#"
-    for gpu in ${CLSTEER_LEASE//,/ }; do
+    for gpu in ${0//,/ }; do
         exec {lock}<"witness/$gpu"
         flock --nonblock $lock || echo "$gpu" >>twice
     done
     [[ $IS_TO_BE_KILLED ]] && exec sleep 60
     sleep 0.02
-    echo "$CLSTEER_LEASE" >>ran"#;
+    echo "$0" >>ran"#;
 
 struct Submission {
     command: Command,
@@ -50,13 +52,20 @@ fn submissions(bed: &Bed, count: usize) -> Vec<Submission> {
         let size = random.choice([1, 1, 1, 1, 2, 2, 4, 8, 16, 64]).unwrap();
         let mut command = bed.bare_command(template.get_program());
         command.envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.args(["run", &format!("--lease={size}"), "bash", "-c", JOB]);
+        let killed_after =
+            (random.u8(..10) == 0).then(|| Duration::from_millis(random.u64(..1500)));
+        let launcher = match random.usize(..WAYS.len() + 2) {
+            _ if killed_after.is_some() => String::new(),
+            0 => String::new(),
+            1 => "setsid --fork".into(),
+            nth => format!("python3 launcher.py {}", WAYS[nth - 2]),
+        };
+        let script = format!(r#"exec {launcher} bash -c "$0" "$CLSTEER_LEASE""#);
+        command.args(["run", &format!("--lease={size}"), "sh", "-c", &script, JOB]);
         if is_root() {
             command.uid(random.u32(60001..=60004));
         }
         command.env("TMPDIR", bed.path("shared")).stderr(Stdio::null());
-        let killed_after =
-            (random.u8(..10) == 0).then(|| Duration::from_millis(random.u64(..1500)));
         command.envs(killed_after.map(|_| ("IS_TO_BE_KILLED", "1")));
         Submission { command, killed_after }
     };
@@ -67,7 +76,7 @@ fn submissions(bed: &Bed, count: usize) -> Vec<Submission> {
 fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
     const AT_ONCE: usize = 50;
     let count = if std::env::var_os("CLSTEER_TEST_ROUNDS").is_some() { 1000 } else { 60 };
-    let bed = partitions().bed().env("CLSTEER_LOCKS", "shared/locks");
+    let bed = with_launcher(partitions().bed()).env("CLSTEER_LOCKS", "shared/locks");
     for node in 0..64 {
         write(&bed.path(&format!("witness/0000:{:02x}:00.{}", node / 8 + 1, node % 8)), "");
     }
@@ -83,7 +92,8 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
             scope.spawn(|| {
                 while let Some(Submission { mut command, killed_after }) = next() {
                     let Some(delay) = killed_after else {
-                        command.run().expect(0);
+                        // Some launchers crash. The pipe ends with the job's last process.
+                        command.output().unwrap();
                         continue;
                     };
                     let mut job = command.spawn().unwrap();
@@ -100,4 +110,26 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
     assert_eq!(read("twice"), "");
     assert!(killed > 0);
     assert_eq!(ran + killed, count);
+}
+
+#[test]
+fn stress_a_long_queue_on_a_small_tmpfs_keeps_its_order_and_leaves_nothing() {
+    let count = if std::env::var_os("CLSTEER_TEST_ROUNDS").is_some() { 2000 } else { 12 };
+    // Each joins once the one before it waits, so no more than one is ever busy.
+    let script = r#"
+        install -m 666 /dev/null shared/ran
+        mkfifo shared/told
+        exec 3<>shared/told
+        hold "$clsteer" run --lease
+        for nth in $(seq "$COUNT"); do
+            as $((60001 + nth % 4)) "$clsteer" run --lease=64 sh -c "echo $nth >>shared/ran" 2>&3 &
+            read -r told <&3
+            [[ $told == *waiting* ]] || { echo "$told" >&2; exit 1; }
+        done
+        release
+        seq "$COUNT" | cmp - shared/ran
+        find /run/lock -mindepth 1"#;
+    let output = on_own_host(&partitions().bed().env("COUNT", count.to_string()), script);
+    assert_eq!(output.stdout, "/run/lock/clsteer\n/run/lock/clsteer/leases\n");
+    println!("{count} waiters ran in their order");
 }

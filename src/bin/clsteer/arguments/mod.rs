@@ -10,6 +10,7 @@ use clap::{Parser, Subcommand, ValueHint};
 use clsteer::host::text::quoted;
 
 use crate::failure::{self, Failure};
+use crate::job::lease::WATCHER_COMMAND;
 use crate::service::UnitName;
 pub use groups::*;
 
@@ -220,6 +221,9 @@ pub enum Command {
         unit: UnitName,
         file: PathBuf,
     },
+    /// The process that keeps a lease until no process with this mark is left.
+    #[command(name = WATCHER_COMMAND, hide = true)]
+    WatchLease { mark: u64 },
     /// The child process in which the other commands open drivers.
     #[command(name = "__probe", hide = true)]
     Probe {

@@ -77,7 +77,7 @@ pub fn clear(path: &Path) -> Result<Option<PathBuf>> {
 struct Locked<'a> {
     path: &'a Path,
     real: PathBuf,
-    _lock: Option<File>,
+    _lock: Option<nix::fcntl::Flock<File>>,
     _acting: Option<ActingAs>,
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clsteer::host::file::below;
 use clsteer::opencl::registration::{EXCLUSIVE_VENDORS, SONAME, SYSTEM_VENDORS};
+use nix::fcntl::Flock;
 
 use crate::arguments::Target;
 use crate::failure::{Failure, Result};
@@ -117,7 +118,7 @@ impl Layout {
     }
 
     /// Keeps other installations out until the result is closed.
-    pub fn lock(&self) -> Option<File> {
+    pub fn lock(&self) -> Option<Flock<File>> {
         files::lock_directory(&self.base, Duration::from_secs(10))
     }
 

@@ -7,6 +7,7 @@ use std::{fmt, fs};
 
 use clsteer::host::Variables;
 
+use super::lease_space;
 use crate::failure::{Failure, Result};
 use crate::flatpak::overrides;
 use crate::survey::{Prober, State};
@@ -22,9 +23,7 @@ pub enum Step {
     /// Nor does this: it names a file that is not as we wrote it.
     Leave(PathBuf),
     MakeDirectory(PathBuf),
-    /// One that all users can write to.
-    MakeSharedDirectory(PathBuf),
-    GiveToRoot(PathBuf),
+    MakeLeaseSpace(PathBuf),
     OpenToAll {
         path: PathBuf,
         mode: u32,
@@ -98,11 +97,9 @@ impl Step {
             Self::AddLine { path, bytes } | Self::RemoveLine { path, bytes } => {
                 atomic::write(path, bytes, 0o644).map_err(Failure::io("write", path))
             }
-            Self::MakeSharedDirectory(path) => {
-                files::make_shared_directory(path).map_err(Failure::io("create", path))
+            Self::MakeLeaseSpace(path) => {
+                lease_space::make(path).map_err(Failure::io("set up", path))
             }
-            Self::GiveToRoot(path) => std::os::unix::fs::lchown(path, Some(0), Some(0))
-                .map_err(Failure::io("take over", path)),
             Self::OpenToAll { path, mode } => {
                 fs::set_permissions(path, fs::Permissions::from_mode(*mode))
                     .map_err(Failure::io("change the mode of", path))
@@ -146,7 +143,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Tell(message) => f.write_str(message),
-            Self::MakeDirectory(path) | Self::MakeSharedDirectory(path) => {
+            Self::MakeDirectory(path) => {
                 write!(f, "create {}", path.display())
             }
             Self::Leave(path) => {
@@ -169,7 +166,7 @@ impl fmt::Display for Step {
                 let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
                 write!(f, "have loaders read clsteer before {}", files.join(" and "))
             }
-            Self::GiveToRoot(path) => write!(f, "give {} to root", path.display()),
+            Self::MakeLeaseSpace(path) => write!(f, "set up {} for leases", path.display()),
             Self::CheckLibrary(path) => write!(f, "check that {} loads", path.display()),
             Self::Link { path, target } => {
                 write!(f, "link {} to {}", path.display(), target.display())

@@ -35,3 +35,8 @@ pub fn retired(library: &Path) -> [String; 2] {
         ),
     ]
 }
+
+/// What version 0.2 wrote into the layout's `tmpfiles_entry`.
+pub const RETIRED_TMPFILES_ENTRY: &[u8] =
+    b"# The directory in which all users' jobs lease GPUs from clsteer.\n\
+      d /run/lock/clsteer 1777 root root\n";

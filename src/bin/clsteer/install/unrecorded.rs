@@ -33,7 +33,8 @@ pub fn own_files(layout: &Layout, hints: &Hints) -> OwnFiles {
         paths.push(&layout.library);
     }
     if let Some(system) = &layout.system {
-        if was_installed && has(&system.tmpfiles_entry, TMPFILES_ENTRY) {
+        let entries = [TMPFILES_ENTRY, texts::RETIRED_TMPFILES_ENTRY];
+        if was_installed && entries.iter().any(|entry| has(&system.tmpfiles_entry, entry)) {
             paths.push(&system.tmpfiles_entry);
         }
         if hints.has_command && is_program(&system.command) {

@@ -6,8 +6,7 @@ use jiff::tz::TimeZone;
 use crate::job::lease::{Holder, Waiter};
 
 pub fn holder(holder: &Holder) -> String {
-    let verb = if holder.is_hidden { "held" } else { "leased" };
-    format!("{verb} by {holder}{}", since(holder))
+    format!("leased by {holder}{}", since(holder))
 }
 
 pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
@@ -20,9 +19,8 @@ pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
     format!("{job} waits for {wanted}{}", since(job))
 }
 
-/// In local time. Empty if it is unknown.
+/// In local time.
 fn since(job: &Holder) -> String {
-    let seconds = job.since.and_then(|seconds| seconds.try_into().ok());
-    let Some(Ok(time)) = seconds.map(Timestamp::from_second) else { return String::new() };
+    let time = Timestamp::from_second(job.since.into()).unwrap_or_default();
     time.to_zoned(TimeZone::system()).strftime(", since %F %T").to_string()
 }

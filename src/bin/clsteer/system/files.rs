@@ -2,59 +2,46 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, Flock, FlockArg, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access};
-use rustix::fs::FlockOperation;
 
-#[derive(Clone, Copy)]
-pub enum Sharing {
-    Exclusive,
-    Shared,
-}
-
-/// Takes a `flock`, or says that someone else has it. The lock ends with the file's last
-/// descriptor, also if that is in a program that we have become.
-pub fn try_lock(file: &File, sharing: Sharing) -> io::Result<bool> {
-    let operation = match sharing {
-        Sharing::Exclusive => FlockOperation::NonBlockingLockExclusive,
-        Sharing::Shared => FlockOperation::NonBlockingLockShared,
-    };
-    match rustix::fs::flock(file, operation) {
-        Ok(()) => Ok(true),
-        Err(rustix::io::Errno::WOULDBLOCK) => Ok(false),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// Waits until the `flock` can be had.
-pub fn lock(file: &File, sharing: Sharing) -> io::Result<()> {
-    let operation = match sharing {
-        Sharing::Exclusive => FlockOperation::LockExclusive,
-        Sharing::Shared => FlockOperation::LockShared,
-    };
-    Ok(rustix::io::retry_on_intr(|| rustix::fs::flock(file, operation))?)
-}
-
-/// Keeps other clsteer commands out of a directory until the result is closed. Anyone who can read
+/// Keeps other clsteer commands out of a directory until the result is dropped. Anyone who can read
 /// the directory can hold the lock, so after `patience` we go on without it.
-pub fn lock_directory(directory: &Path, patience: Duration) -> Option<File> {
-    let (file, start) = (File::open(directory).ok()?, Instant::now());
-    while !try_lock(&file, Sharing::Exclusive).ok()? && start.elapsed() < patience {
+pub fn lock_directory(directory: &Path, patience: Duration) -> Option<Flock<File>> {
+    let (mut file, start) = (File::open(directory).ok()?, Instant::now());
+    loop {
+        match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+            Err((again, Errno::EWOULDBLOCK)) if start.elapsed() < patience => file = again,
+            other => return other.ok(),
+        }
         std::thread::sleep(Duration::from_millis(2));
     }
-    Some(file)
+}
+
+/// Never through a link.
+pub fn open_directory(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
+}
+
+/// Leads to this very file, whatever becomes of its name.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Leaves a file open for the program that we become, clear of the numbers that scripts use.
 pub fn pass_on(file: &File) -> io::Result<()> {
-    fcntl(file, FcntlArg::F_DUPFD(20))?;
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    fcntl(file, FcntlArg::F_DUPFD(limit.min(1024) as i32 * 7 / 8))?;
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! What the command needs of the operating system beyond `std`.
 
 pub mod atomic;
+pub mod byte_locks;
 #[allow(unsafe_code)]
 pub mod cuda;
 pub mod embedded;
@@ -8,6 +9,8 @@ pub mod files;
 pub mod key_file;
 pub mod library_files;
 pub mod linker_cache;
+#[allow(unsafe_code)]
+pub mod marks;
 #[allow(unsafe_code)]
 pub mod probe_process;
 pub mod processes;

@@ -50,7 +50,7 @@ fn containers_that_share_the_lock_directory_exclude_each_other() {
     let mut holder = crate::command::lease::Job::hold(&first, "--lease");
     assert_eq!(holder.gpus, "0000:03:00.0");
     second.clsteer("run --lease --no-wait true").expect(75);
-    second.clsteer("list").expect(0).says(&["or is in another container"]);
+    second.clsteer("list").expect(0).says(&["leased by root"]);
     holder.kill();
     second.clsteer("run --lease --timeout 60 true").expect(0);
 }

@@ -59,7 +59,7 @@ fn killed_at_any_step_it_is_completed_by_a_second_run() {
     };
     bed.clsteer("doctor --fix --yes").expect(0);
     check!(bed.see("devices"), [XTX, IGPU]);
-    let complete = files().says(&["/usr/local/bin/clsteer 755", "/run/lock/clsteer 1777"]).stdout;
+    let complete = files().says(&["/usr/local/bin/clsteer 755", "/run/lock/clsteer 755"]).stdout;
 
     let mut kills = 0;
     for calls in ["/^rename", "/^mkdir", "/^symlink"] {

@@ -85,11 +85,27 @@ fn a_task_prolog_steers_jobs_whose_users_change_nothing() {
         srun --gres=gpu:2 see step
         sbatch --wait --gres=gpu:2 --wrap 'see batch; srun see inner'
         CLSTEER_ONLY=63:00.0 srun --gres=gpu:2 see outside
+        srun see ungranted
+        sbatch --wait --wrap 'see submitter; sbatch --wait --gres=gpu:2 --wrap \"see submitted\"'
+        echo 'hdie = 1' >typo.toml
+        CLSTEER_CONFIG=$PWD/typo.toml srun --gres=gpu:2 see typo
         touch over";
     submit(&bed, "", jobs);
     assert_eq!(seen(&bed, "first0"), ["63"]);
-    for name in ["step0", "batch0", "inner0"] {
+    for name in ["step0", "batch0", "inner0", "submitted0", "typo0"] {
         assert_eq!(seen(&bed, name), ["43", "e3"], "{name}");
     }
-    assert_eq!(seen(&bed, "outside0"), [""; 0]);
+    for name in ["outside0", "ungranted0", "submitter0"] {
+        assert_eq!(seen(&bed, name), [""; 0], "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn under_the_prolog_a_conda_environment_that_the_job_chooses_keeps_its_driver() {
+    let bed = node().env("PROBE", built("examples/probe")).env("CHOSEN", dependency("pocl-7"));
+    write_script(&bed, "prolog", "/usr/local/bin/clsteer env --format slurm\nexit 0");
+    let job = "CONDA_PREFIX=$CHOSEN $PROBE $CHOSEN/lib/libOpenCL.so.1 devices";
+    let devices = submit(&bed, "", &format!("srun --gres=gpu:1 sh -c '{job}'")).stdout;
+    assert!(devices.contains("cpu-") && devices.matches("gfx90a").count() == 1, "{devices}");
 }

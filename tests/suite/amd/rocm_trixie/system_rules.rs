@@ -67,3 +67,12 @@ fn what_we_write_ourselves_is_open_to_all_under_any_umask() {
     bed.command("sh").args(["-ec", script]).arg(built("clsteer")).run().expect(0);
     check!(findings(&bed, 0), []);
 }
+
+#[test]
+fn a_lease_stays_within_the_systems_pin_whatever_the_users_own() {
+    let bed = amd(Runtime::Trixie, "four-mi210").with_own_system().env("CLSTEER_LOCKS", "locks");
+    write(&bed.path("system/etc/clsteer/config.toml"), "only = '63:00.0, e3:00.0'");
+    let leased = bed.clsteer("run --only discrete --lease=2 printenv CLSTEER_LEASE").expect(0);
+    assert_eq!(leased.stdout, "0000:63:00.0,0000:e3:00.0\n");
+    bed.clsteer("run --only discrete --lease=4 true").expect(1).says(&["the system's pin"]);
+}

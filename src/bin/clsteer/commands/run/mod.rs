@@ -1,5 +1,6 @@
 //! `clsteer run`
 
+mod handing_over;
 mod waiting;
 
 use std::ffi::OsString;
@@ -9,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 
 use clsteer::config::Api;
-use clsteer::host::text::quoted;
+use clsteer::host::text::{decimal, quoted};
 use clsteer::host::{Changes, Variables};
 use clsteer::plan::exported::Route;
 
@@ -25,6 +26,13 @@ use crate::system::signals;
 
 pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Result {
     let executable = program::executable(&command[0]);
+    let count = command[0].to_str().and_then(decimal::<usize>);
+    if let (Some(count), Some(_)) = (count, share.lease) {
+        return Err(Failure::usage(format!("write the number of GPUs as --lease={count}")));
+    }
+    if share.takes_gpus() || !context.flags.only.is_empty() {
+        handing_over::refuse(command)?;
+    }
     if !executable.is_file() && command.iter().any(|word| word == "--") {
         return Err(Failure::usage(format!(
             "{} before `--` is neither a flag's value nor a program; write values like --lease=2, \

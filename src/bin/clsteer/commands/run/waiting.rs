@@ -14,6 +14,10 @@ use crate::job::lease::{self, Choice, Lease, Leases, Nesting, Place};
 use crate::render::{leases, output, warnings};
 use crate::survey::Listing;
 
+/// A lease ends a moment after its job. Even `--no-wait` waits that long, so that a job can follow
+/// the one before it.
+const MOMENT: Duration = Duration::from_millis(250);
+
 /// If the rules change, `outlook` becomes what `look` makes of the new ones.
 pub fn for_lease(
     context: &Context,
@@ -30,7 +34,7 @@ pub fn for_lease(
              choose among all GPUs",
         );
     }
-    let mut place = Place::new(count, nesting.depth, &context.variables)?;
+    let mut place = Place::new(count, nesting, &context.variables)?;
     let (start, mut config_files) = (Instant::now(), context.config_files.clone());
     let mut has_told = false;
     loop {
@@ -41,24 +45,19 @@ pub fn for_lease(
             match Failure::on_problems(&rules.problems) {
                 Ok(()) => {
                     *outlook = look(rules)?;
-                    choices = lease::choices(&outlook.listing());
+                    choices = lease::for_lease(&outlook.listing()).0;
                 }
                 Err(failure) => output::warn(format!("{}; waiting for a fix", failure.lines[0])),
             }
             has_told = false;
         }
-        if let Some(lease) = place.try_take(&choices, !patience.is_zero())? {
+        if let Some(lease) = place.try_take(&choices)? {
             return Ok(lease);
         }
-        let Some(left) = patience.checked_sub(start.elapsed()) else {
-            let message = format!(
-                "too few GPUs are free ({count} of {} wanted); `clsteer list` shows who has them, \
-                 and who waits",
-                choices.len()
-            );
-            return Err(Failure::with_status(Failure::BUSY, message));
+        let Some(left) = patience.max(MOMENT).checked_sub(start.elapsed()) else {
+            return Err(busy(count, place.count_free(&choices), choices.len()));
         };
-        if !has_told {
+        if !has_told && !patience.is_zero() {
             output::tell(format!("waiting for {count} of {} GPUs", choices.len()));
             if stderr().is_terminal() {
                 tell_who_is_ahead(context, &outlook.listing(), &choices);
@@ -69,14 +68,27 @@ pub fn for_lease(
     }
 }
 
+fn busy(count: usize, free: usize, all: usize) -> Failure {
+    let state = if free >= count {
+        format!("{free} of {all} GPUs are free, but kept for jobs that came earlier")
+    } else {
+        format!("{free} of {all} GPUs are free, and this job needs {count}")
+    };
+    let message = format!("{state}; `clsteer list` shows who has them, and who waits");
+    Failure::with_status(Failure::BUSY, message)
+}
+
 /// Fails if the machine could never give that many.
 fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
-    let choices = lease::choices(listing);
+    let (choices, reasons) = lease::for_lease(listing);
     if count == 0 || count > choices.len() {
         let mut cause = format!(
             "cannot lease {count} of the {} visible GPUs that have a known address or UUID",
             choices.len()
         );
+        for reason in reasons {
+            cause += &format!("; {reason}");
+        }
         if let Some(grant) = &listing.view.grant {
             cause += &format!("; this job's grant is {grant}");
         }

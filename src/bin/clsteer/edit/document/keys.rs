@@ -22,10 +22,30 @@ pub fn strings_of<'t>(table: &'t Table, name: &str) -> Vec<&'t str> {
     strings
 }
 
+fn as_saved(text: &str) -> String {
+    text.parse().map_or(text.to_owned(), |selector: Selector| selector.to_string())
+}
+
+/// Adds the items to one list, and takes them out of the other. That goes if it is emptied, as an
+/// empty `show` would still replace a lower file's.
+pub fn move_to_list(table: &mut Table, from: Key, to: Key, items: &[String]) {
+    add_to_list(table, to.name(), items);
+    let present =
+        strings_of(table, from.name()).into_iter().flat_map(split_list).map(str::to_owned);
+    let (taken, kept): (Vec<_>, Vec<_>) = present.partition(|text| items.contains(&as_saved(text)));
+    if taken.is_empty() {
+        return;
+    }
+    if !kept.is_empty() {
+        return replace_list(table, from.name(), &kept);
+    }
+    let comments = remove_rules(table, &[from]);
+    if let Some(mut key) = spellings(table, to.name()).pop().and_then(|key| table.key_mut(&key)) {
+        prepend(key.leaf_decor_mut(), &comments);
+    }
+}
+
 pub fn add_to_list(table: &mut Table, name: &str, items: &[String]) {
-    let as_saved = |text: &str| {
-        text.parse().map_or(text.to_owned(), |selector: Selector| selector.to_string())
-    };
     let present: Vec<String> =
         strings_of(table, name).into_iter().flat_map(split_list).map(as_saved).collect();
     let mut added = items.iter().filter(|item| !present.contains(item)).peekable();

@@ -10,7 +10,7 @@ use toml_edit::{DocumentMut, Table};
 pub use blocks::{EditError, TargetApp};
 use blocks::{block_for, reset_app};
 use comments::{keep_comments, take_comments_above_new_key};
-use keys::{add_to_list, remove_rules, replace_list};
+use keys::{add_to_list, move_to_list, remove_rules, replace_list};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
@@ -67,6 +67,8 @@ fn change_top_level(document: &mut DocumentMut, edit: &Edit) {
 
 fn set_rule(table: &mut Table, &Edit { change, items, apis }: &Edit) {
     match change {
+        Change::Add(Key::Hide) => move_to_list(table, Key::Show, Key::Hide, items),
+        Change::Add(Key::Show) => move_to_list(table, Key::Hide, Key::Show, items),
         Change::Add(key) => add_to_list(table, key.name(), items),
         Change::Replace(key) => replace_list(table, key.name(), items),
         Change::Reset => {}

@@ -1,16 +1,22 @@
 //! What a job could lease.
 
-use clsteer::config::Doubt;
+use std::collections::BTreeSet;
+
+use clsteer::config::{Doubt, Facts, Rule};
 use clsteer::inventory::{Kind, PciAddress, Vendor};
 
 use super::unit::Unit;
 use crate::survey::{ListedGpu, Listing};
+
+/// A pin that names a driver still names the GPU.
+const WHOLE_GPU: Doubt = Doubt { opencl_terms: true, drivers_facts: false };
 
 #[derive(Clone)]
 pub struct Choice {
     pub unit: Unit,
     /// Picks the unit's first visible device.
     pub selector: String,
+    facts: Facts,
 }
 
 /// In the order that programs see.
@@ -20,20 +26,46 @@ pub fn choices(listing: &Listing) -> Vec<Choice> {
         return among_devices;
     }
     let split = |card: Choice| {
-        let is_its_tile = |other: &&Choice| other.unit.card.as_ref() == Some(&card.unit.key);
+        let is_its_tile =
+            |other: &&Choice| other.unit != card.unit && other.unit.overlaps(&card.unit);
         let tiles: Vec<Choice> = among_devices.iter().filter(is_its_tile).cloned().collect();
         if tiles.is_empty() { vec![card] } else { tiles }
     };
     among_gpus.into_iter().flat_map(split).collect()
 }
 
+/// Those of [`choices`] that a lease may take, and why it may not take the others.
+pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
+    let Listing { rules, gpus, view, .. } = listing;
+    let has_card = gpus.iter().any(|listed| listed.facts.kind == Kind::Discrete);
+    let spares_igpus = has_card && rules.only.is_none() && view.grant.is_none();
+    let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
+    for choice in choices(listing) {
+        let names_it = |rule: &Rule| rule.value.may_match(&choice.facts, WHOLE_GPU);
+        match &rules.system_pin {
+            Some(pin) if !pin.value.iter().any(names_it) => {
+                reasons.insert(format!("leases stay within the system's pin ({})", pin.origin));
+            }
+            _ if spares_igpus && choice.facts.kind == Kind::Integrated => {
+                reasons.insert(
+                    "an iGPU is leased only if a pin names it, as `--only gpu` does".into(),
+                );
+            }
+            _ => allowed.push(choice),
+        }
+    }
+    (allowed, reasons)
+}
+
 /// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
-/// and which GPUs a driver has.
+/// which GPUs a driver has, and what an index means.
 pub fn has_gpus_to_offer(listing: &Listing) -> bool {
     let is_intels_card = |ListedGpu { gpu, facts, .. }: &ListedGpu| {
         gpu.vendor() == Some(Vendor::Intel) && facts.kind == Kind::Discrete
     };
+    let mut system_pin = listing.rules.system_pin.iter().flat_map(|pin| &pin.value);
     !choices_among_gpus(listing).is_empty()
+        && system_pin.all(|pin| pin.value.index().is_none())
         && !listing.gpus.iter().any(is_intels_card)
         && !listing.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
 }
@@ -50,16 +82,15 @@ fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
             _ => facts.kind == Kind::Discrete,
         };
         // The pin may also name a driver, which must hold in the job too.
-        let doubt = Doubt { opencl_terms: true, drivers_facts: false };
         let mut pins = rules.pinned().iter().map(|rule| &rule.value);
-        let selector = match pins.find(|pin| pin.may_match(facts, doubt)) {
+        let selector = match pins.find(|pin| pin.may_match(facts, WHOLE_GPU)) {
             Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
                 listing.view.visible().find(|device| device.facts.address == Some(address))?;
                 format!("{address} {pin}")
             }
             _ => address.to_string(),
         };
-        can_compute.then(|| Choice { unit: Unit::whole(address), selector })
+        can_compute.then(|| Choice { unit: Unit::whole(address), selector, facts: facts.clone() })
     };
     if rules.steers_other_apis() {
         plan.usable.iter().filter_map(choice).collect()
@@ -74,7 +105,11 @@ fn choices_among_devices(listing: &Listing) -> Vec<Choice> {
         let Some(unit) = Unit::of(device, &listing.view) else { continue };
         let Some(selector) = listing.lasting_selector(&device.facts) else { continue };
         if !choices.iter().any(|choice| choice.unit.overlaps(&unit)) {
-            choices.push(Choice { unit, selector: selector.to_string() });
+            choices.push(Choice {
+                unit,
+                selector: selector.to_string(),
+                facts: device.facts.clone(),
+            });
         }
     }
     choices

@@ -1,30 +1,27 @@
 //! Who holds a lease, and who waits for one.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::fs::File;
+use std::{fmt, io};
 
 use clsteer::host::Variables;
+use clsteer::host::text::shortened;
 use serde::Serialize;
 
-use super::entry::{Claim, Entry, Role};
-use super::locks::Locks;
+use super::holding;
+use super::record::{Field, Record};
+use super::space::{HOLDERS, Space, TICKETS};
 use super::unit::Unit;
 use crate::survey::Listing;
-use crate::system::processes::{FileLocks, Process};
-use crate::system::users;
+use crate::system::{marks, processes, users};
 
-/// The process is unknown if the job is in another container, or its first process has ended.
-#[derive(Default, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Holder {
+    /// It is unknown if the job is in another container, or `/proc` hides it.
     pid: Option<u32>,
-    user: Option<String>,
+    user: String,
     command: Option<String>,
-    /// In seconds since 1970. It is unknown if the job has lost its entry.
-    pub since: Option<u64>,
-    /// The system does not show us other users' processes.
-    #[serde(skip)]
-    pub is_hidden: bool,
+    /// In seconds since 1970.
+    pub since: u32,
 }
 
 #[derive(Serialize)]
@@ -32,46 +29,43 @@ pub struct Waiter {
     #[serde(flatten)]
     pub job: Holder,
     /// It needs this many of `gpus`.
-    pub count: usize,
+    pub count: u32,
     pub gpus: Vec<String>,
 }
 
+/// Jobs inside another job's lease are left out.
 #[derive(Default)]
 pub struct Leases {
     /// By the index of the leased device or GPU.
     pub holders: BTreeMap<usize, Holder>,
-    /// In their order. Jobs that wait inside another job's lease are left out.
+    /// In their order.
     pub waiters: Vec<Waiter>,
 }
 
 impl Leases {
     pub fn read(listing: &Listing, variables: &Variables) -> Self {
-        let mut leases = Self::default();
-        let Some(locks) = Locks::existing(variables) else { return leases };
-        let _alone = locks.keep_others_out();
-        let file_locks = FileLocks::read();
-        let outermost = |role: Role| {
-            let entries =
-                role.names(&locks).into_iter().flat_map(|name| Entry::read(&locks, &name));
-            entries.filter(|entry| entry.claim.depth == 0)
-        };
+        let read = |space| Self::read_from(&space, &units_by_index(listing)).ok();
+        Space::existing(variables).and_then(read).unwrap_or_default()
+    }
 
-        let held: Vec<Claim> = outermost(Role::Holder).map(|entry| entry.claim).collect();
-        for (index, unit) in units_by_index(listing) {
-            if let Some(obstacle) = locks.obstacle(&unit, 0) {
-                let since =
-                    held.iter().find(|claim| claim.includes(&unit)).map(|claim| claim.since);
-                leases.holders.insert(index, Holder::of(&obstacle.file, since, &file_locks));
+    fn read_from(space: &Space, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
+        let mut leases = Self::default();
+        for number in space.all_used(HOLDERS.start..TICKETS.end)? {
+            let record = Record { space, number };
+            let Some([count, 0]) = record.get(Field::Demand)? else { continue };
+            let Some(job) = Holder::of(record)? else { continue };
+            let named = units.iter().zip(record.names(units.values())?);
+            let named = named.filter_map(|(unit, is_named)| is_named.then_some(unit));
+            if HOLDERS.contains(&number) {
+                leases.holders.extend(named.map(|(&index, _)| (index, job.clone())));
+            } else {
+                let mut gpus: Vec<String> = named.map(|(_, unit)| unit.key.clone()).collect();
+                gpus.sort();
+                gpus.dedup();
+                leases.waiters.push(Waiter { job, count, gpus });
             }
         }
-        for Entry { claim, file, .. } in outermost(Role::Waiter) {
-            leases.waiters.push(Waiter {
-                job: Holder::of(&file, Some(claim.since), &file_locks),
-                count: claim.count,
-                gpus: claim.units.into_iter().map(|unit| unit.key).collect(),
-            });
-        }
-        leases
+        Ok(leases)
     }
 }
 
@@ -87,27 +81,34 @@ fn units_by_index(listing: &Listing) -> BTreeMap<usize, Unit> {
 }
 
 impl Holder {
-    fn of(locked: &File, since: Option<u64>, file_locks: &FileLocks) -> Self {
-        let pid = file_locks.process_of(locked);
-        match pid.map_or(Process::Gone, Process::with_id) {
-            Process::Visible { user, command } => {
-                let user = users::name_of(user).unwrap_or(user.to_string());
-                Self { pid, user: Some(user), command, since, is_hidden: false }
-            }
-            Process::Hidden => Self { since, is_hidden: true, ..Self::default() },
-            Process::Gone => Self { since, ..Self::default() },
-        }
+    /// `None` if the job has just ended.
+    fn of(record: Record) -> io::Result<Option<Self>> {
+        let fields = record.get(Field::UserAndStart)?.zip(record.get(Field::Process)?);
+        let Some(([user, since], [first, namespace])) = fields else { return Ok(None) };
+        let described = |pid| Some((pid, processes::command_line(pid)?));
+        let first = (namespace == processes::own_namespace()).then_some(first);
+        let process = if HOLDERS.contains(&record.number) {
+            // The first process may have ended, and its id gone to another.
+            let is_jobs = |&pid: &u32| marks::of(pid) == Some(holding::mark(record.number, since));
+            let any =
+                || processes::numbers_in("/proc").into_iter().filter(is_jobs).find_map(described);
+            first.filter(is_jobs).and_then(described).or_else(any)
+        } else {
+            first.and_then(described)
+        };
+        let (pid, command) = process.unzip();
+        let user = users::name_of(user).unwrap_or(user.to_string());
+        Ok(Some(Self { pid, user, command, since }))
     }
 }
 
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self { pid: Some(pid), user: Some(user), command, .. } => {
-                write!(f, "{user} (process {pid}, {})", command.as_deref().unwrap_or("?"))
+            Self { pid: Some(pid), user, command: Some(command), .. } => {
+                write!(f, "{user} (process {pid}, {})", shortened(command, 60))
             }
-            Self { is_hidden: true, .. } => f.write_str("another user"),
-            _ => f.write_str("a job whose first process has ended, or is in another container"),
+            Self { user, .. } => write!(f, "{user} (hidden, or in another container)"),
         }
     }
 }

@@ -1,19 +1,21 @@
 //! Leases, so that jobs which ask for a GPU never share it.
 //!
-//! An inherited `flock` for each GPU is all that keeps jobs apart. Beside those, each job has an
-//! entry in the lock directory, which gives the queue its order.
+//! All their state is locks on the bytes of one FIFO. So a job writes nothing, and whichever way it
+//! ends, it leaves nothing behind.
 
 mod choices;
-mod entry;
 mod holder;
-mod locks;
+mod holding;
 mod nesting;
 mod queue;
+mod record;
+mod space;
 mod unit;
 mod watch;
 
-pub use choices::{Choice, choices, has_gpus_to_offer};
+pub use choices::{Choice, choices, for_lease, has_gpus_to_offer};
 pub use holder::{Holder, Leases, Waiter};
-pub use locks::DEFAULT_DIRECTORY;
+pub use holding::{Lease, WATCHER_COMMAND, watch_job};
 pub use nesting::Nesting;
-pub use queue::{Lease, Place};
+pub use queue::Place;
+pub use space::{DEFAULT_DIRECTORY, FILE_NAME, Space, make_file};

@@ -1,160 +1,162 @@
 //! First come, first served: no job takes a GPU for which an earlier one waits.
 
-use std::fs::File;
+use std::io;
 use std::time::Duration;
 
-use clsteer::config::LEASE_VARIABLE;
 use clsteer::host::Variables;
 
 use super::choices::Choice;
-use super::entry::{self, Claim, Entry, HEARTBEAT, Role};
-use super::locks::{Attempt, Locks, Obstacle};
-use super::nesting::{DEPTH_VARIABLE, ENTRY_VARIABLE};
-use super::watch::Watch;
+use super::holding::Lease;
+use super::nesting::Nesting;
+use super::record::{self, Field, Record};
+use super::space::{DEPTHS, Space, TICKETS, overlap, within};
+use super::unit::Unit;
+use super::watch::{POLL, Watch};
 use crate::failure::{Failure, Result};
-use crate::system::files::{self, Sharing};
+use crate::system::byte_locks::Bytes;
+
+/// How many seconds a waiter sleeps at the head of the queue, and at most further back. Each look
+/// costs more in a longer queue.
+const NAP: [u32; 2] = [5, 120];
+/// A waiter that oversleeps by so many seconds is stopped, as by Ctrl-Z, and others may pass it.
+const LENIENCE: u32 = 10;
 
 /// A job's place in the queue.
 pub struct Place {
-    locks: Locks,
-    depth: u16,
+    space: Space,
+    ticket: i64,
+    nesting: Nesting,
     count: usize,
-    arrival: Duration,
-    /// `None` until the job has had to wait.
-    entry: Option<Entry>,
-    /// What the last try ran into.
-    obstacles: Vec<Obstacle>,
+    /// What our record names.
+    wanted: Vec<Unit>,
+    /// The locked bytes that the last try ran into.
+    obstacles: Vec<i64>,
+    /// How long until the next try at the latest.
+    nap: Duration,
     watch: Watch,
 }
 
-pub struct Lease {
-    taken: Vec<Choice>,
-    depth: u16,
-    entry_name: String,
+fn failure(error: io::Error) -> Failure {
+    Failure::new(format!("cannot take a lease: {error}"))
 }
 
 impl Place {
-    pub fn new(count: usize, depth: u16, variables: &Variables) -> Result<Self> {
-        let (locks, arrival) = (Locks::create(variables)?, entry::since_1970());
-        let (obstacles, watch) = (Vec::new(), Watch::new());
-        Ok(Self { locks, depth, count, arrival, entry: None, obstacles, watch })
+    pub fn new(count: usize, nesting: Nesting, variables: &Variables) -> Result<Self> {
+        if !DEPTHS.contains(&nesting.depth().into()) {
+            return Err(Failure::new(format!("leases nest at most {} deep", DEPTHS.end)));
+        }
+        let (space, watch) = (Space::create(variables)?, Watch::new(Space::create(variables)?));
+        let last = space.last_used(TICKETS).map_err(failure)?;
+        let tickets = (last.map_or(TICKETS.start, |last| last + 1)..TICKETS.end).chain(TICKETS);
+        let record = Record::take(&space, tickets, [count as u32, nesting.depth()], record::now());
+        let ticket = record.map_err(failure)?.number;
+        let (wanted, obstacles) = (Vec::new(), Vec::new());
+        Ok(Self { space, ticket, nesting, count, wanted, obstacles, nap: POLL, watch })
     }
 
-    /// Takes the first free ones of `choices`. Otherwise a job that will wait joins the queue for them.
-    pub fn try_take(&mut self, choices: &[Choice], will_wait: bool) -> Result<Option<Lease>> {
+    /// Takes the first free ones of `choices`, or else queues for them.
+    pub fn try_take(&mut self, choices: &[Choice]) -> Result<Option<Lease>> {
         // A job that the rules leave too few GPUs must not keep others from those.
         let choices = if choices.len() < self.count { &[] } else { choices };
-        if let Some(entry) = &self.entry {
-            entry.touch();
-        }
-        // Most waiters have others ahead for every GPU, and so need not keep anyone out.
-        if self.is_queued_for(choices) && self.not_awaited(choices).is_empty() {
-            return Ok(None);
-        }
-
-        let _alone = self.locks.keep_others_out();
-        if self.entry.is_none() {
-            entry::sweep(&self.locks);
-            self.arrival = entry::since_1970();
-        }
-        if let Some(lease) = self.take_free_ones(choices)? {
-            self.leave_queue();
-            return Ok(Some(lease));
-        }
-        if will_wait && !self.is_queued_for(choices) {
-            let claim = self.claim_of(choices, self.arrival);
-            let entry = Entry::create(&self.locks, Role::Waiter, self.arrival, claim)?;
-            self.leave_queue();
-            self.entry = Some(entry);
-        }
-        Ok(None)
+        self.obstacles.clear();
+        self.renew(choices).and_then(|()| self.take_free_ones(choices)).map_err(failure)
     }
 
     /// Sleeps until it is worth trying again, for at most `limit`.
     pub fn wait(&mut self, limit: Duration) {
-        self.watch.wait(std::mem::take(&mut self.obstacles), limit.min(HEARTBEAT));
+        self.watch.wait(&self.obstacles, limit.min(self.nap));
     }
 
-    fn is_queued_for(&self, choices: &[Choice]) -> bool {
-        self.entry.as_ref().is_some_and(|entry| entry.claim == self.claim_of(choices, self.arrival))
+    /// How many of `choices` no job holds.
+    pub fn count_free(&self, choices: &[Choice]) -> usize {
+        choices.iter().filter(|choice| matches!(self.lease_on(&choice.unit), Ok(None))).count()
     }
 
-    fn claim_of(&self, choices: &[Choice], since: Duration) -> Claim {
-        let units = choices.iter().map(|choice| choice.unit.clone()).collect();
-        Claim { depth: self.depth, count: self.count, units, since: since.as_secs() }
+    fn renew(&mut self, choices: &[Choice]) -> io::Result<()> {
+        let record = Record { space: &self.space, number: self.ticket };
+        let head = self.space.any_used(TICKETS.start..self.ticket)?.unwrap_or(self.ticket);
+        let nap = (NAP[0] + (self.ticket - head) as u32 / 10).min(NAP[1]);
+        self.nap = Duration::from_secs(nap.into());
+        record.set(Field::Deadline, [record::now().saturating_add(nap + LENIENCE), 0])?;
+        if !self.wanted.iter().eq(choices.iter().map(|choice| &choice.unit)) {
+            self.wanted = choices.iter().map(|choice| choice.unit.clone()).collect();
+            record.set_units(&self.wanted)?;
+        }
+        Ok(())
     }
 
     /// The choices for which no earlier job waits. For each of the others, the last such job is the
     /// obstacle, so a change at the queue's head does not wake the whole queue.
-    fn not_awaited<'c>(&mut self, choices: &'c [Choice]) -> Vec<&'c Choice> {
-        let mut open: Vec<&Choice> = choices.iter().collect();
-        let own_start = entry::name_start(self.arrival);
-        let mut earlier = Role::Waiter.names(&self.locks);
-        earlier.retain(|name| *name < own_start);
-        self.obstacles.clear();
-        while let (Some(name), false) = (earlier.pop(), open.is_empty()) {
-            let Some(waiter) = Entry::read(&self.locks, &name) else { continue };
-            let before = open.len();
-            if waiter.claim.depth == self.depth && !waiter.is_stopped() {
-                open.retain(|choice| !waiter.claim.includes(&choice.unit));
+    fn not_awaited<'c>(&mut self, choices: &'c [Choice]) -> io::Result<Vec<&'c Choice>> {
+        let (mut open, mut behind): (Vec<&Choice>, _) = (choices.iter().collect(), self.ticket);
+        while !open.is_empty() {
+            let Some(number) = self.space.last_used(TICKETS.start..behind)? else { break };
+            behind = number;
+            let earlier = Record { space: &self.space, number };
+            let is_rival =
+                earlier.get(Field::Demand)?.is_some_and(|[_, depth]| depth == self.nesting.depth());
+            if !is_rival
+                || earlier.get(Field::Deadline)?.is_none_or(|[time, _]| time < record::now())
+            {
+                continue;
             }
-            if open.len() < before {
-                self.obstacles.push(Obstacle { name, file: waiter.file, sharing: Sharing::Shared });
+            let awaited = earlier.names(open.iter().map(|choice| &choice.unit))?;
+            if awaited.contains(&true) {
+                self.obstacles.push(earlier.sign_of_life());
+                let mut awaited = awaited.into_iter();
+                open.retain(|_| awaited.next() == Some(false));
             }
         }
-        open
+        Ok(open)
     }
 
     /// All that the job needs, or none at all.
-    fn take_free_ones(&mut self, choices: &[Choice]) -> Result<Option<Lease>> {
-        let (mut taken, mut held) = (Vec::new(), Vec::new());
-        for choice in self.not_awaited(choices) {
-            match self.locks.try_lock(&choice.unit, self.depth)? {
-                Attempt::Blocked(obstacle) => self.obstacles.push(obstacle),
-                Attempt::Locked(files) => {
-                    taken.push(choice.clone());
-                    held.extend(files);
-                }
+    fn take_free_ones(&mut self, choices: &[Choice]) -> io::Result<Option<Lease>> {
+        let (mut free, mut leases) = (Vec::new(), Vec::new());
+        for choice in self.not_awaited(choices)? {
+            let bytes = self.bytes_of(&choice.unit);
+            if leases.iter().any(|lease| overlap(lease, &bytes)) {
+                continue;
             }
-            if taken.len() == self.count {
-                return self.hold(taken, &held).map(Some);
+            match self.lease_on(&choice.unit)? {
+                Some((byte, lease)) => {
+                    self.obstacles.push(byte);
+                    leases.push(lease);
+                }
+                None => free.push(choice.clone()),
+            }
+            if free.len() == self.count {
+                return self.take(free);
             }
         }
         Ok(None)
     }
 
-    fn hold(&self, taken: Vec<Choice>, locked: &[File]) -> Result<Lease> {
-        let now = entry::since_1970();
-        let entry = Entry::create(&self.locks, Role::Holder, now, self.claim_of(&taken, now))?;
-        let cannot_pass_on = |error| Failure::new(format!("cannot pass the lease on: {error}"));
-        locked.iter().chain([&entry.file]).try_for_each(files::pass_on).map_err(cannot_pass_on)?;
-        Ok(Lease { taken, depth: self.depth, entry_name: entry.name })
-    }
-
-    fn leave_queue(&mut self) {
-        if let Some(entry) = self.entry.take() {
-            self.locks.remove(&entry.name);
+    fn take(&mut self, free: Vec<Choice>) -> io::Result<Option<Lease>> {
+        for choice in &free {
+            // Another job that came at the same instant, or a waiter that is just being woken.
+            if !self.space.try_lock(&self.bytes_of(&choice.unit))? {
+                self.nap = POLL;
+                return self.space.clear(self.nesting.depth().into()).map(|()| None);
+            }
         }
+        self.space.clear(self.ticket)?;
+        Lease::hold(&self.space, free, &self.nesting).map(Some)
     }
-}
 
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.leave_queue();
+    fn bytes_of(&self, unit: &Unit) -> Bytes {
+        within(self.nesting.depth().into(), &unit.bytes)
     }
-}
 
-impl Lease {
-    /// What bounds the program to the lease.
-    pub fn variables(&self) -> [(&'static str, String); 4] {
-        let selectors: Vec<&str> =
-            self.taken.iter().map(|choice| choice.selector.as_str()).collect();
-        let keys: Vec<&str> = self.taken.iter().map(|choice| choice.unit.key.as_str()).collect();
-        [
-            ("CLSTEER_ONLY", selectors.join(",")),
-            (LEASE_VARIABLE, keys.join(",")),
-            (DEPTH_VARIABLE, self.depth.saturating_add(1).to_string()),
-            (ENTRY_VARIABLE, self.entry_name.clone()),
-        ]
+    /// A locked byte of the unit, and its whole lock. A nested lease counts too, as it can outlast
+    /// the one around it.
+    fn lease_on(&self, unit: &Unit) -> io::Result<Option<(i64, Bytes)>> {
+        for depth in self.nesting.depth().into()..DEPTHS.end {
+            let bytes = within(depth, &unit.bytes);
+            if let Some(lease) = self.space.find(&bytes)? {
+                return Ok(Some((lease.start.max(bytes.start), lease)));
+            }
+        }
+        Ok(None)
     }
 }

@@ -1,53 +1,54 @@
 //! Sleeps until another job lets go of a lock. The kernel wakes us, so waiting costs nothing.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
-use super::locks::Obstacle;
-use crate::system::files;
+use super::space::Space;
+use crate::system::byte_locks;
 
-/// How often to look at a lock for which we could not start a thread.
-const POLL: Duration = Duration::from_millis(25);
+/// How often to look where the kernel will not wake us.
+pub const POLL: Duration = Duration::from_millis(10);
 
 pub struct Watch {
-    /// A thread waits for each of these files, as `flock` can wait for only one.
-    watched: BTreeSet<String>,
-    sender: Sender<String>,
-    released: Receiver<String>,
+    /// Not the one that holds our locks, which a wait would change.
+    space: Arc<Space>,
+    /// A thread waits for each of these bytes, as one call can wait for only one.
+    watched: BTreeSet<i64>,
+    sender: Sender<i64>,
+    released: Receiver<i64>,
 }
 
 impl Watch {
-    pub fn new() -> Self {
+    pub fn new(space: Space) -> Self {
         let (sender, released) = channel();
-        Self { watched: BTreeSet::new(), sender, released }
+        Self { space: space.into(), watched: BTreeSet::new(), sender, released }
     }
 
-    /// Returns when one of the obstacles may be gone, or after `limit`.
-    pub fn wait(&mut self, obstacles: Vec<Obstacle>, mut limit: Duration) {
-        for obstacle in obstacles {
-            if !self.watched.contains(&obstacle.name) && self.start(obstacle).is_err() {
+    /// Returns when one of these bytes may be free, or after `limit`.
+    pub fn wait(&mut self, bytes: &[i64], mut limit: Duration) {
+        for &byte in bytes {
+            if !self.watched.contains(&byte) && self.start(byte).is_err() {
                 limit = limit.min(POLL);
             }
         }
         let first = self.released.recv_timeout(limit);
-        for name in first.into_iter().chain(self.released.try_iter()) {
-            self.watched.remove(&name);
+        for byte in first.into_iter().chain(self.released.try_iter()) {
+            self.watched.remove(&byte);
         }
     }
 
-    fn start(&mut self, Obstacle { name, file, sharing }: Obstacle) -> std::io::Result<()> {
-        let (sender, own_name) = (self.sender.clone(), name.clone());
+    fn start(&mut self, byte: i64) -> std::io::Result<()> {
+        let (space, sender) = (self.space.clone(), self.sender.clone());
         thread::Builder::new().stack_size(64 * 1024).spawn(move || {
-            if files::lock(&file, sharing).is_err() {
+            if byte_locks::wait_until_free(&space.file, byte).is_err() {
                 thread::sleep(POLL);
             }
-            // The queue decides who gets it, so we let go at once.
-            drop(file);
-            let _ = sender.send(own_name);
+            let _ = sender.send(byte);
         })?;
-        self.watched.insert(name);
+        self.watched.insert(byte);
         Ok(())
     }
 }

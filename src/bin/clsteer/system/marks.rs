@@ -1,0 +1,120 @@
+//! A number that a process hands down to all its descendants.
+//!
+//! It is the soft `RLIMIT_LOCKS`, which Linux has not enforced since 2.4.25. Unlike a descriptor, a
+//! variable, a session or a parent, nothing that programs commonly do takes it away.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, io, ptr, thread};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::unistd::{ForkResult, fork, setsid};
+
+use super::processes;
+
+const LIMIT: Resource = Resource::RLIMIT_LOCKS;
+
+/// Marks this process, and starts `watcher` with the mark as its last argument. The watcher keeps
+/// our earlier mark, is no child of ours, has no terminal, and takes no signal that can be blocked.
+/// Its standard input ends once we are marked.
+pub fn mark_and_watch(wanted: u64, watcher: &mut Command) -> io::Result<()> {
+    let (_, ceiling) = getrlimit(LIMIT)?;
+    let mark = wanted.checked_rem(ceiling).unwrap_or(0);
+    let detach = || {
+        setsid()?;
+        SigSet::all().thread_set_mask()?;
+        // SAFETY: this process has one thread, and the child goes straight on to exec.
+        if let ForkResult::Parent { .. } = unsafe { fork() }? {
+            // SAFETY: `_exit` runs no code of ours.
+            unsafe { libc::_exit(0) }
+        }
+        Ok(())
+    };
+    watcher.arg(mark.to_string()).stdin(Stdio::piped());
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    let mut starter = unsafe { watcher.pre_exec(detach) }.spawn()?;
+    // Only now, so that some process has the earlier mark all along.
+    setrlimit(LIMIT, mark, ceiling)?;
+    starter.wait()?;
+    Ok(())
+}
+
+/// Closes all descriptors but the standard three. Call this only while no `File` is open.
+pub fn close_inherited_descriptors() {
+    for descriptor in processes::numbers_in("/proc/self/fd").into_iter().filter(|&found| found > 2)
+    {
+        // SAFETY: nothing in this process owns the descriptor.
+        unsafe { libc::close(descriptor as RawFd) };
+    }
+}
+
+/// `None` if there is no such process.
+pub fn of(pid: u32) -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: with no new limit, the call only fills in `limit`.
+    let asked =
+        unsafe { libc::prlimit(pid as libc::pid_t, libc::RLIMIT_LOCKS, ptr::null(), &mut limit) };
+    match Errno::result(asked) {
+        Ok(_) => Some(limit.rlim_cur),
+        Err(Errno::ESRCH) => None,
+        // Only this slower way works for another user's process, which a job's can become.
+        Err(_) => {
+            let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+            let values = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
+            Some(values.split_whitespace().next()?.parse().unwrap_or(libc::RLIM_INFINITY))
+        }
+    }
+}
+
+/// Returns once no process with this mark is alive.
+pub fn outlive(mark: u64) {
+    while let Some(process) = find_living(mark) {
+        // After an error we look again, so none can pass for the job's end.
+        if !process.is_ok_and(|process| ends_within(&process, PollTimeout::NONE)) {
+            thread::sleep(Duration::from_millis(25));
+        }
+    }
+}
+
+/// A descriptor for some living process with this mark.
+fn find_living(mark: u64) -> Option<nix::Result<OwnedFd>> {
+    // A process that has ended or changed its mark may have left a child that the list lacks. So
+    // we list at least twice, and until all that are new have another mark.
+    let (mut seen, mut lists_left) = (BTreeSet::new(), 2);
+    while lists_left > 0 {
+        lists_left -= 1;
+        for pid in processes::numbers_in("/proc").into_iter().rev().filter(|&pid| seen.insert(pid))
+        {
+            match of(pid) {
+                Some(other) if other != mark => continue,
+                Some(_) => match open_process(pid) {
+                    Ok(process)
+                        if of(pid) != Some(mark) || ends_within(&process, PollTimeout::ZERO) => {}
+                    Err(Errno::ESRCH) => {}
+                    other => return Some(other),
+                },
+                None => {}
+            }
+            lists_left = 1;
+        }
+    }
+    None
+}
+
+fn open_process(pid: u32) -> nix::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
+    // SAFETY: the descriptor is new, and so ours alone.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) })
+}
+
+/// It has ended even if no one has collected its status.
+fn ends_within(process: &OwnedFd, time: PollTimeout) -> bool {
+    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], time) == Ok(1)
+}
