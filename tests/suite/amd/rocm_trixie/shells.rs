@@ -30,7 +30,8 @@ fn a_misspelt_pin_closes_hip_too() {
 #[test]
 fn with_nowhere_to_put_the_library_only_a_pin_closes_it() {
     // These directories are the sandbox's own.
-    let block = "mkdir -p /var/tmp; touch /tmp/clsteer-0 /var/tmp/clsteer-0 /dev/shm/clsteer-0";
+    let block = "mkdir -p /var/tmp /var/lib; touch /tmp/clsteer-0 /var/tmp/clsteer-0 \
+                 /dev/shm/clsteer-0 /var/lib/clsteer";
     let bed = desktop(Runtime::Trixie).with_own_system().env("HOME", "/dev/null");
     let after = |line: &str| {
         let script = format!("{block}; eval \"$({line})\"; probe devices hip");
