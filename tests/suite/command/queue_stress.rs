@@ -40,6 +40,11 @@ const JOB: &str = r#"
     sleep 0.02
     echo "$0" >>ran"#;
 
+/// `scripts/stress` sets this.
+fn rounds() -> Option<usize> {
+    std::env::var("CLSTEER_TEST_ROUNDS").ok()?.parse().ok()
+}
+
 struct Submission {
     command: Command,
     killed_after: Option<Duration>,
@@ -75,7 +80,7 @@ fn submissions(bed: &Bed, count: usize) -> Vec<Submission> {
 #[test]
 fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
     const AT_ONCE: usize = 50;
-    let count = if std::env::var_os("CLSTEER_TEST_ROUNDS").is_some() { 1000 } else { 60 };
+    let count = rounds().map_or(60, |rounds| rounds / 2);
     let bed = with_launcher(partitions().bed()).env("CLSTEER_LOCKS", "shared/locks");
     for node in 0..64 {
         write(&bed.path(&format!("witness/0000:{:02x}:00.{}", node / 8 + 1, node % 8)), "");
@@ -114,7 +119,7 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
 
 #[test]
 fn stress_a_long_queue_on_a_small_tmpfs_keeps_its_order_and_leaves_nothing() {
-    let count = if std::env::var_os("CLSTEER_TEST_ROUNDS").is_some() { 2000 } else { 12 };
+    let count = rounds().unwrap_or(12);
     // Each joins once the one before it waits, so no more than one is ever busy.
     let script = r#"
         install -m 666 /dev/null shared/ran

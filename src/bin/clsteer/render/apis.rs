@@ -43,6 +43,9 @@ fn row(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
 
 /// The vendor's own variable that picks this GPU, without clsteer.
 fn by_hand(listing: &Listing, ListedGpu { gpu, facts, .. }: &ListedGpu) -> String {
+    if listing.outside_the_job(facts).is_some() {
+        return "-".into();
+    }
     let numbered = rocr::numbered(&listing.view.gpus);
     if let Some(index) = numbered.iter().position(|other| other.address == gpu.address) {
         return format!("{}={index}", rocr::VISIBLE_DEVICES);

@@ -138,12 +138,8 @@ fn why_no_driver_shows(listing: &Listing, ListedGpu { gpu, facts, .. }: &ListedG
     if let Some(rule) = listing.rules.skips_gpu(facts) {
         return format!("skipped by {}", cite("skip-gpus", rule));
     }
-    if listing.view.grant.as_ref().is_some_and(|grant| !grant.gpus.contains(&gpu.address)) {
-        return Verdict::NotGranted.to_string();
-    }
-    let mut leased = listing.rules.lease.iter().flatten();
-    if listing.rules.lease.is_some() && !leased.any(|rule| rule.value.matches(facts)) {
-        return Verdict::NotLeased.to_string();
+    if let Some(verdict) = listing.outside_the_job(facts) {
+        return verdict.to_string();
     }
     let change = listing.survey.machine.amd_runtime.isa_at(gpu.address);
     let reason = match (gpu.access, change) {

@@ -3,7 +3,7 @@
 use clsteer::config::{Api, Facts, Key, Rules, Selector, lasting_selector};
 use clsteer::inventory::Gpu;
 use clsteer::opencl::model::{Device, View};
-use clsteer::plan::Plan;
+use clsteer::plan::{Bound, Place, Plan, Verdict};
 
 use super::machine_file::Survey;
 use super::setup::Entry;
@@ -122,6 +122,16 @@ impl<'a> Listing<'a> {
                     self.view.devices.iter().map(|other| &other.facts).collect();
                 lasting_selector(facts, &devices)
             }
+        }
+    }
+
+    /// The verdict on a GPU that this job's grant or lease leaves to other jobs.
+    pub fn outside_the_job(&self, facts: &Facts) -> Option<Verdict> {
+        let bound = Bound { lease: self.rules.lease.clone(), grant: self.view.grant.clone() };
+        match bound.place_of(facts) {
+            Place::NotGranted => Some(Verdict::NotGranted),
+            Place::NotLeased => Some(Verdict::NotLeased),
+            Place::Within | Place::GrantedAt(_) => None,
         }
     }
 
