@@ -38,11 +38,21 @@ pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// Leaves a file open for the program that we become, clear of the numbers that scripts use.
+/// Leaves a file open for the program that we become.
 pub fn pass_on(file: &File) -> io::Result<()> {
-    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    fcntl(file, FcntlArg::F_DUPFD(limit.min(1024) as i32 * 7 / 8))?;
+    fcntl(file, FcntlArg::F_DUPFD(high_descriptor()?))?;
     Ok(())
+}
+
+/// Grows the table of descriptors for [`pass_on`]. Once there are threads, that takes milliseconds.
+pub fn prepare_to_pass_on(file: &File) -> io::Result<()> {
+    Ok(nix::unistd::close(fcntl(file, FcntlArg::F_DUPFD(high_descriptor()?))?)?)
+}
+
+/// Clear of the numbers that scripts use.
+fn high_descriptor() -> io::Result<i32> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(limit.min(1024) as i32 * 7 / 8)
 }
 
 /// Runs `action` with this file-creation mask. No other thread of the command makes files.

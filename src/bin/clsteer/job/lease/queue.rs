@@ -14,6 +14,7 @@ use super::unit::Unit;
 use super::watch::{POLL, Watch};
 use crate::failure::{Failure, Result};
 use crate::system::byte_locks::Bytes;
+use crate::system::files;
 
 /// How many seconds a waiter sleeps at the head of the queue, and at most further back. Each look
 /// costs more in a longer queue.
@@ -46,6 +47,7 @@ impl Place {
             return Err(Failure::new(format!("leases nest at most {} deep", DEPTHS.end)));
         }
         let (space, watch) = (Space::create(variables)?, Watch::new(Space::create(variables)?));
+        files::prepare_to_pass_on(&space.file).map_err(failure)?;
         let last = space.last_used(TICKETS).map_err(failure)?;
         let tickets = (last.map_or(TICKETS.start, |last| last + 1)..TICKETS.end).chain(TICKETS);
         let record = Record::take(&space, tickets, [count as u32, nesting.depth()], record::now());
