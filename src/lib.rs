@@ -1,4 +1,5 @@
-//! An OpenCL ICD and layer that orders, hides and truthfully names devices.
+//! An OpenCL ICD and layer that orders, hides and truthfully names devices, and a Vulkan layer that
+//! orders and hides them by the same rules.
 //!
 //! The library's interface is the C entry points below, and its configuration. The Rust modules
 //! are public only for the `clsteer` command, and may change in any release.
@@ -35,6 +36,8 @@ pub mod rocr;
 
 #[doc(hidden)]
 pub mod opencl;
+
+mod vulkan;
 
 /// Tells every copy of clsteer that this library is one too.
 #[unsafe(export_name = "clsteer_marker")]
@@ -159,6 +162,15 @@ pub unsafe extern "C" fn clInitLayerWithProperties(
 ) -> cl_int {
     // SAFETY: the older form has the same contract for these arguments.
     unsafe { clInitLayer(num_entries, target_dispatch, num_entries_ret, layer_dispatch_ret) }
+}
+
+/// Vulkan's loader calls this first. Our manifest gives it as `vkNegotiateLoaderLayerInterfaceVersion`,
+/// a name that the library must not export, as any program may load it.
+#[unsafe(no_mangle)]
+pub extern "system" fn clsteer_negotiate_vulkan(
+    negotiation: &mut vulkan::layer::Negotiation,
+) -> ash::vk::Result {
+    vulkan::layer::negotiate(negotiation)
 }
 
 /// AMD's runtime calls this at the end of its start. A `false` would make it close the library.

@@ -28,7 +28,7 @@ impl Api {
         self.to_string().to_lowercase()
     }
 
-    /// Its variables can put a GPU first, but cannot hide the others.
+    /// The vendors' variables can put a GPU first in it, but cannot hide the others.
     pub fn is_graphics(self) -> bool {
         matches!(self, Self::Vulkan | Self::OpenGl)
     }

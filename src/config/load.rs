@@ -111,7 +111,9 @@ impl Rules {
 
         for (path, owner) in files_with(variables, system_file) {
             let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
+            rules.has_any_block |= apps.iter().any(|app| app.source.chooses_gpus());
             let app = block_that_counts(apps, variables, &program);
+            rules.has_own_block |= app.as_ref().is_some_and(|app| app.source.chooses_gpus());
             for source in app.map(|app| app.source).into_iter().chain([top]) {
                 if owner == Owner::System && rules.system_pin.is_none() {
                     rules.system_pin = source.only.clone();

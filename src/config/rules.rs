@@ -63,6 +63,10 @@ pub struct Rules {
     pub skip_drivers: Vec<Sourced<DriverPattern>>,
     pub keep_empty_platforms: Option<bool>,
     pub renames: Option<Vec<Rename>>,
+    /// An `[[app]]` block that chooses among GPUs counts for this program.
+    pub has_own_block: bool,
+    /// There is such a block for any program.
+    pub has_any_block: bool,
     pub problems: Vec<Problem>,
 }
 

@@ -62,6 +62,10 @@ impl Source {
         source
     }
 
+    pub fn chooses_gpus(&self) -> bool {
+        !self.hide.is_empty() || self.show.is_some() || self.only.is_some() || self.order.is_some()
+    }
+
     /// Sets a key from the variable or flag of this name.
     pub fn set_named(
         &mut self,

@@ -20,7 +20,7 @@ pub fn start() {
     let _ = log::set_logger(&Messages);
     log::set_max_level(LevelFilter::Warn);
     std::panic::set_hook(Box::new(|panic| {
-        write_line(&format!("internal error; the OpenCL call fails: {panic}"));
+        write_line(&format!("internal error; the call fails: {panic}"));
     }));
 }
 

@@ -4,8 +4,8 @@ use super::amd_lists::AmdLists;
 use super::amd_start::AmdStart;
 use super::cuda::{self, CudaGpu};
 use super::gpus::{Chooser, Purpose};
-use super::graphics;
 use super::machine::Machine;
+use super::{graphics, vulkan};
 use crate::config::{Api, Facts, Rules};
 use crate::inventory::{Access, Gpu, PciAddress};
 
@@ -22,7 +22,10 @@ pub struct Plan {
     pub usable: Vec<PciAddress>,
     /// A rule chose, ordered or hid a GPU.
     pub has_effect: bool,
-    /// The GPU that Vulkan and OpenGL are to prefer.
+    /// What Vulkan lists, if each GPU that can draw has a driver for it.
+    pub vulkan: Vec<PciAddress>,
+    pub needs_vulkan_layer: bool,
+    /// The GPU that OpenGL is to prefer.
     pub graphics: Option<PciAddress>,
     /// A rule asks for a fact that only OpenCL's drivers know, and they were not asked. The GPUs
     /// that it may match are visible.
@@ -45,6 +48,10 @@ impl Plan {
         let choice = chooser.among_all();
         plan.usable = plan.usable_among(&choice.gpus, machine);
         plan.has_effect = choice.has_effect;
+        let has_vulkan = |gpu: &&Gpu| gpu.is_ours() && graphics::can_render(gpu);
+        let chosen = choice.gpus.iter().filter_map(|&address| machine.gpu_at(address));
+        plan.vulkan = chosen.filter(has_vulkan).map(|gpu| gpu.address).collect();
+        plan.needs_vulkan_layer = choice.has_effect || vulkan::needs_layer(rules);
         if choice.has_effect && graphics::users_choice(&machine.environment).is_none() {
             let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
             plan.graphics = usable.find(|gpu| graphics::can_render(gpu)).map(|gpu| gpu.address);
@@ -111,7 +118,8 @@ impl Plan {
             Api::OpenCl => None,
             Api::Hip => self.amd.hip.iter().position(|&other| other == gpu),
             Api::Cuda => self.cuda.as_ref()?.iter().position(|other| other.address == gpu),
-            Api::Vulkan | Api::OpenGl => (self.graphics == Some(gpu)).then_some(0),
+            Api::Vulkan => self.vulkan.iter().position(|&other| other == gpu),
+            Api::OpenGl => (self.graphics == Some(gpu)).then_some(0),
         }
     }
 }

@@ -11,7 +11,7 @@ pub const RECORD: &str = "CLSTEER_EXPORTED";
 pub const JOB_WITHOUT_GPU: &str = "CLSTEER_JOB_WITHOUT_GPU";
 
 /// How the names of the variables that change what drivers show start.
-const DRIVERS_VARIABLES: [&str; 16] = [
+const DRIVERS_VARIABLES: [&str; 17] = [
     "HSA_OVERRIDE_GFX_VERSION",
     "ROCR_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
@@ -22,6 +22,7 @@ const DRIVERS_VARIABLES: [&str; 16] = [
     "ZE_AFFINITY_MASK",
     "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
     "RUSTICL_ENABLE",
+    "CLSTEER_VULKAN",
     "DRI_PRIME",
     "MESA_VK_DEVICE_SELECT",
     "VK_LOADER_DEVICE_SELECT",

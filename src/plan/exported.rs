@@ -15,6 +15,8 @@ use crate::host::{Changes, Variables};
 use crate::inventory::{Gpu, addresses};
 
 pub const PRELOAD: &str = "LD_PRELOAD";
+/// Older loaders read only the second.
+pub const VULKAN_DRIVERS: [&str; 2] = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"];
 
 /// The lists that a scheduler may set.
 const SCHEDULERS_LISTS: [&str; 3] =
@@ -125,8 +127,14 @@ pub fn has_more_than_a_login(variables: &Variables, boot: Option<&str>) -> bool 
         && record.changes.iter().any(|entry| entry.by != Route::Login)
 }
 
+/// `None` if the variable is not ours.
+pub fn route_of(name: &str, variables: &Variables) -> Option<Route> {
+    let record = Record::read(variables, None);
+    record.changes.iter().rfind(|entry| entry.name == name).map(|newest| newest.by)
+}
+
 pub(super) fn is_ours(name: &str, variables: &Variables) -> bool {
-    Record::read(variables, None).changes.iter().any(|entry| entry.name == name)
+    route_of(name, variables).is_some()
 }
 
 pub(super) fn was_set_before_us(name: &str, variables: &Variables) -> bool {
@@ -190,6 +198,8 @@ impl Entry {
     /// The name goes into lines for a shell, and anyone may have written the record.
     fn has_known_name(&self) -> bool {
         let is_plain = self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        is_plain && (is_drivers_variable(&self.name) || self.name == PRELOAD)
+        let name = self.name.as_str();
+        let is_loaders = name == PRELOAD || VULKAN_DRIVERS.contains(&name);
+        is_plain && (is_drivers_variable(name) || is_loaders)
     }
 }

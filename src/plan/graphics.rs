@@ -1,5 +1,6 @@
-//! Vulkan and OpenGL. Their variables put one GPU first, and hide none.
+//! The variables that put one GPU first in OpenGL, and in Vulkan where our layer does not reach.
 
+use super::exported;
 use crate::config::{Api, Apis};
 use crate::host::{Changes, Variables};
 use crate::inventory::{Gpu, PciAddress};
@@ -24,7 +25,8 @@ const CHOICES: [&str; 6] = [
 const COMPUTE_ONLY: [&str; 4] = ["gfx908", "gfx90a", "gfx94", "gfx95"];
 
 pub fn users_choice(environment: &Variables) -> Option<&'static str> {
-    CHOICES.into_iter().find(|name| environment.get(name).is_some_and(|value| !value.is_empty()))
+    let is_set = |name: &str| environment.text(name).is_some();
+    CHOICES.into_iter().find(|name| is_set(name) && !exported::is_ours(name, environment))
 }
 
 pub fn can_render(gpu: &Gpu) -> bool {

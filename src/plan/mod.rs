@@ -27,6 +27,7 @@ pub mod rocr;
 mod tests;
 mod variables;
 mod verdict;
+pub mod vulkan;
 
 pub use amd_lists::AmdLists;
 pub use amd_start::{AmdStart, IsaChange};

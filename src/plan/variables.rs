@@ -3,7 +3,7 @@
 use super::amd_lists::AmdLists;
 use super::apis::Plan;
 use super::machine::Machine;
-use super::{cuda, graphics, hip, rocr};
+use super::{cuda, graphics, hip, rocr, vulkan};
 use crate::config::{Api, Apis};
 use crate::host::Changes;
 use crate::inventory::{Gpu, Isa, PciAddress};
@@ -30,6 +30,9 @@ impl Plan {
         }
         if apis.contains(&Api::Hip) {
             self.set_overrides(machine, &mut changes);
+        }
+        if apis.contains(&Api::Vulkan) && self.needs_vulkan_layer {
+            changes.set(vulkan::ENABLE, vulkan::ENABLED);
         }
         let preferred = self.graphics.and_then(|address| machine.gpu_at(address));
         if let (Some(gpu), true) = (preferred, apis.iter().any(|api| api.is_graphics())) {

@@ -88,7 +88,8 @@ fn no_files_import_each_other_in_a_circle() {
 
 #[test]
 fn each_part_of_the_library_uses_only_those_before_it() {
-    let order = ["host", "inventory", "config", "plan", "reentry", "settings", "rocr", "opencl"];
+    let order =
+        ["host", "inventory", "config", "plan", "reentry", "settings", "rocr", "opencl", "vulkan"];
     // `lib.rs` has the empty name, and comes after all of the parts.
     let rank = |module: &Module| match module.first() {
         None => order.len(),

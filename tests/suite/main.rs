@@ -29,5 +29,6 @@ mod faults;
 mod imports;
 
 mod command;
+mod vulkan;
 
 mod amd;

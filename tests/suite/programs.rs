@@ -82,7 +82,7 @@ fn the_library_links_no_loader_and_exports_only_its_entry_points() {
         .run();
     let exported = "HSA_AMD_TOOL_PRIORITY OnLoad clGetExtensionFunctionAddress clGetLayerInfo \
                     clGetPlatformInfo clIcdGetPlatformIDsKHR clInitLayer \
-                    clInitLayerWithProperties clsteer_hook_amd_runtimes clsteer_marker";
+                    clInitLayerWithProperties clsteer_hook_amd_runtimes clsteer_marker clsteer_negotiate_vulkan";
     assert_eq!(symbols.stdout.split_whitespace().collect::<Vec<_>>().join(" "), exported);
 }
 

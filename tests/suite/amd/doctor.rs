@@ -31,7 +31,8 @@ fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
     let (major, minor) = runtime.version();
     bed.clsteer("doctor").expect(1).says(&[
         "clsteer: not installed; steers OpenCL, HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
-        &format!("other APIs: HIP; ROCm {major}.{minor}"),
+        "other APIs: HIP",
+        &format!("; ROCm {major}.{minor}"),
         "No GPU here needs the override. # Remove HSA_OVERRIDE_GFX_VERSION in /etc/environment:2",
         "doctor --fix` can mend 1",
     ]);

@@ -70,9 +70,11 @@ impl Desktop {
         ] {
             fs::copy(from.join(original), to.join(copy)).unwrap();
         }
-        // freedesktop's loader is built to read this directory.
+        // freedesktop's loaders are built to read these directories.
         let vendors = format!("/usr/{LIBRARIES}/GL/OpenCL/vendors");
         std::os::unix::fs::symlink(vendors, to.join("etc/OpenCL/vendors")).unwrap();
+        let of_vulkan = format!("/usr/{LIBRARIES}/GL/vulkan");
+        std::os::unix::fs::symlink(of_vulkan, to.join("etc/vulkan")).unwrap();
     }
 
     /// Its command is the probe. `installation` is `--system` or `--user`.

@@ -10,6 +10,7 @@ const CARD: &str = "GPU-1111aaaa2222bbbb";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const VULKAN: &str = "CLSTEER_VULKAN";
 const RECORD: &str = "CLSTEER_EXPORTED";
 
 type Exports = BTreeMap<String, String>;
@@ -32,11 +33,13 @@ fn after(bed: &Bed, script: &str) -> Exports {
     variables(script).into_iter().filter(|(name, value)| before.get(name) != Some(value)).collect()
 }
 
-/// The same without our record, which must be there just if anything else is.
+/// The same without our record, which must be there just if anything else is, and without the
+/// switch of the Vulkan layer.
 #[track_caller]
 fn vendors_after(bed: &Bed, script: &str) -> serde_json::Value {
     let mut exports = after(bed, script);
     assert_eq!(exports.remove(RECORD).is_some(), !exports.is_empty(), "{exports:?}");
+    exports.remove(VULKAN);
     serde_json::json!(exports)
 }
 
@@ -53,18 +56,22 @@ fn carrying(from: &Bed, bed: Bed, in_record: impl Fn(&str) -> String) -> Bed {
 }
 
 #[test]
-fn with_no_rule_for_hip_or_cuda_nothing_is_exported() {
+fn with_no_rule_for_the_other_apis_nothing_is_exported() {
     let mut bed = mixed_machine(true).bed().env("HSA_OVERRIDE_GFX_VERSION", "11.0.0");
     for config in [
         "",
         "apis = 'all'",
         "names = 'keep'",
-        "hide = 'cpu,driver=clover'",
+        "hide = 'duplicate,driver=clover'",
         "hide = 'integrated'\napis = 'opencl'",
-        "[[app]]\nmatch = '*'\nhide = 'integrated'",
+        "[[app]]\nmatch = '*'\nnames = 'keep'",
     ] {
         bed = bed.config(config);
         assert_eq!(bed.clsteer("env --login").expect(0).quiet().stdout, "", "{config}");
+    }
+    for config in ["hide = 'cpu'", "[[app]]\nmatch = '*'\nhide = 'integrated'"] {
+        bed = bed.config(config);
+        assert_eq!(Vec::from_iter(after(&bed, LOG_IN).into_keys()), [RECORD, VULKAN], "{config}");
     }
 }
 
@@ -153,7 +160,7 @@ fn variables_from_another_machine_are_replaced() {
         let boot = |record: &str| record.replace("\"boot\":\"", "\"boot\":\"other-");
         carrying(&home, bed("four-mi210"), boot)
     };
-    let unset = format!("unset {RECORD}\nunset {HIP}\nunset {ROCR}\n");
+    let unset = format!("unset {RECORD}\nunset {VULKAN}\nunset {HIP}\nunset {ROCR}\n");
     assert_eq!(elsewhere().clsteer("env --login").expect(0).stdout, unset);
     let in_job = elsewhere().env("SLURM_JOB_ID", "7").config("hide = '43:00.0'");
     assert_eq!(in_job.clsteer("env --login").expect(0).stdout, unset);
@@ -168,7 +175,7 @@ fn in_a_later_job_the_logins_index_does_not_narrow_the_grant() {
     let job = carrying(&bed(), bed(), str::to_owned).env("SLURM_JOB_ID", "7").env(ROCR, "2,3");
     assert_eq!(
         job.clsteer("env --login").expect(0).stdout,
-        format!("unset {RECORD}\nunset {HIP}\n")
+        format!("unset {RECORD}\nunset {VULKAN}\nunset {HIP}\n")
     );
 }
 

@@ -116,8 +116,8 @@ fn list_shows_each_apis_index_side_by_side() {
     let bed = mixed(true);
     bed.clsteer("list -a --hide integrated,41:00.0").expect(0).quiet().says(&[
         "GPU OPENCL HIP CUDA VULKAN OPENGL BY HAND",
-        "0000:03:00.0 0 0 - preferred preferred ROCR_VISIBLE_DEVICES=0",
-        "0000:42:00.0 - - 0 - - CUDA_VISIBLE_DEVICES=GPU-42424242",
+        "0000:03:00.0 0 0 - 0 preferred ROCR_VISIBLE_DEVICES=0",
+        "0000:42:00.0 - - 0 1 - CUDA_VISIBLE_DEVICES=GPU-42424242",
     ]);
     let listed = bed.clsteer("list --apis cuda --json").expect(0).json();
     check!(
@@ -169,27 +169,4 @@ fn graphics_variables_follow_a_rule_and_never_replace_the_users() {
     assert_eq!(under(&bed, "-a --only vendor=nvidia", glx), None);
     // An Instinct card cannot draw.
     assert_eq!(under(&crate::bed::bed("four-mi210"), "-a --only 43:00.0", mesa), None);
-}
-
-/// Through the real loader and Mesa's layer, over a stand-in driver.
-pub fn vulkan_gets_first(bed: Bed, stand_ins: &str, buses: &[&str]) {
-    let driver = compiled("vulkan_driver.c", "vulkan-stand-in.so", &["-shared"]);
-    let program = compiled("vulkan_program.c", "vulkan-program", &["-lvulkan"]);
-    let manifest = serde_json::json!({
-        "file_format_version": "1.0.0",
-        "ICD": {"library_path": driver, "api_version": "1.1.0"}
-    });
-    write(&bed.path("driver.json"), manifest.to_string());
-    let bed = bed.env("VK_DRIVER_FILES", "./driver.json").env("STAND_IN_GPUS", stand_ins);
-    for bus in buses {
-        let mut run = bed.clsteer_line(&format!("run -a --only {bus}:00.0 --"));
-        let output = run.arg(&program).run().expect(0);
-        let listed: Vec<&str> = output.stdout.split_whitespace().collect();
-        assert_eq!((listed[0], listed.len()), (*bus, stand_ins.split(',').count()));
-    }
-}
-
-#[test]
-fn vulkan_gets_the_pinned_gpu_first_from_this_systems_mesa() {
-    vulkan_gets_first(bed("xtx-raphael"), "164e@15,744c@03", &["03", "15"]);
 }

@@ -40,6 +40,7 @@ fn changes(context: &Context, route: Route, shortfall: &mut Result) -> Result<Ch
     let listing = outlook.listing();
     let mut delivery = Delivery::new(context, &listing, None)?;
     *shortfall = delivery.add_plan(&listing);
+    delivery.add_layer()?;
     if listing.pin_fails() {
         *shortfall = Err(warnings::before_failing(&listing, Failure::reported()));
     } else if listing.rules.steers_other_apis() {

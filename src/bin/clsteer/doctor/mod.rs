@@ -21,6 +21,7 @@ mod subject;
 mod support;
 mod trials;
 mod vendor_files;
+mod vulkan;
 
 pub use finding::{Finding, Remedy, Severity};
 pub use other_apis::gpus_in_each;
@@ -42,6 +43,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     findings.extend(reach::check(subject));
     findings.extend(flatpaks::check(subject));
     findings.extend(other_apis::check(subject));
+    findings.extend(vulkan::check(subject, &findings));
     let own = launchers::check(subject);
     if subject.is_of_a_service {
         // Its own findings say the same, with a fix that is not for a shell.

@@ -10,7 +10,7 @@ use clsteer::opencl::registration::text_naming;
 
 use super::installations::Installations;
 use crate::failure::{Failure, Result};
-use crate::system::{atomic, embedded, files};
+use crate::system::{atomic, embedded, files, vulkan_manifest};
 
 /// No other name would do: Flatpak mounts only `host`, `default` and NVIDIA's.
 const NAME: &str = "org.freedesktop.Platform.GL.host";
@@ -42,8 +42,11 @@ pub fn directory(flatpak: &Installations) -> PathBuf {
 pub fn code(flatpak: &Installations) -> Vec<File> {
     // By a bare name it would be missed where we join an extension, as no linker cache is rebuilt.
     let library = inside::extension().join(inside::LIBRARY);
-    let files =
-        [(inside::LIBRARY, embedded::LIBRARY.to_vec()), (REGISTRATION, text_naming(&library))];
+    let files = [
+        (inside::LIBRARY, embedded::LIBRARY.to_vec()),
+        (REGISTRATION, text_naming(&library)),
+        (vulkan_manifest::IN_CONFIG_DIRECTORY, vulkan_manifest::text(&library).into()),
+    ];
     let directory = directory(flatpak);
     files.map(|(name, bytes)| File { path: directory.join(name), bytes, mode: 0o644 }).into()
 }

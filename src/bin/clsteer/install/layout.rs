@@ -13,7 +13,7 @@ use crate::failure::{Failure, Result};
 use crate::job::lease;
 use crate::survey::{logins, unfinished_install};
 use crate::system::embedded::STUB_NAME;
-use crate::system::{atomic, files};
+use crate::system::{atomic, files, vulkan_manifest};
 
 pub const COMMAND: &str = "/usr/local/bin/clsteer";
 pub const PACKAGED_COMMAND: &str = "/usr/bin/clsteer";
@@ -50,6 +50,7 @@ pub struct SystemFiles {
     /// For POSIX shells, for fish, and for the user's systemd.
     pub login_files: [PathBuf; 3],
     pub zprofile: PathBuf,
+    pub vulkan_manifest: PathBuf,
     /// With these, version 0.2 set `HSA_TOOLS_LIB`.
     pub retired_files: [PathBuf; 2],
 }
@@ -105,6 +106,7 @@ impl Layout {
                     "/etc/systemd/user-environment-generators/90-clsteer",
                 ]
                 .map(|path| below(&base, path)),
+                vulkan_manifest: base.join("etc").join(vulkan_manifest::IN_CONFIG_DIRECTORY),
                 zprofile: base.join("etc/zsh/zprofile"),
                 retired_files: ["etc/environment.d/50-clsteer.conf", "etc/profile.d/clsteer.sh"]
                     .map(|path| base.join(path)),
@@ -152,7 +154,7 @@ impl Layout {
         let mut files = vec![&self.record, &self.library, &self.registration];
         if let Some(own) = &self.system {
             files.extend([&own.command, &own.tmpfiles_entry, &own.default_apis, &own.zprofile]);
-            files.extend(&own.login_files);
+            files.extend(own.login_files.iter().chain([&own.vulkan_manifest]));
         }
         files.iter().flat_map(|file| atomic::unfinished_in(&file.with_file_name(""))).collect()
     }

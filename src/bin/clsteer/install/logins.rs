@@ -1,4 +1,4 @@
-//! Sets logins up, so that HIP and CUDA obey the stored rules with no wrapper.
+//! Sets logins up, so that HIP, CUDA and Vulkan obey the stored rules with no wrapper.
 
 use clsteer::config::{Api, Apis};
 
@@ -27,7 +27,7 @@ pub fn set_up(layout: &Layout, record: &mut Record, reach: Reach) -> Vec<Step> {
         Reach::Usual => record.without_logins = false,
         Reach::AsChosenBefore => {}
         Reach::Only(apis) => {
-            record.without_logins = !apis.contains(&Api::Hip) && !apis.contains(&Api::Cuda);
+            record.without_logins = apis.is_disjoint(&[Api::Hip, Api::Cuda, Api::Vulkan].into());
             let text = texts::default_apis(apis);
             steps.extend(record.files.write(layout, &system.default_apis, text.as_bytes(), 0o644));
         }

@@ -1,4 +1,5 @@
-//! What a system gets beside the library: the command, the stub for services, and the lock directory.
+//! What a system gets beside the library: the command, the stub for services, the manifest of the
+//! Vulkan layer, and the lock directory.
 
 use super::layout::Layout;
 use super::lease_space;
@@ -6,6 +7,7 @@ use super::record::Record;
 use super::step::Step;
 use crate::failure::{Failure, Result};
 use crate::system::embedded::{STUB, STUB_NAME, TMPFILES_ENTRY};
+use crate::system::vulkan_manifest;
 
 pub fn set_up(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
     let Some(system) = &layout.system else { return Ok(Vec::new()) };
@@ -23,6 +25,8 @@ pub fn set_up(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
         steps.extend(record.files.write(layout, &stub, STUB, 0o644));
         steps.extend(record.files.write(layout, &system.tmpfiles_entry, TMPFILES_ENTRY, 0o644));
     }
+    let manifest = vulkan_manifest::text(&layout.as_programs_see(layout.registered_library()));
+    steps.extend(record.files.write(layout, &system.vulkan_manifest, manifest.as_bytes(), 0o644));
     steps.extend(lease_space::set_up(&system.locks));
     Ok(steps)
 }

@@ -1,6 +1,6 @@
 //! Recognises our files where no record lists them: it is lost, or older than its checksums.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Apis};
 use clsteer::opencl::registration::text_naming;
@@ -9,6 +9,7 @@ use super::layout::{Layout, PACKAGED_LIBRARY};
 use super::own_files::{OwnFiles, content_of};
 use super::texts;
 use crate::system::embedded::{LIBRARY, TMPFILES_ENTRY};
+use crate::system::vulkan_manifest;
 
 /// What an older record says.
 #[derive(Default)]
@@ -36,6 +37,12 @@ pub fn own_files(layout: &Layout, hints: &Hints) -> OwnFiles {
         let entries = [TMPFILES_ENTRY, texts::RETIRED_TMPFILES_ENTRY];
         if was_installed && entries.iter().any(|entry| has(&system.tmpfiles_entry, entry)) {
             paths.push(&system.tmpfiles_entry);
+        }
+        let names = |library: &PathBuf| {
+            has(&system.vulkan_manifest, vulkan_manifest::text(library).as_bytes())
+        };
+        if libraries.iter().any(names) {
+            paths.push(&system.vulkan_manifest);
         }
         if hints.has_command && is_program(&system.command) {
             paths.push(&system.command);

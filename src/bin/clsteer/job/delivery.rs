@@ -6,11 +6,12 @@ use std::path::Path;
 
 use clsteer::config::{Api, Apis};
 use clsteer::host::{Changes, Variables};
-use clsteer::plan::exported::{PRELOAD, Route};
+use clsteer::plan::exported::{PRELOAD, Route, VULKAN_DRIVERS};
+use clsteer::plan::vulkan::ENABLE;
 use clsteer::plan::{cuda, hip};
 
 use super::private_copy::PrivateCopy;
-use super::{indexes, loader, stored_pin};
+use super::{indexes, loader, stored_pin, vulkan};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::survey::Listing;
@@ -48,7 +49,8 @@ impl<'a> Delivery<'a> {
         if listing.rules.steers_other_apis() && listing.rules.uses_indexes() {
             own.extend(indexes::resolve(listing, &inherited.with(&own))?);
         }
-        if context.ignores_disable && inherited.has("CLSTEER_DISABLE") {
+        // Vulkan's loader takes any value for on, even 0.
+        if inherited.has("CLSTEER_DISABLE") && !listing.rules.is_disabled {
             own.unset("CLSTEER_DISABLE");
         }
         Ok(Self { context, own, vendors: Changes::default() })
@@ -67,6 +69,14 @@ impl<'a> Delivery<'a> {
                 "cannot steer CUDA: neither /proc/driver/nvidia nor NVIDIA's driver tells which GPUs \
                  it has. Check `nvidia-smi -L`, or leave cuda out of --apis",
             ));
+        }
+        Ok(())
+    }
+
+    /// Brings our Vulkan layer within a program's reach, if the plan enables it.
+    pub fn add_layer(&mut self) -> Result {
+        if self.vendors.touches(ENABLE) {
+            self.own.extend(vulkan::finding_layer(&self.context.variables)?);
         }
         Ok(())
     }
@@ -117,6 +127,9 @@ pub fn closed(context: &Context, route: Route) -> Changes {
         if context.rules.steers(api) {
             vendors.set(name, "");
         }
+    }
+    if context.rules.steers(Api::Vulkan) {
+        VULKAN_DRIVERS.iter().for_each(|name| vendors.set(name, "/dev/null"));
     }
     let mut changes = context.exporting(vendors, route);
     changes.extend(loader::closed(&context.variables));

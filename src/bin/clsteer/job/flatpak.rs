@@ -3,13 +3,15 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clsteer::host::Variables;
+use clsteer::host::{Changes, Variables};
+use clsteer::plan::vulkan;
 
 use super::private_copy::PrivateCopy;
 use crate::failure::Result;
 use crate::flatpak::{Installations, extension};
 use crate::render::output;
 use crate::system::program;
+use crate::system::vulkan_manifest::IN_CONFIG_DIRECTORY;
 
 /// Also behind a wrapper such as `nice`, and through the script that Flatpak exports for an app.
 pub fn is_started_by(command: &[OsString]) -> bool {
@@ -23,16 +25,31 @@ pub fn is_installed() -> bool {
     which::which("flatpak").is_ok()
 }
 
-/// Adds the option that lets the app read our one file. Other commands stay as they are, as only
-/// they know what their words mean.
-pub fn admitting_library(command: &[OsString], variables: &Variables) -> Result<Vec<OsString>> {
+/// Adds the options that let the app read our files. Other commands stay as they are, as only they
+/// know what their words mean. `changes` are those to the app's variables.
+pub fn admitting_library(
+    command: &[OsString],
+    changes: &Changes,
+    variables: &Variables,
+) -> Result<Vec<OsString>> {
     let mut command = command.to_vec();
     if let Some(position) = place_for_options(&command) {
         let library = PrivateCopy::new(variables)?.library();
-        let parts = ["--filesystem=".as_ref(), library.as_os_str(), ":ro".as_ref()];
-        command.insert(position, parts.into_iter().collect());
+        let mut options = vec![option("--filesystem=", &library, ":ro")];
+        if variables.with(changes).has(vulkan::ENABLE) {
+            let directory = PrivateCopy::with_manifest(variables)?.config_directory();
+            let manifest = directory.join(IN_CONFIG_DIRECTORY);
+            options.push(option("--filesystem=", &manifest, ":ro"));
+            // Flatpak replaces XDG_CONFIG_DIRS, and an app may have its own.
+            options.push(option("--env=VK_ADD_IMPLICIT_LAYER_PATH=", &manifest, ""));
+        }
+        command.splice(position..position, options);
     }
     Ok(command)
+}
+
+fn option(start: &str, path: &Path, end: &str) -> OsString {
+    [start.as_ref(), path.as_os_str(), end.as_ref()].into_iter().collect()
 }
 
 pub fn warn_unless_admitted(command: &[OsString], variables: &Variables) {

@@ -1,4 +1,4 @@
-//! What a login exports: the stored rules, for HIP and CUDA.
+//! What a login exports: the stored rules, for HIP and CUDA, and the switch of our Vulkan layer.
 //!
 //! Nobody watches a login, and its variables last for days. So where `run` would fail or close an
 //! API for want of a fact, a login leaves that API as it is.
@@ -6,7 +6,7 @@
 use clsteer::config::{Api, Apis, Rules};
 use clsteer::host::{Changes, Variables};
 use clsteer::inventory::{Access, Gpu, Vendor};
-use clsteer::plan::{Machine, Plan, job};
+use clsteer::plan::{Machine, Plan, job, vulkan};
 
 use crate::survey;
 
@@ -15,7 +15,7 @@ const PATIENCE: &str = "3";
 
 pub fn variables(rules: &Rules, inherited: &Variables) -> Changes {
     if !has_work(rules, inherited) {
-        return Changes::default();
+        return for_vulkan(rules, inherited);
     }
     let mut machine = machine_with_access(rules, inherited);
     let mut for_probe = inherited.clone();
@@ -38,7 +38,26 @@ fn has_work(rules: &Rules, variables: &Variables) -> bool {
     rules.concern_gpus() && !rules.uses_indexes() && job::id(variables).is_none()
 }
 
+/// The layer reads the rules in each program, so this depends on no GPU.
+pub fn enables_vulkan_layer(rules: &Rules, variables: &Variables) -> bool {
+    vulkan::needs_layer(rules) && !rules.uses_indexes() && job::id(variables).is_none()
+}
+
+fn for_vulkan(rules: &Rules, variables: &Variables) -> Changes {
+    let mut changes = Changes::default();
+    if enables_vulkan_layer(rules, variables) {
+        changes.set(vulkan::ENABLE, vulkan::ENABLED);
+    }
+    changes
+}
+
 pub fn variables_on(machine: &Machine, rules: &Rules) -> Changes {
+    let mut changes = for_hip_and_cuda(machine, rules);
+    changes.extend(for_vulkan(rules, &machine.environment));
+    changes
+}
+
+fn for_hip_and_cuda(machine: &Machine, rules: &Rules) -> Changes {
     if !has_work(rules, &machine.environment) {
         return Changes::default();
     }

@@ -11,6 +11,7 @@ mod private_copy;
 mod rank;
 pub mod service;
 mod stored_pin;
+mod vulkan;
 
 pub use delivery::{Delivery, closed};
 pub use outlook::Outlook;

@@ -12,8 +12,10 @@ use clsteer::opencl::registration::SONAME;
 
 use crate::failure::{Failure, Result};
 use crate::system::embedded::{self, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
+use crate::system::vulkan_manifest::{self, IN_CONFIG_DIRECTORY};
 use crate::system::{atomic, files, users};
 
+const CONFIG_DIRECTORY: &str = "clsteer-layer";
 /// For root, whose home is closed to a program that has dropped its privileges.
 const OF_ROOT: &str = "/var/lib/clsteer";
 
@@ -57,6 +59,30 @@ impl PrivateCopy {
 
     pub fn library(&self) -> PathBuf {
         self.0.join(SONAME)
+    }
+
+    /// With the manifest of the Vulkan layer, in [`Self::config_directory`].
+    pub fn with_manifest(variables: &Variables) -> Result<Self> {
+        let write = |private: &Path| {
+            let build = write_into(private)?;
+            let manifest = build.join(CONFIG_DIRECTORY).join(IN_CONFIG_DIRECTORY);
+            make_directory(&manifest.with_file_name(""))?;
+            // Older loaders do not undo the escapes that an absolute path may need in JSON.
+            let text = vulkan_manifest::text(&Path::new("../../..").join(SONAME));
+            write_unless_there(&manifest, text.as_bytes())?;
+            Ok(build)
+        };
+        first_that_works(variables, write).map(Self)
+    }
+
+    /// For `XDG_CONFIG_DIRS`.
+    pub fn config_directory(&self) -> PathBuf {
+        self.0.join(CONFIG_DIRECTORY)
+    }
+
+    /// Of this build or another.
+    pub fn is_config_directory(path: &Path) -> bool {
+        path.ends_with(CONFIG_DIRECTORY)
     }
 
     pub fn stub(&self) -> PathBuf {

@@ -31,7 +31,7 @@ pub fn table(listing: &Listing) -> String {
 
 fn row(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
     let cell = |api: Api| match listing.position(api, listed) {
-        Some(_) if api.is_graphics() => "preferred".into(),
+        Some(_) if api == Api::OpenGl => "preferred".into(),
         Some(index) => index.to_string(),
         None => "-".into(),
     };
@@ -70,9 +70,19 @@ fn notes(listing: &Listing) -> Vec<String> {
     if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
         notes.push("CUDA cannot be steered, as nothing tells which GPUs it has".into());
     }
+    if rules.steers(Api::Vulkan) {
+        notes.push(match plan.needs_vulkan_layer {
+            true => {
+                "Vulkan's games get this only under `run` and `env`, or by an [[app]] block".into()
+            }
+            false => "No rule concerns Vulkan, so its loader chooses the order".into(),
+        });
+    }
     let users_choice = graphics::users_choice(&survey.machine.environment);
     if let (Some(name), true) = (users_choice, rules.steered().any(Api::is_graphics)) {
-        notes.push(format!("Vulkan and OpenGL are left to your {name}"));
+        notes.push(format!(
+            "OpenGL is left to your {name}, and so is Vulkan's order where no rule gives one"
+        ));
     }
     notes
 }

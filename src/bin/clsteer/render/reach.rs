@@ -48,13 +48,18 @@ fn installation(subject: &Subject) -> Vec<String> {
 /// The steered APIs, by what it takes for them to obey.
 fn reach(subject: &Subject) -> String {
     const WAYS: [&str; 3] = ["", " after a login", " only under `clsteer run`"];
+    let has_layer =
+        subject.setup.is_some_and(|setup| setup.installation.vulkan_layer == Some(true));
     let way = |api| match api {
         Api::OpenCl if subject.is_installed() => WAYS[0],
         Api::Hip | Api::Cuda if subject.has_logins() == Some(true) => WAYS[1],
+        Api::Vulkan if subject.has_logins() == Some(true) && has_layer => WAYS[1],
         _ => WAYS[2],
     };
     let groups = WAYS.into_iter().filter_map(|wanted| {
         let apis = names(subject.rules.steered().filter(|&api| way(api) == wanted));
+        // A login leaves games and compositors alone.
+        let apis = if wanted == WAYS[1] { apis.replace("Vulkan", "Vulkan compute") } else { apis };
         (!apis.is_empty()).then(|| apis + wanted)
     });
     groups.collect::<Vec<_>>().join("; ")

@@ -81,7 +81,8 @@ pub fn installed_apis(variables: &Variables) -> Apis {
     let has_hip = linker_cache::find("libamdhip64.so").is_some()
         || rocm_directory(variables).join("lib/libamdhip64.so").exists();
     let has_cuda = linker_cache::find("libcuda.so.1").is_some();
-    let apis = [(Api::Hip, has_hip), (Api::Cuda, has_cuda)].into_iter();
+    let has_vulkan = linker_cache::find("libvulkan.so.1").is_some();
+    let apis = [(Api::Hip, has_hip), (Api::Cuda, has_cuda), (Api::Vulkan, has_vulkan)].into_iter();
     apis.filter(|&(_, is_there)| is_there).map(|(api, _)| api).collect()
 }
 

@@ -12,12 +12,15 @@ use serde::{Deserialize, Serialize};
 use super::sources::{Sources, conda_prefix};
 use super::unfinished_install::UnfinishedInstall;
 use super::{logins, vendor_order};
+use crate::system::vulkan_manifest;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Installed {
     /// Whether logins export the rules. Version 0.2 did not look.
     pub logins: Option<bool>,
+    /// Whether Vulkan's loader has our manifest, and the library that it names.
+    pub vulkan_layer: Option<bool>,
     /// AMD's `.icd` files that loaders read before ours.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ahead_of_us: Vec<String>,
@@ -31,6 +34,8 @@ pub struct Installed {
 impl Installed {
     pub fn examine(sources: &Sources, variables: &Variables) -> Self {
         let mut installed = Self { logins: Some(logins::are_set_up()), ..Self::default() };
+        let is_there = |library: PathBuf| library.is_relative() || library.exists();
+        installed.vulkan_layer = Some(vulkan_manifest::installed_library().is_some_and(is_there));
         let shown = |path: PathBuf| path.display().to_string();
         for vendors in sources.loaders.iter().filter(|source| is_of_an_installation(source)) {
             let mut ours = registration::in_directory(vendors, 0);

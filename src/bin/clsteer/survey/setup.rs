@@ -24,7 +24,7 @@ pub struct Setup {
     /// But only after it has started AMD's runtime, which we then cannot steer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub too_late: bool,
-    /// Those that are installed, of HIP and CUDA.
+    /// Those that are installed, of HIP, CUDA and Vulkan.
     #[serde(skip_serializing_if = "Apis::is_empty")]
     pub other_apis: Apis,
     /// Set-aside `.icd` files that nothing reads any more.

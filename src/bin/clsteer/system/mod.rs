@@ -21,3 +21,4 @@ pub mod shell;
 pub mod signals;
 pub mod stored;
 pub mod users;
+pub mod vulkan_manifest;

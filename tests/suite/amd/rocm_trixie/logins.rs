@@ -42,7 +42,8 @@ fn each_shell_and_the_generator_give_hip_only_the_card() {
     assert_eq!(generated(&bed), "");
 
     bed.clsteer("hide integrated").expect(0);
-    let ours = ["CLSTEER_EXPORTED", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
+    let ours =
+        ["CLSTEER_EXPORTED", "CLSTEER_VULKAN", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
     for (shell, before) in SHELLS.into_iter().zip(before) {
         let after = names(&in_login(&bed, shell, "env").stdout);
         assert_eq!(Vec::from_iter(&after - &before), ours, "{shell:?}");
@@ -75,7 +76,7 @@ fn no_trouble_of_ours_fails_a_login_or_shows_in_it() {
             let variables = in_login(&bed, shell, "env").says(&["PATH="]).stdout;
             assert!(!variables.contains("VISIBLE_DEVICES"), "{trouble}, {shell:?}: {variables}");
         }
-        assert_eq!(generated(&bed), "", "{trouble}");
+        assert!(!generated(&bed).contains("VISIBLE_DEVICES"), "{trouble}");
     };
     logins_are_untouched("a broken config");
 
@@ -104,7 +105,7 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
         "steers OpenCL; HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
         "HIP still sees 0000:15:00.0",
         "write /etc/profile.d/zz-clsteer.sh",
-        "steers OpenCL; HIP, CUDA after a login;",
+        "steers OpenCL; HIP, CUDA, Vulkan compute after a login;",
         "Log in again",
     ]);
     let findings = in_login(&bed, SHELLS[0], "clsteer doctor --json").json();

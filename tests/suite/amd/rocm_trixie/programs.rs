@@ -4,7 +4,6 @@ use std::fs;
 
 use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
-use crate::command::other_apis::vulkan_gets_first;
 
 /// Runs a program without clsteer, with it, and with the iGPU hidden. `gpus` picks the GPUs that it
 /// names out of each output.
@@ -173,14 +172,4 @@ fn darktables_kernels_all_build_for_the_spared_igpu() {
         let code = fs::read(cache.join(format!("{program}.bin"))).unwrap();
         assert!(memchr::memmem::find(&code, b"amdhsa--gfx1036").is_some(), "{program}");
     }
-}
-
-#[test]
-fn vulkan_gets_the_pinned_twin_first() {
-    let mut machine = Machine::named("four-mi210");
-    for bus in ["43", "63", "c3"] {
-        machine = machine.with_chip(bus, "1002:744c", 110000);
-    }
-    let bed = machine.with_chip("e3", "1002:164e", 100306).on(Runtime::Trixie);
-    vulkan_gets_first(bed, "164e@e3,744c@c3,744c@43,744c@63", &["43", "63", "c3", "e3"]);
 }

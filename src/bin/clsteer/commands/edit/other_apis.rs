@@ -1,11 +1,11 @@
-//! What an edit means for HIP and CUDA, which do not read the rules themselves.
+//! What an edit means for the APIs that a login's variables steer.
 
 use std::collections::BTreeSet;
 
 use clsteer::config::{Api, Rules};
 use clsteer::host::Changes;
 use clsteer::inventory::Gpu;
-use clsteer::plan::{drivers_variables, hip, rocr};
+use clsteer::plan::{drivers_variables, hip, rocr, vulkan};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -26,22 +26,33 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
         at_login.remove(&found.name);
     }
     let exports = login::variables(rules, &at_login);
-    if exports == login::variables(&context.rules, &at_login) {
+    let mut before = login::variables(&context.rules, &at_login);
+    // Once the layer is enabled, it follows each edit by itself.
+    let enables_layer = exports.touches(vulkan::ENABLE) && !before.touches(vulkan::ENABLE);
+    let mut after = exports.clone();
+    before.unset(vulkan::ENABLE);
+    after.unset(vulkan::ENABLE);
+    let now = login::command_for_this_shell(&context.variables);
+    if context.flags.app.is_some() {
+        if after != before {
+            output::print_line("HIP and CUDA obey a program's own rules only under `clsteer run`")?;
+        }
+        if enables_layer && logins::are_set_up() {
+            output::print_line(format!("Vulkan obeys from your next login; in this shell: {now}"))?;
+        }
         return Ok(());
     }
-    if context.flags.app.is_some() {
-        return output::print_line(
-            "HIP and CUDA obey a program's own rules only under `clsteer run`",
-        );
-    }
-    let now = login::command_for_this_shell(&context.variables);
+    let who = match (after != before, enables_layer) {
+        (true, true) => "Vulkan compute, HIP and CUDA obey",
+        (true, false) => "HIP and CUDA obey",
+        (false, true) => "Vulkan compute obeys",
+        (false, false) => return Ok(()),
+    };
     if logins::are_set_up() {
-        output::print_line(format!(
-            "HIP and CUDA obey from your next login; in this shell: {now}"
-        ))?;
+        output::print_line(format!("{who} from your next login; in this shell: {now}"))?;
     } else {
         output::print_line(format!(
-            "HIP and CUDA obey only under `clsteer run` until `{} install` sets logins up; in this \
+            "{who} only under `clsteer run` until `{} install` sets logins up; in this \
              shell: {now}",
             sudo_clsteer()
         ))?;

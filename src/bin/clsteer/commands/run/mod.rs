@@ -41,7 +41,10 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
         )));
     }
     let changes = environment(context, share, command, &executable)?;
-    Err(become_program(&flatpak::admitting_library(command, &context.variables)?, &changes))
+    Err(become_program(
+        &flatpak::admitting_library(command, &changes, &context.variables)?,
+        &changes,
+    ))
 }
 
 fn environment(
@@ -78,6 +81,7 @@ fn environment(
         warnings::about_unfit_gpus(&listing);
     }
     delivery.add_plan(&listing)?;
+    delivery.add_layer()?;
     if outlook.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.survey.machine) {
         delivery.add_stub()?;
     }

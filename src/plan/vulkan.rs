@@ -1,0 +1,97 @@
+//! Which of Vulkan's physical devices a program sees. No variable of the vendors' can hide any
+//! subset of them, so our layer does, and the one variable here has the loader load that.
+
+use super::bound::Bound;
+use super::candidate::{Candidate, Slot};
+use super::decide::{Selection, decide};
+use super::graphics;
+use super::machine::Machine;
+use crate::config::{Api, Facts, Rules};
+use crate::inventory::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor};
+
+/// The layer's manifest names it, with this one value.
+pub const ENABLE: &str = "CLSTEER_VULKAN";
+pub const ENABLED: &str = "1";
+
+/// What a Vulkan driver says about one of its devices.
+pub struct VulkanDevice {
+    pub name: String,
+    pub kind: Kind,
+    pub pci_id: Option<PciId>,
+    pub address: Option<PciAddress>,
+    pub uuid: Option<Uuid>,
+    pub memory: Option<u64>,
+}
+
+/// Whether the layer could have work in any program that reads these rules' files.
+pub fn needs_layer(rules: &Rules) -> bool {
+    rules.steers(Api::Vulkan) && (is_concerned_by(rules) || rules.has_any_block)
+}
+
+/// Whether any rule may hide or move a device.
+pub fn is_concerned_by(rules: &Rules) -> bool {
+    let hides = rules.hide.iter().any(|hide| !hide.rule.value.is_about_opencl());
+    hides || rules.is_pinned() || !rules.skip_gpus.is_empty() || !rules.put_first().is_empty()
+}
+
+/// A scheduler's grant may name NVIDIA's GPUs by their UUIDs.
+pub fn needed_detail(rules: &Rules) -> Detail {
+    if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids }
+}
+
+/// `devices` are in the loader's order, and the result counts in that.
+pub fn choose(devices: &[VulkanDevice], machine: &Machine, rules: &Rules) -> Selection {
+    let facts: Vec<Facts> = devices.iter().map(|device| facts_of(device, machine)).collect();
+    let mut by_default: Vec<usize> = (0..devices.len()).collect();
+    by_default.sort_by_key(|&number| {
+        (facts[number].kind, facts[number].address.is_none(), facts[number].address)
+    });
+
+    let bound = Bound::new(machine, rules);
+    let is_users_order = graphics::users_choice(&machine.environment).is_some();
+    let candidate = |&position: &usize| {
+        let slot = Slot { list: 0, position, is_users_order };
+        Candidate::new(&facts[position], slot, bound.place_of(&facts[position]))
+    };
+    let candidates: Vec<Candidate> = by_default.iter().map(candidate).collect();
+    let Selection { decisions, visible, is_ranked } = decide(&candidates, rules);
+
+    let mut decisions: Vec<_> = by_default.iter().zip(decisions).collect();
+    decisions.sort_by_key(|&(&number, _)| number);
+    Selection {
+        decisions: decisions.into_iter().map(|(_, decision)| decision).collect(),
+        visible: visible.into_iter().map(|number| by_default[number]).collect(),
+        is_ranked,
+    }
+}
+
+fn facts_of(device: &VulkanDevice, machine: &Machine) -> Facts {
+    let gpu = gpu_of(device, machine);
+    let mut facts = gpu.map_or_else(Facts::default, |gpu| machine.facts_of(gpu));
+    if gpu.is_none() || facts.kind == Kind::Gpu {
+        facts.kind = device.kind;
+    }
+    // Of an APU's memory the kernel tells just a small part.
+    if facts.kind != Kind::Discrete || facts.memory.is_none() {
+        facts.memory = device.memory;
+    }
+    let vendor = device.pci_id.and_then(|id| Vendor::with_id(id.vendor));
+    facts.vendor = facts.vendor.or(vendor.map(|vendor| vendor.name().to_owned()));
+    facts.model = facts.model.or(Some(device.name.clone()));
+    facts.address = facts.address.or(device.address);
+    facts.pci_id = facts.pci_id.or(device.pci_id);
+    facts.uuid = facts.uuid.or(device.uuid);
+    facts
+}
+
+/// A device with no address is known by its PCI id, unless it has a twin.
+fn gpu_of<'m>(device: &VulkanDevice, machine: &'m Machine) -> Option<&'m Gpu> {
+    if let Some(address) = device.address {
+        return machine.gpu_at(address);
+    }
+    let has_its_id = |gpu: &&Gpu| gpu.pci_id.is_some() && gpu.pci_id == device.pci_id;
+    match machine.gpus.iter().filter(has_its_id).collect::<Vec<_>>()[..] {
+        [gpu] if device.kind != Kind::Cpu => Some(gpu),
+        _ => None,
+    }
+}

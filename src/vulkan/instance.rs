@@ -1,0 +1,215 @@
+//! One Vulkan instance, and what the layers below us say about its physical devices.
+
+use std::ffi::{CStr, c_void};
+use std::mem::transmute_copy;
+use std::sync::Arc;
+
+use ash::vk::{self, Handle};
+use once_cell::race::OnceBox;
+
+use super::messages;
+use crate::host::lock::Locked;
+use crate::inventory::{Hardware, Kind, PciAddress, PciId, Topology, Uuid};
+use crate::plan::Machine;
+use crate::plan::vulkan::{self, VulkanDevice};
+use crate::settings::{self, Settings};
+
+pub struct Instance {
+    pub get_proc_addr: vk::PFN_vkGetInstanceProcAddr,
+    pub destroy: Option<vk::PFN_vkDestroyInstance>,
+    /// `None` for an instance that we leave as it is.
+    pub steering: Option<Steering>,
+}
+
+/// The next layer's functions.
+pub struct Steering {
+    pub enumerate_devices: vk::PFN_vkEnumeratePhysicalDevices,
+    pub enumerate_groups: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
+    pub enumerate_groups_khr: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
+    enumerate_extensions: vk::PFN_vkEnumerateDeviceExtensionProperties,
+    get_properties: vk::PFN_vkGetPhysicalDeviceProperties,
+    get_more_properties: Option<vk::PFN_vkGetPhysicalDeviceProperties2>,
+    get_memory: vk::PFN_vkGetPhysicalDeviceMemoryProperties,
+    machine: OnceBox<Machine>,
+}
+
+/// Each with the address of the loader's table for it.
+static INSTANCES: Locked<Vec<(usize, Arc<Instance>)>> = Locked::new(Vec::new());
+
+/// The layers above us may wrap the handle, but every form of it starts with the same pointer.
+///
+/// # Safety
+/// `handle` is that of an instance which exists.
+unsafe fn key_of(handle: vk::Instance) -> usize {
+    // SAFETY: every dispatchable object starts with a pointer to the loader's table.
+    unsafe { *(handle.as_raw() as *const *const c_void) }.addr()
+}
+
+/// # Safety
+/// `handle` is an instance of the layer that `get` belongs to, or NULL for a global function. `F`
+/// is the type of the function of this name.
+pub unsafe fn function<F>(
+    get: vk::PFN_vkGetInstanceProcAddr,
+    handle: vk::Instance,
+    name: &CStr,
+) -> Option<F> {
+    // SAFETY: the handle suits `get`, and the caller knows the function's real type.
+    unsafe { get(handle, name.as_ptr()).map(|found| transmute_copy(&found)) }
+}
+
+impl Instance {
+    /// # Safety
+    /// The layer that `get` belongs to has just created `handle`.
+    pub unsafe fn add(handle: vk::Instance, get: vk::PFN_vkGetInstanceProcAddr, is_steered: bool) {
+        // SAFETY: the instance exists, and the field has the type of the function that it is given.
+        let (key, instance) = unsafe {
+            let steering = if is_steered { Steering::new(handle, get) } else { None };
+            let destroy = function(get, handle, c"vkDestroyInstance");
+            (key_of(handle), Arc::new(Self { get_proc_addr: get, destroy, steering }))
+        };
+        INSTANCES.with(|instances| {
+            // A layer above us may have given up an instance without destroying it.
+            instances.retain(|&(other, _)| other != key);
+            instances.push((key, instance));
+        });
+    }
+
+    /// # Safety
+    /// `handle` is NULL, or that of an instance which exists.
+    pub unsafe fn find(handle: vk::Instance) -> Option<Arc<Self>> {
+        // SAFETY: it is not NULL.
+        let key = (!handle.is_null()).then(|| unsafe { key_of(handle) })?;
+        INSTANCES.with(|instances| {
+            instances.iter().find(|&&(other, _)| other == key).map(|(_, found)| found.clone())
+        })
+    }
+
+    pub fn forget(self: &Arc<Self>) {
+        INSTANCES.with(|instances| instances.retain(|(_, other)| !Arc::ptr_eq(self, other)));
+    }
+}
+
+/// The whole list that one of Vulkan's enumerating functions gives. It may grow between two calls.
+pub fn whole_list<T: Default + Clone>(
+    call: impl Fn(&mut u32, *mut T) -> vk::Result,
+) -> Result<Vec<T>, vk::Result> {
+    /// A driver or a layer that always counts too few must not hang the program.
+    const MOST_TRIES: usize = 4;
+    let mut items = Vec::new();
+    for _ in 0..MOST_TRIES {
+        let mut count = 0;
+        call(&mut count, std::ptr::null_mut()).result()?;
+        items = vec![T::default(); count as usize];
+        let status = call(&mut count, items.as_mut_ptr());
+        items.truncate(count as usize);
+        if status != vk::Result::INCOMPLETE {
+            return status.result_with_success(items);
+        }
+    }
+    Ok(items)
+}
+
+impl Steering {
+    /// # Safety
+    /// As [`Instance::add`].
+    unsafe fn new(handle: vk::Instance, get: vk::PFN_vkGetInstanceProcAddr) -> Option<Self> {
+        // SAFETY: the instance exists, and each field has the type of the function that it is given.
+        unsafe {
+            Some(Self {
+                enumerate_devices: function(get, handle, c"vkEnumeratePhysicalDevices")?,
+                enumerate_groups: function(get, handle, c"vkEnumeratePhysicalDeviceGroups"),
+                enumerate_groups_khr: function(get, handle, c"vkEnumeratePhysicalDeviceGroupsKHR"),
+                enumerate_extensions: function(
+                    get,
+                    handle,
+                    c"vkEnumerateDeviceExtensionProperties",
+                )?,
+                get_properties: function(get, handle, c"vkGetPhysicalDeviceProperties")?,
+                get_more_properties: function(get, handle, c"vkGetPhysicalDeviceProperties2KHR"),
+                get_memory: function(get, handle, c"vkGetPhysicalDeviceMemoryProperties")?,
+                machine: OnceBox::new(),
+            })
+        }
+    }
+
+    /// The visible ones of these devices, in the order that the program sees.
+    ///
+    /// # Safety
+    /// The next layer has listed them for this instance.
+    pub unsafe fn choose(&self, devices: &[vk::PhysicalDevice]) -> Vec<vk::PhysicalDevice> {
+        // SAFETY: each is a device of this instance.
+        let described: Vec<_> =
+            devices.iter().map(|&device| unsafe { self.describe(device) }).collect();
+        let Settings { rules, variables } = settings::get();
+        let read = || Hardware::read(variables.sysfs(), vulkan::needed_detail(rules));
+        let machine = self.machine.get_or_init(|| Box::new(Machine::new(read(), variables)));
+        let selection = vulkan::choose(&described, machine, rules);
+        messages::tell_of(&selection, &described, rules);
+        selection.visible.into_iter().map(|number| devices[number]).collect()
+    }
+
+    /// # Safety
+    /// `device` is one of this instance.
+    unsafe fn describe(&self, device: vk::PhysicalDevice) -> VulkanDevice {
+        let (mut properties, mut memory) = Default::default();
+        // SAFETY: the device is this instance's, and each function fills one structure of that type.
+        let (address, uuid) = unsafe {
+            (self.get_properties)(device, &mut properties);
+            (self.get_memory)(device, &mut memory);
+            (self.address_of(device), self.uuid_of(device))
+        };
+        let ids =
+            u16::try_from(properties.vendor_id).ok().zip(properties.device_id.try_into().ok());
+        let heaps = memory.memory_heaps.iter().take(memory.memory_heap_count as usize);
+        let own_heaps = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        VulkanDevice {
+            name: properties.device_name_as_c_str().unwrap_or_default().to_string_lossy().into(),
+            kind: match properties.device_type {
+                vk::PhysicalDeviceType::CPU => Kind::Cpu,
+                vk::PhysicalDeviceType::DISCRETE_GPU => Kind::Discrete,
+                vk::PhysicalDeviceType::INTEGRATED_GPU => Kind::Integrated,
+                _ => Kind::Gpu,
+            },
+            pci_id: ids.map(|(vendor, device)| PciId { vendor, device }),
+            address,
+            uuid,
+            memory: own_heaps.map(|heap| heap.size).max(),
+        }
+    }
+
+    /// # Safety
+    /// As [`Self::describe`].
+    unsafe fn address_of(&self, device: vk::PhysicalDevice) -> Option<PciAddress> {
+        // SAFETY: the device is this instance's, and `whole_list` passes a buffer of `count` items.
+        let list = |count: &mut u32, items| unsafe {
+            (self.enumerate_extensions)(device, std::ptr::null(), count, items)
+        };
+        let is_bus_info = |found: &vk::ExtensionProperties| {
+            found.extension_name_as_c_str() == Ok(vk::EXT_PCI_BUS_INFO_NAME)
+        };
+        whole_list(list).ok()?.iter().find(|found| is_bus_info(found))?;
+
+        // A loader that emulates the query leaves this as it is.
+        let mut bus =
+            vk::PhysicalDevicePCIBusInfoPropertiesEXT { pci_bus: u32::MAX, ..Default::default() };
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut bus);
+        // SAFETY: the instance has this function's extension, and the device has the chained structure's.
+        unsafe { self.get_more_properties?(device, &mut properties) };
+        let topology = Topology {
+            bus: bus.pci_bus.try_into().ok()?,
+            device: bus.pci_device.try_into().ok()?,
+            function: bus.pci_function.try_into().ok()?,
+        };
+        Some(PciAddress { domain: bus.pci_domain, topology })
+    }
+
+    /// # Safety
+    /// As [`Self::describe`].
+    unsafe fn uuid_of(&self, device: vk::PhysicalDevice) -> Option<Uuid> {
+        let mut ids = vk::PhysicalDeviceIDProperties::default();
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
+        // SAFETY: the instance has the extensions of this function and of the chained structure.
+        unsafe { self.get_more_properties?(device, &mut properties) };
+        (ids.device_uuid != [0; vk::UUID_SIZE]).then_some(Uuid(ids.device_uuid))
+    }
+}

@@ -1,0 +1,133 @@
+//! The functions through which the loader puts us into an instance's chain.
+
+use std::ffi::{CStr, c_char};
+use std::mem::transmute;
+use std::panic::catch_unwind;
+use std::ptr::null;
+
+use ash::vk;
+
+pub use super::chain::Negotiation;
+use super::instance::{Instance, function};
+use super::reach::{self, Names};
+use super::{chain, enumeration};
+use crate::reentry::protected;
+use crate::settings;
+
+/// Without them, an instance of Vulkan 1.0 cannot ask for a device's address and UUID. The loader
+/// keeps each from a driver that lacks it.
+const NEEDED_EXTENSIONS: [&CStr; 2] =
+    [vk::KHR_GET_PHYSICAL_DEVICE_PROPERTIES2_NAME, vk::KHR_EXTERNAL_MEMORY_CAPABILITIES_NAME];
+
+pub fn negotiate(negotiation: &mut Negotiation) -> vk::Result {
+    if negotiation.interface_version < chain::INTERFACE_VERSION {
+        return vk::Result::ERROR_INITIALIZATION_FAILED;
+    }
+    negotiation.interface_version = chain::INTERFACE_VERSION;
+    negotiation.get_instance_proc_addr = Some(get_proc_addr);
+    negotiation.get_device_proc_addr = null();
+    negotiation.get_physical_device_proc_addr = null();
+    vk::Result::SUCCESS
+}
+
+/// # Safety
+/// As `vkGetInstanceProcAddr`.
+unsafe extern "system" fn get_proc_addr(
+    handle: vk::Instance,
+    name: *const c_char,
+) -> vk::PFN_vkVoidFunction {
+    // SAFETY: the name is a C string.
+    let wanted = unsafe { CStr::from_ptr(name) }.to_bytes();
+    let ours = match wanted {
+        b"vkGetInstanceProcAddr" => get_proc_addr as *const (),
+        b"vkCreateInstance" => create_instance as _,
+        b"vkDestroyInstance" => destroy_instance as _,
+        _ => {
+            // SAFETY: for any other function the handle is NULL or an instance.
+            let instance = unsafe { Instance::find(handle) }?;
+            // SAFETY: this is the very call that the caller meant to make.
+            let next = unsafe { (instance.get_proc_addr)(handle, name) }?;
+            match (wanted, &instance.steering) {
+                (b"vkEnumeratePhysicalDevices", Some(_)) => enumeration::devices as _,
+                (b"vkEnumeratePhysicalDeviceGroups", Some(_)) => enumeration::groups::<false> as _,
+                (b"vkEnumeratePhysicalDeviceGroupsKHR", Some(_)) => {
+                    enumeration::groups::<true> as _
+                }
+                _ => return Some(next),
+            }
+        }
+    };
+    // SAFETY: it is a function, which the caller casts back to the type of its name.
+    unsafe { transmute::<*const (), vk::PFN_vkVoidFunction>(ours) }
+}
+
+/// # Safety
+/// As `vkCreateInstance`, when the loader or a layer calls it.
+unsafe extern "system" fn create_instance(
+    info: *const vk::InstanceCreateInfo,
+    allocator: *const vk::AllocationCallbacks,
+    handle: *mut vk::Instance,
+) -> vk::Result {
+    // SAFETY: `info` is a valid structure with the loader's links in its chain.
+    let (mut info, get) = unsafe { (*info, chain::advance(&*info)) };
+    let Some(get) = get else { return vk::Result::ERROR_INITIALIZATION_FAILED };
+    // SAFETY: this is a global function of that type.
+    let create = unsafe {
+        function::<vk::PFN_vkCreateInstance>(get, vk::Instance::null(), c"vkCreateInstance")
+    };
+    let Some(create) = create else { return vk::Result::ERROR_INITIALIZATION_FAILED };
+
+    // SAFETY: each pointer in a valid structure is NULL or valid.
+    let names = unsafe {
+        let found = info.p_application_info.as_ref();
+        Names {
+            application: found.and_then(|found| found.application_name_as_c_str()),
+            engine: found.and_then(|found| found.engine_name_as_c_str()),
+        }
+    };
+    // After a panic of ours the program runs as it would without us.
+    let is_steered = catch_unwind(|| protected(|| reach::is_steered(&names, settings::get())));
+    let is_steered = is_steered.unwrap_or(false);
+    let extensions;
+    if is_steered {
+        // SAFETY: the structure is valid.
+        extensions = unsafe { with_needed_extensions(&info) };
+        info = info.enabled_extension_names(&extensions);
+    }
+
+    // SAFETY: this is the caller's call, but for a list of extensions that outlives it. After a
+    // success `handle` holds the instance.
+    protected(|| unsafe {
+        let status = create(&info, allocator, handle);
+        if status == vk::Result::SUCCESS {
+            Instance::add(*handle, get, is_steered);
+        }
+        status
+    })
+}
+
+/// # Safety
+/// `info` is valid.
+unsafe fn with_needed_extensions(info: &vk::InstanceCreateInfo) -> Vec<*const c_char> {
+    // SAFETY: the array has that many C strings.
+    let name = |at| unsafe { CStr::from_ptr(*info.pp_enabled_extension_names.add(at)) };
+    let asked: Vec<&CStr> = (0..info.enabled_extension_count as usize).map(name).collect();
+    let added = NEEDED_EXTENSIONS.iter().filter(|needed| !asked.contains(needed));
+    asked.iter().chain(added).map(|name| name.as_ptr()).collect()
+}
+
+/// # Safety
+/// As `vkDestroyInstance`.
+unsafe extern "system" fn destroy_instance(
+    handle: vk::Instance,
+    allocator: *const vk::AllocationCallbacks,
+) {
+    // SAFETY: the handle is NULL or an instance.
+    let Some(instance) = (unsafe { Instance::find(handle) }) else { return };
+    // Afterwards another thread's new instance may have the same key.
+    instance.forget();
+    if let Some(destroy) = instance.destroy {
+        // SAFETY: this is the very call that the caller meant to make.
+        protected(|| unsafe { destroy(handle, allocator) });
+    }
+}

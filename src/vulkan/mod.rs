@@ -1,0 +1,9 @@
+//! The implicit Vulkan layer, which hides and orders physical devices. It has no function at the
+//! level of devices, so the loader leaves it out of their chain.
+
+mod chain;
+mod enumeration;
+mod instance;
+pub mod layer;
+mod messages;
+mod reach;
