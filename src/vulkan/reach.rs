@@ -14,7 +14,8 @@ use crate::settings::Settings;
 
 /// Libraries that only compute. ggml is behind llama.cpp, ollama and LM Studio.
 const COMPUTE: [&CStr; 3] = [c"ggml-vulkan", c"ncnn", c"Kompute"];
-/// A whole desktop may start from a shell that `env` has steered. Zink gives OpenGL to any compositor.
+/// These may start from a shell that `env` has steered, or match a block's wildcard. Zink gives
+/// OpenGL to any compositor.
 const DESKTOP: [&CStr; 3] = [c"wlroots", c"gamescope", c"mesa zink"];
 
 /// What a program calls its instance.
@@ -34,7 +35,8 @@ pub fn is_steered(names: &Names, Settings { rules, variables }: &Settings) -> bo
     let has_work = vulkan::is_concerned_by(rules) || job::id(variables).is_some();
     let is_reached = match exported::route_of(vulkan::ENABLE, variables) {
         Some(Route::Job) => true,
-        Some(Route::Shell) => rules.has_own_block || !names.is_any_of(&DESKTOP),
+        _ if names.is_any_of(&DESKTOP) => false,
+        Some(Route::Shell) => true,
         // Only OpenCL's drivers can say what an index names, and a login starts none.
         _ if rules.uses_indexes() => false,
         Some(Route::Login) | None => rules.has_own_block || names.is_any_of(&COMPUTE),

@@ -66,9 +66,8 @@ fn install_brings_the_manifest_and_uninstall_takes_it_away() {
 #[test]
 fn a_flatpak_gets_it_from_run_or_from_the_extension() {
     let desktop = Desktop::new("raphael-xtx");
-    let driver = json!({"library_path": stand_in_driver(), "api_version": "1.3.0"});
     let path = desktop.path("kernel/driver.json");
-    write(&path, json!({"file_format_version": "1.0.0", "ICD": driver}).to_string());
+    write(&path, driver_manifest(&stand_in_driver()));
     let app = format!(
         "flatpak run --env=VK_DRIVER_FILES={} --env=STAND_IN_GPUS=164e@15,744c@03 --command={} \
          {DARKTABLE} devices name=ggml-vulkan devices",

@@ -57,6 +57,22 @@ fn a_users_own_choice_orders_or_narrows_but_shows_no_hidden_gpu() {
     assert_eq!(under(&bed, "--hide 43:00.0", "devices"), "c3");
 }
 
+/// In a Flatpak the two manifests share a directory, and either may be read first.
+#[test]
+fn with_mesas_layer_above_ours_a_hidden_gpu_stays_hidden() {
+    for bed in under_each_loader(GPUS) {
+        let script = "layers=home/.config/vulkan/implicit_layer.d; mkdir -p $layers
+            sed s/VK_LAYER_MESA/VK_LAYER_ABOVE/ /usr/share/vulkan/implicit_layer.d/*select.json \
+                >$layers/mesa.json";
+        shell(&bed, script).expect(0);
+        let bed = bed.env("MESA_VK_DEVICE_SELECT", "1002:164e");
+        assert_eq!(under(&bed, "--only 63:00.0,e3:00.0", "devices"), "e3 63");
+        assert_eq!(under(&bed, "--hide integrated,43:00.0", "devices groups"), "63 c3 | 63 c3");
+        let none = shell(&bed, "clsteer run --hide all -- vulkan-program devices groups");
+        assert_eq!(none.expect(0).stdout, "\n\n");
+    }
+}
+
 #[test]
 fn a_device_with_no_address_is_known_by_its_id_unless_it_has_a_twin() {
     for bed in under_each_loader("164e@ff,744c@43") {

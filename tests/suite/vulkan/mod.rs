@@ -25,15 +25,14 @@ fn machine() -> Machine {
     machine.with_chip("e3", "1002:164e", 100306)
 }
 
-fn program() -> PathBuf {
+pub fn program() -> PathBuf {
     compiled("vulkan_program.c", "vulkan-program", &["-lvulkan"])
 }
 
 fn with_drivers(bed: Bed, libraries: &[PathBuf]) -> Bed {
-    let register = |(nth, library)| {
-        let driver = json!({"library_path": library, "api_version": "1.3.0"});
+    let register = |(nth, library): (usize, &PathBuf)| {
         let path = bed.path(&format!("driver-{nth}.json"));
-        write(&path, json!({"file_format_version": "1.0.0", "ICD": driver}).to_string());
+        write(&path, driver_manifest(library));
         path
     };
     let files = std::env::join_paths(libraries.iter().enumerate().map(register)).unwrap();
@@ -42,7 +41,13 @@ fn with_drivers(bed: Bed, libraries: &[PathBuf]) -> Bed {
     bed.env("VK_DRIVER_FILES", files).env("PATH", path).env("CLSTEER_LOCKS", "locks")
 }
 
-fn stand_in_driver() -> PathBuf {
+/// The text of a driver's manifest.
+pub fn driver_manifest(library: &Path) -> String {
+    let driver = json!({"library_path": library, "api_version": "1.3.0"});
+    json!({"file_format_version": "1.0.0", "ICD": driver}).to_string()
+}
+
+pub fn stand_in_driver() -> PathBuf {
     compiled("vulkan_driver.c", "vulkan-stand-in.so", &["-shared"])
 }
 

@@ -74,12 +74,14 @@ fn a_switch_that_is_not_on_record_counts_as_a_logins() {
 }
 
 #[test]
-fn a_desktop_that_starts_from_a_steered_shell_keeps_its_gpus() {
+fn only_run_takes_a_gpu_from_a_known_compositor() {
     let bed = four_gpus().config(HIDE).env("NODEVICE_SELECT", "1");
     let steps = "devices engine=wlroots devices 'engine=mesa zink' devices";
     let script = format!(r#"eval "$(clsteer env)"; vulkan-program {steps}"#);
     assert_eq!(seen(&bed, &script), format!("{STEERED} | {ALL} | {ALL}"));
     assert_eq!(under(&bed, "", "name=gamescope devices"), STEERED);
+    let bed = registered().config(format!("[[app]]\nmatch = '*'\n{HIDE}"));
+    assert_eq!(after_login(&bed, "devices name=gamescope devices"), format!("{STEERED} | {ALL}"));
 }
 
 #[test]

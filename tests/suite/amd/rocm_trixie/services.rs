@@ -2,6 +2,7 @@
 
 use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
+use crate::vulkan;
 
 pub const UNITS: &str = "system/etc/systemd/system";
 const DROP_IN: &str = "zz-clsteer.conf";
@@ -272,4 +273,21 @@ fn a_unit_that_cannot_be_steered_is_refused_and_nothing_is_installed() {
         system.shell(&format!("clsteer install --service {name}")).expect(status).says(&[words]);
     }
     assert!(!system.bed.path("system/etc/clsteer").exists());
+}
+
+#[test]
+fn a_units_block_reaches_vulkan() {
+    let system = System::new();
+    system.rules("[[app]]\nmatch = 'ollama'\nhide = 'integrated'");
+    let driver = system.bed.path("system/etc/stand-in.json");
+    write(&driver, vulkan::driver_manifest(&vulkan::stand_in_driver()));
+    let settings = format!(
+        "ExecStart={} devices\nUser=ollama\n\
+         Environment=VK_DRIVER_FILES=/etc/stand-in.json STAND_IN_GPUS=164e@15,744c@03",
+        vulkan::program().display()
+    );
+    system.unit("bare.service", &settings);
+    system.unit("ollama.service", &settings);
+    system.steer(&["ollama"]);
+    assert_eq!(system.boot("start bare; start ollama").stdout, "03 15\n03\n");
 }
