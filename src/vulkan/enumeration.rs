@@ -26,7 +26,13 @@ pub unsafe extern "system" fn devices(
         Ok(unsafe { steering.choose(&all) })
     };
     // SAFETY: the arguments are the caller's, and `reply` passes a place within the buffer.
-    unsafe { reply(handle, count, buffer, list, |place, device| place.write(device)) }
+    let status = unsafe { reply(handle, count, buffer, list, |place, device| place.write(device)) };
+    // SAFETY: after a success, `reply` has written the count.
+    if status == vk::Result::SUCCESS && unsafe { *count } == 0 {
+        // The loader's own answer on a machine with no device. Mesa's layer crashes on an empty list.
+        return vk::Result::ERROR_INITIALIZATION_FAILED;
+    }
+    status
 }
 
 /// `KHR` says that the program called the extension's form of it.

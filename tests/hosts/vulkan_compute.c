@@ -147,10 +147,6 @@ int main(int argument_count, char **arguments) {
     VkPhysicalDevice gpu;
     uint32_t count = 1;
     succeed(vkEnumeratePhysicalDevices(instance, &count, &gpu));
-    if (!count) {
-        puts("no device");
-        return 1;
-    }
     VkPhysicalDeviceProperties properties;
     vkGetPhysicalDeviceProperties(gpu, &properties);
 

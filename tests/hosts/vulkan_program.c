@@ -39,8 +39,10 @@ static void add_name(char *line, const char *before, VkPhysicalDevice gpu) {
 static void add_devices(char *line, VkInstance instance, uint32_t room) {
     VkPhysicalDevice gpus[MOST_GPUS + 1] = {0};
     uint32_t count = room;
-    if (!room)
-        succeed(vkEnumeratePhysicalDevices(instance, &count, NULL));
+    if (!room && vkEnumeratePhysicalDevices(instance, &count, NULL) != VK_SUCCESS) {
+        strcat(line, "none");
+        return;
+    }
     uint32_t counted = count;
     VkResult result = vkEnumeratePhysicalDevices(instance, &count, gpus);
     assert(result >= VK_SUCCESS && !gpus[count] && (room || count == counted));

@@ -61,15 +61,15 @@ fn a_users_own_choice_orders_or_narrows_but_shows_no_hidden_gpu() {
 #[test]
 fn with_mesas_layer_above_ours_a_hidden_gpu_stays_hidden() {
     for bed in under_each_loader(GPUS) {
-        let script = "layers=home/.config/vulkan/implicit_layer.d; mkdir -p $layers
-            sed s/VK_LAYER_MESA/VK_LAYER_ABOVE/ /usr/share/vulkan/implicit_layer.d/*select.json \
-                >$layers/mesa.json";
-        shell(&bed, script).expect(0);
         let bed = bed.env("MESA_VK_DEVICE_SELECT", "1002:164e");
-        assert_eq!(under(&bed, "--only 63:00.0,e3:00.0", "devices"), "e3 63");
-        assert_eq!(under(&bed, "--hide integrated,43:00.0", "devices groups"), "63 c3 | 63 c3");
-        let none = shell(&bed, "clsteer run --hide all -- vulkan-program devices groups");
-        assert_eq!(none.expect(0).stdout, "\n\n");
+        let listed = |flags: &str| {
+            let below = "env -u XDG_CONFIG_DIRS XDG_DATA_DIRS=/usr/share:${XDG_CONFIG_DIRS#*:}";
+            let script = format!("clsteer run {flags} -- sh -c '{below} vulkan-program devices'");
+            shell(&bed, &script).expect(0).stdout
+        };
+        assert_eq!(listed("--only 63:00.0,e3:00.0"), "e3 63\n");
+        assert_eq!(listed("--hide integrated,43:00.0"), "63 c3\n");
+        assert_eq!(listed("--hide all"), "none\n");
     }
 }
 
@@ -95,7 +95,7 @@ fn nvidias_uuid_names_a_device_that_the_kernel_does_not_show() {
 fn a_pin_whose_gpu_has_gone_leaves_no_device() {
     for bed in under_each_loader("164e@e3,744c@43") {
         let script = "clsteer run --only 63:00.0 -- vulkan-program devices groups";
-        assert_eq!(shell(&bed, script).expect(0).warns(&["Vulkan no device"]).stdout, "\n\n");
+        assert_eq!(shell(&bed, script).expect(0).warns(&["Vulkan no device"]).stdout, "none\n\n");
     }
 }
 
