@@ -7,10 +7,7 @@
 
 enum { COUNT = 256 };
 
-#define INFO(type, name, ...)                                                                      \
-    &(Vk##type) {                                                                                  \
-        .sType = VK_STRUCTURE_TYPE_##name, __VA_ARGS__                                             \
-    }
+#define INFO(type, name, ...) ((Vk##type[]){{.sType = VK_STRUCTURE_TYPE_##name, __VA_ARGS__}})
 
 static void succeed(VkResult result) {
     assert(result >= VK_SUCCESS);
@@ -41,20 +38,20 @@ static VkPipeline compile(VkDevice device, VkPipelineLayout layout, const char *
     assert(file);
     size_t size = fread(code, 1, sizeof code, file);
     fclose(file);
-    VkPipelineShaderStageCreateInfo stage = {
+    VkPipelineShaderStageCreateInfo shader = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
         .stage = VK_SHADER_STAGE_COMPUTE_BIT,
         .pName = "main"};
     succeed(vkCreateShaderModule(
         device,
         INFO(ShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO, .codeSize = size, .pCode = code),
-        NULL, &stage.module));
+        NULL, &shader.module));
     VkPipeline pipeline;
     succeed(vkCreateComputePipelines(device, VK_NULL_HANDLE, 1,
                                      INFO(ComputePipelineCreateInfo, COMPUTE_PIPELINE_CREATE_INFO,
-                                          .stage = stage, .layout = layout),
+                                          .stage = shader, .layout = layout),
                                      NULL, &pipeline));
-    vkDestroyShaderModule(device, stage.module, NULL);
+    vkDestroyShaderModule(device, shader.module, NULL);
     return pipeline;
 }
 
@@ -77,7 +74,7 @@ static void dispatch(VkDevice device, VkPipeline pipeline, VkPipelineLayout layo
     push(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1,
          INFO(WriteDescriptorSet, WRITE_DESCRIPTOR_SET, .descriptorCount = 1,
               .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-              .pBufferInfo = &(VkDescriptorBufferInfo){buffer, 0, VK_WHOLE_SIZE}));
+              .pBufferInfo = (VkDescriptorBufferInfo[]){{buffer, 0, VK_WHOLE_SIZE}}));
     vkCmdDispatch(commands, COUNT, 1, 1);
     vkCmdPipelineBarrier(
         commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
@@ -156,7 +153,7 @@ int main(int argument_count, char **arguments) {
         gpu,
         INFO(DeviceCreateInfo, DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
              .pQueueCreateInfos = INFO(DeviceQueueCreateInfo, DEVICE_QUEUE_CREATE_INFO,
-                                       .queueCount = 1, .pQueuePriorities = &(float){1}),
+                                       .queueCount = 1, .pQueuePriorities = (float[]){1}),
              .enabledExtensionCount = 1, .ppEnabledExtensionNames = &extension),
         NULL, &device));
     int right = count_right_squares(gpu, device, arguments[1]);
