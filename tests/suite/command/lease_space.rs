@@ -4,14 +4,16 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::lease::{Job, cards};
-use super::queue_stress::partitions;
+use super::queue_stress::{partitions, rounds};
 use crate::bed::*;
 
 /// Runs a script as root with its own processes, `/proc`, and a `/run/lock` of 16 KiB. In it, `as N`
 /// runs a command as user N, and `hold COMMAND` starts a job that ends once `release` is called.
 pub fn on_own_host(bed: &Bed, script: &str) -> Output {
     let template = bed.unprivileged(&bed.clsteer_line("list"));
-    let mut unshare = bed.command("unshare");
+    let mut unshare = bed.command("env");
+    // A long queue can outlast a command's time limit, and to kill it all at once stalls a machine.
+    unshare.args(rounds().map(|_| "--ignore-signal=ALRM")).arg("unshare");
     if !is_root() {
         unshare.args(["--map-auto", "--map-root-user"]);
     }

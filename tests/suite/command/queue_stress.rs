@@ -41,7 +41,7 @@ const JOB: &str = r#"
     echo "$0" >>ran"#;
 
 /// `scripts/stress` sets this.
-fn rounds() -> Option<usize> {
+pub fn rounds() -> Option<usize> {
     std::env::var("CLSTEER_TEST_ROUNDS").ok()?.parse().ok()
 }
 
