@@ -6,6 +6,7 @@ use clsteer::config::Driver;
 use clsteer::inventory::{Access, Gpu, Vendor};
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::Subject;
 use crate::survey::DeviceNode;
 use crate::system::shell::quote;
@@ -61,7 +62,7 @@ fn no_permission(denied: &[&DeviceNode], subject: &Subject) -> Finding {
     };
     let cause =
         format!("You may not open {}, so {effect}. That takes the {groups} group", paths(denied));
-    let mut finding = Finding::problem("no-permission", cause)
+    let mut finding = Finding::problem(Id::NoPermission, cause)
         .run(format!("sudo usermod -aG {} \"$USER\"", quote(groups)))
         .say("Then log out and in again.")
         .explaining(stops_rocm.then_some(Vendor::Amd));
@@ -80,7 +81,7 @@ fn missing_nodes(absent: &[&DeviceNode]) -> Finding {
     );
     let flags: Vec<String> =
         absent.iter().map(|node| format!("--device {}", quote(&node.path))).collect();
-    Finding::problem("missing-device-node", cause)
+    Finding::problem(Id::MissingDeviceNode, cause)
         .say(format!("Ask for a GPU, or start the container with: {}", flags.join(" ")))
         .explaining(Some(Vendor::Amd))
 }

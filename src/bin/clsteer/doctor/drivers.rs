@@ -3,6 +3,7 @@
 use clsteer::config::{Driver, Key, Rules};
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::Subject;
 use super::{loading, trials};
 use crate::survey::{Conflict, Entry, State};
@@ -54,7 +55,7 @@ fn about(entries: &[&Entry], subject: &Subject, earlier: &[Finding]) -> Option<F
 }
 
 fn failing(entry: &Entry, cause: String, subject: &Subject) -> Finding {
-    let id = if entry.state == State::Hangs { "driver-hangs" } else { "driver-crashes" };
+    let id = if entry.state == State::Hangs { Id::DriverHangs } else { Id::DriverCrashes };
     if is_kept_out(&entry.library, subject) {
         return Finding::note(id, cause).say("It is skipped, so programs do not load it.");
     }
@@ -119,10 +120,10 @@ fn skips_a_working_twin(name: &str, library: &str, subject: &Subject) -> bool {
 fn conflicting(conflict: &Conflict, subject: &Subject) -> Finding {
     let (libraries, cause) = (&conflict.libraries, conflict.trouble());
     if libraries.iter().any(|library| is_kept_out(library, subject)) {
-        return Finding::note("driver-conflict", cause)
+        return Finding::note(Id::DriverConflict, cause)
             .say("One is skipped, so programs do not load both.");
     }
-    let finding = Finding::problem("driver-conflict", cause);
+    let finding = Finding::problem(Id::DriverConflict, cause);
     let is_skipped = |library: &str| subject.rules.skips_library(library).is_some();
     let can_go = |library: &&String| is_skipped(library) || loses_no_gpu(library, subject);
     let least_wanted =
@@ -166,5 +167,5 @@ fn loads_although_skipped(entries: &[&Entry], subject: &Subject) -> Option<Findi
         "{} is in `skip-drivers`, but the loader still loads it, so it can still crash a program",
         entry.title()
     );
-    Some(Finding::note("skipped-driver-loads", cause).install(None, true))
+    Some(Finding::note(Id::SkippedDriverLoads, cause).install(None, true))
 }

@@ -7,6 +7,7 @@ use clsteer::host::text::printable;
 use clsteer::inventory::Vendor;
 use serde::Serialize;
 
+use super::id::Id;
 use crate::service::{Manager, UnitName, drop_in};
 use crate::system::shell::{quote, sudo_clsteer};
 
@@ -51,7 +52,7 @@ impl Remedy {
 /// Scripts rely on the serialized fields, and on each `id`.
 #[derive(Serialize)]
 pub struct Finding {
-    pub id: &'static str,
+    pub id: Id,
     pub severity: Severity,
     pub cause: String,
     /// Lines to paste into a shell; those that start with `#` explain.
@@ -67,7 +68,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn problem(id: &'static str, cause: impl Into<String>) -> Self {
+    pub fn problem(id: Id, cause: impl Into<String>) -> Self {
         Self {
             id,
             severity: Severity::Problem,
@@ -79,7 +80,7 @@ impl Finding {
         }
     }
 
-    pub fn note(id: &'static str, cause: impl Into<String>) -> Self {
+    pub fn note(id: Id, cause: impl Into<String>) -> Self {
         Self { severity: Severity::Note, ..Self::problem(id, cause) }
     }
 

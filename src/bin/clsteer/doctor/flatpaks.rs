@@ -3,6 +3,7 @@
 use clsteer::plan::AmdStart;
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::Subject;
 use crate::flatpak::Gap;
 use crate::survey::flatpaks::{Flatpaks, Unreached};
@@ -29,7 +30,7 @@ fn not_reached(app: &Unreached, flatpaks: &Flatpaks, subject: &Subject) -> Optio
         (true, true) => "Neither your rules nor what clsteer mends in AMD's runtime reach",
     };
     let finding =
-        Finding::problem("flatpak-not-reached", format!("{lacks} the Flatpak {id}: {gap}"));
+        Finding::problem(Id::FlatpakNotReached, format!("{lacks} the Flatpak {id}: {gap}"));
     Some(match (gap, gap.fix(id), &flatpaks.rival) {
         (Gap::NoLibrary, _, Some(rival)) => finding
             .say(format!("`install --flatpak` could hide the extension {rival}, so it refuses."))
@@ -47,7 +48,7 @@ fn stale_rules(flatpaks: &Flatpaks) -> Option<Finding> {
         "The rules in /etc/clsteer have changed, and Flatpaks still have a copy of the old ones";
     flatpaks
         .has_stale_rules
-        .then(|| Finding::problem("flatpak-stale-rules", cause).install(None, false))
+        .then(|| Finding::problem(Id::FlatpakStaleRules, cause).install(None, false))
 }
 
 fn rival(flatpaks: &Flatpaks) -> Option<Finding> {
@@ -56,5 +57,5 @@ fn rival(flatpaks: &Flatpaks) -> Option<Finding> {
         "Flatpak mounts only one of clsteer's extension and {rival}, which may be the graphics driver"
     );
     let command = format!("{} uninstall --flatpak", sudo_clsteer());
-    Some(Finding::problem("flatpak-extensions-clash", cause).run(command))
+    Some(Finding::problem(Id::FlatpakExtensionsClash, cause).run(command))
 }

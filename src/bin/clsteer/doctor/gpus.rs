@@ -8,6 +8,7 @@ use clsteer::opencl::model::Location;
 use clsteer::plan::{cuda, level_zero, rocr};
 
 use super::finding::Finding;
+use super::id::Id;
 use super::packages::{Package, advise_installing};
 use super::subject::{Subject, describe_all};
 use super::support::{advise_driver, is_own_driver};
@@ -22,7 +23,7 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
         || subject.entries().iter().any(|entry| entry.state != State::Clsteer);
     let mut findings = if has_any_driver { about_missing(&missing, subject) } else { Vec::new() };
     // We open the drivers ourselves, so a missing loader explains nothing.
-    let may_explain = |finding: &Finding| finding.is_problem() && finding.id != "no-loader";
+    let may_explain = |finding: &Finding| finding.is_problem() && finding.id != Id::NoLoader;
     let is_skipped = |gpu: &Gpu| subject.rules.skips_gpu(&subject.facts_of(gpu)).is_some();
     let is_by_rule = missing.is_empty() && subject.view.gpus.iter().any(is_skipped);
     if subject.unsteered.devices.is_empty()
@@ -54,7 +55,7 @@ fn about_missing(missing: &[&Gpu], subject: &Subject) -> Vec<Finding> {
     }
     let filtered = by_variable.into_iter().map(|(name, gpus)| {
         let cause = format!("{name} is set, and OpenCL does not get {}", describe_all(&gpus));
-        subject.advise_unsetting(Finding::note("gpu-filtered", cause), name)
+        subject.advise_unsetting(Finding::note(Id::GpuFiltered, cause), name)
     });
     filtered.chain(by_model.values().map(|gpus| without_driver(gpus, subject))).collect()
 }
@@ -106,18 +107,18 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     // Beside a card that works, these are most likely there only for a screen.
     let is_for_display = gpu.kind == Kind::Integrated
         || matches!(gpu.kernel_driver.as_deref(), Some("radeon" | "nouveau"));
-    let finding = Finding::problem("gpu-without-driver", cause).explaining(gpu.vendor());
+    let finding = Finding::problem(Id::GpuWithoutDriver, cause).explaining(gpu.vendor());
     advise_driver(finding, gpu, subject).only_a_note_if(has_card && (is_for_display || is_spared))
 }
 
 fn nothing_at_all(missing: &[&Gpu], subject: &Subject) -> Finding {
     let mut finding = if subject.platforms.is_empty() {
         Finding::problem(
-            "no-driver",
+            Id::NoDriver,
             "No OpenCL driver offers a platform, so programs get error -1001",
         )
     } else {
-        Finding::problem("no-device", "Every OpenCL platform is empty, so programs get no device")
+        Finding::problem(Id::NoDevice, "Every OpenCL platform is empty, so programs get no device")
     };
     let by_model: BTreeMap<_, &Gpu> = missing.iter().map(|&gpu| (gpu.pci_id, gpu)).collect();
     for gpu in by_model.values() {
@@ -147,7 +148,7 @@ fn unknown_addresses(subject: &Subject) -> Vec<Finding> {
             "The address of {} is {addresses}; nothing tells which, so no rule or lease can go by it",
             twins.join(" and of ")
         );
-        Finding::note("unknown-address", cause)
+        Finding::note(Id::UnknownAddress, cause)
             .say("Choose by the # column, which follows the driver's order:")
             .run("clsteer run --only 0 -- clinfo")
     };

@@ -1,6 +1,7 @@
 //! Checks of clsteer's own installation.
 
 use super::finding::Finding;
+use super::id::Id;
 use super::subject::Subject;
 use super::vendor_files::prefix_of;
 use crate::survey::unfinished_install::UnfinishedInstall;
@@ -13,8 +14,8 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     findings.extend(closed(setup).or_else(|| unusable_library(setup)));
     // Those two findings' fixes put us ahead as well.
     let is_told = |finding: &Finding| match finding.id {
-        "incompatible-override" => setup.too_late,
-        id => id == "vendor-file-is-back",
+        Id::IncompatibleOverride => setup.too_late,
+        id => id == Id::VendorFileIsBack,
     };
     if findings.is_empty() && !earlier.iter().any(is_told) {
         findings.extend(too_late(setup));
@@ -25,7 +26,7 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
 fn unfinished(UnfinishedInstall { prefix, exclusive }: &UnfinishedInstall) -> Finding {
     let place = prefix.as_ref().map(|prefix| format!(" in {prefix}")).unwrap_or_default();
     let cause = format!("An installation of clsteer{place} was cut short, so parts may be missing");
-    Finding::problem("unfinished-install", cause).install(prefix.as_deref(), *exclusive)
+    Finding::problem(Id::UnfinishedInstall, cause).install(prefix.as_deref(), *exclusive)
 }
 
 /// Whether drivers depend on us to be loaded.
@@ -48,7 +49,7 @@ fn closed(setup: &Setup) -> Option<Finding> {
         effect(setup)
     );
     let quoted: Vec<String> = paths.iter().map(|path| quote(path).to_string()).collect();
-    let finding = Finding::problem("unreadable-install", cause)
+    let finding = Finding::problem(Id::UnreadableInstall, cause)
         .install(None, false)
         .say("That opens what `install` made. For anything else:")
         .run(format!("sudo chmod a+rX {}", quoted.join(" ")));
@@ -62,7 +63,7 @@ fn unusable_library(setup: &Setup) -> Option<Finding> {
     let prefix = entry.file.as_deref().and_then(prefix_of);
     let finding = if entry.is_lost_clsteer() {
         let cause = format!("clsteer's own {} is missing, so {}", entry.title(), effect(setup));
-        Finding::problem("missing-library", cause).install(prefix, false).say(
+        Finding::problem(Id::MissingLibrary, cause).install(prefix, false).say(
             "A container needs more of its host than /etc/OpenCL; see \"Servers and clusters\" in \
              the manual.",
         )
@@ -72,7 +73,7 @@ fn unusable_library(setup: &Setup) -> Option<Finding> {
             Some(prefix) => format!("clsteer uninstall --prefix {}", quote(prefix)),
             None => format!("{} uninstall", sudo_clsteer()),
         };
-        Finding::problem("broken-install", cause).install(prefix, false).say(format!(
+        Finding::problem(Id::BrokenInstall, cause).install(prefix, false).say(format!(
             "If it still does not load, `{uninstall}` gives the loader its drivers back."
         ))
     };
@@ -88,5 +89,5 @@ fn too_late(setup: &Setup) -> Option<Finding> {
          can spare a GPU the override, or skip one"
     );
     let finding = if setup.too_late { Finding::problem } else { Finding::note };
-    Some(finding("too-late", cause).install(prefix_of(file), false))
+    Some(finding(Id::TooLate, cause).install(prefix_of(file), false))
 }

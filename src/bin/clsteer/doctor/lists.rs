@@ -6,6 +6,7 @@ use clsteer::inventory::{Gpu, Vendor};
 use clsteer::plan::{cuda, hip, job, rocr};
 
 use super::finding::Finding;
+use super::id::Id;
 use super::subject::Subject;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
@@ -58,7 +59,7 @@ fn repeated(subject: &Subject) -> Option<Finding> {
         names.join(" and "),
         if is_harmful { "this job loses" } else { "a job whose list does not start at 0 loses" }
     );
-    let finding = Finding::problem("clashing-filters", cause)
+    let finding = Finding::problem(Id::ClashingFilters, cause)
         .say("Have Slurm's administrator add Flags=amd_gpu_env to the GPUs in gres.conf. Until then:")
         .run("clsteer run -- PROGRAM");
     Some(finding.explaining(is_harmful.then_some(Vendor::Amd)).only_a_note_if(!is_harmful))
@@ -84,7 +85,7 @@ fn leaves_nothing(name: &str, api: &str, from_rocr: &[&Gpu], subject: &Subject) 
         quoted(list),
         from_rocr.len()
     );
-    Some(subject.advise_unsetting(Finding::problem("clashing-filters", cause), name))
+    Some(subject.advise_unsetting(Finding::problem(Id::ClashingFilters, cause), name))
 }
 
 fn names_no_gpu(name: &str, api: &str, subject: &Subject) -> Finding {
@@ -93,7 +94,7 @@ fn names_no_gpu(name: &str, api: &str, subject: &Subject) -> Finding {
         Some(list) => format!("{}, which names no GPU", quoted(list)),
     };
     let cause = format!("{name} is {value}, so {api} has no device");
-    subject.advise_unsetting(Finding::problem("variable-hides-gpus", cause), name)
+    subject.advise_unsetting(Finding::problem(Id::VariableHidesGpus, cause), name)
 }
 
 fn of_cuda(subject: &Subject) -> Option<Finding> {

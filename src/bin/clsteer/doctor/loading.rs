@@ -3,6 +3,7 @@
 use clsteer::host::text::file_name;
 
 use super::finding::Finding;
+use super::id::Id;
 use super::packages::advise_finding_package;
 use super::subject::Subject;
 use super::vendor_files::disable;
@@ -14,20 +15,20 @@ pub fn finding(entries: &[&Entry], cause: String, subject: &Subject) -> Finding 
     let entry = entries[0];
     let disable_all = |finding| entries.iter().copied().fold(finding, disable);
     if entry.detail.contains("GLIBCXX_") || entry.detail.contains("CXXABI_") {
-        return Finding::problem("old-libstdc++", cause)
+        return Finding::problem(Id::OldCppLibrary, cause)
             .say("It needs a newer libstdc++ than the one that is found first. In a conda environment:")
             .run("conda install -c conda-forge libstdcxx-ng")
             .say("If a program brings its own, or LD_LIBRARY_PATH leads to an old one, use the system's:")
             .run("export LD_PRELOAD=\"$(/sbin/ldconfig -p | awk '/libstdc[+]+.so.6 .*64/ { print $NF; exit }')\"");
     }
     let Some(missing) = entry.missing_file() else {
-        let finding = Finding::problem("driver-does-not-load", cause);
+        let finding = Finding::problem(Id::DriverDoesNotLoad, cause);
         return disable_all(
             finding.say("Install a build of the driver that is for this system, or:"),
         );
     };
     let is_driver_itself = missing == entry.library;
-    let id = if is_driver_itself { "missing-library" } else { "missing-dependency" };
+    let id = if is_driver_itself { Id::MissingLibrary } else { Id::MissingDependency };
     let finding = Finding::problem(id, cause);
     if let Some(directory) = &entry.found_in {
         return finding

@@ -6,6 +6,7 @@ mod drivers;
 mod finding;
 mod flatpaks;
 mod gpus;
+mod id;
 mod installation;
 mod launchers;
 mod lists;
@@ -24,6 +25,7 @@ mod vendor_files;
 mod vulkan;
 
 pub use finding::{Finding, Remedy, Severity};
+use id::Id;
 pub use other_apis::gpus_in_each;
 pub use other_program::OtherProgram;
 pub use subject::{AppRules, Subject};
@@ -51,7 +53,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
             own.id == finding.id || own.blamed.iter().any(|name| finding.blamed.contains(name))
         };
         findings.retain(|finding| {
-            finding.id != "apis-disagree" && !own.iter().any(|own| repeats(finding, own))
+            finding.id != Id::ApisDisagree && !own.iter().any(|own| repeats(finding, own))
         });
     }
     findings.extend(own);
@@ -66,8 +68,8 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
 /// take away GPUs that programs have today.
 fn must_be_left_to_the_user(subject: &Subject, findings: &[Finding]) -> bool {
     let costs_gpus = |finding: &Finding| match finding.id {
-        "all-hidden" | "rule-hides-gpus" => true,
-        "broken-config" | "rule-matches-nothing" => {
+        Id::AllHidden | Id::RuleHidesGpus => true,
+        Id::BrokenConfig | Id::RuleMatchesNothing => {
             finding.remedies.is_empty()
                 && subject.rules.is_pinned()
                 && !subject.view.has_visible_device()

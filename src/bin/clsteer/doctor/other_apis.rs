@@ -7,6 +7,7 @@ use clsteer::opencl::registration::SYSTEM_VENDORS;
 use clsteer::plan::{AmdLists, Machine, drivers_variables};
 
 use super::finding::Finding;
+use super::id::Id;
 use super::subject::Subject;
 use crate::job::login;
 use crate::survey::State;
@@ -24,7 +25,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
 fn of_unsteered(api: Api, subject: &Subject) -> Option<Finding> {
     let gpus = gpus_of(api, subject.shell.unwrap_or(&subject.machine.environment), subject);
     let cause = sees_hidden(api, &gpus, subject).or_else(|| other_order(api, &gpus, subject))?;
-    let finding = Finding::note("apis-disagree", cause)
+    let finding = Finding::note(Id::ApisDisagree, cause)
         .say(format!("The setting `apis` leaves {api} out. For one program:"));
     Some(finding.run(format!("clsteer run --apis {} -- PROGRAM", api.name())))
 }
@@ -42,7 +43,7 @@ fn of_steered(api: Api, subject: &Subject) -> Option<Finding> {
         let cause = sees_hidden(api, &here, subject)
             .filter(|_| !rules.pin_spares_other_vendors())
             .or_else(|| other_order(api, &here, subject))?;
-        let finding = Finding::note("apis-disagree", cause).say(format!("To steer {api} too:"));
+        let finding = Finding::note(Id::ApisDisagree, cause).say(format!("To steer {api} too:"));
         return Some(finding.run("clsteer run -- PROGRAM"));
     }
 
@@ -51,7 +52,7 @@ fn of_steered(api: Api, subject: &Subject) -> Option<Finding> {
     let cause = sees_hidden(api, &unwanted, subject).unwrap_or_else(|| {
         format!("{api} sees {} here, but the rules give it {}", list(&here), list(&by_login))
     });
-    let mut finding = Finding::note("apis-disagree", cause);
+    let mut finding = Finding::note(Id::ApisDisagree, cause);
     if has_logins {
         finding = finding.say("Log in again. For this shell:");
     } else {

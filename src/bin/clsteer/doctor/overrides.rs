@@ -8,6 +8,7 @@ use clsteer::plan::Verdict;
 use clsteer::plan::{AmdLists, rocr};
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::{Subject, describe_all};
 use crate::system::shell::{quote, sudo_clsteer};
 
@@ -49,7 +50,7 @@ fn idle(name: &str, value: &str, subject: &Subject) -> Option<Finding> {
     } else {
         return None;
     };
-    let finding = Finding::note("idle-override", format!("{name} does nothing: {why}"));
+    let finding = Finding::note(Id::IdleOverride, format!("{name} does nothing: {why}"));
     let isa = Isa::from_override(value).map_or("native".into(), |isa| isa.to_string());
     let gpu = gpu.map_or("ADDRESS".into(), |gpu| gpu.address.to_string());
     let rule = format!("override = [\"{gpu} as {isa}\"] in the config file does that on any ROCm.");
@@ -66,7 +67,7 @@ fn malformed(name: &str, value: &str, subject: &Subject) -> Option<Finding> {
         "{name} is {shown}. AMD's runtime takes three decimal numbers such as 11.0.0, and otherwise \
          silently shows no device"
     );
-    let finding = Finding::problem("malformed-override", cause).explaining(Some(Vendor::Amd));
+    let finding = Finding::problem(Id::MalformedOverride, cause).explaining(Some(Vendor::Amd));
     let gpus = rocr::numbered(&subject.view.gpus);
     let fits_a_gpu =
         |isa: &Isa| gpus.iter().any(|gpu| gpu.isa.is_none_or(|own| isa.fit_on(own) != Fit::No));
@@ -118,7 +119,7 @@ fn needless(subject: &Subject) -> Option<Finding> {
         rocr::OVERRIDE,
         describe_all(&harmed_for_nothing(subject)?)
     );
-    Some(advise_removing_override(Finding::note("needless-override", cause), subject))
+    Some(advise_removing_override(Finding::note(Id::NeedlessOverride, cause), subject))
 }
 
 fn about_isa(device: &Device, subject: &Subject) -> Option<Finding> {
@@ -147,7 +148,7 @@ fn borrowed(name: &str, isa: Isa, target: Isa, lack: Lack) -> Finding {
     let cause = format!(
         "{name} is a {isa}, and gets code for {target}. Most of that runs, but {exception}"
     );
-    let finding = Finding::note("borrowed-isa", cause).say("If a program fails on it, try:");
+    let finding = Finding::note(Id::BorrowedIsa, cause).say("If a program fails on it, try:");
     finding.run(format!("clsteer run --override '{isa} as {better}' -- PROGRAM"))
 }
 
@@ -157,7 +158,7 @@ fn will_not_run(name: &str, isa: Isa, target: Isa, subject: &Subject) -> Finding
         "{name} is a {isa}, but an override makes the driver compile for {target}. Its kernels will \
          not run, and a program that picks it may crash"
     );
-    let finding = Finding::problem("incompatible-override", cause);
+    let finding = Finding::problem(Id::IncompatibleOverride, cause);
     let global = subject.machine.environment.get(rocr::OVERRIDE).and_then(Isa::from_override);
     if global == Some(target) && harmed_for_nothing(subject).is_some() {
         advise_removing_override(finding.say("No GPU here needs the override."), subject)

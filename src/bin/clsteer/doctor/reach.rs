@@ -4,6 +4,7 @@ use clsteer::config::Rules;
 use clsteer::plan::rocr;
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::Subject;
 use crate::survey::{Setup, State};
 use crate::system::shell::{quote, sudo_clsteer};
@@ -26,7 +27,7 @@ fn not_installed(setup: &Setup, subject: &Subject) -> Option<Finding> {
         !rules.selectors().is_empty() || !rules.skip_drivers.is_empty() || rules.names.is_some()
     };
     let cause = "clsteer is not installed, so it steers only what `clsteer run` starts";
-    let finding = Finding::problem("not-installed", cause).install(None, false);
+    let finding = Finding::problem(Id::NotInstalled, cause).install(None, false);
     Some(finding.only_a_note_if(!says_anything(subject.rules)))
 }
 
@@ -36,7 +37,7 @@ fn conda(setup: &Setup) -> Option<Finding> {
         "The loader of the conda environment {prefix} reads only its own prefix, so a system install \
          of clsteer does not reach its programs"
     );
-    let finding = Finding::problem("conda-not-reached", cause).install(Some(prefix), false);
+    let finding = Finding::problem(Id::CondaNotReached, cause).install(Some(prefix), false);
     Some(finding.say("Or, for one program:").run("clsteer run -- python"))
 }
 
@@ -53,7 +54,7 @@ fn without_layers(setup: &Setup, subject: &Subject) -> Option<Finding> {
         loader.path.display()
     );
     // A single platform has no order, and `--fix` is not to move a vendor's file for nothing.
-    let finding = Finding::problem("loader-without-layers", cause).install(None, true);
+    let finding = Finding::problem(Id::LoaderWithoutLayers, cause).install(None, true);
     Some(finding.only_a_note_if(subject.platforms.len() < 2))
 }
 
@@ -67,7 +68,7 @@ fn sudo(setup: &Setup) -> Option<Finding> {
         names.join(", ")
     );
     let flag = format!("sudo --preserve-env={}", quote(names.join(",")));
-    let finding = Finding::note("variables-not-passed-on", cause)
+    let finding = Finding::note(Id::VariablesNotPassedOn, cause)
         .say("Run `clsteer doctor` without sudo too, or:")
         .run(format!("{} doctor", sudo_clsteer().replacen("sudo", &flag, 1)));
     // Installing cures an override that does not fit, whatever its value is.

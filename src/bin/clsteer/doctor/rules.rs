@@ -7,6 +7,7 @@ use clsteer::opencl::model::View;
 use clsteer::plan::Verdict;
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::{AppRules, Subject, describe};
 use crate::system::shell::quote;
 
@@ -17,7 +18,7 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let Subject { rules, view, .. } = subject;
     let broken = |problem: &Problem| {
         subject.advise_going_to(
-            Finding::problem("broken-config", problem.to_string()),
+            Finding::problem(Id::BrokenConfig, problem.to_string()),
             &problem.origin,
         )
     };
@@ -39,7 +40,7 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
         findings.extend(all_hidden(subject, earlier));
     }
     if rules.is_disabled {
-        let finding = Finding::note("disabled", "CLSTEER_DISABLE is set, so nothing is steered");
+        let finding = Finding::note(Id::Disabled, "CLSTEER_DISABLE is set, so nothing is steered");
         findings.push(subject.advise_unsetting(finding, "CLSTEER_DISABLE"));
     }
     findings.extend(subject.apps.iter().filter_map(unknown_program));
@@ -70,10 +71,11 @@ fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
     }
     Some(match culprit {
         Some((rule, origin)) => {
-            let finding = Finding::problem("all-hidden", format!("No device is left after {rule}"));
+            let finding =
+                Finding::problem(Id::AllHidden, format!("No device is left after {rule}"));
             subject.advise_going_to(finding.run("clsteer list"), origin)
         }
-        None => Finding::problem("all-hidden", "The rules hide every device")
+        None => Finding::problem(Id::AllHidden, "The rules hide every device")
             .say("See which rule hides what:")
             .run("clsteer list"),
     })
@@ -95,7 +97,7 @@ fn failed_pins(
     });
     let finding = |problem: &Problem| {
         let for_app = app.map(|app| format!("For {}, ", quoted(&app.name))).unwrap_or_default();
-        let finding = Finding::problem("rule-matches-nothing", format!("{for_app}{problem}"));
+        let finding = Finding::problem(Id::RuleMatchesNothing, format!("{for_app}{problem}"));
         match rules.pinned() {
             [pin] if pin.origin.line().is_some() => advise_on_pin(finding, pin, app, subject),
             _ => subject.advise_going_to(finding, &problem.origin),
@@ -165,7 +167,7 @@ fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
     });
     let finding = |(key, rule): (RuleKey, Rule)| {
         let cause = format!("{} matches no device", cite(key.name(), &rule));
-        let finding = Finding::problem("rule-matches-nothing", cause).run("clsteer list");
+        let finding = Finding::problem(Id::RuleMatchesNothing, cause).run("clsteer list");
         subject.advise_going_to(finding, &rule.origin)
     };
     idle.into_iter().map(finding).collect()
@@ -174,7 +176,7 @@ fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
 fn unknown_program(app: &AppRules) -> Option<Finding> {
     let (name, similar) = (quoted(&app.name), quoted(app.similar_program.as_ref()?));
     let cause = format!("There are rules for {name}, but no such program; did you mean {similar}?");
-    let finding = Finding::note("unknown-program", cause).say("Correct its `match`, or:");
+    let finding = Finding::note(Id::UnknownProgram, cause).say("Correct its `match`, or:");
     Some(finding.run(format!("clsteer reset --app {}", quote(&app.name))))
 }
 
@@ -188,5 +190,5 @@ fn duplicates(view: &View) -> Option<Finding> {
         "Programs see one GPU twice, as a preferred driver offers it too: {}",
         duplicates.join(", ")
     );
-    Some(Finding::note("duplicate-gpu", cause).run("clsteer hide duplicate"))
+    Some(Finding::note(Id::DuplicateGpu, cause).run("clsteer hide duplicate"))
 }

@@ -4,6 +4,7 @@ use clsteer::config::{Driver, Key, Selector, cite};
 use clsteer::inventory::{Gpu, Kind, PciAddress};
 
 use super::finding::{Finding, Remedy};
+use super::id::Id;
 use super::subject::{Subject, describe};
 use crate::survey::{Entry, State, Trial, Tweak};
 use crate::system::shell::sudo_clsteer;
@@ -33,17 +34,17 @@ pub fn finding(
     if let Some(rule) = own_rule {
         let cause =
             format!("{}. So {} is wrong", cause(entry, cure, subject), cite("override", rule));
-        let finding = Finding::problem("rule-hides-gpus", cause).explaining_driver(&entry.library);
+        let finding = Finding::problem(Id::RuleHidesGpus, cause).explaining_driver(&entry.library);
         return Some(subject.advise_going_to(finding, &rule.origin));
     }
     let id = match entry.state {
         _ if unset.is_empty() && skipped.is_empty() && isas.is_empty() => return None,
-        State::Crashes => "driver-crashes",
-        State::Hangs => "driver-hangs",
-        State::DoesNotLoad => "driver-does-not-load",
-        _ if !skipped.is_empty() => "gpu-breaks-driver",
-        _ if !unset.is_empty() => "variable-hides-gpus",
-        _ => "gpu-without-driver",
+        State::Crashes => Id::DriverCrashes,
+        State::Hangs => Id::DriverHangs,
+        State::DoesNotLoad => Id::DriverDoesNotLoad,
+        _ if !skipped.is_empty() => Id::GpuBreaksDriver,
+        _ if !unset.is_empty() => Id::VariableHidesGpus,
+        _ => Id::GpuWithoutDriver,
     };
     let mut finding = Finding::problem(id, cause(entry, cure, subject));
     for name in &unset {
@@ -69,7 +70,7 @@ pub fn finding(
     }
     // An iGPU that no one uses is no problem beside a card that works.
     let is_idle_igpu = |gpu: &Gpu| gpu.kind == Kind::Integrated && entry.devices > 0;
-    let is_harmless = id == "gpu-without-driver" && isas.iter().all(|(gpu, _)| is_idle_igpu(gpu));
+    let is_harmless = id == Id::GpuWithoutDriver && isas.iter().all(|(gpu, _)| is_idle_igpu(gpu));
     finding = finding.only_a_note_if(is_harmless);
     if !finding.remedies.is_empty() {
         if subject.setup.is_some_and(|setup| setup.too_late) {

@@ -5,6 +5,7 @@ use std::path::Path;
 use clsteer::opencl::registration::Form;
 
 use super::finding::Finding;
+use super::id::Id;
 use super::packages::{Package, advise_installing};
 use super::subject::Subject;
 use crate::survey::{DeadPath, Entry, State};
@@ -16,7 +17,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     if setup.loader.is_none() && setup.conda.is_none() {
         let cause =
             "There is no OpenCL loader (libOpenCL.so.1), so most programs cannot use any driver";
-        let finding = Finding::problem("no-loader", cause);
+        let finding = Finding::problem(Id::NoLoader, cause);
         findings.push(advise_installing(finding, Package::Loader, subject));
     }
     findings.extend(setup.dead_path.iter().map(|dead| dead_path(dead, subject)));
@@ -55,7 +56,7 @@ pub fn prefix_of(file: &str) -> Option<&str> {
 fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject) -> Finding {
     let cause =
         format!("{variable} is {path}, which does not exist, so the loader finds no driver");
-    let finding = Finding::problem("dead-path", cause).explaining_all();
+    let finding = Finding::problem(Id::DeadPath, cause).explaining_all();
     if *is_ours {
         let finding = finding.say("`clsteer env` set it, and its files have been deleted since:");
         finding.run("eval \"$(clsteer env)\"")
@@ -69,7 +70,7 @@ fn orphan(file: &str) -> Finding {
         "An exclusive install set {file} aside, and clsteer's link to it is gone, so nothing loads \
          that driver"
     );
-    Finding::problem("set-aside-driver", cause).install(prefix_of(file), false).explaining_all()
+    Finding::problem(Id::SetAsideDriver, cause).install(prefix_of(file), false).explaining_all()
 }
 
 fn useless(entry: &Entry) -> Option<Finding> {
@@ -78,10 +79,10 @@ fn useless(entry: &Entry) -> Option<Finding> {
         // A machine file holds only the message.
         State::Unreadable if entry.detail.contains("Permission denied") => {
             let command = format!("sudo chmod a+r {}", quote(entry.file.as_ref()?));
-            Some(Finding::problem("unreadable-icd", cause).run(command).explaining_all())
+            Some(Finding::problem(Id::UnreadableIcd, cause).run(command).explaining_all())
         }
         State::Unreadable | State::NotADriver => {
-            Some(disable(Finding::problem("useless-icd", cause), entry))
+            Some(disable(Finding::problem(Id::UselessIcd, cause), entry))
         }
         _ => None,
     }
@@ -100,7 +101,7 @@ fn malformed(entry: &Entry) -> Option<Finding> {
          {loaders} pass it over"
     );
     let rewrite = format!("printf '%s\\n' {} | sudo tee {}", quote(&entry.library), quote(file));
-    Some(Finding::problem("malformed-icd", cause).run(rewrite))
+    Some(Finding::problem(Id::MalformedIcd, cause).run(rewrite))
 }
 
 fn put_back(entry: &Entry) -> Option<Finding> {
@@ -109,7 +110,7 @@ fn put_back(entry: &Entry) -> Option<Finding> {
         "{file} is back after an exclusive install, probably from an upgrade, so the loader loads \
          that driver itself again"
     );
-    Some(Finding::problem("vendor-file-is-back", cause).install(prefix_of(file), true))
+    Some(Finding::problem(Id::VendorFileIsBack, cause).install(prefix_of(file), true))
 }
 
 fn doubled(entry: &Entry, earlier: &[Entry]) -> Option<Finding> {
@@ -128,5 +129,5 @@ fn doubled(entry: &Entry, earlier: &[Entry]) -> Option<Finding> {
         entry.title(),
         first.title()
     );
-    Some(disable(Finding::problem("doubled-icd", cause), entry))
+    Some(disable(Finding::problem(Id::DoubledIcd, cause), entry))
 }

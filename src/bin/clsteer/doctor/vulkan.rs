@@ -4,11 +4,12 @@ use clsteer::config::{Api, Facts};
 use clsteer::plan::{Plan, vulkan};
 
 use super::finding::Finding;
+use super::id::Id;
 use super::subject::Subject;
 use crate::job::login;
 use crate::system::shell::sudo_clsteer;
 
-const ID: &str = "apis-disagree";
+const ID: Id = Id::ApisDisagree;
 
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
     let has_layer = subject.setup?.installation.vulkan_layer?;

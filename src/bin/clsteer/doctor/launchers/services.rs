@@ -6,6 +6,7 @@ use clsteer::plan::{AmdLists, Machine, Plan};
 
 use super::{Launched, title};
 use crate::doctor::finding::{Finding, Remedy};
+use crate::doctor::id::Id;
 use crate::doctor::subject::describe_all;
 use crate::service::{Manager, drop_in};
 use crate::survey::launchers::Launcher;
@@ -18,7 +19,7 @@ pub fn access(Launched { launcher, .. }: &Launched, machine: &Machine) -> Option
         "{} runs as a user who may not open the GPUs' device files, for want of a group",
         title(launcher)
     );
-    let finding = Finding::problem("no-permission", cause)
+    let finding = Finding::problem(Id::NoPermission, cause)
         .say(format!("Add SupplementaryGroups={groups} under [Service], and restart it:"))
         .run(format!("sudo systemctl edit {}", quote(name.to_string())));
     // NVIDIA's own files are open to all.
@@ -50,7 +51,7 @@ pub fn rules(launched: &Launched, machine: &Machine, callers: &Rules) -> Option<
     };
     let cause = format!("{} is not steered, so in HIP or CUDA it {effect}", title(launcher));
     let mut finding =
-        advise_steering(Finding::problem("service-not-steered", cause), launcher, false);
+        advise_steering(Finding::problem(Id::ServiceNotSteered, cause), launcher, false);
     if planned.is_empty() {
         finding = finding.say("The rules then leave it no GPU.");
         finding.remedies.clear();
@@ -80,7 +81,7 @@ fn beyond_callers_rules(
         title(launcher),
         describe_all(unwanted)
     );
-    let finding = Finding::problem("service-not-steered", cause);
+    let finding = Finding::problem(Id::ServiceNotSteered, cause);
     let kind = |gpu: &Gpu| machine.facts_of(gpu).kind;
     let mut all = planned.iter().filter_map(|&gpu| machine.gpu_at(gpu));
     let hides_igpus = unwanted.iter().all(|gpu| kind(gpu).is_integrated() == Some(true))

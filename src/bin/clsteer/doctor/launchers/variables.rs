@@ -7,6 +7,7 @@ use clsteer::plan::{Machine, Plan, cuda, hip, rocr};
 
 use super::{Launched, services, title};
 use crate::doctor::finding::Finding;
+use crate::doctor::id::Id;
 use crate::doctor::subject::{Subject, describe_all};
 use crate::service::{Setting, drop_in};
 use crate::survey::launchers::{Kind, Launcher};
@@ -70,7 +71,7 @@ fn of_list(setting: &Setting, launched: &Launched, machine: &Machine) -> Option<
         opening(setting, launched.launcher),
         if left == 0 { "none".into() } else { left.to_string() }
     );
-    let finding = Finding::problem("variable-hides-gpus", cause).only_a_note_if(left > 0);
+    let finding = Finding::problem(Id::VariableHidesGpus, cause).only_a_note_if(left > 0);
     Some(advise_editing(finding, "Remove or correct it there.", launched.launcher))
 }
 
@@ -98,7 +99,7 @@ fn of_override(
              shows no device",
             opening(setting, launcher)
         );
-        let finding = Finding::problem("malformed-override", cause);
+        let finding = Finding::problem(Id::MalformedOverride, cause);
         return Some(advise_editing(finding, "Remove or correct it there.", launcher));
     };
     gpus.retain(|gpu| gpu.isa.is_some_and(|own| isa.fit_on(own) == Fit::No));
@@ -115,7 +116,7 @@ fn of_override(
         opening(setting, launcher),
         describe_all(&gpus)
     );
-    let finding = Finding::problem("incompatible-override", cause);
+    let finding = Finding::problem(Id::IncompatibleOverride, cause);
     let mut fitting = addresses(&seen);
     fitting.retain(|gpu| !addresses(&gpus).contains(gpu));
     Some(match launcher.kind {
