@@ -10,8 +10,9 @@ use clap::{Parser, Subcommand, ValueHint};
 use clsteer::host::text::quoted;
 
 use crate::failure::{self, Failure};
-use crate::job::lease::WATCHER_COMMAND;
 use crate::service::UnitName;
+
+pub const WATCHER_COMMAND: &str = "__watch-lease";
 pub use groups::*;
 
 const OVERVIEW: &str = "\

@@ -8,6 +8,7 @@ mod flatpaks;
 mod gpus;
 mod id;
 mod installation;
+mod launched;
 mod launchers;
 mod lists;
 mod loading;

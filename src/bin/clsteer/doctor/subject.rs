@@ -9,7 +9,7 @@ use clsteer::opencl::model::{PlatformClaims, View};
 use clsteer::plan::{Machine, exported};
 
 use super::finding::Finding;
-use super::launchers::Launchers;
+use super::launched::Launchers;
 use crate::survey::{Entry, Host, Setup, Survey};
 use crate::system::shell::quote;
 

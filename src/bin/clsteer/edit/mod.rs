@@ -3,6 +3,7 @@
 pub mod app_blocks;
 mod document;
 mod file;
+pub mod program_names;
 mod readers;
 
 pub use document::{Change, Edit, TargetApp, apply};

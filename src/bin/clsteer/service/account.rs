@@ -6,8 +6,8 @@ use std::path::Path;
 
 use nix::unistd::{self, Gid, Group, Uid, User};
 
+use super::unit::Manager;
 use super::unit::Unit;
-use super::units::Manager;
 
 /// It stands in for a user whom systemd makes up at each start.
 const NOBODY: u32 = 65534;

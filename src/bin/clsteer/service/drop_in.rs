@@ -6,15 +6,13 @@ use clsteer::config::SYSTEM_RULES_VARIABLE;
 use clsteer::host::{Changes, Variables};
 
 use super::name::UnitName;
-use super::units::{Manager, Units};
+use super::unit::{DROP_IN, Manager};
+use super::units::Units;
 use crate::edit::app_blocks::AppBlock;
 use crate::system::shell::{quote, sudo_clsteer};
 
-/// It sorts after `override.conf`, so that our environment file is read last.
-pub const FILE_NAME: &str = "zz-clsteer.conf";
-
 pub fn path(units: &Units, name: &UnitName) -> PathBuf {
-    units.own_directory.join(format!("{name}.d")).join(FILE_NAME)
+    units.own_directory.join(format!("{name}.d")).join(DROP_IN)
 }
 
 /// systemd reads the environment file before each command, so the last start's must go before we

@@ -11,5 +11,5 @@ mod units;
 
 pub use account::Account;
 pub use name::UnitName;
-pub use unit::{Setting, Unit};
-pub use units::{Manager, Units};
+pub use unit::{Manager, Setting, Unit};
+pub use units::Units;

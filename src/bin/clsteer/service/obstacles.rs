@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::account::Account;
+use super::unit::Manager;
 use super::unit::{Setting, Unit};
-use super::units::Manager;
 
 /// With these, systemd would not find our command.
 const OTHER_ROOTS: [&str; 3] = ["RootDirectory", "RootImage", "ExecSearchPath"];

@@ -5,10 +5,18 @@ use std::path::{Path, PathBuf};
 use clsteer::host::Variables;
 use serde::{Deserialize, Serialize};
 
-use super::drop_in;
 use super::name::UnitName;
-use super::units::{Manager, Units};
 use crate::system::key_file::{self, Line, words};
+
+/// The name of ours. It sorts after `override.conf`, so that our environment file is read last.
+pub const DROP_IN: &str = "zz-clsteer.conf";
+
+/// The system's systemd, or a user's own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manager {
+    System,
+    User,
+}
 
 /// A key or a variable, and where it is given its value.
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,9 +48,9 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub(super) fn read(units: &Units, files: Vec<PathBuf>, name: UnitName) -> Self {
+    pub(super) fn read(manager: Manager, home: &Path, files: Vec<PathBuf>, name: UnitName) -> Self {
         let mut settings: Vec<Setting> = Vec::new();
-        for path in files.iter().filter(|path| !path.ends_with(drop_in::FILE_NAME)) {
+        for path in files.iter().filter(|path| !path.ends_with(DROP_IN)) {
             for Line { number, section, key, value } in key_file::lines_of(path) {
                 if section == "Service" && value.is_empty() {
                     settings.retain(|earlier| earlier.name != key);
@@ -51,12 +59,12 @@ impl Unit {
                 }
             }
         }
-        Self { name, manager: units.manager, files, settings, home: units.home.clone() }
+        Self { name, manager, files, settings, home: home.to_owned() }
     }
 
     /// Ours, which may be its template's.
     pub fn drop_in(&self) -> Option<&PathBuf> {
-        self.files.iter().find(|path| path.ends_with(drop_in::FILE_NAME) && path.is_file())
+        self.files.iter().find(|path| path.ends_with(DROP_IN) && path.is_file())
     }
 
     pub(super) fn settings(&self, key: &str) -> impl Iterator<Item = &Setting> {

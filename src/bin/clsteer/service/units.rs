@@ -7,7 +7,7 @@ use clsteer::host::text::closest;
 use clsteer::host::{Variables, file};
 
 use super::name::UnitName;
-use super::unit::Unit;
+use super::unit::{Manager, Unit};
 use crate::failure::{Failure, Result};
 use crate::system::{files, users};
 
@@ -29,13 +29,6 @@ const OF_ALL_USERS: [&str; 4] = [
     "/usr/local/lib/systemd/user",
     "/usr/lib/systemd/user",
 ];
-
-/// The system's systemd, or a user's own.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Manager {
-    System,
-    User,
-}
 
 /// Those of one manager.
 pub struct Units {
@@ -83,7 +76,12 @@ impl Units {
         let name = target.map_or_else(|| name.clone(), |target| name.resolved_to(target));
         let path = self.file_of(&name)?;
         path.metadata().ok().filter(|found| found.is_file() && found.len() > 0)?;
-        Some(Unit::read(self, [vec![path], self.drop_ins_of(&name)].concat(), name))
+        Some(Unit::read(
+            self.manager,
+            &self.home,
+            [vec![path], self.drop_ins_of(&name)].concat(),
+            name,
+        ))
     }
 
     pub fn get(&self, name: &UnitName) -> Result<Unit> {

@@ -15,7 +15,8 @@ use clsteer::plan::Verdict;
 use crate::arguments::steering::parse_apis;
 use crate::arguments::{RuleArguments, Scope};
 use crate::context::Context;
-use crate::edit::app_blocks::{self, AppBlock};
+use crate::edit::app_blocks::AppBlock;
+use crate::edit::program_names;
 use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
 use crate::install::flatpak::pass_on_rules;
@@ -151,11 +152,11 @@ fn warn_if_overruled(key: Key, selectors: &[Selector], listing: &Listing) {
 }
 
 fn warn_if_no_such_program(name: &str, variables: &Variables) {
-    if !app_blocks::is_missing_program(name, variables) {
+    if !program_names::is_missing_program(name, variables) {
         return;
     }
     let mut warning = format!("there is no program {} on the PATH", quoted(name));
-    if let Some(similar) = app_blocks::similar_program(name, variables) {
+    if let Some(similar) = program_names::similar_program(name, variables) {
         warning += &format!("; did you mean {}?", quoted(&similar));
     }
     output::warn(warning);

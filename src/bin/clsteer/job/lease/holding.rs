@@ -14,9 +14,8 @@ use super::choices::Choice;
 use super::nesting::{Nesting, RECORDS_VARIABLE};
 use super::record::{self, Record};
 use super::space::{HOLDERS, Space};
+use crate::arguments::WATCHER_COMMAND;
 use crate::system::{files, marks};
-
-pub const WATCHER_COMMAND: &str = "__watch-lease";
 
 pub struct Lease {
     taken: Vec<Choice>,

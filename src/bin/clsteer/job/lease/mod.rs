@@ -15,7 +15,7 @@ mod watch;
 
 pub use choices::{Choice, choices, for_lease, has_gpus_to_offer};
 pub use holder::{Holder, Leases, Waiter};
-pub use holding::{Lease, WATCHER_COMMAND, watch_job};
+pub use holding::{Lease, watch_job};
 pub use nesting::Nesting;
 pub use queue::Place;
 pub use space::{DEFAULT_DIRECTORY, FILE_NAME, Space, make_file};
