@@ -48,9 +48,9 @@ impl Plan {
         let choice = chooser.among_all();
         plan.usable = plan.usable_among(&choice.gpus, machine);
         plan.has_effect = choice.has_effect;
-        let has_vulkan = |gpu: &&Gpu| gpu.is_ours() && graphics::can_render(gpu);
         let chosen = choice.gpus.iter().filter_map(|&address| machine.gpu_at(address));
-        plan.vulkan = chosen.filter(has_vulkan).map(|gpu| gpu.address).collect();
+        plan.vulkan =
+            chosen.filter(|gpu| graphics::has_vulkan(gpu)).map(|gpu| gpu.address).collect();
         plan.needs_vulkan_layer = choice.has_effect || vulkan::needs_layer(rules);
         if choice.has_effect && graphics::users_choice(&machine.environment).is_none() {
             let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));

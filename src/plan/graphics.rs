@@ -34,6 +34,11 @@ pub fn can_render(gpu: &Gpu) -> bool {
     !COMPUTE_ONLY.iter().any(|start| isa.starts_with(start))
 }
 
+/// We presume a driver for each GPU that can draw.
+pub(super) fn has_vulkan(gpu: &Gpu) -> bool {
+    gpu.is_ours() && can_render(gpu)
+}
+
 /// udev's name for the card. A final `!` would hide the others from Vulkan, but spoil it for OpenGL.
 pub fn mesa_name(address: PciAddress) -> String {
     format!("pci-{address}").replace([':', '.'], "_")

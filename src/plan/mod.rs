@@ -23,6 +23,7 @@ pub mod job;
 pub mod level_zero;
 mod machine;
 pub mod rocr;
+mod seen;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -38,4 +39,5 @@ pub use container::Container;
 pub use decide::{Selection, decide};
 pub use environment::drivers_variables;
 pub use machine::Machine;
+pub use seen::Seen;
 pub use verdict::Verdict;

@@ -15,8 +15,9 @@ for_each_runtime!(
 
 fn list_says_what_each_gpu_is(runtime: Runtime) {
     desktop(runtime).clsteer("list --hide igpu").expect(0).quiet().says(&[
-        "0 0.0 gfx1100 AMD Radeon RX 7900 XTX dGPU rocm 0000:03:00.0 96",
-        "1 - gfx1036 AMD Radeon Graphics iGPU rocm 0000:15:00.0 2",
+        "0 AMD Radeon RX 7900 XTX gfx1100 dGPU 24G 0000:03:00.0 0.0 rocm 0",
+        "1 AMD Radeon Graphics gfx1036 iGPU",
+        "0000:15:00.0 - rocm -",
         "hidden by hide `integrated` (--hide)",
     ]);
 }

@@ -44,21 +44,21 @@ fn with_no_driver_the_gpus_of_all_three_vendors_are_known() {
     let machine = with_pci(machine, "address = '0000:c3:00.0'\nid = '1002:744c'\nrevision = 0xc8");
     let machine = machine.set("nvidia", vec![nvidia.parse::<toml::Table>().unwrap()]);
     let bed = with_pci(machine, "address = '0000:05:00.0'\nid = '1a03:2000'").bed();
-    let gpus = &bed.clsteer("list --json").expect(1).json()["gpus"];
+    let gpus = &gpus(&bed, "");
     check!(each(gpus, "pci"), ["0000:01:00.0", "0000:81:00.0", "0000:c3:00.0", "0000:00:02.0"]);
     check!(each(gpus, "kind"), ["discrete", "discrete", "discrete", "integrated"]);
     check!(each(gpus, "kernel_driver"), ["nvidia", "nvidia", "amdgpu", "i915"]);
     check!(each(gpus, "accessible"), [false, true, null, null]);
     check!(each(gpus, "index"), [0, 1, 2, 3]);
     check!(gpus[1]["unique_id"], "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6");
-    bed.clsteer("list").expect(1).says(&[
+    bed.clsteer("list").expect(0).says(&[
         "NVIDIA GeForce RTX 3090",
         "NVIDIA H200",
-        "gfx1100 AMD Radeon RX 7900",
-        "- Intel ",
+        "gfx1100 dGPU 0000:c3:00.0",
+        "3 Intel ",
     ]);
     write(&bed.path("report.toml"), bed.clsteer("report --keep-ids").expect(0).stdout);
-    assert_eq!(&bed.clsteer("list --json --machine report.toml").expect(1).json()["gpus"], gpus);
+    assert_eq!(&bed.clsteer("list --json --machine report.toml").expect(0).json()["gpus"], gpus);
 }
 
 #[test]
@@ -66,8 +66,9 @@ fn a_gpu_that_no_driver_shows_is_numbered_after_all_devices() {
     let bed = Machine::named("xtx-raphael").without("platform.0.device.0").bed();
     check!(each(&gpus(&bed, ""), "index"), [1, 0]);
     bed.clsteer("list").expect(0).says(&[
-        "1 - gfx1100 AMD Radeon RX 7900",
-        "dGPU - 0000:03:00.0 96 no OpenCL driver shows it",
+        "1 AMD Radeon RX 7900",
+        "gfx1100 dGPU 24G 0000:03:00.0 - 0",
+        "no OpenCL driver shows it",
     ]);
     bed.clsteer("hide 1").expect(0);
     assert_eq!(
@@ -134,7 +135,7 @@ fn rare_chips_are_known_by_their_ids() {
         text.parse::<toml::Table>().unwrap()
     };
     let bed = machine.set("kfd", vec![node(1, 110700), node(2, 110701)]).bed();
-    let gpus = &bed.clsteer("list --json").expect(1).json()["gpus"];
+    let gpus = &gpus(&bed, "");
     check!(
         each(gpus, "isa"),
         ["gfx1102", "gfx1031", "gfx602", "gfx601", null, null, "gfx1170", "gfx1171"]

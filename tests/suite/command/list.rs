@@ -2,6 +2,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
+use super::other_apis::mixed_machine;
 use crate::bed::*;
 use crate::names::each;
 
@@ -19,16 +20,45 @@ pub fn all_machines() -> Vec<String> {
 #[test]
 fn the_table_says_what_each_device_is_and_which_rule_decided() {
     let output = kept_bed("xtx-raphael").clsteer("list --hide igpu").expect(0).quiet();
-    let expected = "\
-#  POS  NAME     MODEL                   KIND  DRIVER  PCI           CU
-0  0.0  gfx1100  AMD Radeon RX 7900 XTX  dGPU  rocm    0000:03:00.0  96
-";
-    assert!(output.stdout.starts_with(expected), "{}", output.stdout);
+    // Whether Vulkan's column follows depends on the system.
+    let expected = [
+        "#  MODEL                   NAME     KIND  MEMORY  PCI           OPENCL    HIP",
+        "0  AMD Radeon RX 7900 XTX  gfx1100  dGPU  24G     0000:03:00.0  0.0 rocm  0",
+    ];
+    let lines = output.stdout.lines().zip(expected);
+    assert_eq!(lines.filter(|(line, start)| line.starts_with(start)).count(), 2, "{output:?}");
     output.says(&[
-        "1 - gfx1036",
+        "gfx1036 iGPU 15G 0000:15:00.0 - rocm -",
         "hidden by hide `integrated` (--hide)",
         "the driver claims gfx1100",
     ]);
+}
+
+#[test]
+fn a_machine_with_only_hip_or_cuda_is_no_failure() {
+    let bed = mixed_machine(true).without("platform").bed().config("hide = '41:00.0'");
+    bed.clsteer("list").expect(0).warns(&["no OpenCL driver is installed"]).says(&[
+        "MEMORY PCI HIP CUDA",
+        "dGPU 24G 0000:03:00.0 0 -",
+        "dGPU - 0000:41:00.0 - -",
+        "hidden by hide `0000:41:00.0`",
+        "dGPU - 0000:42:00.0 - 0",
+        "iGPU 512M 0000:15:00.0 1 -",
+        "CUDA has #1, #2",
+    ]);
+}
+
+#[test]
+fn an_api_that_is_not_steered_shows_what_it_has() {
+    let bed = bed("raphael-xtx").unset("HSA_OVERRIDE_GFX_VERSION");
+    let output = bed.config("apis = 'opencl'\nhide = 'integrated'").clsteer("list").expect(0);
+    assert!(!output.says(&["0.0 rocm 1", "- rocm 0"]).stdout.contains("HIP has"));
+}
+
+#[test]
+fn a_gpu_under_two_drivers_is_in_the_other_apis_once() {
+    let output = bed("clover-and-rocm").clsteer("list").expect(0);
+    output.says(&["0.0 rocm 0", "1.0 clover duplicate"]);
 }
 
 #[test]
@@ -162,7 +192,7 @@ fn the_table_fits_a_terminal_and_is_whole_in_a_pipe() {
     bed("four-mi210")
         .clsteer("list")
         .expect(0)
-        .says(&["gfx90a:sramecc+:xnack- AMD Instinct MI210"]);
+        .says(&["AMD Instinct MI210 gfx90a:sramecc+:xnack-"]);
 }
 
 #[test]

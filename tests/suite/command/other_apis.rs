@@ -115,9 +115,11 @@ fn a_lease_binds_cuda_and_excludes_other_jobs() {
 fn list_shows_each_apis_index_side_by_side() {
     let bed = mixed(true);
     bed.clsteer("list -a --hide integrated,41:00.0").expect(0).quiet().says(&[
-        "GPU OPENCL HIP CUDA VULKAN OPENGL BY HAND",
-        "0000:03:00.0 0 0 - 0 preferred ROCR_VISIBLE_DEVICES=0",
-        "0000:42:00.0 - - 0 1 - CUDA_VISIBLE_DEVICES=GPU-42424242",
+        "PCI OPENCL HIP CUDA",
+        "0000:03:00.0 0.0 rocm 0 -",
+        "OpenGL prefers it under `clsteer run` by hand: ROCR_VISIBLE_DEVICES=0",
+        "0000:42:00.0 - - 0",
+        "by hand: CUDA_VISIBLE_DEVICES=GPU-42424242",
     ]);
     let listed = bed.clsteer("list --apis cuda --json").expect(0).json();
     check!(

@@ -1,12 +1,12 @@
 //! All that the command prints.
 
-mod apis;
 pub mod container;
 pub mod findings;
 pub mod json;
 pub mod leases;
 pub mod output;
 pub mod reach;
+mod rows;
 pub mod table;
 pub mod variables;
 pub mod warnings;

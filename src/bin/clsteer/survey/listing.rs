@@ -3,7 +3,7 @@
 use clsteer::config::{Api, Facts, Key, Rules, Selector, lasting_selector};
 use clsteer::inventory::Gpu;
 use clsteer::opencl::model::{Device, View};
-use clsteer::plan::{Bound, Place, Plan, Verdict};
+use clsteer::plan::{Bound, Candidate, Place, Plan, Seen, Slot, Verdict, decide};
 
 use super::machine_file::Survey;
 use super::setup::Entry;
@@ -74,6 +74,37 @@ impl<'a> Listing<'a> {
             }
             _ => self.plan.position(api, listed.gpu.address),
         }
+    }
+
+    /// Those of HIP, CUDA and Vulkan that are installed, or that the kernel offers.
+    pub fn other_apis(&self) -> impl Iterator<Item = Api> {
+        let is_installed =
+            |api| self.survey.setup.as_ref().is_some_and(|setup| setup.other_apis.contains(&api));
+        let apis = [Api::Hip, Api::Cuda, Api::Vulkan].into_iter();
+        apis.filter(move |&api| is_installed(api) || self.kernel_offers(api))
+    }
+
+    /// A program may bring HIP or CUDA with it, and then needs only the kernel's driver.
+    pub fn kernel_offers(&self, api: Api) -> bool {
+        let machine = &self.survey.machine;
+        match api {
+            Api::Hip => machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()),
+            Api::Cuda => machine.has_nvidias(),
+            _ => false,
+        }
+    }
+
+    /// What the rules give one of [`Self::other_apis`]. `None` if only its driver can tell.
+    pub fn seen_in(&self, api: Api) -> Option<Vec<Seen>> {
+        Seen::by_plan(api, &self.plan, &self.survey.machine, self.rules)
+    }
+
+    /// What the rules say about one GPU, whatever they do to the others.
+    pub fn verdict_on_gpu(&self, facts: &Facts) -> Verdict {
+        self.outside_the_job(facts).unwrap_or_else(|| {
+            let alone = Candidate::new(facts, Slot::default(), Place::Within);
+            decide(&[alone], self.rules).decisions.remove(0).verdict
+        })
     }
 
     /// Selectors that name the same things in any process and any API. `None` if one has a twin.

@@ -24,7 +24,7 @@ pub mod unfinished_install;
 pub mod vendor_order;
 
 pub use answer::{Answer, State};
-pub use host::Host;
+pub use host::{Host, installed_apis};
 pub use listing::{ListedGpu, Listing};
 pub use machine_file::Survey;
 pub use prober::Prober;

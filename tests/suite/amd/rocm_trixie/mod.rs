@@ -5,6 +5,7 @@ mod containers;
 mod flatpak;
 mod installation;
 mod launchers;
+mod listing;
 mod loaders;
 mod logins;
 mod mending;

@@ -1,7 +1,10 @@
 //! `clsteer list`
 
+mod shortfall;
+
 use std::path::Path;
 
+use clsteer::config::Api;
 use clsteer::host::text::quoted;
 
 use crate::context::Context;
@@ -23,6 +26,9 @@ pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Re
         None => {
             let mut survey = context.survey()?;
             survey::add_conflict(&mut survey, rules, &context.variables)?;
+            if let Some(setup) = &mut survey.setup {
+                setup.other_apis = survey::installed_apis(&context.variables);
+            }
             survey
         }
     };
@@ -33,30 +39,29 @@ pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Re
     } else {
         Leases::default()
     };
+    let lacks_opencl = listing.view.devices.is_empty();
+    let has_other = [Api::Hip, Api::Cuda].into_iter().any(|api| listing.kernel_offers(api));
     if as_json {
         output::print_json(&json::document(&listing, &leases))?;
     } else {
         output::print(table::of(&listing, &leases, Stream::Output))?;
+        if let Some(found) = is_this_machine.then(|| shortfall::find(context, &listing)).flatten() {
+            output::print(format!("\n{}\n", output::wrapped(&found.sentence, "", "")))?;
+            output::print_line(found.advice)?;
+        }
     }
 
     warnings::about(&listing);
     warn_of_unknown_app(context);
     if is_this_machine {
         warn_of_ignored_filenames(context, &listing);
-        let has_saved_rules =
-            rules.selectors().iter().any(|(_, rule)| rule.origin.line().is_some());
-        if has_saved_rules && !as_json {
-            warnings::if_not_installed(&listing);
-        }
     }
-    let asks_for_more = rules.apis.is_some() && listing.has_gpu_for_other_apis();
-    if listing.view.devices.is_empty() && !asks_for_more {
-        Err(Failure::new(why_empty(&listing)))
-    } else if listing.pin_fails() {
-        Err(Failure::reported())
-    } else {
-        Ok(())
+    if lacks_opencl && !has_other {
+        return Err(Failure::new(why_empty(&listing)));
+    } else if lacks_opencl {
+        output::tell(why_empty(&listing));
     }
+    if listing.pin_fails() { Err(Failure::reported()) } else { Ok(()) }
 }
 
 fn warn_of_unknown_app(context: &Context) {
