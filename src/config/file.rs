@@ -167,19 +167,19 @@ impl Reader {
                     let strings = self.strings(&name, value);
                     source.set(Key::Only, self.origin(offset), &strings, &mut self.problems);
                 }
+                Some(Key::Rename) => {
+                    let blocks = self.blocks("rename", value);
+                    source.renames = Some(blocks.iter().filter_map(|it| self.rename(it)).collect());
+                }
                 Some(key) => {
                     let strings = self.strings(&name, value);
                     if !strings.is_empty() || items(value).is_empty() {
                         source.set(key, self.origin(offset), &strings, &mut self.problems);
                     }
                 }
-                None if name == "rename" => {
-                    let blocks = self.blocks("rename", value);
-                    source.renames = Some(blocks.iter().filter_map(|it| self.rename(it)).collect());
-                }
                 None if name == own_key => {}
                 None => {
-                    let known = Key::ALL.iter().map(|key| key.name()).chain(["rename", own_key]);
+                    let known = Key::ALL.iter().map(|key| key.name()).chain([own_key]);
                     self.report_unknown_key(offset, &name, &known.collect::<Vec<_>>());
                 }
             }

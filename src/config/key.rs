@@ -1,4 +1,4 @@
-//! The keys that a file, an `[[app]]` block, a variable and a flag can all set.
+//! The keys that a file, an `[[app]]` block, a variable or a flag can set.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Key {
@@ -12,6 +12,8 @@ pub enum Key {
     SkipGpus,
     SkipDrivers,
     EmptyPlatforms,
+    /// It holds blocks, so only a file can set it.
+    Rename,
 }
 
 /// A key's name as we know it: `Skip_Drivers` is `skip-drivers`.
@@ -20,7 +22,7 @@ pub fn key_name(written: &str) -> String {
 }
 
 impl Key {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Hide,
         Self::Show,
         Self::Only,
@@ -31,6 +33,7 @@ impl Key {
         Self::SkipGpus,
         Self::SkipDrivers,
         Self::EmptyPlatforms,
+        Self::Rename,
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -50,6 +53,7 @@ impl Key {
             Self::SkipGpus => "skip-gpus",
             Self::SkipDrivers => "skip-drivers",
             Self::EmptyPlatforms => "empty-platforms",
+            Self::Rename => "rename",
         }
     }
 
@@ -64,7 +68,7 @@ impl Key {
             Self::Override => Some("CLSTEER_OVERRIDE"),
             Self::SkipGpus => Some("CLSTEER_SKIP_GPUS"),
             Self::SkipDrivers => Some("CLSTEER_SKIP_DRIVERS"),
-            Self::EmptyPlatforms => None,
+            Self::EmptyPlatforms | Self::Rename => None,
         }
     }
 

@@ -30,7 +30,7 @@ pub use load::{
 pub use mistake::Mistake;
 pub use origin::{Origin, Problem, Sourced, cite};
 pub use overrides::{IsaRule, Overrides, Target};
-pub use rules::{RuleKey, Rules};
+pub use rules::Rules;
 pub use scan::too_deep_at;
 pub use selector::{Doubt, DriverPattern, Selector, lasting_selector, split_list};
 pub use source::{Names, Order, Rename, Rule, Source};

@@ -17,32 +17,6 @@ pub struct Hide {
     pub is_liftable: bool,
 }
 
-/// The keys that hold selectors.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RuleKey {
-    Hide,
-    Show,
-    Only,
-    Order,
-    Rename,
-    SkipGpus,
-    Override,
-}
-
-impl RuleKey {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hide => "hide",
-            Self::Show => "show",
-            Self::Only => "only",
-            Self::Order => "order",
-            Self::Rename => "rename",
-            Self::SkipGpus => "skip-gpus",
-            Self::Override => "override",
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub is_disabled: bool,
@@ -148,7 +122,7 @@ impl Rules {
 
     /// Whether any rule is about GPUs, as opposed to names or drivers.
     pub fn concern_gpus(&self) -> bool {
-        self.is_pinned() || self.selectors().iter().any(|(key, _)| *key != RuleKey::Rename)
+        self.is_pinned() || self.selectors().iter().any(|(key, _)| *key != Key::Rename)
     }
 
     /// The selectors of `only`.
@@ -202,20 +176,20 @@ impl Rules {
     }
 
     /// Every selector, with the key that it belongs to.
-    pub fn selectors(&self) -> Vec<(RuleKey, Rule)> {
+    pub fn selectors(&self) -> Vec<(Key, Rule)> {
         let leased = self.lease.iter().flatten();
         let renamed = self.renames.iter().flatten().flat_map(|rename| &rename.devices);
         let mut all = Vec::new();
-        all.extend(self.hide.iter().map(|hide| (RuleKey::Hide, &hide.rule)));
-        all.extend(self.show.iter().flatten().map(|rule| (RuleKey::Show, rule)));
-        all.extend(self.pinned().iter().chain(leased).map(|rule| (RuleKey::Only, rule)));
-        all.extend(self.put_first().iter().map(|rule| (RuleKey::Order, rule)));
-        all.extend(renamed.map(|rule| (RuleKey::Rename, rule)));
-        all.extend(self.skip_gpus.iter().map(|rule| (RuleKey::SkipGpus, rule)));
+        all.extend(self.hide.iter().map(|hide| (Key::Hide, &hide.rule)));
+        all.extend(self.show.iter().flatten().map(|rule| (Key::Show, rule)));
+        all.extend(self.pinned().iter().chain(leased).map(|rule| (Key::Only, rule)));
+        all.extend(self.put_first().iter().map(|rule| (Key::Order, rule)));
+        all.extend(renamed.map(|rule| (Key::Rename, rule)));
+        all.extend(self.skip_gpus.iter().map(|rule| (Key::SkipGpus, rule)));
         let mut all: Vec<_> = all.into_iter().map(|(key, rule)| (key, rule.clone())).collect();
         for Sourced { value, origin } in self.isa_rules() {
             let rule = Rule { value: value.gpus.clone(), origin: origin.clone() };
-            all.push((RuleKey::Override, rule));
+            all.push((Key::Override, rule));
         }
         all
     }

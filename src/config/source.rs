@@ -120,6 +120,7 @@ impl Source {
                 Ok(value) => self.names = Some(Sourced { value, origin }),
                 Err(mistake) => problems.push(Problem::new(origin, mistake)),
             },
+            Key::Rename => {}
             Key::EmptyPlatforms if word == "keep" || word == "drop" => {
                 self.keep_empty_platforms = Some(word == "keep");
             }

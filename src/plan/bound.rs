@@ -52,9 +52,10 @@ impl Bound {
 
     /// For a device that is known to be granted.
     pub fn place_in_lease(&self, facts: &Facts) -> Place {
-        let doubt = Doubt { opencl_terms: true, drivers_facts: false };
         match &self.lease {
-            Some(lease) if !lease.iter().any(|rule| rule.value.may_match(facts, doubt)) => {
+            Some(lease)
+                if !lease.iter().any(|rule| rule.value.may_match(facts, Doubt::WHOLE_GPU)) =>
+            {
                 Place::NotLeased
             }
             _ => Place::Within,

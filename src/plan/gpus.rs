@@ -6,7 +6,7 @@ use super::candidate::{Candidate, Slot};
 use super::decide::{Selection, decide};
 use super::machine::Machine;
 use super::verdict::Verdict;
-use crate::config::{Doubt, Facts, Rule, RuleKey, Rules};
+use crate::config::{Doubt, Facts, Key, Rule, Rules};
 use crate::inventory::{Gpu, Kind, PciAddress};
 
 pub(super) struct Chooser<'a> {
@@ -104,8 +104,7 @@ impl<'a> Chooser<'a> {
             self.gpus.iter().any(|considered| rule.value.needs_driver_for(&considered.facts))
         };
         let mut selectors = self.rules.selectors().into_iter();
-        !self.has_asked_drivers
-            && selectors.any(|(key, rule)| key != RuleKey::Rename && is_open(&rule))
+        !self.has_asked_drivers && selectors.any(|(key, rule)| key != Key::Rename && is_open(&rule))
     }
 
     pub fn among_all(&self) -> Choice {

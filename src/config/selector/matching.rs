@@ -18,6 +18,11 @@ pub struct Doubt {
     pub drivers_facts: bool,
 }
 
+impl Doubt {
+    /// A selector that names one driver's device names that device's GPU too.
+    pub const WHOLE_GPU: Self = Self { opencl_terms: true, drivers_facts: false };
+}
+
 impl Selector {
     pub fn matches(&self, facts: &Facts) -> bool {
         self.0.iter().all(|term| term.holds(facts))

@@ -1,6 +1,6 @@
 //! Checks that the rules can be read, and do something.
 
-use clsteer::config::{Doubt, Key, Origin, Problem, Rule, RuleKey, Rules, Selector, cite};
+use clsteer::config::{Doubt, Key, Origin, Problem, Rule, Rules, Selector, cite};
 use clsteer::host::text::quoted;
 use clsteer::inventory::{Gpu, Kind};
 use clsteer::opencl::model::View;
@@ -109,9 +109,10 @@ fn failed_pins(
 /// The one GPU that a pin on an empty slot, or on another card's, was probably for.
 fn moved_card<'s>(pin: &Selector, subject: &'s Subject) -> Option<&'s Gpu> {
     let (address, rest) = pin.split_address()?;
-    let doubt = Doubt { opencl_terms: true, drivers_facts: false };
     let mut cards: Vec<&Gpu> = subject.view.gpus.iter().collect();
-    cards.retain(|gpu| gpu.is_of_compute_vendor() && rest.may_match(&subject.facts_of(gpu), doubt));
+    cards.retain(|gpu| {
+        gpu.is_of_compute_vendor() && rest.may_match(&subject.facts_of(gpu), Doubt::WHOLE_GPU)
+    });
     if cards.iter().any(|gpu| gpu.address == address) {
         return None;
     }
@@ -163,9 +164,9 @@ fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
     idle.retain(|(_, rule)| reported.iter().all(|problem| problem.origin != rule.origin));
     // `hide incompatible` matches only while an override is set, which differs from shell to shell.
     idle.retain(|(key, rule)| {
-        (*key, rule.value.to_string().as_str()) != (RuleKey::Hide, "incompatible")
+        (*key, rule.value.to_string().as_str()) != (Key::Hide, "incompatible")
     });
-    let finding = |(key, rule): (RuleKey, Rule)| {
+    let finding = |(key, rule): (Key, Rule)| {
         let cause = format!("{} matches no device", cite(key.name(), &rule));
         let finding = Finding::problem(Id::RuleMatchesNothing, cause).run("clsteer list");
         subject.advise_going_to(finding, &rule.origin)

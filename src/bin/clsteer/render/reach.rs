@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::{Api, Order, Overrides, RuleKey, Rules, cite};
+use clsteer::config::{Api, Key, Order, Overrides, Rules, cite};
 use clsteer::host::text::quoted;
 use clsteer::plan::job;
 
@@ -119,7 +119,7 @@ fn all_rules(subject: &Subject) -> Vec<String> {
 }
 
 fn rules(rules: &Rules) -> Vec<String> {
-    let selectors = rules.selectors().into_iter().filter(|(key, _)| *key != RuleKey::Override);
+    let selectors = rules.selectors().into_iter().filter(|(key, _)| *key != Key::Override);
     let mut lines: Vec<String> = selectors.map(|(key, rule)| cite(key.name(), &rule)).collect();
     lines.extend(rules.isa_rules().iter().map(|rule| cite("override", rule)));
     lines.extend(rules.skip_drivers.iter().map(|rule| cite("skip-drivers", rule)));

@@ -1,10 +1,6 @@
 //! What the commands say about a listing on standard error.
 
-use std::collections::BTreeSet;
-
 use clsteer::config::Problem;
-use clsteer::inventory::Fit;
-use clsteer::plan::Verdict;
 use clsteer::plan::job;
 
 use super::output;
@@ -37,9 +33,7 @@ pub fn about(listing: &Listing) {
         return about_indexes(listing);
     }
     Problem::summarize(&view.problems(rules)).iter().for_each(output::warn);
-    let hides_any =
-        view.devices.iter().any(|device| matches!(view.verdict(device), Verdict::Hidden(_)));
-    if rules.only.is_none() && hides_any && !view.has_visible_device() {
+    if listing.hides_every_device() {
         output::warn(
             "every device is hidden; `clsteer reset`, with the same flags, undoes `clsteer hide`",
         );
@@ -51,13 +45,8 @@ pub fn about_indexes(listing: &Listing) {
 }
 
 /// For a job that did not choose its GPUs itself.
-pub fn about_unfit_gpus(Listing { plan, survey, view, .. }: &Listing) {
-    let machine = &survey.machine;
-    let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
-    let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_unfit(gpu, machine));
-    let by_driver = view.visible().filter(|device| device.fit() == Some(Fit::No));
-    let by_driver = by_driver.filter_map(|device| device.facts.address);
-    for address in by_plan.map(|gpu| gpu.address).chain(by_driver).collect::<BTreeSet<_>>() {
+pub fn about_unfit_gpus(listing: &Listing) {
+    for address in listing.unfit_gpus() {
         output::warn(format!("kernels will not run on {address}; see `clsteer doctor`"));
     }
 }

@@ -1,7 +1,9 @@
 //! A machine under some rules: all that `list` shows, and that other commands check against.
 
+use std::collections::BTreeSet;
+
 use clsteer::config::{Api, Facts, Key, Rules, Selector, lasting_selector};
-use clsteer::inventory::Gpu;
+use clsteer::inventory::{Fit, Gpu, PciAddress};
 use clsteer::opencl::model::{Device, View};
 use clsteer::plan::{Bound, Candidate, Place, Plan, Seen, Slot, Verdict, decide};
 
@@ -168,6 +170,23 @@ impl<'a> Listing<'a> {
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.survey.setup.iter().flat_map(|setup| &setup.entries)
+    }
+
+    /// The visible GPUs that get code which they cannot run.
+    pub fn unfit_gpus(&self) -> BTreeSet<PciAddress> {
+        let (machine, plan) = (&self.survey.machine, &self.plan);
+        let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
+        let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_unfit(gpu, machine));
+        let by_driver = self.view.visible().filter(|device| device.fit() == Some(Fit::No));
+        let by_driver = by_driver.filter_map(|device| device.facts.address);
+        by_plan.map(|gpu| gpu.address).chain(by_driver).collect()
+    }
+
+    /// Whether `hide`, and no pin, leaves OpenCL no device.
+    pub fn hides_every_device(&self) -> bool {
+        let Self { view, rules, .. } = self;
+        let is_hidden = |device| matches!(view.verdict(device), Verdict::Hidden(_));
+        rules.only.is_none() && view.devices.iter().any(is_hidden) && !view.has_visible_device()
     }
 
     /// Whether devices are pinned, and none of them is there to be shown.

@@ -8,9 +8,6 @@ use clsteer::inventory::{Kind, PciAddress, Vendor};
 use super::unit::Unit;
 use crate::survey::{ListedGpu, Listing};
 
-/// A pin that names a driver still names the GPU.
-const WHOLE_GPU: Doubt = Doubt { opencl_terms: true, drivers_facts: false };
-
 #[derive(Clone)]
 pub struct Choice {
     pub unit: Unit,
@@ -41,7 +38,7 @@ pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
     let spares_igpus = has_card && rules.only.is_none() && view.grant.is_none();
     let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
     for choice in choices(listing) {
-        let names_it = |rule: &Rule| rule.value.may_match(&choice.facts, WHOLE_GPU);
+        let names_it = |rule: &Rule| rule.value.may_match(&choice.facts, Doubt::WHOLE_GPU);
         match &rules.system_pin {
             Some(pin) if !pin.value.iter().any(names_it) => {
                 reasons.insert(format!("leases stay within the system's pin ({})", pin.origin));
@@ -83,7 +80,7 @@ fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
         };
         // The pin may also name a driver, which must hold in the job too.
         let mut pins = rules.pinned().iter().map(|rule| &rule.value);
-        let selector = match pins.find(|pin| pin.may_match(facts, WHOLE_GPU)) {
+        let selector = match pins.find(|pin| pin.may_match(facts, Doubt::WHOLE_GPU)) {
             Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
                 listing.view.visible().find(|device| device.facts.address == Some(address))?;
                 format!("{address} {pin}")
