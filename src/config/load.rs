@@ -1,5 +1,6 @@
 //! Finds and reads every source of the configuration.
 
+use std::cell::LazyCell;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -109,6 +110,7 @@ impl Rules {
         rules.add_lower(flags);
         rules.add_variables(variables);
 
+        let program = LazyCell::new(program);
         for (path, owner) in files_with(variables, system_file) {
             let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
             rules.has_any_block |= apps.iter().any(|app| app.source.chooses_gpus());
@@ -175,7 +177,7 @@ impl Rules {
 fn block_that_counts(
     mut apps: Vec<App>,
     variables: &Variables,
-    program: impl Fn() -> Program,
+    program: &LazyCell<Program, impl FnOnce() -> Program>,
 ) -> Option<App> {
     if apps.is_empty() {
         return None;
@@ -185,7 +187,7 @@ fn block_that_counts(
     let id = flatpak::app_id(variables);
     let first = first_for(chosen_name.as_slice())
         .or_else(|| apps.iter().position(|app| id.as_ref().is_some_and(|id| app.spells_out(id))))
-        .or_else(|| first_for(&[&program().names, id.as_slice()].concat()))?;
+        .or_else(|| first_for(&[&program.names, id.as_slice()].concat()))?;
     Some(apps.swap_remove(first))
 }
 

@@ -42,8 +42,11 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         6..=32 => 2,
         _ => return None,
     };
+    let length = word.chars().count();
     known
         .into_iter()
+        // Far cheaper than the distance, which is at least this.
+        .filter(|candidate| candidate.chars().count().abs_diff(length) <= allowed)
         .map(|candidate| (strsim::osa_distance(word, candidate), candidate))
         .filter(|&(distance, _)| distance <= allowed)
         .min_by_key(|&(distance, _)| distance)

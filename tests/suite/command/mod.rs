@@ -9,6 +9,7 @@ mod env;
 mod gpus;
 mod install;
 mod jobs;
+mod large_configs;
 pub mod lease;
 mod lease_lifetime;
 mod lease_space;

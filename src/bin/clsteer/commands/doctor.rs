@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
+use std::rc::Rc;
 
 use clsteer::config::Rules;
 use clsteer::host::Variables;
@@ -13,7 +14,7 @@ use crate::doctor::mending::Mending;
 use crate::doctor::{self, AppRules, Finding, OtherProgram, Remedy, Subject};
 use crate::edit;
 use crate::edit::app_blocks::AppBlock;
-use crate::edit::program_names::similar_program;
+use crate::edit::program_names::ProgramNames;
 use crate::failure::{Failure, Result};
 use crate::render::{findings, output, reach};
 use crate::survey::{self, Listing, Survey};
@@ -138,14 +139,12 @@ fn apps(context: &Context, rules: &Rules, is_this_machine: bool) -> Vec<AppRules
     if rules.is_disabled {
         return Vec::new();
     }
+    let variables = Rc::new(context.variables.clone());
+    let programs = is_this_machine.then(|| ProgramNames::read(&context.variables));
     let rules_of = |block: AppBlock| AppRules {
         own: block.own_rules(),
-        full: block.full_rules(&context.variables),
-        similar_program: if is_this_machine {
-            similar_program(&block.name, &context.variables)
-        } else {
-            None
-        },
+        variables: variables.clone(),
+        similar_program: programs.as_ref().and_then(|programs| programs.similar_to(&block.name)),
         name: block.name,
     };
     AppBlock::all(&context.variables).into_iter().map(rules_of).collect()

@@ -9,6 +9,7 @@ use clsteer::plan::Verdict;
 use super::finding::{Finding, Remedy};
 use super::id::Id;
 use super::subject::{AppRules, Subject, describe};
+use crate::edit::app_blocks::AppBlock;
 use crate::system::shell::quote;
 
 /// However long the file, a few of its mistakes are enough to go on with.
@@ -28,11 +29,12 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let failed = view.problems(rules);
     let mut unmatched = failed_pins(&failed, rules, None, subject, earlier);
     unmatched.extend(idle_rules(&failed, subject));
-    for app in subject.apps.iter().filter(|app| app.own.only.is_some()) {
+    for app in pinned_apps(subject) {
+        let full = AppBlock::full_rules(&app.name, &app.variables);
         let mut failed_for_app =
-            View::new(subject.machine, subject.platforms, &app.full).problems(&app.full);
+            View::new(subject.machine, subject.platforms, &full).problems(&full);
         failed_for_app.retain(|problem| !failed.contains(problem));
-        unmatched.extend(failed_pins(&failed_for_app, &app.full, Some(app), subject, earlier));
+        unmatched.extend(failed_pins(&failed_for_app, &full, Some(app), subject, earlier));
     }
     findings.extend(unmatched.into_iter().take(MOST_MISTAKES));
 
@@ -46,6 +48,26 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     findings.extend(subject.apps.iter().filter_map(unknown_program));
     findings.extend(duplicates(view));
     findings
+}
+
+/// The blocks whose pins are worth judging with all of their program's rules. Each costs a reading
+/// of the whole configuration, so we take a few: first those that seem to leave no device.
+fn pinned_apps<'s>(Subject { apps, rules, view, .. }: &'s Subject) -> Vec<&'s AppRules> {
+    let is_unhidden =
+        |facts, rules| Verdict::by_hide_and_show(facts, Doubt::default(), rules).is_visible();
+    let devices = view.devices.iter().map(|device| &device.facts);
+    let devices: Vec<_> = devices.map(|facts| (facts, is_unhidden(facts, rules))).collect();
+    let mut pinned: Vec<&AppRules> = apps.iter().filter(|app| app.own.only.is_some()).collect();
+    pinned.sort_by_cached_key(|AppRules { own, .. }| {
+        devices.iter().any(|&(facts, is_unhidden_for_all)| {
+            let is_named = |list: &[Rule]| list.iter().any(|rule| rule.value.matches(facts));
+            is_named(own.pinned())
+                && is_unhidden(facts, own)
+                && (is_unhidden_for_all || own.show.as_deref().is_some_and(is_named))
+        })
+    });
+    pinned.truncate(2 * MOST_MISTAKES);
+    pinned
 }
 
 fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {

@@ -1,6 +1,7 @@
 //! What the checks look at.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use clsteer::config::{Api, Driver, Facts, Origin, Rules};
 use clsteer::host::Variables;
@@ -34,8 +35,8 @@ pub struct AppRules {
     pub name: String,
     /// What the block alone says.
     pub own: Rules,
-    /// All that its program gets.
-    pub full: Rules,
+    /// They lead to the rest of what its program gets.
+    pub variables: Rc<Variables>,
     /// No program has its name, but one has this.
     pub similar_program: Option<String>,
 }

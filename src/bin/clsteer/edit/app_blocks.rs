@@ -34,10 +34,10 @@ impl AppBlock {
         rules
     }
 
-    /// All that its program gets.
-    pub fn full_rules(&self, variables: &Variables) -> Rules {
+    /// All that the program of this name gets. It reads every file.
+    pub fn full_rules(name: &str, variables: &Variables) -> Rules {
         let mut variables = variables.clone();
-        variables.set("CLSTEER_APP", &self.name);
+        variables.set("CLSTEER_APP", name);
         Rules::load(Source::default(), &variables, Program::default)
     }
 }

@@ -16,7 +16,7 @@ use crate::arguments::steering::parse_apis;
 use crate::arguments::{RuleArguments, Scope};
 use crate::context::Context;
 use crate::edit::app_blocks::AppBlock;
-use crate::edit::program_names;
+use crate::edit::program_names::ProgramNames;
 use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
 use crate::install::flatpak::pass_on_rules;
@@ -152,11 +152,12 @@ fn warn_if_overruled(key: Key, selectors: &[Selector], listing: &Listing) {
 }
 
 fn warn_if_no_such_program(name: &str, variables: &Variables) {
-    if !program_names::is_missing_program(name, variables) {
+    let programs = ProgramNames::read(variables);
+    if !programs.lacks(name) {
         return;
     }
     let mut warning = format!("there is no program {} on the PATH", quoted(name));
-    if let Some(similar) = program_names::similar_program(name, variables) {
+    if let Some(similar) = programs.similar_to(name) {
         warning += &format!("; did you mean {}?", quoted(&similar));
     }
     output::warn(warning);
@@ -164,12 +165,14 @@ fn warn_if_no_such_program(name: &str, variables: &Variables) {
 
 /// After a plain `reset` they would look undone.
 fn mention_app_rules(path: &Path) {
-    for AppBlock { app, name } in AppBlock::all_in(path) {
-        if app.source.only.is_some() || app.source.show.is_some() || !app.source.hide.is_empty() {
-            output::tell(format!(
-                "a program's own rules stay; undo them with: clsteer reset --app {}",
-                shell::quote(name)
-            ));
-        }
-    }
+    let mut blocks = AppBlock::all_in(path);
+    blocks.retain(|AppBlock { app, .. }| {
+        app.source.only.is_some() || app.source.show.is_some() || !app.source.hide.is_empty()
+    });
+    let Some(first) = blocks.first() else { return };
+    let command = format!("clsteer reset --app {}", shell::quote(&first.name));
+    output::tell(match blocks.len() {
+        1 => format!("a program's own rules stay; undo them with: {command}"),
+        count => format!("{count} programs' own rules stay; undo one's with: {command}"),
+    });
 }
