@@ -7,7 +7,7 @@ use super::gpus::{Chooser, Purpose};
 use super::machine::Machine;
 use super::{graphics, vulkan};
 use crate::config::{Api, Facts, Rules};
-use crate::inventory::{Access, Gpu, PciAddress};
+use crate::inventory::{Access, Gpu, PciAddress, addresses};
 
 /// It covers every API, steered or not.
 #[derive(Debug, Default)]
@@ -45,18 +45,25 @@ impl Plan {
         };
         plan.choose_for_cuda(machine, rules, &chooser);
 
-        let choice = chooser.among_all();
+        let choice = chooser.among_all(Purpose::AnyVendor);
         plan.usable = plan.usable_among(&choice.gpus, machine);
         plan.has_effect = choice.has_effect;
-        let chosen = choice.gpus.iter().filter_map(|&address| machine.gpu_at(address));
-        plan.vulkan =
-            chosen.filter(|gpu| graphics::has_vulkan(gpu)).map(|gpu| gpu.address).collect();
-        plan.needs_vulkan_layer = choice.has_effect || vulkan::needs_layer(rules);
-        if choice.has_effect && graphics::users_choice(&machine.environment).is_none() {
-            let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
-            plan.graphics = usable.find(|gpu| graphics::can_render(gpu)).map(|gpu| gpu.address);
-        }
+        plan.choose_for_graphics(machine, rules, &chooser);
         plan
+    }
+
+    fn choose_for_graphics(&mut self, machine: &Machine, rules: &Rules, chooser: &Chooser) {
+        let choice = chooser.among_all(Purpose::Graphics);
+        let chosen = choice.gpus.iter().filter_map(|&address| machine.gpu_at(address));
+        let chosen: Vec<&Gpu> = chosen.filter(|gpu| graphics::has_vulkan(gpu)).collect();
+        self.vulkan = addresses(&chosen);
+        self.needs_vulkan_layer = choice.has_effect || vulkan::needs_layer(rules);
+        if choice.has_effect && graphics::users_choice(&machine.environment).is_none() {
+            let is_skipped = |gpu: &&Gpu| rules.skips_gpu(&machine.facts_of(gpu)).is_some();
+            let usable = self.usable.iter().filter_map(|&address| machine.gpu_at(address));
+            let mut gpus = chosen.into_iter().take(1).filter(is_skipped).chain(usable);
+            self.graphics = gpus.find(|gpu| graphics::can_render(gpu)).map(|gpu| gpu.address);
+        }
     }
 
     fn choose_for_cuda(&mut self, machine: &Machine, rules: &Rules, chooser: &Chooser) {

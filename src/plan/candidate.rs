@@ -15,6 +15,8 @@ pub struct Candidate<'a> {
     pub is_unfit: bool,
     /// It is another vendor's card, which a stored pin leaves to that vendor's API.
     pub is_beyond_pin: bool,
+    /// It is for Vulkan or OpenGL, which have no part in what `skip-gpus` protects.
+    pub is_for_graphics: bool,
     /// What `show` may take for granted about it.
     pub doubt: Doubt,
 }
@@ -31,8 +33,9 @@ pub struct Slot {
 
 impl<'a> Candidate<'a> {
     pub fn new(facts: &'a Facts, slot: Slot, place: Place) -> Self {
+        let (is_unfit, is_beyond_pin, is_for_graphics) = (false, false, false);
         let doubt = Doubt::default();
-        Self { facts, gpu: None, slot, place, is_unfit: false, is_beyond_pin: false, doubt }
+        Self { facts, gpu: None, slot, place, is_unfit, is_beyond_pin, is_for_graphics, doubt }
     }
 
     /// The position of the first rule that asks for it, or one past the last. A rule that asks for

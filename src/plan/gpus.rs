@@ -29,8 +29,10 @@ struct Considered<'a> {
 /// Whom a choice is for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
-    /// A lease, a rank or the graphics APIs, which choose among all vendors.
+    /// A lease or a rank, which choose among all vendors.
     AnyVendor,
+    /// Vulkan and OpenGL, which do so too.
+    Graphics,
     /// HIP or CUDA.
     VendorsApi,
     /// AMD's runtime as a whole, which must also keep each GPU of which OpenCL may show a device.
@@ -107,10 +109,10 @@ impl<'a> Chooser<'a> {
         !self.has_asked_drivers && selectors.any(|(key, rule)| key != Key::Rename && is_open(&rule))
     }
 
-    pub fn among_all(&self) -> Choice {
+    pub fn among_all(&self, purpose: Purpose) -> Choice {
         let all: Vec<PciAddress> =
             self.gpus.iter().map(|considered| considered.gpu.address).collect();
-        self.among(&all, false, Purpose::AnyVendor)
+        self.among(&all, false, purpose)
     }
 
     /// `offered` is a runtime's list. `is_users_order` says that a variable gave it its order.
@@ -120,6 +122,7 @@ impl<'a> Chooser<'a> {
             opencl_terms: purpose == Purpose::Rocr,
             drivers_facts: !self.has_asked_drivers,
         };
+        let is_for_a_vendor = matches!(purpose, Purpose::VendorsApi | Purpose::Rocr);
         let (mut addresses, mut candidates) = (Vec::new(), Vec::new());
         for considered @ Considered { gpu, facts, is_unfit } in &self.gpus {
             let Some(position) = offered.iter().position(|&other| other == gpu.address) else {
@@ -128,8 +131,9 @@ impl<'a> Chooser<'a> {
             let slot = Slot { list: 0, position, is_users_order };
             addresses.push(gpu.address);
             candidates.push(Candidate {
-                is_unfit: *is_unfit && purpose != Purpose::AnyVendor,
-                is_beyond_pin: purpose != Purpose::AnyVendor && self.is_beyond_pin(considered),
+                is_unfit: *is_unfit && is_for_a_vendor,
+                is_beyond_pin: is_for_a_vendor && self.is_beyond_pin(considered),
+                is_for_graphics: purpose == Purpose::Graphics,
                 doubt,
                 ..Candidate::new(facts, slot, self.bound.place_of(facts))
             });

@@ -26,14 +26,14 @@ pub enum Verdict {
 
 impl Verdict {
     pub(super) fn on(candidate: &Candidate, rules: &Rules) -> Self {
-        let Candidate { facts, gpu, place, is_beyond_pin, doubt, .. } = *candidate;
+        let Candidate { facts, gpu, place, is_beyond_pin, is_for_graphics, doubt, .. } = *candidate;
         match (&rules.lost_pin, place) {
             (Some(origin), _) => return Self::PinIsLost(origin.clone()),
             (None, Place::NotGranted) => return Self::NotGranted,
             (None, Place::NotLeased) => return Self::NotLeased,
             (None, Place::Within | Place::GrantedAt(_)) => {}
         }
-        if let Some(rule) = rules.skips_gpu(gpu.unwrap_or(facts)) {
+        if let Some(rule) = rules.skips_gpu(gpu.unwrap_or(facts)).filter(|_| !is_for_graphics) {
             return Self::Skipped(rule.clone());
         }
         let after_hiding = Self::by_hide_and_show(facts, doubt, rules);

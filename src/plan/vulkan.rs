@@ -31,7 +31,7 @@ pub fn needs_layer(rules: &Rules) -> bool {
 /// Whether any rule may hide or move a device.
 pub fn is_concerned_by(rules: &Rules) -> bool {
     let hides = rules.hide.iter().any(|hide| !hide.rule.value.is_about_opencl());
-    hides || rules.is_pinned() || !rules.skip_gpus.is_empty() || !rules.put_first().is_empty()
+    hides || rules.is_pinned() || !rules.put_first().is_empty()
 }
 
 /// A scheduler's grant may name NVIDIA's GPUs by their UUIDs.
@@ -51,7 +51,8 @@ pub fn choose(devices: &[VulkanDevice], machine: &Machine, rules: &Rules) -> Sel
     let is_users_order = graphics::users_choice(&machine.environment).is_some();
     let candidate = |&position: &usize| {
         let slot = Slot { list: 0, position, is_users_order };
-        Candidate::new(&facts[position], slot, bound.place_of(&facts[position]))
+        let place = bound.place_of(&facts[position]);
+        Candidate { is_for_graphics: true, ..Candidate::new(&facts[position], slot, place) }
     };
     let candidates: Vec<Candidate> = by_default.iter().map(candidate).collect();
     let Selection { decisions, visible, is_ranked } = decide(&candidates, rules);

@@ -16,12 +16,7 @@ fn skipping_a_polaris_card_brings_the_other_back(runtime: Runtime) {
     let bed = machine.on(runtime).config("skip-gpus = ['gfx803']");
     check!(bed.see("targets hip"), [[W6800], [W6800]]);
     bed.clsteer("list").expect(0).says(&["0000:0a:00.0", "skip-gpus `gfx803`"]);
-    // Only Debian 13's root has Vulkan, which sees the card until a login is set up.
-    let report = bed.clsteer("doctor --json").expect(0).json();
-    let findings = report["findings"].as_array().unwrap();
-    let causes: Vec<&str> = findings.iter().flat_map(|finding| finding["cause"].as_str()).collect();
-    let of_vulkan = "Vulkan still sees 0000:0a:00.0, which the rules hide";
-    assert_eq!(causes, Vec::from_iter(matches!(runtime, Runtime::Trixie).then_some(of_vulkan)));
+    check!(bed.clsteer("doctor --json").expect(0).json()["findings"], []);
     check!(bed.mode(Mode::Last).see("devices"), [W6800]);
 }
 

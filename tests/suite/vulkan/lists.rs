@@ -20,6 +20,21 @@ fn any_subset_comes_in_any_order_even_of_twins_and_in_vulkan_1_0() {
 }
 
 #[test]
+fn a_gpu_that_amds_runtime_skips_stays_in_vulkan() {
+    let bed = four_gpus().config("skip-gpus = '43:00.0'");
+    assert_eq!(seen(&bed, "clsteer run -- vulkan-program devices"), ALL);
+    assert_eq!(under(&bed, "--hide integrated", "devices"), "43 63 c3");
+    assert_eq!(under(&bed, "--hide 43:00.0", "devices"), "63 c3 e3");
+    assert_eq!(under(&bed, "--only 43:00.0", "devices"), "43");
+    assert_eq!(seen(&bed, "clsteer run --only 43:00.0 -- printenv DRI_PRIME"), "pci-0000_43_00_0");
+    let listed = bed.clsteer("list --json").expect(0).json();
+    check!(
+        listed["gpus"][0]["positions"],
+        {"opencl": null, "hip": null, "cuda": null, "vulkan": 0, "opengl": null}
+    );
+}
+
+#[test]
 fn a_group_loses_its_hidden_gpus() {
     for bed in under_each_loader("164e@e3,744c@43+744c@63+744c@c3") {
         assert_eq!(seen(&bed, "vulkan-program groups"), "43+63+c3* e3");

@@ -126,7 +126,15 @@ impl<'a> Listing<'a> {
 
     /// Whether a steered API other than OpenCL may get a GPU.
     pub fn has_gpu_for_other_apis(&self) -> bool {
-        self.rules.steers_other_apis() && !self.plan.usable.is_empty()
+        let Self { rules, plan, .. } = self;
+        // A GPU of `skip-gpus` is of use only to Vulkan, so only a pin on it counts.
+        let is_pinned_for_vulkan = |listed: &ListedGpu| {
+            rules.skips_gpu(&listed.facts).is_some() && plan.vulkan.contains(&listed.gpu.address)
+        };
+        let pins_for_vulkan = rules.steers(Api::Vulkan)
+            && rules.only.is_some()
+            && self.gpus.iter().any(is_pinned_for_vulkan);
+        rules.steers_other_apis() && (!plan.usable.is_empty() || pins_for_vulkan)
     }
 
     /// Visible devices in the order that programs see, then hidden ones.
