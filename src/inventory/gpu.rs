@@ -54,6 +54,13 @@ impl Gpu {
             let Some(address) = node.address else { continue };
             // Only a card's first partition has a PCI directory.
             let card = found.get(&address.first_function()).and_then(|first| first.pci);
+            // Nothing says that there is a GPU behind a node with no ids, which the kernel gives as 0.
+            if card.is_none()
+                && node.id.is_none_or(|id| id.vendor == 0)
+                && !found.contains_key(&address)
+            {
+                continue;
+            }
             let sources = found.entry(address).or_default();
             sources.pci = sources.pci.or(card);
             sources.node.get_or_insert(node);
@@ -166,9 +173,12 @@ impl Gpu {
 
     fn find_model(&self, names: &[ModelName]) -> Option<String> {
         let id = self.pci_id?;
+        // `pci.ids` has a code name for an APU, or the model of one of its variants.
+        let is_amds_apu = self.kind == Kind::Integrated && id.is_by(Vendor::Amd);
+        let as_amds_drivers_do = |name| if is_amds_apu { models::GENERIC.into() } else { name };
         Board::name_of(id, self.revision, self.compute_units)
             .or_else(|| models::of_board(names, id, self.revision))
-            .or_else(|| models::of_chip(names, id))
+            .or_else(|| models::of_chip(names, id).map(as_amds_drivers_do))
     }
 }
 

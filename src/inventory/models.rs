@@ -4,6 +4,9 @@ use super::hardware::ModelName;
 use super::ids::PciId;
 use super::vendor::Vendor;
 
+/// What libdrm calls every card that it does not know, and many APUs.
+pub const GENERIC: &str = "AMD Radeon Graphics";
+
 /// libdrm's name for exactly this board. It does not list every revision, so with an unknown
 /// revision even a name that all its lines share would be a guess.
 pub fn of_board(names: &[ModelName], id: PciId, revision: Option<u8>) -> Option<String> {

@@ -5,7 +5,7 @@ use super::device::{Device, Findings, SharedFacts};
 use super::duplicate;
 use super::evidence::Evidence;
 use super::join::Join;
-use crate::config::Rules;
+use crate::config::{Facts, Rules};
 use crate::plan::Machine;
 
 /// The devices of all drivers that are not skipped, in the default order.
@@ -23,7 +23,23 @@ pub fn identify(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) 
         device.index = index;
         device.facts.index = Some(index);
     }
+    share_models(&mut devices);
     devices
+}
+
+/// Drivers have their own tables of models. A GPU goes by that of the driver that we prefer.
+fn share_models(devices: &mut [Device]) {
+    for nth in 0..devices.len() {
+        let Facts { address: Some(address), .. } = devices[nth].facts else { continue };
+        if devices[nth].facts.is_duplicate() {
+            let mut facts = devices.iter().map(|device| &device.facts);
+            let preferred =
+                facts.find(|other| other.address == Some(address) && !other.is_duplicate());
+            if let Some(model) = preferred.and_then(|preferred| preferred.model.clone()) {
+                devices[nth].facts.model = Some(model);
+            }
+        }
+    }
 }
 
 /// In the driver's order.

@@ -4,9 +4,6 @@ use super::claims::DeviceClaims;
 use crate::config::Facts;
 use crate::inventory::{Board, Kind, ModelName, Vendor, models};
 
-/// What libdrm calls every card that it does not know, and many APUs.
-const GENERIC_BOARD: &str = "AMD Radeon Graphics";
-
 pub fn model_name(
     claims: &DeviceClaims,
     facts: &Facts,
@@ -21,7 +18,7 @@ pub fn model_name(
     let id = facts.pci_id;
     let board = if claims.has_blank_board() { None } else { claims.board.as_deref() };
     let board = board.map(|board| board.trim().to_owned());
-    let is_generic = board.as_deref() == Some(GENERIC_BOARD);
+    let is_generic = board.as_deref() == Some(models::GENERIC);
     let best_first = [
         id.and_then(|id| Board::name_of(id, revision, facts.compute_units)),
         if is_generic { None } else { board.clone() },

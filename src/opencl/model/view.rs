@@ -17,6 +17,7 @@ use crate::plan::{
 };
 
 pub struct View {
+    /// Each has the model of its devices.
     pub gpus: Vec<Gpu>,
     pub grant: Option<Grant>,
     /// In the default order, hidden ones too.
@@ -76,7 +77,7 @@ impl View {
         let mut view = Self {
             selection: decide(&candidates, rules),
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
-            gpus: machine.gpus.clone(),
+            gpus: with_models_of(&devices, &machine.gpus),
             grant: bound.grant,
             devices,
             platforms: Vec::new(),
@@ -230,6 +231,17 @@ impl View {
         }
         steps
     }
+}
+
+fn with_models_of(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
+    let mut gpus = gpus.to_vec();
+    for gpu in &mut gpus {
+        let device = devices.iter().find(|device| device.facts.address == Some(gpu.address));
+        if let Some(model) = device.and_then(|device| device.facts.model.as_ref()) {
+            gpu.model = Some(model.clone());
+        }
+    }
+    gpus
 }
 
 fn place(device: &Device, bound: &Bound) -> Place {

@@ -91,6 +91,47 @@ fn an_npu_and_a_card_that_is_passed_through_are_not_gpus() {
 }
 
 #[test]
+fn a_node_whose_ids_are_all_zero_is_no_gpu() {
+    let mut machine = Machine::named("two-xtx");
+    let node = "node = 9\naddress = '0000:00:00.0'\nid = '0000:0000'\ncompute_units = 2";
+    machine.list("kfd").push(node.parse::<toml::Table>().unwrap().into());
+    let bed = machine.bed();
+    write(&bed.path("m.toml"), machine.0.to_string());
+    for flags in ["", "--machine m.toml"] {
+        check!(each(&gpus(&bed, flags), "pci"), ["0000:03:00.0", "0000:c3:00.0"]);
+    }
+    for line in ["list", "doctor", "env --only gpu"] {
+        assert!(!bed.clsteer(line).expect(0).stdout.contains("00:00.0"), "{line}");
+    }
+}
+
+#[test]
+fn an_igpu_has_one_name_with_and_without_its_driver_and_in_every_command() {
+    // pci.ids calls this chip "Mendocino [Radeon 610M]", and libdrm does not know the revision.
+    let machine = Machine::named("xtx-raphael").with_chip("15", "1002:1506", 100307);
+    let machine = machine.set("pci.1.revision", 0x42).set("platform.0.device.1.pcie_id", 0x1506);
+    let with_driver = machine.kept_bed();
+    let without = machine.without("platform.0.device.1").kept_bed();
+    for bed in [with_driver, without] {
+        check!(gpus(&bed, "")[1]["model"], "AMD Radeon Graphics");
+        for line in ["list", "doctor", "run --only cpu -- true"] {
+            let output = bed.clsteer(line).says(&["AMD Radeon Graphics"]);
+            assert!(!format!("{output:?}").contains("610M"), "{line}: {output:?}");
+        }
+    }
+}
+
+#[test]
+fn a_gpu_under_two_drivers_has_one_model() {
+    let machine = Machine::named("clover-and-rocm").without("pci.0.revision");
+    let bed = machine.set("platform.0.device.0.name", "Other (navi10, LLVM 15)").bed();
+    check!(
+        each(&super::list::devices(&bed, ""), "model"),
+        ["AMD Radeon RX 5700 XT", "AMD Radeon RX 5700 XT"]
+    );
+}
+
+#[test]
 fn an_arc_card_on_a_guests_root_bus_is_discrete() {
     for (address, id) in [("0000:00:10.0", "8086:56a6"), ("0000:00:02.0", "8086:4905")] {
         let mut machine = Machine::named("intel-and-nvidia").without("platform.1");
