@@ -77,6 +77,9 @@ fn everything_but_the_changed_key_stays_as_it_was() {
         ("[[app]]\nmatch = 'dark*'\nshow = 'igpu'\n", "reset --app darktable", ""),
         ("[[app]]\nmatch = ['a', 'b?']\nonly = 'gpu'\n", "reset --app b?", ""),
         ("show = 'cpu'\n", "show igpu", "show = ['cpu', \"integrated\"]\n"),
+        ("hide = 'cpu, iGPU'\n", "show igpu", "hide = [\"cpu\"]\nshow = [\"integrated\"]\n"),
+        ("# a\nshow = 'igpu'\n", "hide igpu", "# a\nhide = [\"integrated\"]\n"),
+        ("show = 'igpu'\nnames = 'keep'\n", "reset", "names = 'keep'\n"),
         ("hide = 'intergrated'\n", "reset", ""),
     ] {
         let bed = kept_bed("xtx-raphael").user_config(before);
@@ -201,9 +204,16 @@ fn a_pin_on_a_hidden_device_names_the_command_that_shows_it() {
     bed.clsteer("pin --app probe integrated").expect(0);
     check!(bed.see("devices"), ["gfx1036@15"]);
     bed.clsteer("show igpu").expect(0);
-    bed.clsteer("reset").expect(0).says(&["show `integrated`", "stays"]);
     bed.clsteer("hide 15:00.0").expect(0).warns(&["is still shown by"]);
     bed.env("CLSTEER_HIDE", "igpu").clsteer("show igpu").expect(0).warns(&["is still hidden"]);
+}
+
+#[test]
+fn show_by_number_undoes_hide_by_number_also_under_two_drivers() {
+    let bed = bed("clover-and-rocm").user_config("");
+    bed.clsteer("hide 0").expect(0);
+    bed.clsteer("show 0").expect(0).quiet();
+    assert_eq!(text(&bed), "show = [\"0000:0c:00.0\"]\n");
 }
 
 #[test]

@@ -76,3 +76,31 @@ fn a_lease_stays_within_the_systems_pin_whatever_the_users_own() {
     assert_eq!(leased.stdout, "0000:63:00.0,0000:e3:00.0\n");
     bed.clsteer("run --only discrete --lease=4 true").expect(1).says(&["the system's pin"]);
 }
+
+#[test]
+fn under_sudo_the_edits_are_for_all_users() {
+    const FILE: &str = "/etc/clsteer/config.toml";
+    let bed = installed();
+    let (users, home) = (bed.path("system/etc/passwd"), bed.path("ada"));
+    let ada = format!("ada:x:1234:1234::{}:/bin/sh\n", home.display());
+    write(&users, std::fs::read_to_string(&users).unwrap() + &ada);
+    let sudo = |line: &str| bed.clsteer_line(line).env("SUDO_USER", "ada").run().expect(0);
+    let saved = || std::fs::read_to_string(bed.path(&format!("system{FILE}"))).unwrap();
+
+    for line in ["hide integrated", "pin discrete", "show cpu"] {
+        sudo(line).says(&[&format!("Changed {FILE}")]);
+    }
+    assert_eq!(saved(), "hide = [\"integrated\"]\nonly = [\"discrete\"]\nshow = [\"cpu\"]\n");
+    assert!(!bed.user_config_path().exists());
+    // Root who has logged in as such has a file of their own.
+    bed.clsteer("reset").expect(0).says(&["Nothing to change", "stays; `sudo clsteer reset"]);
+
+    write(&home.join(".config/clsteer/config.toml"), "only = 'gpu'");
+    sudo("reset").says(&[&format!("Changed {FILE}"), "your own only `gpu`", "without sudo"]);
+    assert_eq!(saved(), "");
+
+    let mut named = bed.clsteer_line("hide integrated");
+    named.env("SUDO_USER", "ada").env("CLSTEER_CONFIG", "config.toml");
+    named.run().expect(0).says(&["Changed config.toml"]);
+    assert_eq!(saved(), "");
+}

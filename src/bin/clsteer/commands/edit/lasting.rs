@@ -69,8 +69,10 @@ fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec
     let twin = || {
         Failure::new(format!("nothing lasting tells {shown} from its twin, so it cannot be saved"))
     };
-    let hides_whole_gpus = key == Key::Hide && listing.rules.steers_other_apis();
-    let lasting = listing.without_index(if hides_whole_gpus { key } else { Key::Only }, selector);
+    // `show` must save what `hide` does, to take it out of that list again.
+    let is_for_whole_gpu = key != Key::Only && listing.rules.steers_other_apis();
+    let lasting =
+        listing.without_index(if is_for_whole_gpu { Key::Hide } else { Key::Only }, selector);
     let lasting = lasting.ok_or_else(twin)?;
     if key == Key::Only {
         return Ok(lasting.into_iter().map(|by_slot| following(by_slot, facts, listing)).collect());

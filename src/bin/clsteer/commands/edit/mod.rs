@@ -4,6 +4,7 @@ mod flatpaks;
 mod lasting;
 mod other_apis;
 mod services;
+mod staying;
 
 use std::path::Path;
 
@@ -15,7 +16,6 @@ use clsteer::plan::Verdict;
 use crate::arguments::steering::parse_apis;
 use crate::arguments::{RuleArguments, Scope};
 use crate::context::Context;
-use crate::edit::app_blocks::AppBlock;
 use crate::edit::program_names::ProgramNames;
 use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
@@ -23,12 +23,12 @@ use crate::install::flatpak::pass_on_rules;
 use crate::render::{output, warnings};
 use crate::survey::Listing;
 use crate::survey::Survey;
-use crate::system::shell;
 use crate::system::users;
 
 /// `key` is `hide`, `only` or `show`.
 pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     let RuleArguments { selector, scope, apis } = arguments;
+    let scope = &under_sudo(scope, &context.variables);
     let apis = parse_apis(&apis.values())?;
     let selectors = parse_selectors(&selector.join(" "))?;
     let path = edit::file_to_edit(scope.system, &context.variables)?;
@@ -56,14 +56,13 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
 }
 
 pub fn reset(context: &Context, scope: &Scope) -> Result {
+    let scope = &under_sudo(scope, &context.variables);
     let (path, survey) = (edit::file_to_edit(scope.system, &context.variables)?, context.survey()?);
     rewrite(&path, &Edit { change: Change::Reset, items: &[], apis: None }, scope)?;
     let rules = report_effect(context, &survey, scope)?;
     if scope.app.is_none() {
-        if let Some(rule) = rules.show.iter().flatten().next() {
-            output::tell(format!("{} stays; `reset --all` removes it", config::cite("show", rule)));
-        }
-        mention_app_rules(&path);
+        staying::mention_other_sources(&rules);
+        staying::mention_app_rules(&path);
     }
     Ok(())
 }
@@ -71,10 +70,9 @@ pub fn reset(context: &Context, scope: &Scope) -> Result {
 /// It starts no driver, so it works whatever the rules have done.
 pub fn reset_all(context: &Context, scope: &Scope) -> Result {
     let variables = &context.variables;
-    let mut path = edit::file_to_edit(scope.system, variables)?;
-    // This must undo `doctor --fix`, with which root edits the system's file.
-    let is_roots_own = users::own_id() == 0 && variables.path("CLSTEER_CONFIG").is_none();
-    if is_roots_own && (users::sudoer(variables).is_some() || !path.exists()) {
+    let mut path = edit::file_to_edit(under_sudo(scope, variables).system, variables)?;
+    // This must undo `doctor --fix`, with which root edits the system's file even without sudo.
+    if users::own_id() == 0 && variables.path("CLSTEER_CONFIG").is_none() && !path.exists() {
         path = config::SYSTEM_FILE.into();
     }
     output::print_line(match edit::clear(&path)? {
@@ -87,7 +85,16 @@ pub fn reset_all(context: &Context, scope: &Scope) -> Result {
     if let Some((key, rule)) = rules.selectors().first() {
         output::tell(format!("other rules stay, such as {}", config::cite(key.name(), rule)));
     }
+    staying::mention_callers_rules(variables);
     Ok(())
+}
+
+/// Sudo means all users, as root's own file would reach none of the caller's programs. Root who has
+/// logged in as such keeps that file.
+fn under_sudo(scope: &Scope, variables: &Variables) -> Scope {
+    let is_for_all =
+        users::sudoer(variables).is_some() && variables.path("CLSTEER_CONFIG").is_none();
+    Scope { system: scope.system || is_for_all, app: scope.app.clone() }
 }
 
 fn parse_selectors(list: &str) -> Result<Vec<Selector>> {
@@ -124,11 +131,10 @@ fn report_effect(context: &Context, survey: &Survey, scope: &Scope) -> Result<Ru
     warnings::about(&after);
     if scope.system && context.variables.path("CLSTEER_CONFIG").is_some() {
         output::warn("CLSTEER_CONFIG is set, so programs started from here do not read that file");
-    } else if !scope.system && users::sudoer(&context.variables).is_some() {
-        output::warn("that file is for one user, also under sudo; --system is for all");
     }
     if scope.system {
         edit::closed_to_other_users(&rules).iter().for_each(output::warn);
+        staying::mention_callers_rules(&context.variables);
     }
     warnings::if_not_installed(&after);
     Ok(rules)
@@ -161,18 +167,4 @@ fn warn_if_no_such_program(name: &str, variables: &Variables) {
         warning += &format!("; did you mean {}?", quoted(&similar));
     }
     output::warn(warning);
-}
-
-/// After a plain `reset` they would look undone.
-fn mention_app_rules(path: &Path) {
-    let mut blocks = AppBlock::all_in(path);
-    blocks.retain(|AppBlock { app, .. }| {
-        app.source.only.is_some() || app.source.show.is_some() || !app.source.hide.is_empty()
-    });
-    let Some(first) = blocks.first() else { return };
-    let command = format!("clsteer reset --app {}", shell::quote(&first.name));
-    output::tell(match blocks.len() {
-        1 => format!("a program's own rules stay; undo them with: {command}"),
-        count => format!("{count} programs' own rules stay; undo one's with: {command}"),
-    });
 }

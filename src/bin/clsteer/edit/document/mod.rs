@@ -52,7 +52,7 @@ pub fn apply(text: &str, edit: &Edit, app: Option<&TargetApp>) -> Result<String,
 
 fn change_top_level(document: &mut DocumentMut, edit: &Edit) {
     if edit.change == Change::Reset {
-        let comments = remove_rules(document.as_table_mut(), &[Key::Hide, Key::Only]);
+        let comments = remove_rules(document.as_table_mut(), &[Key::Hide, Key::Only, Key::Show]);
         return keep_comments(document, &comments);
     }
     let length = document.len();
