@@ -78,6 +78,12 @@ impl Selector {
         Self(tests.into_iter().flatten().map(Term::from).collect())
     }
 
+    /// The glob must reach the end, so it leaves out a model whose name only starts so.
+    pub fn of_model(model: &str) -> Option<Self> {
+        let pattern = format!("*{}", printable(model).to_lowercase());
+        (pattern.len() <= 255).then(|| Self(vec![Test::Name(pattern).into()]))
+    }
+
     /// The address that it asks for, and its other terms.
     pub fn split_address(&self) -> Option<(PciAddress, Self)> {
         let address_of = |term: &Term| match term.test {

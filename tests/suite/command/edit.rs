@@ -96,7 +96,7 @@ fn what_cannot_be_saved_leaves_the_file_alone() {
         ("xtx-raphael", "app = [{ match = 'x' }]", "hide --app x igpu", 2, "edit it by hand"),
         ("xtx-raphael", "# a\n", "pin gfx1201", 1, "no visible device"),
         ("xtx-raphael", "hide = 'igpu'", "pin 1", 1, "no visible device"),
-        ("xtx-raphael", "# a\n", "hide 7900", 1, "`name=7900`"),
+        ("xtx-raphael", "# a\n", "hide 6800", 1, "no model here is named like `6800`"),
         ("impossible-topology", "# a\n", "pin 2", 1, "twin"),
     ] {
         let bed = kept_bed(machine).user_config(before);

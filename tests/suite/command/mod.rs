@@ -16,6 +16,7 @@ mod lease_space;
 mod list;
 mod login;
 mod login_files;
+mod model_names;
 pub mod other_apis;
 mod ownership;
 mod queue;
@@ -135,7 +136,7 @@ fn natural_slips_get_the_right_advice() {
         ("run --only gpu --lease=2 true", 0, "see `clsteer doctor`"),
         ("pin 0.1", 2, "the # column"),
         ("pin 0 1", 1, "0,1"),
-        ("pin AMD Radeon RX 7900 XTX", 2, "did you mean `name=\"AMD Radeon RX 7900 XTX\"`?"),
+        ("pin AMD Radeon RX 6800 XT", 2, "did you mean `name=\"AMD Radeon RX 6800 XT\"`?"),
         ("pin amd gpu", 2, "did you mean `vendor=amd`?"),
         ("hide --app dark* gpu", 0, "every device is hidden"),
         ("reset", 0, "clsteer reset --app 'dark*'"),

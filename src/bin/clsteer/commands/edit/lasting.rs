@@ -1,32 +1,42 @@
 //! Turns the selectors of a command line into those that a file can hold.
 
-use clsteer::config::{Doubt, Facts, Key, Selector, cite};
+use clsteer::config::{Doubt, Facts, Key, Selector, cite, split_list};
 use clsteer::host::text::quoted;
 use clsteer::plan::Verdict;
 
+use super::models::{self, Meaning};
 use crate::arguments::Scope;
 use crate::failure::{Failure, Result};
 use crate::render::output;
 use crate::survey::Listing;
 use crate::system::shell::quote;
 
-/// A pin that would leave no device is refused.
-pub fn to_save(
-    key: Key,
-    selectors: &[Selector],
-    scope: &Scope,
-    listing: &Listing,
-) -> Result<Vec<String>> {
+/// The selectors for a command line's list. A pin that would leave no device is refused.
+pub fn to_save(key: Key, list: &str, scope: &Scope, listing: &Listing) -> Result<Vec<Selector>> {
     let mut saved = Vec::new();
-    for selector in selectors {
-        saved.extend(lasting_forms(key, selector, listing)?.iter().map(Selector::to_string));
+    for item in split_list(list) {
+        let forms = match models::meaning_of(item, listing)? {
+            Meaning::Selector(selector) => lasting_forms(key, &selector, listing)?,
+            Meaning::Models(found) => {
+                found.iter().map(|facts| of_model(key, facts, listing)).collect::<Result<_>>()?
+            }
+        };
+        for form in forms {
+            if !saved.contains(&form) {
+                saved.push(form);
+            }
+        }
+    }
+    if saved.is_empty() {
+        let message = "no selector is given; try `integrated`, or a number from `clsteer list`";
+        return Err(Failure::usage(message));
     }
     if key != Key::Only {
         return Ok(saved);
     }
     let mut pinned = listing.numbered();
     pinned.retain(|facts| facts.opencl.is_some() || listing.rules.steers_other_apis());
-    pinned.retain(|facts| selectors.iter().any(|selector| selector.matches(facts)));
+    pinned.retain(|facts| saved.iter().any(|selector| selector.matches(facts)));
     let verdicts: Vec<Verdict> = pinned
         .iter()
         .map(|facts| Verdict::by_hide_and_show(facts, Doubt::default(), listing.rules))
@@ -42,10 +52,25 @@ pub fn to_save(
         message += &format!(
             "; {} wins over a pin. First run: clsteer show{system}{app} {}",
             cite("hide", rule),
-            quote(saved.join(","))
+            quote(texts(&saved).join(","))
         );
     }
     Err(Failure::new(message))
+}
+
+pub fn texts(selectors: &[Selector]) -> Vec<String> {
+    selectors.iter().map(Selector::to_string).collect()
+}
+
+/// A name stands for the whole GPU, under every driver.
+fn of_model(key: Key, facts: &Facts, listing: &Listing) -> Result<Selector> {
+    match facts.address.map(Selector::at) {
+        Some(by_slot) if key == Key::Only => Ok(following(by_slot, facts, listing)),
+        Some(by_slot) => Ok(by_slot),
+        None => Selector::of_model(facts.model.as_deref().unwrap_or_default()).ok_or_else(|| {
+            Failure::new("that model's name is too long for a selector; give its #")
+        }),
+    }
 }
 
 /// An index holds in one environment only, so what it names is saved in its place.
@@ -60,8 +85,8 @@ fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec
         return Ok(vec![selector.clone()]);
     };
     let [facts] = matching[..] else {
-        return Err(Failure::new(if index >= 100 {
-            format!("there is no device #{index}; did you mean `name={index}`?")
+        return Err(Failure::new(if index >= models::SMALLEST_MODEL_NUMBER {
+            format!("there is no device #{index}, and no model here is named like {shown}")
         } else {
             format!("there is no device {shown}; several are written like 0,1")
         }));

@@ -2,13 +2,14 @@
 
 mod flatpaks;
 mod lasting;
+mod models;
 mod other_apis;
 mod services;
 mod staying;
 
 use std::path::Path;
 
-use clsteer::config::{self, Doubt, Key, Rules, Selector, split_list};
+use clsteer::config::{self, Doubt, Key, Rules, Selector};
 use clsteer::host::Variables;
 use clsteer::host::text::quoted;
 use clsteer::plan::Verdict;
@@ -30,15 +31,15 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     let RuleArguments { selector, scope, apis } = arguments;
     let scope = &under_sudo(scope, &context.variables);
     let apis = parse_apis(&apis.values())?;
-    let selectors = parse_selectors(&selector.join(" "))?;
     let path = edit::file_to_edit(scope.system, &context.variables)?;
     let survey = context.survey()?;
     let rules =
         Rules { apis: apis.clone().or(context.rules.apis.clone()), ..context.rules.clone() };
     let before = Listing::new(&survey, &rules);
-    let items = lasting::to_save(key, &selectors, scope, &before)
+    let selectors = lasting::to_save(key, &selector.join(" "), scope, &before)
         .map_err(|failure| warnings::before_failing(&before, failure))?;
 
+    let items = lasting::texts(&selectors);
     let change = if key == Key::Only { Change::Replace(key) } else { Change::Add(key) };
     rewrite(&path, &Edit { change, items: &items, apis: apis.as_ref() }, scope)?;
     let is_for_a_flatpak = flatpaks::check_reach(&path, scope, &context.variables)?;
@@ -95,16 +96,6 @@ fn under_sudo(scope: &Scope, variables: &Variables) -> Scope {
     let is_for_all =
         users::sudoer(variables).is_some() && variables.path("CLSTEER_CONFIG").is_none();
     Scope { system: scope.system || is_for_all, app: scope.app.clone() }
-}
-
-fn parse_selectors(list: &str) -> Result<Vec<Selector>> {
-    let parse = |text: &str| text.parse().map_err(Failure::usage);
-    let selectors: Vec<Selector> = split_list(list).map(parse).collect::<Result<_>>()?;
-    if selectors.is_empty() {
-        let message = "no selector is given; try `integrated`, or a number from `clsteer list`";
-        return Err(Failure::usage(message));
-    }
-    Ok(selectors)
 }
 
 fn rewrite(path: &Path, edit: &Edit, scope: &Scope) -> Result {
