@@ -126,6 +126,21 @@ fn help_man_pages_and_completions_cover_every_command() {
 }
 
 #[test]
+fn help_has_the_everyday_commands_and_flags_first() {
+    let bed = Machine::default().bed();
+    let help = bed.clsteer("--help").expect(0).stdout;
+    let everyday = help.split("\n\n").find(|part| part.starts_with("Commands:")).unwrap();
+    let names: Vec<_> =
+        everyday.lines().skip(1).flat_map(|line| line.split_whitespace().next()).collect();
+    assert_eq!(names, ["doctor", "list", "hide", "pin", "run"]);
+    assert!(help.lines().all(|line| line.len() <= 80), "{help}");
+    let of_run = bed.clsteer("run --help").expect(0).stdout;
+    let order =
+        ["  --only", "Seldom needed:", "  --apis", "among jobs:", "  --lease", "  --per-rank"];
+    assert!(order.map(|part| of_run.find(part).unwrap()).is_sorted(), "{of_run}");
+}
+
+#[test]
 fn natural_slips_get_the_right_advice() {
     let bed = kept_bed("xtx-raphael").env("CLSTEER_LOCKS", "locks");
     for (line, code, advice) in [

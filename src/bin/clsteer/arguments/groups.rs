@@ -5,37 +5,38 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint};
 
-const SELDOM: &str = "Seldom needed";
+pub(super) const SELDOM: &str = "Seldom needed";
+const SHARING: &str = "Sharing a server's GPUs among jobs";
 
 #[derive(Args, Clone, Default)]
 pub struct Flags {
-    /// Show just these devices, in this order
+    /// Use only these GPUs, in this order
     #[arg(long, value_name = "LIST")]
     pub only: Vec<String>,
-    /// Hide these devices
+    /// Hide these GPUs
     #[arg(long, value_name = "LIST")]
     pub hide: Vec<String>,
-    /// Show these devices although a rule hides them
+    /// Show these although a rule hides them
     #[arg(long, value_name = "LIST")]
     pub show: Vec<String>,
-    /// Put these devices first, or `keep` the drivers' order
+    /// Put these first, or `keep` the drivers' order
     #[arg(long, value_name = "LIST")]
     pub order: Vec<String>,
     #[command(flatten)]
     pub apis: ApiFlags,
-    /// Use the configuration's block for this program
+    /// Use the rules of this program
     #[arg(long, value_name = "NAME")]
     pub app: Option<String>,
-    /// `repair`, `keep`, or a template such as '{model}'
+    /// Name OpenCL's devices: `repair`, `keep`, or a template like '{model}'
     #[arg(long, value_name = "MODE", help_heading = SELDOM)]
     pub names: Option<String>,
-    /// Give AMD GPUs an ISA, as in 'gfx1031 as gfx1030', or `keep` what the variables ask for
+    /// Build for another AMD chip, as in 'gfx1031 as gfx1030', or `keep`
     #[arg(long = "override", value_name = "LIST", help_heading = SELDOM)]
     pub overrides: Vec<String>,
-    /// Keep AMD's runtime from opening these GPUs, and hide them
+    /// Keep OpenCL and HIP from even opening these GPUs
     #[arg(long, value_name = "LIST", help_heading = SELDOM)]
     pub skip_gpus: Vec<String>,
-    /// Leave out these drivers
+    /// Leave out these OpenCL drivers
     #[arg(long, value_name = "LIST", help_heading = SELDOM)]
     pub skip_drivers: Vec<String>,
 }
@@ -43,10 +44,10 @@ pub struct Flags {
 #[derive(Args, Clone, Default)]
 pub struct ApiFlags {
     /// Short for --apis all
-    #[arg(short = 'a')]
+    #[arg(short = 'a', help_heading = SELDOM)]
     all: bool,
-    /// Steer these: `all` (the default), `opencl` alone, or beside it some of hip, cuda, vulkan and opengl
-    #[arg(long, value_name = "LIST")]
+    /// Steer only these: opencl, hip, cuda, vulkan, opengl; default `all`
+    #[arg(long, value_name = "LIST", help_heading = SELDOM)]
     apis: Vec<String>,
 }
 
@@ -78,17 +79,17 @@ pub enum Format {
 /// How a job shares the visible GPUs with others.
 #[derive(Args)]
 pub struct ShareFlags {
-    /// First take N free GPUs (default 1), waiting for them if need be
-    #[arg(long, value_name = "N", require_equals = true, num_args = 0..=1, default_missing_value = "1")]
+    /// Wait for N free GPUs (default 1), and keep them for this job
+    #[arg(long, value_name = "N", require_equals = true, num_args = 0..=1, default_missing_value = "1", help_heading = SHARING)]
     pub lease: Option<usize>,
     /// Exit 75 if the GPUs are not free now
-    #[arg(long, requires = "lease", conflicts_with = "timeout")]
+    #[arg(long, requires = "lease", conflicts_with = "timeout", help_heading = SHARING)]
     pub no_wait: bool,
     /// Exit 75 if the GPUs are not free within S seconds
-    #[arg(long, value_name = "S", requires = "lease", value_parser = seconds)]
+    #[arg(long, value_name = "S", requires = "lease", value_parser = seconds, help_heading = SHARING)]
     pub timeout: Option<Duration>,
-    /// Give each local rank of srun, mpirun, flux or torchrun one of the visible GPUs, in turn
-    #[arg(long, conflicts_with = "lease")]
+    /// Give each process of srun, mpirun, flux or torchrun one GPU, in turn
+    #[arg(long, conflicts_with = "lease", help_heading = SHARING)]
     pub per_rank: bool,
 }
 
@@ -105,7 +106,7 @@ impl ShareFlags {
 
 #[derive(Args)]
 pub struct FixFlags {
-    /// Show what would mend the problems, ask, change it, and check again
+    /// Mend the problems, after asking
     #[arg(long)]
     pub fix: bool,
     /// Do not ask
@@ -119,8 +120,8 @@ pub struct FixFlags {
 /// Those of `hide`, `pin` and `show`.
 #[derive(Args)]
 pub struct RuleArguments {
-    /// The devices; an index is saved as a lasting selector
-    #[arg(required = true)]
+    /// A # from `clsteer list`, part of a model's name, or a term like `integrated`
+    #[arg(required = true, value_name = "GPU")]
     pub selector: Vec<String>,
     #[command(flatten)]
     pub scope: Scope,
@@ -133,7 +134,7 @@ pub struct Scope {
     /// Only for the program of this name
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub app: Option<String>,
-    /// For all users: edit /etc/clsteer/config.toml
+    /// For all users, as under sudo: edit /etc/clsteer/config.toml
     #[arg(long)]
     pub system: bool,
 }
@@ -144,7 +145,7 @@ pub struct Target {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub prefix: Option<PathBuf>,
     /// Treat this directory as the root, as for an image or a package
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(long, help_heading = SELDOM, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub root: Option<PathBuf>,
     /// Print the steps, and take none
     #[arg(long)]

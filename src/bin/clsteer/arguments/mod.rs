@@ -6,7 +6,7 @@ pub mod steering;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueHint};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clsteer::host::text::quoted;
 
 use crate::failure::{self, Failure};
@@ -17,25 +17,27 @@ pub use groups::*;
 
 const OVERVIEW: &str = "\
 Examples:
-  clsteer doctor                          find what is wrong
-  sudo clsteer doctor --fix               mend it
-  clsteer list                            see every device
-  clsteer hide integrated                 never show the iGPU
-  clsteer run --only dgpu -- darktable    steer one program, with no install
+  sudo clsteer doctor --fix            find what is wrong, and mend it
+  clsteer list                         see every GPU
+  clsteer hide integrated              keep programs off the iGPU
+  clsteer pin 7900                     give them just this card
+  clsteer run --only 1 -- darktable    choose for one program
 
-A selector is terms that must all hold; commas separate selectors:
-  all  gpu  cpu  accelerator  discrete  integrated  0000:03:00.0  1002:744c
-  gfx1036  gfx103*  GPU-8932f937  0  name=7900  vendor=amd  driver=rocm
-  renderD128  numa=1  min-cu=40  max-memory=4G  overridden  incompatible
-  duplicate  not TERM
+Name a GPU by its # in `clsteer list`, or by terms that must all hold:
+  discrete  integrated  gpu  cpu  all  duplicate  03:00.0  GPU-8932f937
+  name=7900  gfx1036  vendor=amd  driver=rocm  min-memory=8G  not TERM
+Commas separate several.
 
-Settings come from the flags, the CLSTEER_* variables,
-~/.config/clsteer/config.toml and /etc/clsteer/config.toml, in that order.
+Rules come from flags, CLSTEER_* variables, ~/.config/clsteer/config.toml and
+/etc/clsteer/config.toml, in that order.
 
-Exit status: 0 on success, 1 on a finding or failure, 2 on wrong usage or
-configuration, 75 if no GPU is free to lease.";
+Exit status: 0 success, 1 a problem or failure, 2 wrong usage or configuration,
+75 no GPU is free for `run --lease`.";
 
-/// Order, hide, pin and truthfully name OpenCL devices
+/// The first commands are all that a desktop needs.
+const EVERYDAY_COMMANDS: usize = 5;
+
+/// Give OpenCL, HIP, CUDA and Vulkan programs the right GPU
 #[derive(Parser)]
 #[command(name = "clsteer", version, after_help = OVERVIEW, max_term_width = 100)]
 pub struct Arguments {
@@ -44,15 +46,37 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// clap has no headings among commands, so the help lists them itself.
+    fn with_headings() -> clap::Command {
+        let command = Self::command();
+        let style = *command.get_styles().get_header();
+        let mut list = String::new();
+        for (nth, public) in command.get_subcommands().filter(|it| !it.is_hide_set()).enumerate() {
+            match nth {
+                0 => list += &format!("\n{style}Commands:{style:#}\n"),
+                EVERYDAY_COMMANDS => list += &format!("\n{style}More commands:{style:#}\n"),
+                _ => {}
+            }
+            let about = public.get_about().unwrap_or_default();
+            list += &format!("  {:13}{about}\n", public.get_name());
+        }
+        command.help_template(format!(
+            "{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n{style}Options:{style:#}\n{{options}}{{after-help}}"
+        ))
+    }
+
     /// As clap would, but with better advice where its guess misleads.
     pub fn read() -> failure::Result<Self> {
-        let error = match Self::try_parse() {
+        let error = match Self::with_headings()
+            .try_get_matches()
+            .and_then(|found| Self::from_arg_matches(&found))
+        {
             Ok(arguments) => return Ok(arguments),
             Err(error) => error,
         };
         let first = std::env::args_os().nth(1).unwrap_or_default();
         let advice = match first.to_str().unwrap_or_default() {
-            "unpin" | "unhide" | "undo" => "`clsteer reset` undoes `hide` and `pin`",
+            "unpin" | "unhide" | "undo" => "`clsteer reset` undoes `hide`, `pin` and `show`",
             "--only" | "--hide" | "--show" | "--order" | "--lease" | "clinfo" => {
                 "to steer one program: clsteer run [flags] -- CMD"
             }
@@ -67,7 +91,7 @@ impl Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Find what is wrong with this machine's OpenCL, and mend it
+    /// Find what is wrong, and mend it
     #[command(
         after_help = "Examples:\n  clsteer doctor\n  sudo clsteer doctor --fix\n  sudo clsteer doctor --service ollama\n  clsteer doctor --machine report.toml"
     )]
@@ -77,19 +101,19 @@ pub enum Command {
         /// Print JSON
         #[arg(long, conflicts_with = "fix")]
         json: bool,
-        /// Examine the machine in this file from `clsteer report`
-        #[arg(long, value_name = "FILE", conflicts_with = "fix")]
+        /// Check the machine in this file from `clsteer report`
+        #[arg(long, value_name = "FILE", conflicts_with = "fix", help_heading = SELDOM)]
         machine: Option<PathBuf>,
-        /// Judge with the variables and the user of this process
+        /// Check what this running process gets
         #[arg(long, conflicts_with_all = ["fix", "machine"])]
         pid: Option<u32>,
-        /// Judge with the variables and the user of this systemd unit
+        /// Check what this systemd service gets
         #[arg(long, value_name = "NAME", conflicts_with_all = ["fix", "machine", "pid"])]
         service: Option<UnitName>,
     },
-    /// Show every device, what it really is, and what the rules do to it
+    /// Show every GPU, and what programs get
     #[command(
-        after_help = "Examples:\n  clsteer list\n  clsteer list --hide integrated --json\n  clsteer list --app ffmpeg\n  clsteer list --apis all"
+        after_help = "Examples:\n  clsteer list\n  clsteer list --hide integrated --json\n  clsteer list --app ffmpeg"
     )]
     List {
         #[command(flatten)]
@@ -98,36 +122,22 @@ pub enum Command {
         #[arg(long)]
         json: bool,
         /// Show the machine in this file from `clsteer report`
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", help_heading = SELDOM)]
         machine: Option<PathBuf>,
     },
-    /// Hide devices from now on
+    /// Keep programs off some GPUs, from now on
     #[command(
-        after_help = "Examples:\n  clsteer hide integrated\n  clsteer hide --app darktable driver=clover"
+        after_help = "Examples:\n  clsteer hide integrated\n  clsteer hide --app darktable 1\n  sudo clsteer hide integrated    # for all users"
     )]
     Hide(RuleArguments),
-    /// Show only these devices from now on, in this order
+    /// Give programs only some GPUs, from now on
     #[command(
-        after_help = "Examples:\n  clsteer pin 0\n  clsteer pin --app hashcat 0000:c3:00.0,0000:03:00.0"
+        after_help = "Examples:\n  clsteer pin 7900\n  clsteer pin --app hashcat 1,0    # in this order"
     )]
     Pin(RuleArguments),
-    /// Show devices from now on although `hide` names them
-    #[command(after_help = "Examples:\n  clsteer show --app ffmpeg integrated")]
-    Show(RuleArguments),
-    /// Undo `hide` and `pin`
+    /// Choose GPUs for one program; needs no install
     #[command(
-        after_help = "Examples:\n  clsteer reset\n  clsteer reset --app hashcat\n  sudo clsteer reset --all"
-    )]
-    Reset {
-        /// Remove every rule of the file, those of `doctor --fix` too, and keep a copy
-        #[arg(long, conflicts_with = "app")]
-        all: bool,
-        #[command(flatten)]
-        scope: Scope,
-    },
-    /// Run one program under clsteer, with nothing installed and no root
-    #[command(
-        after_help = "Examples:\n  clsteer run --only 03:00.0 -- darktable\n  clsteer run --only discrete -- hashcat -b\n  clsteer run --lease=2 --timeout 600 -- python train.py\n  srun -n 4 clsteer run --per-rank -- ./solver"
+        after_help = "Examples:\n  clsteer run --only 1 -- darktable\n  clsteer run --only discrete -- hashcat -b\n  clsteer run --lease=2 --timeout 600 -- python train.py\n  srun -n 4 clsteer run --per-rank -- ./solver"
     )]
     Run {
         #[command(flatten)]
@@ -138,22 +148,37 @@ pub enum Command {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
     },
-    /// Register the library for every program, and set logins up for HIP and CUDA
+    /// Bring back a hidden GPU
     #[command(
-        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --service ollama\n  sudo clsteer install --flatpak\n  sudo clsteer install --apis opencl\n  clsteer install --exclusive --dry-run\n  clsteer install --prefix \"$CONDA_PREFIX\""
+        after_help = "Examples:\n  clsteer show integrated\n  clsteer show --app ffmpeg integrated"
+    )]
+    Show(RuleArguments),
+    /// Undo `hide`, `pin` and `show`
+    #[command(
+        after_help = "Examples:\n  clsteer reset\n  clsteer reset --app hashcat\n  sudo clsteer reset --all"
+    )]
+    Reset {
+        /// Remove every rule, those of `doctor --fix` too, and keep a copy
+        #[arg(long, conflicts_with = "app")]
+        all: bool,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Make every program follow the rules
+    #[command(
+        after_help = "Examples:\n  sudo clsteer install\n  sudo clsteer install --service ollama\n  sudo clsteer install --flatpak\n  clsteer install --prefix \"$CONDA_PREFIX\""
     )]
     Install {
-        /// Also take over the loading of the drivers, so that skipped ones are not loaded and
-        /// every loader gets clsteer's platform list
-        #[arg(long)]
+        /// Load the OpenCL drivers through clsteer; `doctor` says when this is needed
+        #[arg(long, help_heading = SELDOM)]
         exclusive: bool,
-        /// Make this the default for `apis`; with neither hip nor cuda in it, logins are left out
-        #[arg(long, value_name = "LIST", conflicts_with = "prefix")]
+        /// Steer only these APIs; `opencl` alone leaves logins untouched
+        #[arg(long, help_heading = SELDOM, value_name = "LIST", conflicts_with = "prefix")]
         apis: Vec<String>,
-        /// Also put the library into every Flatpak, and let those read the rules
+        /// Also steer Flatpaks
         #[arg(long, conflicts_with_all = ["exclusive", "apis", "prefix"])]
         flatpak: bool,
-        /// Also steer this systemd unit, from its next start
+        /// Also steer this systemd service, from its next start
         #[arg(long, value_name = "NAME", conflicts_with_all = ["exclusive", "apis", "prefix", "flatpak"])]
         service: Option<UnitName>,
         /// For the packages' scripts: logins that were left out stay out
@@ -162,21 +187,21 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Undo `install`; the configuration stays
+    /// Undo `install`; the rules stay
     #[command(
         after_help = "Examples:\n  sudo clsteer uninstall\n  sudo clsteer uninstall --service ollama"
     )]
     Uninstall {
-        /// Only take clsteer out of the Flatpaks
+        /// Only stop steering Flatpaks
         #[arg(long, conflicts_with_all = ["prefix"])]
         flatpak: bool,
-        /// Only stop steering this systemd unit
+        /// Only stop steering this systemd service
         #[arg(long, value_name = "NAME", conflicts_with_all = ["prefix", "flatpak"])]
         service: Option<UnitName>,
         #[command(flatten)]
         target: Target,
     },
-    /// Print the environment of `run` as shell lines
+    /// Print the variables of `run`, for a shell or a container
     #[command(
         after_help = "Examples:\n  eval \"$(clsteer env --hide integrated)\"\n  clsteer env --format fish | source\n  docker run $(clsteer env --format docker) IMAGE"
     )]
@@ -184,13 +209,13 @@ pub enum Command {
         /// Whom the lines are for
         #[arg(long, value_enum, default_value_t = Format::Sh)]
         format: Format,
-        /// Print only what a login exports: the stored rules, for HIP and CUDA
+        /// Print what a login sets, to bring this shell up to date
         #[arg(long, conflicts_with = "Flags")]
         login: bool,
         #[command(flatten)]
         flags: Flags,
     },
-    /// Print this machine's facts as one file, with no user name, host name or serial number
+    /// Describe this machine for a bug report, without names or serials
     #[command(
         after_help = "Examples:\n  clsteer report > report.toml\n  clsteer list --machine report.toml"
     )]
@@ -205,7 +230,7 @@ pub enum Command {
         /// The shell to complete for
         shell: clap_complete::Shell,
     },
-    /// Print the man page, or write all pages into a directory
+    /// Print the man page, or write all pages
     #[command(
         after_help = "Examples:\n  clsteer man | man -l -\n  clsteer man ~/.local/share/man/man1"
     )]
