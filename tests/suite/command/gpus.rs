@@ -107,7 +107,7 @@ fn a_node_whose_ids_are_all_zero_is_no_gpu() {
 
 #[test]
 fn an_igpu_has_one_name_with_and_without_its_driver_and_in_every_command() {
-    // pci.ids calls this chip "Mendocino [Radeon 610M]", and libdrm does not know the revision.
+    // pci.ids calls this chip Mendocino or Radeon 610M, and libdrm does not know the revision.
     let machine = Machine::named("xtx-raphael").with_chip("15", "1002:1506", 100307);
     let machine = machine.set("pci.1.revision", 0x42).set("platform.0.device.1.pcie_id", 0x1506);
     let with_driver = machine.kept_bed();
@@ -116,7 +116,8 @@ fn an_igpu_has_one_name_with_and_without_its_driver_and_in_every_command() {
         check!(gpus(&bed, "")[1]["model"], "AMD Radeon Graphics");
         for line in ["list", "doctor", "run --only cpu -- true"] {
             let output = bed.clsteer(line).says(&["AMD Radeon Graphics"]);
-            assert!(!format!("{output:?}").contains("610M"), "{line}: {output:?}");
+            let text = format!("{output:?}");
+            assert!(!text.contains("610M") && !text.contains("Mendocino"), "{line}: {text}");
         }
     }
 }

@@ -50,6 +50,7 @@ fn several_models_are_listed_unless_whole_words_settle_it() {
     let bed = machine.bed();
     let both = "AMD Radeon RX 7900 XT, AMD Radeon RX 7900 XTX";
     bed.clsteer("hide 7900").expect(2).says(&["`7900` is part of several models' names", both]);
+    bed.clsteer("hide amd").expect(2).says(&[both, "`vendor=amd` for all"]);
     assert_eq!(std::fs::read_to_string(bed.path("config.toml")).unwrap(), "");
     let (xt, xtx) = (saved(&bed, "hide 7900 xt"), saved(&bed, "hide xtx"));
     assert!(xt != xtx && !xt.contains(',') && !xtx.contains(','), "{xt} {xtx}");
@@ -58,8 +59,9 @@ fn several_models_are_listed_unless_whole_words_settle_it() {
 #[test]
 fn a_gpu_comes_before_a_cpu_and_needs_no_opencl_driver() {
     let ryzen = Machine::named("cpu-before-gpu");
-    let with_cpu = ryzen.set("platform.0.device.0.name", "AMD Ryzen 480").bed();
+    let with_cpu = ryzen.set("platform.0.device.0.name", "AMD Ryzen 480S").bed();
     assert_eq!(saved(&with_cpu, "hide 480"), "0000:09:00.0");
+    assert!(saved(&with_cpu, "hide 480s").contains("ryzen"));
     saved(&with_cpu, "hide ryzen");
     check!(with_cpu.see("devices"), ["Ellesmere@09"]);
     let only_hip = Machine::named("xtx-raphael").without("platform").bed();

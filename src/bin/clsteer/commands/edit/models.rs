@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use clsteer::config::{Facts, Mistake, Selector};
 use clsteer::host::text::quoted;
+use clsteer::inventory::Vendor;
 
 use crate::failure::{Failure, Result};
 use crate::survey::Listing;
@@ -31,16 +32,21 @@ pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
     match models.len() {
         0 => selector.map(Meaning::Selector).map_err(Failure::usage),
         1 => Ok(Meaning::Models(found)),
-        _ => Err(Failure::usage(format!(
-            "{} is part of several models' names: {}; add a word, or give a #",
-            quoted(item),
-            Vec::from_iter(models).join(", ")
-        ))),
+        _ => {
+            let vendor = Vendor::named(&item.to_lowercase());
+            let all = vendor.map(|vendor| format!(", or `vendor={}` for all", vendor.name()));
+            Err(Failure::usage(format!(
+                "{} is part of several models' names: {}; add a word, or give a #{}",
+                quoted(item),
+                Vec::from_iter(models).join(", "),
+                all.unwrap_or_default()
+            )))
+        }
     }
 }
 
-/// GPUs come before other devices, and whole words before parts. So `7900 xt` leaves out an XTX
-/// beside an XT, and `7900` a Ryzen 9 7900X.
+/// Whole words come before parts, and then GPUs before other devices. So `7900 xt` leaves out an XTX
+/// beside an XT, and `780` a Ryzen 7 7800X3D beside a 780M.
 fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Facts> {
     let wanted = words(item);
     // Such a sign belongs to a selector that went wrong.
@@ -58,7 +64,7 @@ fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Facts> {
         let is_whole = wanted.iter().all(|word| own.contains(word));
         let joined = own.concat();
         let is_part = wanted.iter().all(|word| joined.contains(word));
-        is_part.then_some((facts.kind.is_gpu(), is_whole))
+        is_part.then_some((is_whole, facts.kind.is_gpu()))
     };
     let all: Vec<&Facts> = of_gpus.chain(others).collect();
     let best = all.iter().filter_map(|facts| rank(facts)).max();
