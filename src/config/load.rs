@@ -117,9 +117,6 @@ impl Rules {
             let app = block_that_counts(apps, variables, &program);
             rules.has_own_block |= app.as_ref().is_some_and(|app| app.source.chooses_gpus());
             for source in app.map(|app| app.source).into_iter().chain([top]) {
-                if owner == Owner::System && rules.system_pin.is_none() {
-                    rules.system_pin = source.only.clone();
-                }
                 rules.add_lower(source);
             }
             rules.lost_pin = rules.lost_pin.or(lost_pin);

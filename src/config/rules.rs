@@ -27,8 +27,8 @@ pub struct Rules {
     pub hide: Vec<Hide>,
     pub show: Option<Vec<Rule>>,
     pub only: Option<Sourced<Vec<Rule>>>,
-    /// The `only` of the system's files, also where a higher source has its own. It bounds leases.
-    pub system_pin: Option<Sourced<Vec<Rule>>>,
+    /// Those of the system's files alone, for a command that takes a lease. They bound it.
+    pub of_system: Option<Box<Self>>,
     pub order: Option<Order>,
     pub apis: Option<Apis>,
     pub names: Option<Sourced<Names>>,
@@ -210,6 +210,7 @@ impl Rules {
             _ => false,
         };
         in_names
+            || self.of_system.as_ref().is_some_and(|system| system.needs_models())
             || self.renames.iter().flatten().any(|rename| rename.name.value.needs_models())
             || self.selectors().iter().any(|(_, rule)| rule.value.needs_models())
     }

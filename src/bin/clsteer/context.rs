@@ -1,12 +1,12 @@
 //! What every command starts from: the environment, the flags, and the rules that they lead to.
 
-use clsteer::config::{self, Rules};
+use clsteer::config::{self, Rules, Source};
 use clsteer::host::{Changes, Program, Variables, boot_id};
 use clsteer::inventory::{Detail, Gpu, Hardware};
 use clsteer::plan::exported::{self, Route};
 use clsteer::plan::job as scheduler;
 
-use crate::arguments::{Command, Flags, Format, RuleArguments};
+use crate::arguments::{Command, Flags, Format, RuleArguments, ShareFlags};
 use crate::failure::{Failure, Result};
 use crate::survey::{self, Sources, Survey};
 use crate::system::program;
@@ -26,6 +26,7 @@ pub struct Context {
     pub rules: Rules,
     /// Flags and leases outrank `CLSTEER_DISABLE`.
     pub ignores_disable: bool,
+    takes_lease: bool,
     /// As they were just before the rules were read.
     pub config_files: Vec<Vec<u8>>,
 }
@@ -42,11 +43,11 @@ impl Context {
             | Command::Reset { scope, .. } => Flags { app: scope.app.clone(), ..Flags::default() },
             _ => Flags::default(),
         };
-        let (program, takes_gpus) = match command {
-            Command::Run { command, share, .. } => (program::of(command), share.takes_gpus()),
-            _ => (Program::default(), false),
+        let (program, share) = match command {
+            Command::Run { command, share, .. } => (program::of(command), Some(share)),
+            _ => (Program::default(), None),
         };
-        let mut context = Self::read(Variables::of_process(), program, flags, takes_gpus);
+        let mut context = Self::read(Variables::of_process(), program, flags, share);
         if matches!(command, Command::Env { format: Format::Slurm, .. }) {
             context.correct(scheduler::close_if_ungranted(&context.variables));
         }
@@ -64,16 +65,22 @@ impl Context {
 
     /// As another program has it, which has these variables.
     pub fn of_program(inherited: Variables, program: Program) -> Self {
-        Self::read(inherited, program, Flags::default(), false)
+        Self::read(inherited, program, Flags::default(), None)
     }
 
-    fn read(inherited: Variables, program: Program, flags: Flags, takes_gpus: bool) -> Self {
+    fn read(
+        inherited: Variables,
+        program: Program,
+        flags: Flags,
+        share: Option<&ShareFlags>,
+    ) -> Self {
         let mut context = Self {
             variables: inherited.clone(),
             inherited,
             corrections: Changes::default(),
             boot: boot_id(),
-            ignores_disable: takes_gpus || flags.steer(),
+            ignores_disable: share.is_some_and(ShareFlags::takes_gpus) || flags.steer(),
+            takes_lease: share.is_some_and(|share| share.lease.is_some()),
             flags,
             program,
             rules: Rules::default(),
@@ -105,7 +112,17 @@ impl Context {
 
     /// Their bytes, by which to tell whether the rules may have changed.
     pub fn read_config_files(&self) -> Vec<Vec<u8>> {
-        config::files(&self.variables).iter().flat_map(|path| config::read_file(path)).collect()
+        let of_system = self.for_systems_rules(&self.variables);
+        let files = [&self.variables].into_iter().chain(&of_system).flat_map(config::files);
+        files.flat_map(|path| config::read_file(&path)).collect()
+    }
+
+    /// For a lease, variables that lead to the system's rules and no others.
+    fn for_systems_rules(&self, variables: &Variables) -> Option<Variables> {
+        let mut few = Variables::default();
+        few.set(config::SYSTEM_RULES_VARIABLE, "1");
+        few.set("CLSTEER_APP", variables.raw("CLSTEER_APP").unwrap_or_default());
+        self.takes_lease.then_some(few)
     }
 
     /// The rules as the files have them now.
@@ -121,6 +138,13 @@ impl Context {
         let flags = self.flags.as_source(&mut problems);
         let mut rules = Rules::load(flags, &variables, || self.program.clone());
         rules.problems.splice(0..0, problems);
+        if let Some(variables) = self.for_systems_rules(&variables) {
+            let system = Rules::load(Source::default(), &variables, || self.program.clone());
+            if rules.problems.is_empty() {
+                rules.problems.clone_from(&system.problems);
+            }
+            rules.of_system = Some(system.into());
+        }
         rules
     }
 

@@ -1,11 +1,13 @@
 //! A lease lasts as long as any process of its job.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, Stdio};
+use std::time::UNIX_EPOCH;
 
 use super::lease::{Job, cards};
-use super::queue::signal;
+use super::queue::enqueue;
 use crate::bed::*;
 
 pub const WAYS: [&str; 5] = ["subprocess", "multiprocessing", "closerange", "daemon", "relay"];
@@ -25,12 +27,11 @@ fn launch(bed: &Bed, launcher: &str) -> (Child, u32) {
     (job, worker.trim().parse().unwrap())
 }
 
-/// The watchers of this bed's jobs, known by the file that they hold.
-fn watchers(bed: &Bed) -> Vec<u32> {
+/// The watchers of the jobs that lease in this directory, known by the file that they hold.
+pub fn watchers(locks: &Path) -> Vec<u32> {
     let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
     let holds_it = |pid: &u32| {
-        fs::read_link(format!("/proc/{pid}/fd/1"))
-            .is_ok_and(|file| file == bed.path("locks/leases"))
+        fs::read_link(format!("/proc/{pid}/fd/1")).is_ok_and(|file| file == locks.join("leases"))
     };
     names.filter_map(|name| name.to_str()?.parse().ok()).filter(holds_it).collect()
 }
@@ -65,18 +66,50 @@ fn list_names_the_user_and_the_command_line_of_a_job_that_has_detached() {
     holds_until_it_ends(&bed, job);
 }
 
+/// Returns once they have let go of their locks.
+fn kill_watchers(bed: &Bed) {
+    let locks = bed.path("locks");
+    while let Some(watcher) = watchers(&locks).pop() {
+        bed.bare_command("sh").args(["-c", &format!("kill -KILL {watcher}")]).run();
+    }
+}
+
 #[test]
 fn a_killed_watcher_neither_frees_a_busy_gpu_nor_blocks_an_idle_one() {
     let bed = with_launcher(cards());
-    for (name, launcher) in [("KILL", "env"), ("TERM", "python3 launcher.py daemon")] {
-        while !watchers(&bed).is_empty() {
-            std::thread::sleep(std::time::Duration::from_millis(10));
-        }
-        let (job, _) = launch(&bed, launcher);
-        let [watcher] = watchers(&bed).try_into().unwrap();
-        signal(watcher, name);
+    for launcher in ["env", "python3 launcher.py closerange", "python3 launcher.py daemon"] {
+        let (job, worker) = launch(&bed, launcher);
+        assert!(!watchers(&bed.path("locks")).is_empty());
+        kill_watchers(&bed);
+        let lease = &bed.clsteer("list --json").expect(0).json()["gpus"][3]["lease"];
+        check!(lease["pid"], worker);
+        let age =
+            UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(lease["since"].as_u64().unwrap());
+        assert!(age < 600, "{lease}");
         holds_until_it_ends(&bed, job);
     }
+}
+
+#[test]
+fn a_job_that_has_lost_its_locks_keeps_its_own_gpu_for_its_sub_jobs_until_it_ends() {
+    let bed = with_launcher(cards());
+    let script = r#"echo; read -r; "$0" run --lease --no-wait printenv CLSTEER_LEASE; exec cat"#;
+    let mut command = bed.clsteer_line("run --lease python3 launcher.py closerange bash -c");
+    command.arg(script).arg(built("clsteer")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut job = command.spawn().unwrap();
+    let mut said = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+    said.next();
+    kill_watchers(&bed);
+
+    let others = bed.clsteer("run --lease=3 --no-wait printenv CLSTEER_LEASE").expect(0).stdout;
+    assert_eq!(others, "0000:63:00.0,0000:c3:00.0,0000:e3:00.0\n");
+    writeln!(job.stdin.as_mut().unwrap()).unwrap();
+    assert_eq!(said.next().unwrap(), "0000:43:00.0");
+    // Jobs with another directory are no rivals.
+    cards().clsteer("run --lease=4 --no-wait true").expect(0);
+    let mut waiter = enqueue(&bed, "--lease=4", "waiter");
+    bed.clsteer("run --lease --no-wait true").expect(75).says(&["3 of 4 GPUs are free, but kept"]);
+    assert!(job.wait().unwrap().success() && waiter.wait().unwrap().success());
 }
 
 #[test]

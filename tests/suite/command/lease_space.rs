@@ -78,8 +78,14 @@ fn on_a_read_only_mount_leases_hold_or_the_advice_is_to_open_it() {
 
 #[test]
 fn a_job_needs_no_descriptor_for_each_gpu() {
-    let script = r#"ulimit -n 48; "$clsteer" run --lease=64 printenv CLSTEER_LEASE"#;
-    assert_eq!(on_own_host(&partitions().bed(), script).stdout.split(',').count(), 64);
+    let script = r#"
+        ulimit -n 1024
+        hold as 60001 "$clsteer" run --lease=639
+        as 60002 "$clsteer" run --lease --no-wait printenv CLSTEER_LEASE
+        release
+        ulimit -n 48
+        "$clsteer" run --lease=640 printenv CLSTEER_LEASE | tr , '\n' | wc -l"#;
+    assert_eq!(on_own_host(&partitions(640).bed(), script).stdout, "0000:50:00.7\n640\n");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::bed::*;
 use crate::names::each;
 
 /// Starts a job that has to wait, and returns once it does. It then adds its name and GPUs to `log`.
-fn enqueue(bed: &Bed, flags: &str, name: &str) -> Child {
+pub fn enqueue(bed: &Bed, flags: &str, name: &str) -> Child {
     let mut command = bed.clsteer_line(&format!("run {flags} sh -c"));
     command.arg(format!("echo {name} $CLSTEER_LEASE >>log")).stderr(Stdio::piped());
     let mut job = command.spawn().unwrap();
@@ -24,7 +24,7 @@ fn finish(bed: &Bed, jobs: impl IntoIterator<Item = Child>) -> String {
     fs::read_to_string(bed.path("log")).unwrap()
 }
 
-pub fn signal(process: u32, name: &str) {
+fn signal(process: u32, name: &str) {
     let script = format!("kill -{name} {process}");
     Command::new("sh").args(["-c", &script]).run().expect(0);
 }

@@ -1,19 +1,23 @@
-//! Many jobs of several sizes, users and launchers on 64 partitions, some of them killed.
+//! Many jobs of several sizes, users and launchers on 64 partitions, some of them killed, and
+//! half of their watchers.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::lease_lifetime::{WAYS, with_launcher};
+use super::lease_lifetime::{WAYS, watchers, with_launcher};
 use super::lease_space::on_own_host;
 use crate::bed::*;
 
-/// Eight MI300X in eight partitions each.
-pub fn partitions() -> Machine {
+/// MI300X in eight partitions each.
+pub fn partitions(count: usize) -> Machine {
     let mut text = String::from("[[kfd]]\nnode = 0\n");
-    for node in 0..64 {
+    for node in 0..count {
         let address =
             format!("address = '0000:{:02x}:00.{}'\nid = '1002:74a1'\n", node / 8 + 1, node % 8);
         text += &format!(
@@ -81,7 +85,7 @@ fn submissions(bed: &Bed, count: usize) -> Vec<Submission> {
 fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
     const AT_ONCE: usize = 50;
     let count = rounds().map_or(60, |rounds| rounds / 2);
-    let bed = with_launcher(partitions().bed()).env("CLSTEER_LOCKS", "shared/locks");
+    let bed = with_launcher(partitions(64).bed()).env("CLSTEER_LOCKS", "shared/locks");
     for node in 0..64 {
         write(&bed.path(&format!("witness/0000:{:02x}:00.{}", node / 8 + 1, node % 8)), "");
     }
@@ -92,8 +96,9 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
 
     let (waiting, killed) = (Mutex::new(submissions(&bed, count)), Mutex::new(0));
     let next = || waiting.lock().pop();
+    let mut killed_watchers = BTreeSet::new();
     std::thread::scope(|scope| {
-        for _ in 0..AT_ONCE {
+        let users = [(); AT_ONCE].map(|()| {
             scope.spawn(|| {
                 while let Some(Submission { mut command, killed_after }) = next() {
                     let Some(delay) = killed_after else {
@@ -106,14 +111,24 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
                     job.kill().unwrap();
                     *killed.lock() += usize::from(!job.wait().unwrap().success());
                 }
-            });
+            })
+        });
+        while !users.iter().all(|user| user.is_finished()) {
+            for watcher in watchers(&bed.path("shared/locks")) {
+                if watcher % 2 == 0 && kill(Pid::from_raw(watcher as i32), Signal::SIGKILL).is_ok()
+                {
+                    killed_watchers.insert(watcher);
+                }
+            }
+            std::thread::sleep(Duration::from_millis(20));
         }
     });
     let read = |name| std::fs::read_to_string(bed.path(name)).unwrap();
     let (ran, killed) = (read("ran").lines().count(), killed.into_inner());
     println!("of {count} jobs, {killed} were killed and {ran} ran");
+    println!("{} watchers were killed", killed_watchers.len());
     assert_eq!(read("twice"), "");
-    assert!(killed > 0);
+    assert!(killed > 0 && !killed_watchers.is_empty());
     assert_eq!(ran + killed, count);
 }
 
@@ -134,7 +149,7 @@ fn stress_a_long_queue_on_a_small_tmpfs_keeps_its_order_and_leaves_nothing() {
         release
         seq "$COUNT" | cmp - shared/ran
         find /run/lock -mindepth 1"#;
-    let output = on_own_host(&partitions().bed().env("COUNT", count.to_string()), script);
+    let output = on_own_host(&partitions(64).bed().env("COUNT", count.to_string()), script);
     assert_eq!(output.stdout, "/run/lock/clsteer\n/run/lock/clsteer/leases\n");
     println!("{count} waiters ran in their order");
 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{fs, io, ptr, thread};
+use std::{fs, io, iter, ptr, thread};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -72,39 +72,48 @@ pub fn of(pid: u32) -> Option<u64> {
     }
 }
 
+pub struct Marked {
+    pub id: u32,
+    pub mark: u64,
+    descriptor: nix::Result<OwnedFd>,
+}
+
 /// Returns once no process with this mark is alive.
 pub fn outlive(mark: u64) {
-    while let Some(process) = find_living(mark) {
+    while let Some(Marked { descriptor, .. }) = living(|other| other == mark).next() {
         // After an error we look again, so none can pass for the job's end.
-        if !process.is_ok_and(|process| ends_within(&process, PollTimeout::NONE)) {
+        if !descriptor.is_ok_and(|process| ends_within(&process, PollTimeout::NONE)) {
             thread::sleep(Duration::from_millis(25));
         }
     }
 }
 
-/// A descriptor for some living process with this mark.
-fn find_living(mark: u64) -> Option<nix::Result<OwnedFd>> {
+/// At least one living process for each wanted mark that any has.
+pub fn living(is_wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = Marked> {
     // A process that has ended or changed its mark may have left a child that the list lacks. So
-    // we list at least twice, and until all that are new have another mark.
-    let (mut seen, mut lists_left) = (BTreeSet::new(), 2);
-    while lists_left > 0 {
-        lists_left -= 1;
-        for pid in processes::numbers_in("/proc").into_iter().rev().filter(|&pid| seen.insert(pid))
-        {
-            match of(pid) {
-                Some(other) if other != mark => continue,
-                Some(_) => match open_process(pid) {
+    // we list at least twice, and until none that is new has done so.
+    let (mut seen, mut unseen, mut lists_left) = (BTreeSet::new(), Vec::new(), 2);
+    iter::from_fn(move || {
+        loop {
+            let Some(id) = unseen.pop() else {
+                lists_left = u8::checked_sub(lists_left, 1)?;
+                unseen = processes::numbers_in("/proc");
+                unseen.retain(|&id| seen.insert(id));
+                continue;
+            };
+            match of(id) {
+                Some(mark) if !is_wanted(mark) => continue,
+                Some(mark) => match open_process(id) {
                     Ok(process)
-                        if of(pid) != Some(mark) || ends_within(&process, PollTimeout::ZERO) => {}
+                        if of(id) != Some(mark) || ends_within(&process, PollTimeout::ZERO) => {}
                     Err(Errno::ESRCH) => {}
-                    other => return Some(other),
+                    descriptor => return Some(Marked { id, mark, descriptor }),
                 },
                 None => {}
             }
             lists_left = 1;
         }
-    }
-    None
+    })
 }
 
 fn open_process(pid: u32) -> nix::Result<OwnedFd> {

@@ -22,6 +22,18 @@ pub fn command_line(pid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " "))
 }
 
+/// Its user, and when it started, in seconds since 1970.
+pub fn owner_and_start(pid: u32) -> Option<(u32, u32)> {
+    const TICKS_A_SECOND: u64 = 100;
+    let number_after = |file: &str, key: &str, nth| -> Option<u64> {
+        let text = String::from_utf8_lossy(&fs::read(file).ok()?).into_owned();
+        text.rsplit_once(key)?.1.split_whitespace().nth(nth)?.parse().ok()
+    };
+    let ticks = number_after(&format!("/proc/{pid}/stat"), ")", 19)?;
+    let start = number_after("/proc/stat", "btime", 0)? + ticks / TICKS_A_SECOND;
+    Some((number_after(&format!("/proc/{pid}/status"), "\nUid:", 0)? as u32, start as u32))
+}
+
 /// Tells the namespace in which our process ids count from a container's.
 pub fn own_namespace() -> u32 {
     fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino() as u32)

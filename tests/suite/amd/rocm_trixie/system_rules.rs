@@ -69,12 +69,26 @@ fn what_we_write_ourselves_is_open_to_all_under_any_umask() {
 }
 
 #[test]
-fn a_lease_stays_within_the_systems_pin_whatever_the_users_own() {
+fn a_lease_keeps_to_the_systems_pin_and_hide_whatever_the_users_own_rules() {
     let bed = amd(Runtime::Trixie, "four-mi210").with_own_system().env("CLSTEER_LOCKS", "locks");
-    write(&bed.path("system/etc/clsteer/config.toml"), "only = '63:00.0, e3:00.0'");
-    let leased = bed.clsteer("run --only discrete --lease=2 printenv CLSTEER_LEASE").expect(0);
-    assert_eq!(leased.stdout, "0000:63:00.0,0000:e3:00.0\n");
-    bed.clsteer("run --only discrete --lease=4 true").expect(1).says(&["the system's pin"]);
+    write(&bed.path("own.toml"), "");
+    for (rules, cause) in [
+        ("only = '63:00.0, e3:00.0'", "the system's pin"),
+        ("hide = '43:00.0, c3:00.0 name=MI210, driver=rusticl'", "the system's hide"),
+    ] {
+        write(&bed.path("system/etc/clsteer/config.toml"), rules);
+        for config in ["", "own.toml"] {
+            let lease = |count| {
+                let line = "--only discrete --show all printenv CLSTEER_LEASE";
+                let mut command = bed.clsteer_line(&format!("run --lease={count} {line}"));
+                command.env("CLSTEER_CONFIG", config).run()
+            };
+            assert_eq!(lease(2).expect(0).stdout, "0000:63:00.0,0000:e3:00.0\n");
+            lease(3).expect(1).says(&[cause]);
+        }
+    }
+    write(&bed.path("system/etc/clsteer/config.toml"), "only = [");
+    bed.env("CLSTEER_CONFIG", "own.toml").clsteer("run --lease true").expect(2);
 }
 
 #[test]

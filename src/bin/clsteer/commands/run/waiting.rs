@@ -14,8 +14,8 @@ use crate::job::lease::{self, Choice, Lease, Leases, Nesting, Place};
 use crate::render::{leases, output, warnings};
 use crate::survey::Listing;
 
-/// A lease ends a moment after its job. Even `--no-wait` waits that long, so that a job can follow
-/// the one before it.
+/// A lease ends a moment after its job. Where that may be all that is in the way, even `--no-wait`
+/// waits so long, and a job can follow the one before it.
 const MOMENT: Duration = Duration::from_millis(250);
 
 /// If the rules change, `outlook` becomes what `look` makes of the new ones.
@@ -54,7 +54,9 @@ pub fn for_lease(
         if let Some(lease) = place.try_take(&choices)? {
             return Ok(lease);
         }
-        let Some(left) = patience.max(MOMENT).checked_sub(start.elapsed()) else {
+        let is_in_vain = start.elapsed() >= patience && place.is_shut_out(&choices);
+        let left = patience.max(MOMENT).checked_sub(start.elapsed());
+        let Some(left) = left.filter(|_| !is_in_vain) else {
             return Err(busy(count, place.count_free(&choices), choices.len()));
         };
         if !has_told && !patience.is_zero() {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::{Doubt, Facts, Rule};
+use clsteer::config::{Doubt, Facts, Rule, Rules, cite};
 use clsteer::inventory::{Kind, PciAddress, Vendor};
+use clsteer::plan::Verdict;
 
 use super::unit::Unit;
 use crate::survey::{ListedGpu, Listing};
@@ -38,20 +39,26 @@ pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
     let spares_igpus = has_card && rules.only.is_none() && view.grant.is_none();
     let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
     for choice in choices(listing) {
-        let names_it = |rule: &Rule| rule.value.may_match(&choice.facts, Doubt::WHOLE_GPU);
-        match &rules.system_pin {
-            Some(pin) if !pin.value.iter().any(names_it) => {
-                reasons.insert(format!("leases stay within the system's pin ({})", pin.origin));
-            }
-            _ if spares_igpus && choice.facts.kind == Kind::Integrated => {
-                reasons.insert(
-                    "an iGPU is leased only if a pin names it, as `--only gpu` does".into(),
-                );
-            }
-            _ => allowed.push(choice),
+        if let Some(rule) = rules.of_system.as_ref().and_then(|system| ban(system, &choice.facts)) {
+            reasons.insert(format!("leases keep to the system's {rule}"));
+        } else if spares_igpus && choice.facts.kind == Kind::Integrated {
+            reasons.insert("an iGPU is leased only if a pin names it, as `--only gpu` does".into());
+        } else {
+            allowed.push(choice);
         }
     }
     (allowed, reasons)
+}
+
+/// The rule that keeps leases off a GPU. One that hides a driver's device leaves the GPU to others.
+fn ban(system: &Rules, device: &Facts) -> Option<String> {
+    let gpu = &Facts { opencl: None, ..device.clone() };
+    if let Verdict::Hidden(rule) = Verdict::by_hide_and_show(gpu, Doubt::WHOLE_GPU, system) {
+        return Some(cite("hide", &rule));
+    }
+    let pin = system.only.as_ref()?;
+    let is_named = pin.value.iter().any(|rule| rule.value.may_match(device, Doubt::WHOLE_GPU));
+    (!is_named).then(|| format!("pin ({})", pin.origin))
 }
 
 /// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
@@ -60,9 +67,11 @@ pub fn has_gpus_to_offer(listing: &Listing) -> bool {
     let is_intels_card = |ListedGpu { gpu, facts, .. }: &ListedGpu| {
         gpu.vendor() == Some(Vendor::Intel) && facts.kind == Kind::Discrete
     };
-    let mut system_pin = listing.rules.system_pin.iter().flat_map(|pin| &pin.value);
+    let needs_driver = |(_, rule): (_, Rule)| {
+        listing.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.facts))
+    };
     !choices_among_gpus(listing).is_empty()
-        && system_pin.all(|pin| pin.value.index().is_none())
+        && !listing.rules.of_system.iter().flat_map(|system| system.selectors()).any(needs_driver)
         && !listing.gpus.iter().any(is_intels_card)
         && !listing.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
 }

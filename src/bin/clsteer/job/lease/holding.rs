@@ -2,7 +2,7 @@
 //!
 //! The open file that has the locks is held twice. The job inherits it, and a watcher keeps it until
 //! the last process with the job's mark has ended. So the job may close its descriptors, or the
-//! watcher be killed.
+//! watcher be killed. If both happen, other jobs go by the mark alone.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -11,21 +11,17 @@ use std::process::{Command, Stdio};
 use clsteer::config::LEASE_VARIABLE;
 
 use super::choices::Choice;
-use super::nesting::{Nesting, RECORDS_VARIABLE};
-use super::record::{self, Record};
+use super::mark::Mark;
+use super::nesting::{MARKS_VARIABLE, Nesting};
+use super::record::Record;
 use super::space::{HOLDERS, Space};
 use crate::arguments::WATCHER_COMMAND;
-use crate::system::{files, marks};
+use crate::system::{files, marks, processes};
 
 pub struct Lease {
     taken: Vec<Choice>,
     /// Ours is the last.
-    records: Vec<i64>,
-}
-
-/// What the processes of the job carry that has had this record since this time.
-pub fn mark(record: i64, start: u32) -> u64 {
-    ((record as u64) << 32) | u64::from(start)
+    marks: Vec<Mark>,
 }
 
 /// The watcher's whole work. Its standard output has the locks.
@@ -36,21 +32,28 @@ pub fn watch_job(mark: u64) {
     marks::outlive(mark);
 }
 
+/// Whether a process of a job is more than the watcher of a nested lease, and is not just ending.
+pub fn is_at_work(process: u32) -> bool {
+    processes::command_line(process).is_some_and(|line| !line.contains(WATCHER_COMMAND))
+}
+
 impl Lease {
     /// `space` has the locks on `taken`.
     pub(super) fn hold(space: &Space, taken: Vec<Choice>, nesting: &Nesting) -> io::Result<Self> {
         // At random, so that the variables of an ended lease do not name a later one.
         let numbers = (fastrand::i64(HOLDERS)..HOLDERS.end).chain(HOLDERS);
-        let start = record::now();
-        let record = Record::take(space, numbers, [taken.len() as u32, nesting.depth()], start)?;
-        record.set_units(&Vec::from_iter(taken.iter().map(|choice| choice.unit.clone())))?;
+        let demand = [taken.len() as u32, nesting.depth()];
+        let record = Record::take(space, numbers, demand)?;
+        let units = Vec::from_iter(taken.iter().map(|choice| choice.unit.clone()));
+        record.set_units(&units)?;
+        let mark = Mark::give(record, nesting.depth(), &units)?;
 
         let mut watcher = Command::new("/proc/self/exe");
         watcher.arg0("clsteer").arg(WATCHER_COMMAND).env_clear().current_dir("/");
         watcher.stdout(space.file.try_clone()?).stderr(Stdio::null());
-        marks::mark_and_watch(mark(record.number, start), &mut watcher)?;
+        marks::mark_and_watch(mark.0, &mut watcher)?;
         files::pass_on(&space.file)?;
-        Ok(Self { taken, records: [&nesting.records[..], &[record.number]].concat() })
+        Ok(Self { taken, marks: [&nesting.marks[..], &[mark]].concat() })
     }
 
     /// What bounds the program to the lease.
@@ -58,11 +61,11 @@ impl Lease {
         let selectors: Vec<&str> =
             self.taken.iter().map(|choice| choice.selector.as_str()).collect();
         let keys: Vec<&str> = self.taken.iter().map(|choice| choice.unit.key.as_str()).collect();
-        let records: Vec<String> = self.records.iter().map(i64::to_string).collect();
+        let marks: Vec<String> = self.marks.iter().map(|mark| mark.0.to_string()).collect();
         [
             ("CLSTEER_ONLY", selectors.join(",")),
             (LEASE_VARIABLE, keys.join(",")),
-            (RECORDS_VARIABLE, records.join(",")),
+            (MARKS_VARIABLE, marks.join(",")),
         ]
     }
 }

@@ -6,6 +6,7 @@
 mod choices;
 mod holder;
 mod holding;
+mod mark;
 mod nesting;
 mod queue;
 mod record;

@@ -4,35 +4,36 @@
 use clsteer::config::split_list;
 use clsteer::host::Variables;
 
-use super::record::{Field, Record};
-use super::space::{HOLDERS, Space};
+use super::mark::Mark;
+use super::space::Space;
 
-/// The records of the leases that a job is inside, from the outermost on.
-pub const RECORDS_VARIABLE: &str = "CLSTEER_LEASE_RECORDS";
+/// The marks of the leases that a job is inside, from the outermost on.
+pub const MARKS_VARIABLE: &str = "CLSTEER_LEASE_MARKS";
 
 pub struct Nesting {
-    /// Of the leases that still hold.
-    pub records: Vec<i64>,
+    /// Up to the innermost lease that still holds.
+    pub(super) marks: Vec<Mark>,
     /// The variables tell of a lease that has ended.
     pub is_outdated: bool,
 }
 
 impl Nesting {
     pub fn of(variables: &Variables) -> Self {
-        let list = variables.text(RECORDS_VARIABLE).unwrap_or_default();
-        let (space, mut records) = (Space::existing(variables), Vec::new());
-        for text in split_list(&list) {
-            let number = text.parse().ok().filter(|number| HOLDERS.contains(number));
-            let record = space.as_ref().zip(number).map(|(space, number)| Record { space, number });
-            match record.and_then(|record| record.get(Field::Demand).ok()?) {
-                Some([_, depth]) if depth as usize == records.len() => records.extend(number),
-                _ => return Self { records, is_outdated: true },
-            }
-        }
-        Self { records, is_outdated: false }
+        let list = variables.text(MARKS_VARIABLE).unwrap_or_default();
+        let mut marks: Vec<Mark> =
+            split_list(&list).into_iter().flat_map(str::parse).map(Mark).collect();
+        let (space, told) = (Space::existing(variables), marks.len());
+        let holds = |mark: &Mark| {
+            space.as_ref().is_some_and(|space| {
+                mark.record(space).is_some()
+                    || Mark::living(space).is_ok_and(|living| living.contains_key(mark))
+            })
+        };
+        marks.truncate(marks.iter().rposition(holds).map_or(0, |innermost| innermost + 1));
+        Self { is_outdated: marks.len() < told, marks }
     }
 
     pub fn depth(&self) -> u32 {
-        self.records.len() as u32
+        self.marks.last().map_or(0, |mark| mark.depth() + 1)
     }
 }

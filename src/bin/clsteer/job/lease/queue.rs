@@ -6,12 +6,13 @@ use std::time::Duration;
 use clsteer::host::Variables;
 
 use super::choices::Choice;
-use super::holding::Lease;
+use super::holding::{self, Lease};
+use super::mark::Mark;
 use super::nesting::Nesting;
 use super::record::{self, Field, Record};
 use super::space::{DEPTHS, Space, TICKETS, overlap, within};
 use super::unit::Unit;
-use super::watch::{POLL, Watch};
+use super::watch::{Obstacle, POLL, Watch};
 use crate::failure::{Failure, Result};
 use crate::system::byte_locks::Bytes;
 use crate::system::files;
@@ -30,8 +31,11 @@ pub struct Place {
     count: usize,
     /// What our record names.
     wanted: Vec<Unit>,
-    /// The locked bytes that the last try ran into.
-    obstacles: Vec<i64>,
+    /// What the last try ran into.
+    obstacles: Vec<Obstacle>,
+    /// As far as we know. To find them takes a look at every process, so only a job whose turn it
+    /// is does that.
+    orphans: Vec<Mark>,
     /// How long until the next try at the latest.
     nap: Duration,
     watch: Watch,
@@ -50,10 +54,10 @@ impl Place {
         files::prepare_to_pass_on(&space.file).map_err(failure)?;
         let last = space.last_used(TICKETS).map_err(failure)?;
         let tickets = (last.map_or(TICKETS.start, |last| last + 1)..TICKETS.end).chain(TICKETS);
-        let record = Record::take(&space, tickets, [count as u32, nesting.depth()], record::now());
+        let record = Record::take(&space, tickets, [count as u32, nesting.depth()]);
         let ticket = record.map_err(failure)?.number;
-        let (wanted, obstacles) = (Vec::new(), Vec::new());
-        Ok(Self { space, ticket, nesting, count, wanted, obstacles, nap: POLL, watch })
+        let (wanted, obstacles, orphans) = Default::default();
+        Ok(Self { space, ticket, nesting, count, wanted, obstacles, orphans, nap: POLL, watch })
     }
 
     /// Takes the first free ones of `choices`, or else queues for them.
@@ -66,12 +70,30 @@ impl Place {
 
     /// Sleeps until it is worth trying again, for at most `limit`.
     pub fn wait(&mut self, limit: Duration) {
-        self.watch.wait(&self.obstacles, limit.min(self.nap));
+        let gone = self.watch.wait(&self.obstacles, limit.min(self.nap));
+        self.orphans.retain(|&mark| !gone.contains(&Obstacle::Orphan(mark)));
     }
 
     /// How many of `choices` no job holds.
-    pub fn count_free(&self, choices: &[Choice]) -> usize {
-        choices.iter().filter(|choice| matches!(self.lease_on(&choice.unit), Ok(None))).count()
+    pub fn count_free(&mut self, choices: &[Choice]) -> usize {
+        let _ = self.find_orphans();
+        let is_free =
+            |unit| matches!(self.lease_on(unit), Ok(None)) && self.orphan_on(unit).is_none();
+        choices.iter().filter(|choice| is_free(&choice.unit)).count()
+    }
+
+    /// Whether jobs that we see at work leave too few of `choices`, so that no lease which is just
+    /// ending could help.
+    pub fn is_shut_out(&self, choices: &[Choice]) -> bool {
+        let mut left: Vec<&Unit> = choices.iter().map(|choice| &choice.unit).collect();
+        for (mark, process) in Mark::living(&self.space).unwrap_or_default() {
+            let counts = mark.depth() >= self.nesting.depth() && holding::is_at_work(process);
+            if let Some(record) = mark.record(&self.space).filter(|_| counts) {
+                let mut held = record.names(left.iter().copied()).unwrap_or_default().into_iter();
+                left.retain(|_| held.next() != Some(true));
+            }
+        }
+        left.len() < self.count
     }
 
     fn renew(&mut self, choices: &[Choice]) -> io::Result<()> {
@@ -104,7 +126,7 @@ impl Place {
             }
             let awaited = earlier.names(open.iter().map(|choice| &choice.unit))?;
             if awaited.contains(&true) {
-                self.obstacles.push(earlier.sign_of_life());
+                self.obstacles.push(Obstacle::LockedByte(earlier.sign_of_life()));
                 let mut awaited = awaited.into_iter();
                 open.retain(|_| awaited.next() == Some(false));
             }
@@ -120,12 +142,13 @@ impl Place {
             if leases.iter().any(|lease| overlap(lease, &bytes)) {
                 continue;
             }
-            match self.lease_on(&choice.unit)? {
-                Some((byte, lease)) => {
-                    self.obstacles.push(byte);
-                    leases.push(lease);
-                }
-                None => free.push(choice.clone()),
+            if let Some((byte, lease)) = self.lease_on(&choice.unit)? {
+                self.obstacles.push(Obstacle::LockedByte(byte));
+                leases.push(lease);
+            } else if let Some(orphan) = self.orphan_on(&choice.unit) {
+                self.obstacles.push(Obstacle::Orphan(orphan));
+            } else {
+                free.push(choice.clone());
             }
             if free.len() == self.count {
                 return self.take(free);
@@ -138,12 +161,32 @@ impl Place {
         for choice in &free {
             // Another job that came at the same instant, or a waiter that is just being woken.
             if !self.space.try_lock(&self.bytes_of(&choice.unit))? {
-                self.nap = POLL;
-                return self.space.clear(self.nesting.depth().into()).map(|()| None);
+                return self.give_back(POLL);
             }
+        }
+        // Only now that we have the locks, as a job can become an orphan at any time.
+        self.find_orphans()?;
+        if free.iter().any(|choice| self.orphan_on(&choice.unit).is_some()) {
+            return self.give_back(Duration::ZERO);
         }
         self.space.clear(self.ticket)?;
         Lease::hold(&self.space, free, &self.nesting).map(Some)
+    }
+
+    fn give_back(&mut self, nap: Duration) -> io::Result<Option<Lease>> {
+        self.nap = nap;
+        self.space.clear(self.nesting.depth().into()).map(|()| None)
+    }
+
+    fn find_orphans(&mut self) -> io::Result<()> {
+        self.orphans = Mark::living(&self.space)?.into_keys().collect();
+        self.orphans.retain(|mark| mark.record(&self.space).is_none());
+        Ok(())
+    }
+
+    fn orphan_on(&self, unit: &Unit) -> Option<Mark> {
+        let mut orphans = self.orphans.iter().copied();
+        orphans.find(|mark| mark.depth() >= self.nesting.depth() && mark.may_hold(unit))
     }
 
     fn bytes_of(&self, unit: &Unit) -> Bytes {

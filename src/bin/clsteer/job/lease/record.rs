@@ -21,6 +21,8 @@ pub enum Field {
     Process,
     /// The time by which a waiter will have renewed this, unless it is stopped.
     Deadline,
+    /// The two halves of a holder's mark.
+    Mark,
 }
 
 #[derive(Clone, Copy)]
@@ -39,11 +41,10 @@ impl<'a> Record<'a> {
         space: &'a Space,
         numbers: impl Iterator<Item = i64>,
         demand: [u32; 2],
-        start: u32,
     ) -> io::Result<Self> {
         for record in numbers.map(|number| Self { space, number }) {
             if space.try_lock(&record.extent(Field::Demand, demand))? {
-                record.set(Field::UserAndStart, [users::own_id(), start])?;
+                record.set(Field::UserAndStart, [users::own_id(), now()])?;
                 record.set(Field::Process, [std::process::id(), processes::own_namespace()])?;
                 return Ok(record);
             }

@@ -25,7 +25,7 @@ pub const FILE_NAME: &str = "leases";
 /// A lock on a GPU's bytes in one of these regions is its lease. There is one for each depth.
 pub const DEPTHS: Range<i64> = 0..8;
 /// The records of the jobs that hold a lease.
-pub const HOLDERS: Range<i64> = 8..1 << 20;
+pub const HOLDERS: Range<i64> = 8..1 << 16;
 /// The records of the jobs that wait, in their order.
 pub const TICKETS: Range<i64> = 1 << 20..(1 << 22) - 1;
 const REGION_BITS: u32 = 41;
