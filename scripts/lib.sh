@@ -68,6 +68,8 @@ isolate() {
     export CLSTEER_TEST_DEPS=$deps
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
+    # Root's `clsteer run` passes over a state directory that is closed, and writes into /var/lib.
+    chmod a+x "$scratch"
     mkdir "$scratch/none"
     touch "$scratch/config.toml"
     export CLSTEER_CONFIG=$scratch/config.toml CLSTEER_VENDORS=$scratch/none
