@@ -88,7 +88,6 @@ fn doctor_tells_while_vulkan_sees_a_hidden_gpu() {
     let doctor = |before: &str| shell(&bed, &format!("{before} clsteer doctor"));
     doctor("").says(&["Vulkan compute after a login", CAUSE, "Log in again"]);
     assert!(!doctor(LOG_IN).stdout.contains(CAUSE));
-    doctor(&format!("{LOG_IN} CLSTEER_DISABLE=0")).says(&[CAUSE, "unset CLSTEER_DISABLE"]);
     std::fs::remove_file(bed.path(MANIFEST)).unwrap();
     doctor(LOG_IN).says(&["Vulkan only under `clsteer run`", CAUSE, "install"]);
 }

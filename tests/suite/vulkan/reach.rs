@@ -85,15 +85,16 @@ fn only_run_takes_a_gpu_from_a_known_compositor() {
 }
 
 #[test]
-fn clsteer_disable_keeps_it_out_unless_its_value_means_off() {
+fn clsteer_disable_leaves_the_list_alone_unless_its_value_means_off() {
     let bed = registered();
-    let disabled = "env CLSTEER_DISABLE=1 vulkan-program name=ggml-vulkan devices library";
-    assert_eq!(seen(&bed, &format!("{LOG_IN} {disabled}")), format!("{ALL} | absent"));
-    let bed = bed.env("CLSTEER_DISABLE", "1");
-    assert_eq!(under(&bed, "", "devices"), ALL);
-    for off in ["0", ""] {
-        assert_eq!(under(&registered().env("CLSTEER_DISABLE", off), "", "devices"), STEERED);
+    let with = |variable: &str, steps: &str| {
+        seen(&bed, &format!("{LOG_IN} env {variable} vulkan-program name=ggml-vulkan {steps}"))
+    };
+    for (value, expected) in [("1", ALL), ("0", STEERED), ("", STEERED)] {
+        assert_eq!(with(&format!("CLSTEER_DISABLE={value}"), "devices"), expected);
+        assert_eq!(under(&registered().env("CLSTEER_DISABLE", value), "", "devices"), expected);
     }
+    assert_eq!(with("CLSTEER_NO_VULKAN_LAYER=1", "devices library"), format!("{ALL} | absent"));
 }
 
 #[test]

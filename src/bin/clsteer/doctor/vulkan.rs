@@ -23,10 +23,6 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
         let finding = finding.say("The setting `apis` leaves Vulkan out. For one program:");
         return Some(finding.run("clsteer run --apis vulkan -- PROGRAM"));
     }
-    if subject.shell.is_some_and(|shell| shell.has("CLSTEER_DISABLE")) {
-        let finding = finding.say("Its loader takes any value of CLSTEER_DISABLE for on.");
-        return Some(subject.advise_unsetting(finding, "CLSTEER_DISABLE"));
-    }
     let is_enabled = subject.shell.map(|shell| shell.get(vulkan::ENABLE) == Some(vulkan::ENABLED));
     // `run` and `env` bring their own manifest.
     if subject.is_steered_by_command() && is_enabled == Some(true) {

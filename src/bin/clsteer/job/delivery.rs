@@ -49,8 +49,7 @@ impl<'a> Delivery<'a> {
         if listing.rules.steers_other_apis() && listing.rules.uses_indexes() {
             own.extend(indexes::resolve(listing, &inherited.with(&own))?);
         }
-        // Vulkan's loader takes any value for on, even 0.
-        if inherited.has("CLSTEER_DISABLE") && !listing.rules.is_disabled {
+        if inherited.is_on("CLSTEER_DISABLE") && !listing.rules.is_disabled {
             own.unset("CLSTEER_DISABLE");
         }
         Ok(Self { context, own, vendors: Changes::default() })

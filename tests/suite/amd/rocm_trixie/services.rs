@@ -283,7 +283,8 @@ fn a_units_block_reaches_vulkan() {
     write(&driver, vulkan::driver_manifest(&vulkan::stand_in_driver()));
     let settings = format!(
         "ExecStart={} devices\nUser=ollama\n\
-         Environment=VK_DRIVER_FILES=/etc/stand-in.json STAND_IN_GPUS=164e@15,744c@03",
+         Environment=VK_DRIVER_FILES=/etc/stand-in.json STAND_IN_GPUS=164e@15,744c@03 \
+         CLSTEER_DISABLE=0",
         vulkan::program().display()
     );
     system.unit("bare.service", &settings);
