@@ -24,24 +24,14 @@ pub fn install(
     };
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
-    let steps = setting_up::plan(&layout, exclusive, reach)?;
-    if target.dry_run {
-        steps.iter().try_for_each(|step| print(step, "would "))?;
-    } else {
-        installer(context, &layout).install(&steps, exclusive)?;
-    }
+    let steps = set_up(context, target, &layout, exclusive, reach)?;
     conclude(&steps, target, "clsteer is installed.")
 }
 
 pub fn uninstall(context: &Context, target: &Target) -> Result {
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
-    let steps = taking_down::plan(&layout)?;
-    if target.dry_run {
-        steps.iter().try_for_each(|step| print(step, "would "))?;
-    } else {
-        steps.iter().try_for_each(|step| installer(context, &layout).take(step))?;
-    }
+    let steps = take(context, target, &layout, taking_down::plan(&layout)?)?;
     if !files::is_there(&layout.registration) {
         return conclude(&steps, target, "clsteer is not installed.");
     }
@@ -56,31 +46,15 @@ pub fn uninstall(context: &Context, target: &Target) -> Result {
 pub fn install_flatpak(context: &Context, target: &Target) -> Result {
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
-    let for_flatpak = flatpak::set_up(&layout, &context.variables)?;
-    let mut steps = setting_up::plan(&layout, false, Reach::AsChosenBefore)?;
-    if target.dry_run {
-        steps.iter().chain(&for_flatpak).try_for_each(|step| print(step, "would "))?;
-    } else {
-        let installer = installer(context, &layout);
-        installer.install(&steps, false)?;
-        // The record has changed since they were planned.
-        flatpak::set_up(&layout, &context.variables)?
-            .iter()
-            .try_for_each(|step| installer.take(step))?;
-    }
-    steps.extend(for_flatpak);
+    let for_flatpak = || flatpak::set_up(&layout, &context.variables);
+    let steps = set_up_and(context, target, &layout, for_flatpak)?;
     conclude(&steps, target, "Flatpaks get clsteer from their next start.")
 }
 
 pub fn uninstall_flatpak(context: &Context, target: &Target) -> Result {
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
-    let steps = flatpak::take_down(&layout)?;
-    if target.dry_run {
-        steps.iter().try_for_each(|step| print(step, "would "))?;
-    } else {
-        steps.iter().try_for_each(|step| installer(context, &layout).take(step))?;
-    }
+    let steps = take(context, target, &layout, flatpak::take_down(&layout)?)?;
     conclude(&steps, target, "Flatpaks do not get clsteer.")
 }
 
@@ -89,24 +63,11 @@ pub fn install_service(context: &Context, target: &Target, name: &UnitName) -> R
     let units = Units::meant_by(name, layout.root.as_deref(), &context.variables);
     let unit = units.get(name)?;
     let _lock = layout.lock();
-    let for_unit = services::set_up(&layout, &units, &unit)?;
-    let mut steps = match units.manager {
-        Manager::System => setting_up::plan(&layout, false, Reach::AsChosenBefore)?,
-        Manager::User => Vec::new(),
+    let for_unit = || services::set_up(&layout, &units, &unit);
+    let steps = match units.manager {
+        Manager::System => set_up_and(context, target, &layout, for_unit)?,
+        Manager::User => take(context, target, &layout, for_unit()?)?,
     };
-    if target.dry_run {
-        steps.iter().chain(&for_unit).try_for_each(|step| print(step, "would "))?;
-    } else {
-        let installer = installer(context, &layout);
-        if units.manager == Manager::System {
-            installer.install(&steps, false)?;
-        }
-        // The record has changed since they were planned.
-        services::set_up(&layout, &units, &unit)?
-            .iter()
-            .try_for_each(|step| installer.take(step))?;
-    }
-    steps.extend(for_unit);
     let restart = drop_in::restart_command(&unit.name, units.manager);
     conclude(&steps, target, &format!("{} is steered from its next start.", unit.name))?;
     if target.dry_run { Ok(()) } else { output::print_line(format!("To restart it: {restart}")) }
@@ -122,11 +83,10 @@ pub fn uninstall_service(context: &Context, target: &Target, name: &UnitName) ->
         Err(failure) => return Err(failure),
     };
     let _lock = layout.lock();
-    let steps = services::take_down(&layout, &units, name)?;
+    let steps = take(context, target, &layout, services::take_down(&layout, &units, name)?)?;
     if target.dry_run {
-        return steps.iter().try_for_each(|step| print(step, "would "));
+        return Ok(());
     }
-    steps.iter().try_for_each(|step| installer(context, &layout).take(step))?;
     if let Some(path) = units.find(name).and_then(|unit| unit.drop_in().cloned()) {
         return Err(Failure::new(format!("{name} is still steered, by {}", path.display())));
     }
@@ -135,6 +95,49 @@ pub fn uninstall_service(context: &Context, target: &Target, name: &UnitName) ->
         return Ok(());
     }
     output::print_line(format!("To restart it: {}", drop_in::restart_command(name, units.manager)))
+}
+
+/// The plain installation.
+fn set_up(
+    context: &Context,
+    target: &Target,
+    layout: &Layout,
+    exclusive: bool,
+    reach: Reach,
+) -> Result<Vec<Step>> {
+    let steps = setting_up::plan(layout, exclusive, reach)?;
+    if target.dry_run {
+        return take(context, target, layout, steps);
+    }
+    installer(context, layout).install(&steps, exclusive)?;
+    Ok(steps)
+}
+
+/// The plain installation, and then the steps of `more`.
+fn set_up_and(
+    context: &Context,
+    target: &Target,
+    layout: &Layout,
+    more: impl Fn() -> Result<Vec<Step>>,
+) -> Result<Vec<Step>> {
+    // A refusal must come before any change. The steps depend on the record, so they are planned anew.
+    more()?;
+    let mut steps = set_up(context, target, layout, false, Reach::AsChosenBefore)?;
+    steps.extend(take(context, target, layout, more()?)?);
+    Ok(steps)
+}
+
+/// A dry run only prints them.
+fn take(
+    context: &Context,
+    target: &Target,
+    layout: &Layout,
+    steps: Vec<Step>,
+) -> Result<Vec<Step>> {
+    for step in &steps {
+        if target.dry_run { print(step, "would ") } else { installer(context, layout).take(step) }?;
+    }
+    Ok(steps)
 }
 
 fn installer<'a>(context: &'a Context, layout: &'a Layout) -> Installer<'a> {

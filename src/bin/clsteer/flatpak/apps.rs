@@ -8,9 +8,9 @@ use clsteer::host::{file, flatpak as inside};
 use serde::{Deserialize, Serialize};
 
 use super::installations::Installations;
-use super::{extension, key_file, overrides};
-use crate::system::embedded;
+use super::{extension, overrides};
 use crate::system::shell::{quote, sudo_clsteer};
+use crate::system::{embedded, key_file};
 
 pub struct App {
     pub id: String,
@@ -45,7 +45,7 @@ impl App {
 
     fn read(directory: &Path, installation: &Path) -> Option<Self> {
         let metadata = key_file::read(&directory.join("current/active/metadata"));
-        let value = |key| key_file::value(&metadata, "Application", key).map(str::to_owned);
+        let value = |key| key_file::value(&metadata, "Application", key);
         Some(Self {
             id: directory.file_name()?.to_str()?.to_owned(),
             command: value("command").unwrap_or_default(),
@@ -72,7 +72,7 @@ impl App {
         let metadata = key_file::read(&runtime.join("metadata"));
         let place =
             key_file::value(&metadata, "Extension org.freedesktop.Platform.GL", "directory");
-        if place.map(Path::new) != Some(&inside::libraries().join("GL")) {
+        if place.map(PathBuf::from) != Some(inside::libraries().join("GL")) {
             return Some(format!("its runtime {name} does not take freedesktop's GL extensions"));
         }
         let libc = runtime.join("files").join(inside::libraries()).join("libc.so.6");

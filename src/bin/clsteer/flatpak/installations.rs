@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use clsteer::host::Variables;
 use clsteer::host::file::{self, below};
 
-use super::key_file;
-use crate::system::users;
+use crate::system::{key_file, users};
 
 const SYSTEM: &str = "/var/lib/flatpak";
 const IN_HOME: &str = ".local/share/flatpak";
@@ -35,10 +34,8 @@ impl Installations {
     pub fn in_use(&self) -> Vec<PathBuf> {
         let mut all: Vec<PathBuf> = self.user.iter().chain([&self.system]).cloned().collect();
         for path in file::sorted_entries(&self.root.join("etc/flatpak/installations.d")) {
-            let text = key_file::read(&path);
-            let groups = text.lines().filter_map(key_file::group_of);
-            let named = groups.filter_map(|group| key_file::value(&text, group, "Path"));
-            all.extend(named.map(|directory| below(&self.root, directory)));
+            let named = key_file::lines_of(&path).into_iter().filter(|line| line.key == "Path");
+            all.extend(named.map(|line| below(&self.root, &line.value)));
         }
         all
     }

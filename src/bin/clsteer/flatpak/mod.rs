@@ -6,7 +6,6 @@
 mod apps;
 pub mod extension;
 mod installations;
-mod key_file;
 pub mod overrides;
 
 pub use apps::{App, Gap};

@@ -5,9 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::key_file;
 use crate::edit;
 use crate::failure::{Failure, Result};
+use crate::system::key_file::{self, Line};
 
 pub const ENTRY: &str = "xdg-config/clsteer:ro";
 const GROUP: &str = "Context";
@@ -20,11 +20,10 @@ pub fn global_file(installation: &Path) -> PathBuf {
 
 /// Whether this file grants the directory or denies it. `None` if it does not name it.
 pub fn shares_rules(path: &Path) -> Option<bool> {
-    let text = key_file::read(path);
+    let entries = key_file::value(&key_file::read(path), GROUP, KEY)?;
     let directory = |entry: &'_ str| entry.split(':').next().map(str::to_owned);
-    let mut entries = key_file::value(&text, GROUP, KEY)?.rsplit(';');
-    let ours =
-        entries.find(|entry| directory(entry.trim_start_matches('!')) == directory(ENTRY))?;
+    let is_ours = |entry: &&str| directory(entry.trim_start_matches('!')) == directory(ENTRY);
+    let ours = entries.rsplit(';').find(is_ours)?;
     Some(!ours.starts_with('!'))
 }
 
@@ -51,9 +50,11 @@ fn lines_of(text: &str) -> Vec<String> {
 
 fn with_entry(text: &str) -> String {
     let mut lines = lines_of(text);
-    let header = lines.iter().position(|line| key_file::group_of(line) == Some(GROUP));
+    let header = lines.iter().position(|line| key_file::heading(line) == Some(GROUP));
     match (key_file::find(text, GROUP, KEY), header) {
-        (Some((number, others)), _) => lines[number] = format!("{KEY}={ENTRY};{others}\n"),
+        (Some(Line { number, value, .. }), _) => {
+            lines[number - 1] = format!("{KEY}={ENTRY};{value}\n")
+        }
         (None, Some(header)) => lines.insert(header + 1, format!("{KEY}={ENTRY};\n")),
         (None, None) => lines.push(format!("[{GROUP}]\n{KEY}={ENTRY};\n")),
     }
@@ -62,14 +63,14 @@ fn with_entry(text: &str) -> String {
 
 fn without_entry(text: &str) -> String {
     let found = key_file::find(text, GROUP, KEY);
-    let Some((number, all)) = found.filter(|(_, all)| all.split(';').any(|entry| entry == ENTRY))
-    else {
+    let Some(found) = found.filter(|line| line.value.split(';').any(|entry| entry == ENTRY)) else {
         return text.to_owned();
     };
+    let (number, all) = (found.number - 1, found.value);
     let others = all.split(';').filter(|&entry| entry != ENTRY).collect::<Vec<_>>().join(";");
     let mut lines = lines_of(text);
     if others.is_empty() {
-        let is_group = |line: &String| key_file::group_of(line).is_some();
+        let is_group = |line: &String| key_file::heading(line).is_some();
         let next = lines[number + 1..].iter().find(|line| !line.trim().is_empty());
         let is_alone = is_group(&lines[number - 1]) && next.is_none_or(is_group);
         lines.drain(number - usize::from(is_alone)..=number);
@@ -90,6 +91,7 @@ mod tests {
             "[Environment]\nfilesystems=x\n",
             "# Mine\n[Context]\ndevices=all;\n\n[Environment]\nA=b\n",
             "[Context]\nfilesystems=!home;/a\\;b:ro;\n",
+            "[Environment]\nA=b\\\\\n[Context]\nfilesystems=/a\\\\\ndevices=all;\n",
             "[Context]\nfilesystems=xdg-config/clsteer2:ro\n",
         ] {
             let with_ours = with_entry(text);

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use clsteer::host::Variables;
-use clsteer::opencl::registration::SONAME;
+use clsteer::opencl::registration::{SONAME, text_naming};
 
 use crate::failure::{Failure, Result};
 use crate::system::embedded::{self, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
@@ -49,9 +49,12 @@ impl PrivateCopy {
             let build = write_into(private)?;
             let vendors = build.join(format!("vendors-{:016x}", hasher.finish()));
             make_directory(&vendors)?;
-            register(&build.join(SONAME), &vendors.join("clsteer.icd"))?;
+            write_unless_there(&vendors.join("clsteer.icd"), &text_naming(&build.join(SONAME)))?;
             for (nth, library) in others.iter().enumerate() {
-                register(library, &vendors.join(format!("driver-{nth}.icd")))?;
+                write_unless_there(
+                    &vendors.join(format!("driver-{nth}.icd")),
+                    &text_naming(library),
+                )?;
             }
             Ok(vendors)
         })
@@ -176,10 +179,6 @@ fn write_into(private: &Path) -> io::Result<PathBuf> {
         atomic::write(&library, LIBRARY, 0o644)?;
     }
     Ok(build)
-}
-
-fn register(library: &Path, file: &Path) -> io::Result<()> {
-    write_unless_there(file, &[library.as_os_str().as_bytes(), b"\n"].concat())
 }
 
 fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -1,5 +1,4 @@
-//! The syntax of units and of their environment files. Desktop entries and Flatpak's overrides
-//! share the former.
+//! The syntax of units, environment files, desktop entries and Flatpak's files.
 
 use std::path::Path;
 
@@ -14,9 +13,27 @@ pub struct Line {
     pub value: String,
 }
 
-/// None for a file that cannot be read.
+/// Empty if it cannot be read.
+pub fn read(path: &Path) -> String {
+    decode(&file::read(path, 1024).unwrap_or_default())
+}
+
 pub fn lines_of(path: &Path) -> Vec<Line> {
-    parse(&decode(&file::read(path, 1024).unwrap_or_default()))
+    parse(&read(path))
+}
+
+/// The line that gives a key its value.
+pub fn find(text: &str, section: &str, key: &str) -> Option<Line> {
+    parse(text).into_iter().rfind(|line| line.section == section && line.key == key)
+}
+
+pub fn value(text: &str, section: &str, key: &str) -> Option<String> {
+    Some(find(text, section, key)?.value)
+}
+
+/// The section that this line starts.
+pub fn heading(line: &str) -> Option<&str> {
+    line.trim().strip_prefix('[')?.strip_suffix(']')
 }
 
 fn parse(text: &str) -> Vec<Line> {
@@ -24,12 +41,14 @@ fn parse(text: &str) -> Vec<Line> {
     let lines = (1..).zip(text.lines().map(str::trim));
     let mut lines = lines.filter(|(_, line)| !line.starts_with(['#', ';']));
     while let Some((number, line)) = lines.next() {
-        if let Some(heading) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        if let Some(heading) = heading(line) {
             section = heading;
         } else if let Some((key, value)) = line.split_once('=') {
             let mut value = value.trim_start().to_owned();
-            while let Some(start) = value.strip_suffix('\\') {
-                value = format!("{start} {}", lines.next().map_or("", |(_, next)| next));
+            // Two backslashes stand for one, and continue no line.
+            while (value.len() - value.trim_end_matches('\\').len()) % 2 == 1 {
+                value.pop();
+                value = format!("{value} {}", lines.next().map_or("", |(_, next)| next));
             }
             found.push(Line { number, section: section.into(), key: key.trim().into(), value });
         }

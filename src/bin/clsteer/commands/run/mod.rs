@@ -57,7 +57,7 @@ fn environment(
     let rank = share.per_rank.then(|| job::local_rank(variables)).transpose()?;
     let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, variables);
     let mut outlook = look(rules.clone())?;
-    let listing = outlook.listing();
+    let mut listing = outlook.listing();
     if listing.pin_fails() {
         return Err(warnings::before_failing(&listing, Failure::reported()));
     }
@@ -66,18 +66,17 @@ fn environment(
     }
     let mut delivery = Delivery::new(context, &listing, Some(command))?;
 
-    let mut chosen = Changes::default();
-    if let Some(rank) = rank {
-        chosen.set("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?);
-    } else if let Some(count) = share.lease {
-        let lease = waiting::for_lease(context, count, share.patience(), &mut outlook, look)?;
-        lease.variables().into_iter().for_each(|(name, value)| chosen.set(name, value));
-    }
-    outlook.rules = outlook.rules.narrowed_by(&Variables::default().with(&chosen));
-    delivery.add_rules(chosen);
-
-    let listing = outlook.listing();
     if share.takes_gpus() {
+        let mut chosen = Changes::default();
+        if let Some(rank) = rank {
+            chosen.set("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?);
+        } else if let Some(count) = share.lease {
+            let lease = waiting::for_lease(context, count, share.patience(), &mut outlook, look)?;
+            lease.variables().into_iter().for_each(|(name, value)| chosen.set(name, value));
+        }
+        outlook.rules = outlook.rules.narrowed_by(&Variables::default().with(&chosen));
+        delivery.add_rules(chosen);
+        listing = outlook.listing();
         warnings::about_unfit_gpus(&listing);
     }
     delivery.add_plan(&listing)?;
