@@ -20,8 +20,7 @@ pub struct Nesting {
 impl Nesting {
     pub fn of(variables: &Variables) -> Self {
         let list = variables.text(MARKS_VARIABLE).unwrap_or_default();
-        let mut marks: Vec<Mark> =
-            split_list(&list).into_iter().flat_map(str::parse).map(Mark).collect();
+        let mut marks: Vec<Mark> = split_list(&list).flat_map(str::parse).map(Mark).collect();
         let (space, told) = (Space::existing(variables), marks.len());
         let holds = |mark: &Mark| {
             space.as_ref().is_some_and(|space| {
