@@ -3,7 +3,6 @@
 //! It is the soft `RLIMIT_LOCKS`, which Linux has not enforced since 2.4.25. Unlike a descriptor, a
 //! variable, a session or a parent, nothing that programs commonly do takes it away.
 
-use std::collections::BTreeSet;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -90,9 +89,11 @@ pub fn outlive(mark: u64) {
 
 /// At least one living process for each wanted mark that any has.
 pub fn living(is_wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = Marked> {
+    // A large machine has thousands, and to look at them would hold up each hand-over.
+    let mut seen = processes::kernel_threads();
     // A process that has ended or changed its mark may have left a child that the list lacks. So
     // we list at least twice, and until none that is new has done so.
-    let (mut seen, mut unseen, mut lists_left) = (BTreeSet::new(), Vec::new(), 2);
+    let (mut unseen, mut lists_left) = (Vec::new(), 2);
     iter::from_fn(move || {
         loop {
             let Some(id) = unseen.pop() else {

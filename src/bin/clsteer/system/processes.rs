@@ -1,5 +1,6 @@
 //! What `/proc` tells about other processes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, ExitStatus};
@@ -37,6 +38,14 @@ pub fn owner_and_start(pid: u32) -> Option<(u32, u32)> {
 /// Tells the namespace in which our process ids count from a container's.
 pub fn own_namespace() -> u32 {
     fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino() as u32)
+}
+
+/// Empty in a container, whose process 2 is an ordinary one.
+pub fn kernel_threads() -> BTreeSet<u32> {
+    const FIRST_NAMESPACE: u32 = 0xefff_fffc;
+    let children = || fs::read_to_string("/proc/2/task/2/children").ok();
+    let list = (own_namespace() == FIRST_NAMESPACE).then(children).flatten();
+    list.unwrap_or_default().split_whitespace().flat_map(str::parse).collect()
 }
 
 /// This process, its parent, and so on.
