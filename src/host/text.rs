@@ -45,8 +45,9 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let length = word.chars().count();
     known
         .into_iter()
-        // Far cheaper than the distance, which is at least this.
+        // These are far cheaper than the distance, which is at least as large.
         .filter(|candidate| candidate.chars().count().abs_diff(length) <= allowed)
+        .filter(|candidate| word.chars().filter(|&c| !candidate.contains(c)).nth(allowed).is_none())
         .map(|candidate| (strsim::osa_distance(word, candidate), candidate))
         .filter(|&(distance, _)| distance <= allowed)
         .min_by_key(|&(distance, _)| distance)
