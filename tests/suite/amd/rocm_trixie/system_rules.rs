@@ -118,3 +118,18 @@ fn under_sudo_the_edits_are_for_all_users() {
     named.run().expect(0).says(&["Changed config.toml"]);
     assert_eq!(saved(), "");
 }
+
+#[test]
+fn doctor_reads_a_drop_in_no_more_often_for_more_of_them() {
+    let bed = installed();
+    let readings = [30, 300].map(|count| {
+        for nth in 0..count {
+            let block = format!("[[app]]\nmatch = 'program{nth}*'\n{PIN}");
+            write(&bed.path(&format!("system/etc/clsteer/config.d/{nth}.toml")), block);
+        }
+        let mut strace = bed.command("strace");
+        strace.args(["-ocalls", "-etrace=%file"]).arg(built("clsteer")).arg("doctor").run();
+        std::fs::read_to_string(bed.path("calls")).unwrap().matches("config.d/0.toml").count()
+    });
+    assert!(readings[0] > 0 && readings[0] == readings[1], "{readings:?}");
+}
