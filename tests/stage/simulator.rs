@@ -15,7 +15,7 @@ pub fn build(directory: &Path) -> PathBuf {
     // Another process may have the library mapped, so it is replaced and never rewritten.
     let scratch = tempfile::tempdir_in(directory).unwrap();
     let (new, library) = (scratch.path().join("new"), directory.join("libkfd_sim.so"));
-    let status = Command::new("cc")
+    let status = Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
         .args(["-shared", "-fPIC", "-pthread", "-O1", "-g", "-Wall", "-Wextra", "-Werror"])
         // Fortified headers define some of the functions that the simulator replaces.
         .args(["-D_GNU_SOURCE", "-U_FORTIFY_SOURCE"])
