@@ -10,6 +10,9 @@ use crate::reentry::protected;
 
 type Group = vk::PhysicalDeviceGroupProperties<'static>;
 
+/// Of devices on a machine. A longer list takes another call.
+const USUAL_MOST: u32 = 32;
+
 /// # Safety
 /// As `vkEnumeratePhysicalDevices`.
 pub unsafe extern "system" fn devices(
@@ -19,7 +22,7 @@ pub unsafe extern "system" fn devices(
 ) -> vk::Result {
     let list = |steering: &Steering| {
         // SAFETY: the instance is the caller's, and `whole_list` passes a buffer of `count` items.
-        let all = whole_list(|count, items| unsafe {
+        let all = whole_list(USUAL_MOST, |count, items| unsafe {
             (steering.enumerate_devices)(handle, count, items)
         })?;
         // SAFETY: the next layer has just listed them.
@@ -48,7 +51,8 @@ pub unsafe extern "system" fn groups<const KHR: bool>(
         let next = if KHR { steering.enumerate_groups_khr } else { steering.enumerate_groups };
         let next = next.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?;
         // SAFETY: the instance is the caller's, and `whole_list` passes a buffer of `count` items.
-        let all: Vec<Group> = whole_list(|count, items| unsafe { next(handle, count, items) })?;
+        let all: Vec<Group> =
+            whole_list(USUAL_MOST, |count, items| unsafe { next(handle, count, items) })?;
         let mut seen = BTreeSet::new();
         let mut devices: Vec<vk::PhysicalDevice> = all.iter().flat_map(members).copied().collect();
         devices.retain(|&device| seen.insert(device));

@@ -1,5 +1,6 @@
 //! One Vulkan instance, and what the layers below us say about its physical devices.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_void};
 use std::mem::transmute_copy;
 use std::sync::Arc;
@@ -31,6 +32,8 @@ pub struct Steering {
     get_more_properties: Option<vk::PFN_vkGetPhysicalDeviceProperties2>,
     get_memory: vk::PFN_vkGetPhysicalDeviceMemoryProperties,
     machine: OnceBox<Machine>,
+    /// Whether each device has `VK_EXT_pci_bus_info`, which is slow to find out.
+    has_bus_info: Locked<BTreeMap<vk::PhysicalDevice, bool>>,
 }
 
 /// Each with the address of the loader's table for it.
@@ -89,16 +92,15 @@ impl Instance {
     }
 }
 
-/// The whole list that one of Vulkan's enumerating functions gives. It may grow between two calls.
+/// The whole list that one of Vulkan's enumerating functions gives, tried first with `room` for it.
+/// To count first would cost a second call, in which the loader reads every layer's manifest again.
 pub fn whole_list<T: Default + Clone>(
+    room: u32,
     call: impl Fn(&mut u32, *mut T) -> vk::Result,
 ) -> Result<Vec<T>, vk::Result> {
-    /// A driver or a layer that always counts too few must not hang the program.
-    const MOST_TRIES: usize = 4;
     let mut items = Vec::new();
-    for _ in 0..MOST_TRIES {
-        let mut count = 0;
-        call(&mut count, std::ptr::null_mut()).result()?;
+    // A driver or a layer that never has enough room must not hang the program.
+    for mut count in [room, room * 8, room * 64] {
         items = vec![T::default(); count as usize];
         let status = call(&mut count, items.as_mut_ptr());
         items.truncate(count as usize);
@@ -128,6 +130,7 @@ impl Steering {
                 get_more_properties: function(get, handle, c"vkGetPhysicalDeviceProperties2KHR"),
                 get_memory: function(get, handle, c"vkGetPhysicalDeviceMemoryProperties")?,
                 machine: OnceBox::new(),
+                has_bus_info: Locked::new(BTreeMap::new()),
             })
         }
     }
@@ -137,6 +140,8 @@ impl Steering {
     /// # Safety
     /// The next layer has listed them for this instance.
     pub unsafe fn choose(&self, devices: &[vk::PhysicalDevice]) -> Vec<vk::PhysicalDevice> {
+        // The handle of a device that was unplugged may be given to another.
+        self.has_bus_info.with(|known| known.retain(|device, _| devices.contains(device)));
         // SAFETY: each is a device of this instance.
         let described: Vec<_> =
             devices.iter().map(|&device| unsafe { self.describe(device) }).collect();
@@ -179,16 +184,28 @@ impl Steering {
 
     /// # Safety
     /// As [`Self::describe`].
-    unsafe fn address_of(&self, device: vk::PhysicalDevice) -> Option<PciAddress> {
+    unsafe fn has_bus_info(&self, device: vk::PhysicalDevice) -> bool {
+        if let Some(known) = self.has_bus_info.with(|known| known.get(&device).copied()) {
+            return known;
+        }
         // SAFETY: the device is this instance's, and `whole_list` passes a buffer of `count` items.
         let list = |count: &mut u32, items| unsafe {
             (self.enumerate_extensions)(device, std::ptr::null(), count, items)
         };
-        let is_bus_info = |found: &vk::ExtensionProperties| {
-            found.extension_name_as_c_str() == Ok(vk::EXT_PCI_BUS_INFO_NAME)
-        };
-        whole_list(list).ok()?.iter().find(|found| is_bus_info(found))?;
+        let Ok(extensions) = whole_list(512, list) else { return false };
+        let mut names = extensions.iter().flat_map(|found| found.extension_name_as_c_str());
+        let has_it = names.any(|name| name == vk::EXT_PCI_BUS_INFO_NAME);
+        self.has_bus_info.with(|known| known.insert(device, has_it));
+        has_it
+    }
 
+    /// # Safety
+    /// As [`Self::describe`].
+    unsafe fn address_of(&self, device: vk::PhysicalDevice) -> Option<PciAddress> {
+        // SAFETY: the device is this instance's.
+        if !unsafe { self.has_bus_info(device) } {
+            return None;
+        }
         // A loader that emulates the query leaves this as it is.
         let mut bus =
             vk::PhysicalDevicePCIBusInfoPropertiesEXT { pci_bus: u32::MAX, ..Default::default() };
@@ -211,5 +228,19 @@ impl Steering {
         // SAFETY: the instance has the extensions of this function and of the chained structure.
         unsafe { self.get_more_properties?(device, &mut properties) };
         (ids.device_uuid != [0; vk::UUID_SIZE]).then_some(Uuid(ids.device_uuid))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_outgrows_its_room_is_still_whole() {
+        let list = whole_list(2, |count, _: *mut u8| {
+            *count = 20.min(*count);
+            if *count < 20 { vk::Result::INCOMPLETE } else { vk::Result::SUCCESS }
+        });
+        assert_eq!(list.unwrap().len(), 20);
     }
 }
