@@ -20,8 +20,8 @@ pub fn numbered(number: usize) -> Vec<SlotValue> {
     macro_rules! copies {
         ($($n:literal)*) => { [$(hooks::<$n>),*] };
     }
-    // This must be a static. rustc 1.95 miscompiles a local array here: it frees the stack frame
-    // and then reads the function from it.
+    // This must be a static. For a tail call from a local array, rustc 1.95 frees the stack frame and
+    // then reads the function from it: https://github.com/llvm/llvm-project/pull/221243
     static COPIES: [fn() -> Vec<SlotValue>; MOST_TABLES] =
         copies!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
     COPIES[number]()
