@@ -2,6 +2,7 @@
 //! added but never renamed.
 
 use std::collections::BTreeSet;
+use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Apis};
@@ -94,7 +95,8 @@ pub fn directory_with(library: &str, variables: &Variables) -> Option<PathBuf> {
         ["/usr/local", "/usr/local/cuda", "/opt/intel/oneapi/compiler/latest"].map(Into::into),
     );
     let below = |prefix: &PathBuf| {
-        ["lib", "lib64", "opencl/lib", "lib/x86_64-linux-gnu"].map(|name| prefix.join(name))
+        ["lib", "lib64", "opencl/lib", &format!("lib/{ARCH}-linux-gnu")]
+            .map(|name| prefix.join(name))
     };
     prefixes.iter().flat_map(below).find(|directory| directory.join(library).exists())
 }

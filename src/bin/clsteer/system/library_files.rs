@@ -11,7 +11,8 @@ use clsteer::host::{Variables, file};
 use super::linker_cache::SYSTEM_CACHE;
 
 /// Where distributions' 32-bit dynamic linkers look for what their cache lacks.
-const DEFAULTS_FOR_32_BITS: [&str; 3] = ["/usr/lib/i386-linux-gnu", "/usr/lib32", "/usr/lib"];
+const DEFAULTS_FOR_32_BITS: [&str; 4] =
+    ["/usr/lib/i386-linux-gnu", "/usr/lib/arm-linux-gnueabihf", "/usr/lib32", "/usr/lib"];
 
 /// Those of `LD_LIBRARY_PATH` and of the dynamic linker's cache, for any word size.
 pub fn named(name: &Path, variables: &Variables) -> Vec<PathBuf> {
