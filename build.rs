@@ -9,8 +9,11 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     println!("cargo::rerun-if-changed=build.rs");
     satisfy_cl_sys(&out);
-    // Instrumented code cannot be linked without the fuzzer, which needs no library or command.
+    // Instrumented code cannot be linked without the fuzzer, which needs no library.
     if env::var_os("CARGO_CFG_FUZZING").is_some() {
+        for name in ["CLSTEER_LIBRARY", "CLSTEER_STUB", "CLSTEER_LIBRARY_HASH"] {
+            println!("cargo::rustc-env={name}=/dev/null");
+        }
         return;
     }
     // The SONAME is how a loader finds us again as a layer. `nodelete` keeps replaced slots

@@ -156,7 +156,7 @@ impl Record {
         for entry in std::mem::take(&mut record.changes).into_iter().rev() {
             let is_replaced = earlier.get(&entry.name) != entry.to.as_deref()
                 || (is_in_new_job && entry.may_be_schedulers(is_stale));
-            if entry.has_known_name() && !is_replaced {
+            if entry.is_sound() && !is_replaced {
                 match &entry.from {
                     Some(value) => earlier.set(&entry.name, value),
                     None => earlier.remove(&entry.name),
@@ -195,11 +195,13 @@ impl Entry {
             && (is_indexes || (value.starts_with("GPU-") && !is_stale))
     }
 
-    /// The name goes into lines for a shell, and anyone may have written the record.
-    fn has_known_name(&self) -> bool {
+    /// The name goes into lines for a shell, the old value into a program's environment, and anyone
+    /// may have written the record.
+    fn is_sound(&self) -> bool {
         let is_plain = self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let name = self.name.as_str();
         let is_loaders = name == PRELOAD || VULKAN_DRIVERS.contains(&name);
-        is_plain && (is_drivers_variable(name) || is_loaders)
+        let has_nul = self.from.as_ref().is_some_and(|value| value.contains('\0'));
+        is_plain && !has_nul && (is_drivers_variable(name) || is_loaders)
     }
 }

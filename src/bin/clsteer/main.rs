@@ -4,6 +4,7 @@
 //! The arguments become one [`Context`], a module of `commands` acts on that, and `render` prints.
 
 #![deny(unsafe_code)]
+#![cfg_attr(fuzzing, no_main, allow(unused))]
 
 mod arguments;
 mod commands;
@@ -12,6 +13,9 @@ mod doctor;
 mod edit;
 mod failure;
 mod flatpak;
+#[cfg(any(test, fuzzing))]
+#[path = "../../../tests/fuzz/mod.rs"]
+mod fuzz;
 mod install;
 mod job;
 mod render;

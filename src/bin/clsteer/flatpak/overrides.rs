@@ -69,7 +69,8 @@ fn without_entry(text: &str) -> String {
     let (number, all) = (found.number - 1, found.value);
     let others = all.split(';').filter(|&entry| entry != ENTRY).collect::<Vec<_>>().join(";");
     let mut lines = lines_of(text);
-    if others.is_empty() {
+    // Without the line, an earlier one of its key would count again.
+    if others.is_empty() && key_file::find(&lines[..number].concat(), GROUP, KEY).is_none() {
         let is_group = |line: &String| key_file::heading(line).is_some();
         let next = lines[number + 1..].iter().find(|line| !line.trim().is_empty());
         let is_alone = is_group(&lines[number - 1]) && next.is_none_or(is_group);

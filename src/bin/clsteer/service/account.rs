@@ -51,7 +51,7 @@ impl Account {
     pub fn of_process(status: &str) -> Option<Self> {
         let ids = |key| {
             let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-            line.split_whitespace().flat_map(str::parse::<u32>)
+            line.split_whitespace().map_while(|id| id.parse::<u32>().ok())
         };
         Some(Self {
             user: ids("Uid:").next()?.into(),

@@ -52,7 +52,10 @@ pub fn choice_of_rules(name: &UnitName, manager: Manager, own: &Variables) -> Ch
 
 pub fn install_command(name: &UnitName, manager: Manager) -> String {
     let clsteer = if manager == Manager::User { "clsteer".into() } else { sudo_clsteer() };
-    format!("{clsteer} install --service {}", quote(name.stem()))
+    // The stem of `a.service.service` would name another unit.
+    let is_unclear = name.stem().ends_with(".service");
+    let shown = if is_unclear { name.to_string() } else { name.stem().into() };
+    format!("{clsteer} install --service {}", quote(shown))
 }
 
 pub fn restart_command(name: &UnitName, manager: Manager) -> String {

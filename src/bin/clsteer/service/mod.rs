@@ -4,6 +4,7 @@
 
 mod account;
 pub mod drop_in;
+mod environment_file;
 mod name;
 mod obstacles;
 mod unit;

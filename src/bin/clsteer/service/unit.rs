@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::host::Variables;
+use clsteer::host::text::decode;
+use clsteer::host::{Variables, file};
 use serde::{Deserialize, Serialize};
 
+use super::environment_file;
 use super::name::UnitName;
 use crate::system::key_file::{self, Line, words};
 
@@ -51,7 +53,7 @@ impl Unit {
     pub(super) fn read(manager: Manager, home: &Path, files: Vec<PathBuf>, name: UnitName) -> Self {
         let mut settings: Vec<Setting> = Vec::new();
         for path in files.iter().filter(|path| !path.ends_with(DROP_IN)) {
-            for Line { number, section, key, value } in key_file::lines_of(path) {
+            for Line { number, section, key, value } in key_file::lines_of_unit(path) {
                 if section == "Service" && value.is_empty() {
                     settings.retain(|earlier| earlier.name != key);
                 } else if section == "Service" {
@@ -92,8 +94,9 @@ impl Unit {
             }
         }
         for (path, _) in self.environment_files() {
-            for Line { number, key, value, .. } in key_file::lines_of(&path) {
-                all.push(Setting::new(&key, &key_file::unquoted(&value), &path, number));
+            let text = decode(&file::read(&path, 1024).unwrap_or_default());
+            for (line, name, value) in environment_file::parse(&text) {
+                all.push(Setting::new(name, &value, &path, line));
             }
         }
         let (unset, mut counting) = (self.words("UnsetEnvironment"), Vec::<Setting>::new());

@@ -1,4 +1,4 @@
-//! The syntax of units, environment files, desktop entries and Flatpak's files.
+//! The syntax of units, desktop entries and Flatpak's files.
 
 use std::path::Path;
 
@@ -19,12 +19,17 @@ pub fn read(path: &Path) -> String {
 }
 
 pub fn lines_of(path: &Path) -> Vec<Line> {
-    parse(&read(path))
+    parse(&read(path), false)
+}
+
+/// Only in systemd's files does a backslash continue a line.
+pub fn lines_of_unit(path: &Path) -> Vec<Line> {
+    parse(&read(path), true)
 }
 
 /// The line that gives a key its value.
 pub fn find(text: &str, section: &str, key: &str) -> Option<Line> {
-    parse(text).into_iter().rfind(|line| line.section == section && line.key == key)
+    parse(text, false).into_iter().rfind(|line| line.section == section && line.key == key)
 }
 
 pub fn value(text: &str, section: &str, key: &str) -> Option<String> {
@@ -36,7 +41,7 @@ pub fn heading(line: &str) -> Option<&str> {
     line.trim().strip_prefix('[')?.strip_suffix(']')
 }
 
-fn parse(text: &str) -> Vec<Line> {
+fn parse(text: &str, continues: bool) -> Vec<Line> {
     let (mut found, mut section) = (Vec::new(), "");
     let lines = (1..).zip(text.lines().map(str::trim));
     let mut lines = lines.filter(|(_, line)| !line.starts_with(['#', ';']));
@@ -46,9 +51,9 @@ fn parse(text: &str) -> Vec<Line> {
         } else if let Some((key, value)) = line.split_once('=') {
             let mut value = value.trim_start().to_owned();
             // Two backslashes stand for one, and continue no line.
-            while (value.len() - value.trim_end_matches('\\').len()) % 2 == 1 {
+            while continues && (value.len() - value.trim_end_matches('\\').len()) % 2 == 1 {
                 value.pop();
-                value = format!("{value} {}", lines.next().map_or("", |(_, next)| next));
+                value.extend([" ", lines.next().map_or("", |(_, next)| next)]);
             }
             found.push(Line { number, section: section.into(), key: key.trim().into(), value });
         }
@@ -61,16 +66,11 @@ pub fn words(value: &str) -> Vec<String> {
     shlex::split(value).unwrap_or_default()
 }
 
-/// A value of an environment file.
-pub fn unquoted(value: &str) -> String {
-    if value.starts_with(['"', '\'']) { words(value).concat() } else { value.to_owned() }
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_continued_line_has_its_first_number_and_passes_over_comments() {
-        let lines = super::parse("[Service]\n# A=0\nA = 1 \\\n; why\n 2\r\n[Install]\nB=\\");
+        let lines = super::parse("[Service]\n# A=0\nA = 1 \\\n; why\n 2\r\n[Install]\nB=\\", true);
         let lines: Vec<_> = lines
             .iter()
             .map(|line| (line.number, &*line.section, &*line.key, &*line.value))

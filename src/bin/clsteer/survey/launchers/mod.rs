@@ -1,6 +1,6 @@
 //! Finds what starts a GPU program with variables of its own, where the user's shell plays no part.
 
-mod desktop;
+pub mod desktop;
 mod holders;
 mod services;
 

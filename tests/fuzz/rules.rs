@@ -1,4 +1,4 @@
-//! Each target must not panic or hang, and asserts what must hold for any input.
+//! The rules, and the files that describe a machine.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,19 +7,15 @@ use std::sync::LazyLock;
 use clsteer::config::{
     ConfigFile, Facts, IsaRule, Key, Rule, Rules, Selector, Template, lasting_selector, split_list,
 };
-use clsteer::host::text::{decode, is_unprintable};
+use clsteer::host::text::decode;
 use clsteer::inventory::{Hardware, id_files, kfd, nvidia};
 use clsteer::opencl::model::{PlatformClaims, View, attach};
 use clsteer::opencl::registration::{self, Content, Form};
 use clsteer::plan::{Machine, Plan};
 
-use crate::document::{self, Change, TargetApp};
-
-pub struct Target {
-    pub name: &'static str,
-    pub check: fn(&[u8]),
-    pub seeds: &'static [&'static str],
-}
+use super::{Scratch, Target, assert_fit_to_show};
+use crate::edit::{self, Change, Edit, TargetApp};
+use crate::survey::Survey;
 
 const MACHINES: &[&str] = &[
     include_str!("../machines/xtx-raphael.toml"),
@@ -28,6 +24,7 @@ const MACHINES: &[&str] = &[
     include_str!("../machines/two-domains.toml"),
     include_str!("../machines/intel-and-nvidia.toml"),
     include_str!("../released/machine-1.toml"),
+    include_str!("../released/machine-0.2.toml"),
 ];
 const CONFIGS: &[&str] = &[
     include_str!("../../config/examples/desktop.toml"),
@@ -35,7 +32,7 @@ const CONFIGS: &[&str] = &[
     "order = 'keep'\r\nhide = [ # a\r\n 'cpu', # b\r\n]\r\n[[rename]]\r\ndevice = 'gpu'\r\nname = '{cu}'\r\n",
 ];
 
-pub const ALL: [Target; 9] = [
+pub const TARGETS: &[Target] = &[
     Target {
         name: "override",
         check: isa_rule,
@@ -80,10 +77,6 @@ pub const ALL: [Target; 9] = [
     Target { name: "machine", check: machine_file, seeds: MACHINES },
 ];
 
-pub fn named(name: &str) -> &'static Target {
-    ALL.iter().find(|target| target.name == name).expect("no such target")
-}
-
 #[derive(Clone, serde::Deserialize)]
 struct MachineFile {
     #[serde(skip)]
@@ -102,10 +95,6 @@ fn parse_machine(text: &str) -> Option<MachineFile> {
 static MACHINE: LazyLock<MachineFile> = LazyLock::new(|| parse_machine(MACHINES[0]).unwrap());
 static VIEW: LazyLock<View> =
     LazyLock::new(|| View::new(&MACHINE.machine, &MACHINE.platforms, &Rules::default()));
-
-fn assert_fit_to_show(text: &str, longest: usize) {
-    assert!(text.chars().count() <= longest && !text.contains(is_unprintable), "{text:?}");
-}
 
 /// Whatever the machine, the view holds together.
 fn check_view(MachineFile { machine, platforms }: &MachineFile, config: &Rules) {
@@ -189,8 +178,8 @@ fn edit(bytes: &[u8]) {
     {
         let target =
             app.map(|name: &str| TargetApp { paths: Vec::new(), ..TargetApp::named(name) });
-        let edit = document::Edit { change, items: &["cu=7".into()], apis: None };
-        let new = document::apply(&text, &edit, target.as_ref()).ok();
+        let edit = Edit { change, items: &["cu=7".into()], apis: None };
+        let new = edit::apply(&text, &edit, target.as_ref()).ok();
         let Some((_, new)) = parse(&text).zip(new) else { continue };
         let ConfigFile { top, apps, .. } = parse(&new).unwrap_or_else(|| panic!("{new:?}"));
         let source = match app {
@@ -251,8 +240,12 @@ fn icd(bytes: &[u8]) {
     }
 }
 
+/// What `report` would write of it reads back the same.
 fn machine_file(bytes: &[u8]) {
-    if let Some(machine) = parse_machine(&decode(bytes)) {
-        check_view(&machine, &Rules::default());
-    }
+    let scratch = Scratch::new();
+    let Ok(survey) = Survey::read(&scratch.write("m", bytes)) else { return };
+    let text = survey.to_text().unwrap();
+    assert_eq!(Survey::read(&scratch.write("m", &text)).unwrap().to_text().unwrap(), text);
+    let Survey { machine, platforms, .. } = survey;
+    check_view(&MachineFile { machine, platforms }, &Rules::default());
 }

@@ -1,0 +1,55 @@
+//! Fuzz targets for every parser that we wrote. Each must not panic or hang, and asserts what must
+//! hold for any input. They are a module of the command, whose parsers no other crate can reach.
+
+#[cfg(test)]
+mod findings;
+mod launchers;
+#[cfg(fuzzing)]
+#[allow(unsafe_code)]
+mod libfuzzer;
+mod processes;
+mod rules;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clsteer::host::text::is_unprintable;
+use tempfile::TempDir;
+
+struct Target {
+    name: &'static str,
+    check: fn(&[u8]),
+    seeds: &'static [&'static str],
+}
+
+fn all() -> impl Iterator<Item = &'static Target> {
+    [rules::TARGETS, launchers::TARGETS, processes::TARGETS].into_iter().flatten()
+}
+
+fn named(name: &str) -> &'static Target {
+    all().find(|target| target.name == name).expect("no such target")
+}
+
+fn assert_fit_to_show(text: &str, longest: usize) {
+    assert!(text.chars().count() <= longest && !text.contains(is_unprintable), "{text:?}");
+}
+
+/// A directory for the parsers that read files. It is in memory, as edits wait for the disk.
+struct Scratch(TempDir);
+
+impl Scratch {
+    fn new() -> Self {
+        Self(tempfile::tempdir_in("/dev/shm").unwrap())
+    }
+
+    fn root(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.root().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, bytes).unwrap();
+        path
+    }
+}
