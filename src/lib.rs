@@ -37,7 +37,8 @@ pub mod rocr;
 #[doc(hidden)]
 pub mod opencl;
 
-mod vulkan;
+#[doc(hidden)]
+pub mod vulkan;
 
 /// Tells every copy of clsteer that this library is one too.
 #[unsafe(export_name = "clsteer_marker")]

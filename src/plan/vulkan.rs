@@ -86,7 +86,7 @@ fn facts_of(device: &VulkanDevice, machine: &Machine) -> Facts {
 }
 
 /// A device with no address is known by its PCI id, unless it has a twin.
-fn gpu_of<'m>(device: &VulkanDevice, machine: &'m Machine) -> Option<&'m Gpu> {
+pub fn gpu_of<'m>(device: &VulkanDevice, machine: &'m Machine) -> Option<&'m Gpu> {
     if let Some(address) = device.address {
         return machine.gpu_at(address);
     }

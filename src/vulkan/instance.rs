@@ -114,7 +114,7 @@ pub fn whole_list<T: Default + Clone>(
 impl Steering {
     /// # Safety
     /// As [`Instance::add`].
-    unsafe fn new(handle: vk::Instance, get: vk::PFN_vkGetInstanceProcAddr) -> Option<Self> {
+    pub unsafe fn new(handle: vk::Instance, get: vk::PFN_vkGetInstanceProcAddr) -> Option<Self> {
         // SAFETY: the instance exists, and each field has the type of the function that it is given.
         unsafe {
             Some(Self {
@@ -155,7 +155,7 @@ impl Steering {
 
     /// # Safety
     /// `device` is one of this instance.
-    unsafe fn describe(&self, device: vk::PhysicalDevice) -> VulkanDevice {
+    pub unsafe fn describe(&self, device: vk::PhysicalDevice) -> VulkanDevice {
         let (mut properties, mut memory) = Default::default();
         // SAFETY: the device is this instance's, and each function fills one structure of that type.
         let (address, uuid) = unsafe {

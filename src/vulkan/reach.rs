@@ -12,8 +12,10 @@ use crate::plan::exported::{self, Route};
 use crate::plan::{job, vulkan};
 use crate::settings::Settings;
 
+/// `doctor` is to get what a compute program gets.
+pub const OWN_PROBE: &CStr = c"clsteer doctor";
 /// Libraries that only compute. ggml is behind llama.cpp, ollama and LM Studio.
-const COMPUTE: [&CStr; 3] = [c"ggml-vulkan", c"ncnn", c"Kompute"];
+const COMPUTE: [&CStr; 4] = [c"ggml-vulkan", c"ncnn", c"Kompute", OWN_PROBE];
 /// These may start from a shell that `env` has steered, or match a block's wildcard. Zink gives
 /// OpenGL to any compositor.
 const DESKTOP: [&CStr; 3] = [c"wlroots", c"gamescope", c"mesa zink"];

@@ -1,6 +1,6 @@
 // Stands in for libcuda.so.1, with GPUs on the buses 0x42 and 0x41, in that order. Every byte of a
 // GPU's UUID is its bus. Of CUDA_VISIBLE_DEVICES it understands one index, or one MIG instance,
-// which is on the first GPU.
+// which is on the first GPU. STAND_IN_STATUS is what it answers to a start.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +11,12 @@ static const char *visible(void) {
 }
 
 int cuInit(unsigned) {
+    const char *status = getenv("STAND_IN_STATUS");
+    return status ? atoi(status) : 0;
+}
+
+int cuGetErrorString(int, const char **text) {
+    *text = "the versions differ";
     return 0;
 }
 

@@ -38,7 +38,9 @@ fn a_released_config_and_report_give_every_field_of_the_released_list() {
 fn a_released_report_gives_the_released_findings() {
     let bed = with_samples(Machine::default().bed());
     let found = bed.clsteer("doctor --json --machine machine-1.toml").expect(1).json();
-    let released = sample(&bed, "doctor-1.json");
+    let mut released = sample(&bed, "doctor-1.json");
+    // The last was a note to install clsteer, which `--fix` does for the problem before it.
+    released["findings"].as_array_mut().unwrap().pop();
     assert_eq!(found["version"], released["version"]);
     for field in ["id", "severity"] {
         assert_eq!(each(&found["findings"], field), each(&released["findings"], field));

@@ -26,7 +26,7 @@ mod system;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, Format};
-use clsteer::config::Key;
+use clsteer::config::{Api, Key};
 use context::Context;
 use doctor::OtherProgram;
 use failure::Result;
@@ -107,8 +107,9 @@ fn execute(command: &Command) -> Result {
             service_start::write_variables(context, unit, manager, file)
         }
         Command::WatchLease { .. } => Ok(()),
-        Command::Probe { steer, agents, flags, libraries } => {
-            probe::answer(context, steer.then_some(flags), *agents, libraries)
+        Command::Probe { steer, agents, api, flags, libraries } => {
+            let api = Api::ALL.into_iter().find(|known| Some(known.name()) == *api);
+            probe::answer(context, steer.then_some(flags), *agents, api, libraries)
         }
     }
 }

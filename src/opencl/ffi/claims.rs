@@ -80,7 +80,7 @@ fn type_bits(platform: &Platform, device: Device) -> cl_device_type {
     })
 }
 
-fn device_claims(device: Device, type_bits: cl_device_type) -> DeviceClaims {
+pub fn device_claims(device: Device, type_bits: cl_device_type) -> DeviceClaims {
     let number = |name| device.value::<u32>(name);
     let known_type = TYPES.iter().find(|(bit, _)| type_bits & bit != 0);
     let mut claims = DeviceClaims {

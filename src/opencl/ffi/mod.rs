@@ -19,7 +19,7 @@ pub mod unsupported;
 
 pub use ask::{ask_bytes, ask_list, ask_text, ask_value};
 pub use call::{ContextCall, DeviceIdsCall, GlInfoCall};
-pub use claims::{DeviceList, RootDevice};
+pub use claims::{DeviceList, RootDevice, device_claims};
 pub use device::{Device, DeviceId};
 pub use error::{Error, Result, check};
 pub use functions::DriverFunctions;

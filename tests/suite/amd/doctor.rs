@@ -33,14 +33,13 @@ fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
         "clsteer: not installed; steers OpenCL, HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
         "other APIs: HIP",
         &format!("; ROCm {major}.{minor}"),
-        "No GPU here needs the override. # Remove HSA_OVERRIDE_GFX_VERSION in /etc/environment:2",
-        "doctor --fix` can mend 1",
+        "is a gfx1036, but HSA_OVERRIDE_GFX_VERSION (/etc/environment:2) makes OpenCL and HIP",
     ]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&["write /etc/OpenCL/vendors/clsteer.icd"]);
+    check!(bed.see("targets"), [XTX]);
+    bed.clsteer("reset --system").expect(0);
     check!(bed.see("targets"), [XTX, IGPU]);
-    check!(findings(&bed, 0), ["needless-override"]);
-    let bed = bed.unset(OVERRIDE);
-    check!(findings(&bed, 0), []);
+    bed.clsteer("doctor").expect(1).says(&["makes HIP compile for gfx1100"]);
 }
 
 fn a_gpu_that_takes_the_others_down_is_found_by_trial_and_skipped(runtime: Runtime) {
@@ -53,11 +52,12 @@ fn a_gpu_that_takes_the_others_down_is_found_by_trial_and_skipped(runtime: Runti
         let bed = machine.on(runtime).with_own_system();
         let live =
             bed.clsteer("doctor --json").expect(1).says(&[message, "with 0000:0a:00.0"]).json();
-        check!(crate::names::each(&live["findings"], "id"), [id, "not-installed"]);
+        check!(crate::names::each(&live["findings"], "id"), [id]);
         write(&bed.path("report"), bed.clsteer("report").expect(0).stdout);
         assert_eq!(bed.clsteer("doctor --json --machine report").expect(1).json(), live);
 
-        bed.clsteer("doctor --fix --yes").expect(0).says(&["+ skip-gpus = [\"0000:0a:00.0 1002:"]);
+        let fixed = ["+ skip-gpus = [\"0000:0a:00.0 1002:", "In HIP", "clsteer run -- PROGRAM"];
+        bed.clsteer("doctor --fix --yes").expect(1).says(&fixed);
         check!(bed.see("targets"), ["gfx1030@03"]);
     }
 }
@@ -71,7 +71,7 @@ fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runt
         ["hide", "skip", "unset"].iter().all(|advice| !output.stdout.contains(advice)),
         "{output:?}"
     );
-    bed.clsteer("doctor --fix --yes").expect(0);
+    bed.clsteer("doctor --fix --yes").expect(1).says(&["In HIP", "Logins are not set up"]);
     check!(bed.see("targets"), ["gfx1100@15"]);
 }
 
@@ -100,7 +100,7 @@ fn a_nodes_own_override_is_judged_for_the_runtime_that_is_installed(runtime: Run
         }
         return;
     }
-    with(0, "11.0.0").clsteer("doctor").expect(0).says(&["_0 does nothing", "first GPU has 1"]);
+    with(0, "11.0.0").clsteer("doctor").says(&["_0 does nothing", "first GPU has 1"]);
     with(1, "11.0.0").clsteer("doctor").expect(1).says(&["unset HSA_OVERRIDE_GFX_VERSION_1"]);
     check!(findings(&with(2, "0.0.0"), 0), []);
     check!(findings(&with(2, "63.0.0"), 1), ["variable-hides-gpus"]);
@@ -117,7 +117,8 @@ fn hips_variables_are_checked_too(runtime: Runtime) {
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "0"), 0), ["gpu-filtered"]);
 
     let hidden = desktop(runtime).config("hide = 'integrated'");
-    hidden.clsteer("doctor").expect(0).says(&["HIP still sees 0000:15:00.0", "No login is set up"]);
+    let said = ["In HIP, a program still gets 0000:15:00.0", "Logins are not set up"];
+    hidden.clsteer("doctor").expect(1).says(&said);
 }
 
 fn a_job_or_a_pod_with_one_gpu_of_four_is_healthy(runtime: Runtime) {
@@ -142,7 +143,7 @@ fn a_wrong_rule_is_named_and_not_put_into_force(runtime: Runtime) {
     ] {
         let bed = amd(runtime, "two-xtx").with_own_system();
         write(&bed.path("system/etc/clsteer/config.toml"), rule);
-        assert_eq!(findings(&bed, 1).as_array().unwrap()[..2], [id, "not-installed"]);
+        assert_eq!(findings(&bed, 1).as_array().unwrap()[..2], [id, "not-installed"], "{rule}");
         bed.clsteer("doctor --fix --yes").expect(1).says(&["+1 /etc/clsteer/config.toml"]);
         check!(bed.see("devices"), ["gfx1100@c3", XTX]);
     }

@@ -5,8 +5,11 @@ mod bare;
 mod command;
 mod container_flags;
 mod cure;
+mod desktops;
 mod differential;
 mod doctor;
+mod doctors_apis;
+mod doctors_promise;
 mod execution;
 mod false_names;
 mod fits;
@@ -33,12 +36,21 @@ use crate::names::each;
 const IGPU: &str = "gfx1036@15";
 const XTX: &str = "gfx1100@03";
 
-/// The ids of `doctor`'s findings, but for the note on HIP's order, which most machines get.
+/// The ids of `doctor`'s findings, and `code` as those alone would give it. Most beds have no
+/// logins, so what they lack for HIP is left out, as is the fault of Debian unstable's compiler.
 #[track_caller]
 fn findings(bed: &Bed, code: i32) -> serde_json::Value {
-    let mut ids = each(&bed.clsteer("doctor --json").expect(code).json()["findings"], "id");
-    ids.as_array_mut().unwrap().retain(|id| id != "apis-disagree");
-    ids
+    let output = bed.clsteer("doctor --json");
+    let mut all = output.json()["findings"].as_array().unwrap().clone();
+    let has_problem =
+        |all: &[serde_json::Value]| all.iter().any(|found| found["severity"] == "problem");
+    assert_eq!(output.code, i32::from(has_problem(&all)));
+    all.retain(|found| {
+        let is_sids = found["cause"].as_str().unwrap().contains("read_imagef");
+        !is_sids && found["id"] != "apis-disagree" && found["id"] != "igpu-first"
+    });
+    assert_eq!(code, i32::from(has_problem(&all)), "{}", output.stdout);
+    each(&all.into(), "id")
 }
 
 /// The iGPU is found before the card. No override is set, so both have their true names.

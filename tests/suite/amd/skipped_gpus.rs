@@ -1,8 +1,7 @@
 //! One GPU that the runtime cannot handle does not take the others down.
 
-use super::{XTX, desktop};
+use super::{XTX, desktop, findings};
 use crate::bed::*;
-use crate::names::each;
 
 for_each_runtime!(
     skipping_a_polaris_card_brings_the_other_back,
@@ -16,7 +15,7 @@ fn skipping_a_polaris_card_brings_the_other_back(runtime: Runtime) {
     let bed = machine.on(runtime).config("skip-gpus = ['gfx803']");
     check!(bed.see("targets hip"), [[W6800], [W6800]]);
     bed.clsteer("list").expect(0).says(&["0000:0a:00.0", "skip-gpus `gfx803`"]);
-    check!(bed.clsteer("doctor --json").expect(0).json()["findings"], []);
+    check!(findings(&bed, 0), []);
     check!(bed.mode(Mode::Last).see("devices"), [W6800]);
 }
 
@@ -24,8 +23,9 @@ fn a_render_node_that_may_not_be_opened_is_skipped_with_no_rule(runtime: Runtime
     let bed = || desktop(runtime).env("KFD_SIM_DENY", "128");
     check!(bed().mode(Mode::Absent).probe("devices").json(), []);
     check!(bed().see("targets hip"), [[XTX], [XTX]]);
-    let findings = bed().clsteer("doctor --json").expect(0).says(&["/dev/dri/renderD128"]).json();
-    check!(each(&findings["findings"], "id"), ["no-permission"]);
+    // A program that has only HIP does not load us.
+    check!(bed().probe("hip").json(), []);
+    check!(findings(&bed(), 1), ["no-permission"]);
     bed().config("override = 'keep'").clsteer("doctor").expect(1).says(&["no device at all"]);
 }
 

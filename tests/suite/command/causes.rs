@@ -1,6 +1,7 @@
 //! One cause gets one finding from `doctor`, whose fix suits what is installed.
 
 use super::doctor::finds;
+use super::other_apis::{mixed, with_cuda};
 use crate::bed::*;
 
 fn intel_igpu(id: &str) -> Machine {
@@ -118,7 +119,7 @@ fn a_stale_file_explains_the_gpus_that_lack_its_driver() {
 #[test]
 fn a_card_that_has_moved_is_found_and_pinned_again() {
     for pin in ["0000:07:00.0", "0000:15:00.0 1002:744c"] {
-        let bed = bed("raphael-xtx").config(format!("only = '{pin}' # mine"));
+        let bed = bed("raphael-xtx").config(format!("only = '{pin}' # mine\napis = 'opencl'"));
         finds(&bed, &["rule-matches-nothing"], &["it is now 0000:03:00.0", "clsteer pin GPU-1111"]);
         bed.clsteer("doctor --fix --yes").expect(0);
         check!(bed.see("devices"), ["gfx1100@03"]);
@@ -156,7 +157,7 @@ fn no_fix_takes_away_a_gpu_that_works() {
         output.says(&[advice, "1 problem.", "Nothing of clsteer's own"]);
     }
     let bed = bed("xtx-raphael");
-    bed.clsteer("doctor --fix --yes").expect(0).says(&["+ hide = [\"incompatible\"]"]);
+    bed.clsteer("doctor --fix --yes").says(&["+ hide = [\"integrated\"]"]);
     check!(bed.see("devices"), ["gfx1100@03"]);
 }
 
@@ -180,4 +181,27 @@ fn package_names_follow_the_distribution() {
         );
         bed.clsteer("doctor --machine report").expect(1).says(&[advice]);
     }
+}
+
+#[test]
+fn a_drivers_own_reason_stands_in_place_of_stock_advice() {
+    let bed = alone(intel_igpu("8086:56a0")).faulty(0, "chatters").bed();
+    finds(&bed, &["gpu-without-driver"], &["Its driver says: fake driver: hello"]);
+    let said = bed.clsteer("doctor").stdout.to_lowercase();
+    assert!(!said.contains("upgrade") && !said.contains("apt install"), "{said}");
+}
+
+#[test]
+fn a_second_driver_for_a_gpu_is_to_be_skipped_as_hiding_would_still_load_it() {
+    let bed = bed("clover-and-rocm");
+    finds(&bed, &[], &["one GPU twice", "skip-drivers = [\"clover\"]"]);
+    assert!(!bed.clsteer("doctor").stdout.contains("hide duplicate"));
+}
+
+#[test]
+fn cudas_own_reason_is_given_where_it_does_not_start() {
+    let bed = with_cuda(mixed(true));
+    finds(&bed, &[], &["CUDA: 0000:42:00.0, 0000:41:00.0"]);
+    let reason = "In CUDA, a program gets no GPU, as cuInit gives error 803: the versions differ";
+    finds(&bed.env("STAND_IN_STATUS", "803"), &["api-fails"], &[reason]);
 }

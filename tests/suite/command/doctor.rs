@@ -43,7 +43,11 @@ fn with_driver(text: &str) -> Bed {
 
 #[test]
 fn a_healthy_machine_has_no_problem_installed_or_not() {
-    finds(&bed("two-xtx"), &[], &["No problem found. Devices: 2 visible, of 2."]);
+    finds(
+        &bed("two-xtx"),
+        &[],
+        &["OpenCL: 0000:03:00.0 as gfx1100, 0000:c3:00.0 as", "No problem found."],
+    );
     finds(&bed("two-xtx").mode(Mode::Exclusive), &[], &["No problem found"]);
     finds(&bed("two-xtx").mode(Mode::Absent), &[], &["Note: clsteer is not installed"]);
     finds(
@@ -57,12 +61,13 @@ fn a_healthy_machine_has_no_problem_installed_or_not() {
 #[test]
 fn an_igpu_that_cannot_be_spared_is_to_be_hidden_and_never_given_its_own_variable() {
     let bed = bed("xtx-raphael");
-    let cure = ["Its kernels will not run", "clsteer hide incompatible"];
+    let cure =
+        ["Its kernels will not run", "clsteer hide integrated", "reasoned from the kernel's GPUs"];
     finds(&bed, &["incompatible-override"], &cure);
     // With the iGPU's own ISA in sight, HIP would fail on the card too.
     assert!(!bed.clsteer("doctor").expect(1).stdout.contains("HSA_OVERRIDE_GFX_VERSION_"));
-    bed.clsteer("hide incompatible").expect(0);
-    finds(&bed, &[], &["1 visible, of 2"]);
+    // OpenCL's programs need no more than the library.
+    finds(&bed.config("apis = 'opencl'"), &[], &["OpenCL: 0000:03:00.0 as gfx1100 HIP:"]);
 }
 
 #[test]
@@ -268,4 +273,19 @@ fn a_conda_environment_needs_its_own_install() {
     );
     bed.clsteer("install --prefix conda").expect(0);
     finds(&bed, &[], &[]);
+}
+
+#[test]
+fn with_only_a_wheels_hip_the_igpu_that_it_takes_first_is_the_problem() {
+    let bed = Machine::named("raphael-xtx").without("platform").without("environment").bed();
+    let said =
+        ["HIP takes the iGPU first", "reasoned from the kernel's GPUs", "clsteer hide integrated"];
+    finds(&bed, &["igpu-first"], &said);
+    bed.clsteer("hide integrated").expect(0);
+    let mut shell = bed.command("sh");
+    shell.args(["-c", r#"eval "$("$0" env --login)"; "$0" doctor"#]).arg(built("clsteer"));
+    shell
+        .run()
+        .expect(0)
+        .says(&["HIP: 0000:03:00.0 as gfx1100 (", "Note: No OpenCL driver is installed"]);
 }

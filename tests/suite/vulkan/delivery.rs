@@ -83,7 +83,7 @@ fn a_flatpak_gets_it_from_run_or_from_the_extension() {
 
 #[test]
 fn doctor_tells_while_vulkan_sees_a_hidden_gpu() {
-    const CAUSE: &str = "Vulkan still sees 0000:43:00.0";
+    const CAUSE: &str = "In Vulkan, a program still gets 0000:43:00.0";
     let bed = installed().user_config("hide = '43:00.0'\napis = 'vulkan'");
     let doctor = |before: &str| shell(&bed, &format!("{before} clsteer doctor"));
     doctor("").says(&["Vulkan compute after a login", CAUSE, "Log in again"]);

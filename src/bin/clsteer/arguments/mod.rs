@@ -259,6 +259,9 @@ pub enum Command {
         /// Start the library as AMD's ROCR, and list its GPUs
         #[arg(long)]
         agents: bool,
+        /// Start the library as a program starts this API, and list its devices
+        #[arg(long)]
+        api: Option<String>,
         #[command(flatten)]
         flags: Flags,
         libraries: Vec<PathBuf>,

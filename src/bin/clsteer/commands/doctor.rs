@@ -6,18 +6,17 @@ use std::path::Path;
 use std::rc::Rc;
 
 use clsteer::config::Rules;
-use clsteer::host::Variables;
 
 use crate::arguments::FixFlags;
 use crate::context::Context;
 use crate::doctor::mending::Mending;
-use crate::doctor::{self, AppRules, Finding, OtherProgram, Remedy, Subject};
-use crate::edit;
+use crate::doctor::{self, AppRules, Finding, OtherProgram, Remedy, Subject, surveying};
 use crate::edit::app_blocks::AppBlock;
 use crate::edit::program_names::ProgramNames;
 use crate::failure::{Failure, Result};
-use crate::render::{findings, output, reach};
-use crate::survey::{self, Listing, Survey};
+use crate::job;
+use crate::render::{findings, observations, output, reach};
+use crate::survey::Survey;
 use crate::system::shell::sudo_clsteer;
 use crate::system::users;
 
@@ -25,41 +24,55 @@ use crate::system::users;
 const MOST_ROUNDS: usize = 4;
 
 pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
-    let (survey, rules) = match machine_file {
-        Some(path) => (Survey::read(path)?, context.rules.clone()),
-        None => (survey::thorough(&context.rules, &context.variables)?, current_rules(context)),
-    };
-    let apps = apps(context, &rules, machine_file.is_none());
-    let shell = users_shell(context).filter(|_| machine_file.is_none());
-    let subject = Subject::new(&survey, &rules, apps, shell, &context.variables);
-    report(&subject, as_json)
+    if let Some(path) = machine_file {
+        let (survey, rules) = (surveying::of_file(path, &context.rules)?, &context.rules);
+        let subject =
+            Subject::new(&survey, rules, apps(context, rules, false), None, &context.variables);
+        return report(&subject, as_json);
+    }
+    let under_sudo =
+        users::sudoer(&context.variables).map(|_| surveying::with_users_overrides(context));
+    let context = under_sudo.as_ref().unwrap_or(context);
+    let rules = surveying::current_rules(context);
+    let survey = surveying::of_shell(context, &rules)?;
+    report(&subject_of_shell(context, &survey, &rules), as_json)
+}
+
+fn subject_of_shell<'a>(context: &'a Context, survey: &'a Survey, rules: &'a Rules) -> Subject<'a> {
+    let shell = users::sudoer(&context.variables).is_none().then_some(&context.inherited);
+    Subject::new(survey, rules, apps(context, rules, true), shell, &context.variables)
 }
 
 pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) -> Result {
     let has_its_user = other.take_on_its_user()?;
-    let context = &Context::of_program(other.variables, other.program);
-    let (mut survey, rules) =
-        (survey::thorough(&context.rules, &context.variables)?, current_rules(context));
-    let is_of_a_service = other.launcher.is_some();
-    let mut variables = context.inherited.clone();
-    if other.launcher.as_ref().is_some_and(|own| own.is_steered) && !other.has_started {
-        let plan = Listing::new(&survey, &rules).plan;
-        variables = variables.with(&plan.variables(&survey.machine, &rules.steered().collect()));
+    // The library in our probes is to apply the program's block.
+    if let (Some(name), false) = (other.program.names.last(), other.variables.has("CLSTEER_APP")) {
+        other.variables.set("CLSTEER_APP", name);
     }
+    let context = &Context::of_program(other.variables, other.program);
+    let rules = surveying::current_rules(context);
+    let mut survey = match &other.launcher {
+        Some(service) if service.is_steered && !other.has_started => {
+            let exports = job::service::variables(context, &mut Ok(()))?;
+            surveying::of_service(context, &rules, context.inherited.with(&exports))?
+        }
+        Some(_) => surveying::of_service(context, &rules, context.inherited.clone())?,
+        None => surveying::of_shell(context, &rules)?,
+    };
     if let Some(setup) = &mut survey.setup {
-        setup.launchers = Vec::from_iter(other.launcher.take());
-        if is_of_a_service {
+        setup.launchers = Vec::from_iter(other.launcher);
+        if !setup.launchers.is_empty() {
             setup.host.assignments.clear();
         }
     }
-    let subject = Subject::new(&survey, &rules, Vec::new(), Some(&variables), &callers.variables);
+    let mut subject =
+        Subject::new(&survey, &rules, Vec::new(), Some(&context.inherited), &callers.variables);
+    subject.service = subject.setup.and_then(|setup| setup.launchers.first());
     if !as_json {
         let user = if has_its_user { "its user" } else { "you, for want of sudo" };
-        let mut parts = vec![format!("Judging {} as {user}", other.name)];
-        parts.extend(doctor::gpus_in_each(&variables, &subject));
-        output::print_line(parts.join(". ") + ".")?;
+        output::print_line(format!("Judging {} as {user}.", other.name))?;
     }
-    report(&Subject { is_of_a_service, ..subject }, as_json)
+    report(&subject, as_json)
 }
 
 fn report(subject: &Subject, as_json: bool) -> Result {
@@ -68,40 +81,22 @@ fn report(subject: &Subject, as_json: bool) -> Result {
         output::print_json(&serde_json::json!({ "version": 1, "findings": findings }))?;
     } else {
         print(subject, &findings)?;
+        // A single finding's own fix is as short.
         let mendable = findings.iter().filter(|finding| !finding.remedies.is_empty()).count();
-        if mendable > 0 {
-            let command = sudo_clsteer();
-            output::print_line(format!(
-                "`{command} doctor --fix` can mend {mendable} of the findings."
-            ))?;
-        }
+        let offer =
+            format!(" `{} doctor --fix` can mend {mendable} of the findings.", sudo_clsteer());
+        output::print_line(summary(subject, &findings) + if mendable > 1 { &offer } else { "" })?;
     }
-    verdict(&findings)
-}
-
-fn users_shell(context: &Context) -> Option<&Variables> {
-    users::sudoer(&context.variables).is_none().then_some(&context.inherited)
-}
-
-/// With the problems that other users would have with them.
-fn current_rules(context: &Context) -> Rules {
-    let mut rules = context.read_rules();
-    rules.problems.extend(edit::closed_to_other_users(&rules));
-    rules
+    if findings.iter().any(Finding::is_problem) { Err(Failure::reported()) } else { Ok(()) }
 }
 
 pub fn mend(context: &Context, flags: &FixFlags) -> Result {
+    let context = &surveying::with_users_overrides(context);
     let (mut round, mut restarts) = (0, BTreeSet::new());
     loop {
-        let rules = current_rules(context);
-        let survey = survey::thorough(&rules, &context.variables)?;
-        let subject = Subject::new(
-            &survey,
-            &rules,
-            apps(context, &rules, true),
-            users_shell(context),
-            &context.variables,
-        );
+        let rules = surveying::current_rules(context);
+        let survey = surveying::of_shell(context, &rules)?;
+        let subject = subject_of_shell(context, &survey, &rules);
         let findings = doctor::examine(&subject);
         print(&subject, &findings)?;
 
@@ -109,7 +104,17 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             findings.iter().flat_map(|finding| finding.remedies.clone()).collect();
         remedies.dedup();
         let mending = Mending::plan(&remedies, subject.is_installed(), &context.variables)?;
+        let problems = || findings.iter().filter(|finding| finding.is_problem());
+        let verdict = if problems().all(|problem| problem.awaits_login) {
+            Ok(())
+        } else {
+            Err(Failure::reported())
+        };
         if mending.is_empty() || round == MOST_ROUNDS {
+            output::print_line(match (&verdict, problems().next()) {
+                (Ok(()), Some(_)) => "Only a new login is still needed.".into(),
+                _ => summary(&subject, &findings),
+            })?;
             mending.left.iter().for_each(output::tell);
             if round == 0 && mending.left.is_empty() {
                 output::print_line("Nothing of clsteer's own needs to change.")?;
@@ -117,15 +122,15 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             for command in restarts {
                 output::print_line(format!("The service obeys once you run: {command}"))?;
             }
-            return verdict(&findings);
+            return verdict;
         }
 
-        output::print("\nTo mend this, clsteer would:\n")?;
+        output::print_line("clsteer would:")?;
         mending.description.iter().try_for_each(|line| output::print_line(format!("  {line}")))?;
         if flags.dry_run || !(flags.yes || is_approved()?) {
             mending.left.iter().for_each(output::tell);
             output::print_line("Nothing was changed.")?;
-            return verdict(&findings);
+            return verdict;
         }
         mending.carry_out(&context.variables)?;
         output::print("Done; `reset --all` and `uninstall` undo it. Checking again.\n\n")?;
@@ -151,21 +156,19 @@ fn apps(context: &Context, rules: &Rules, is_this_machine: bool) -> Vec<AppRules
 }
 
 fn print(subject: &Subject, all: &[Finding]) -> Result {
-    output::print(reach::text(subject) + &all.iter().map(findings::text).collect::<String>())?;
-    let summary = match all.iter().filter(|finding| finding.is_problem()).count() {
-        0 if subject.host().is_some_and(|host| !host.lost_variables.is_empty()) => {
-            "No problem found in root's environment, which is not yours".into()
-        }
-        0 => "No problem found".into(),
-        1 => "1 problem".into(),
-        problems => format!("{problems} problems"),
-    };
-    let (visible, devices) = (subject.view.visible().count(), subject.view.devices.len());
-    output::print_line(format!("{summary}. Devices: {visible} visible, of {devices}."))
+    let findings: String = all.iter().map(findings::text).collect();
+    output::print(reach::text(subject) + &observations::text(subject) + &findings)
 }
 
-fn verdict(findings: &[Finding]) -> Result {
-    if findings.iter().any(Finding::is_problem) { Err(Failure::reported()) } else { Ok(()) }
+fn summary(subject: &Subject, findings: &[Finding]) -> String {
+    match findings.iter().filter(|finding| finding.is_problem()).count() {
+        0 if subject.host().is_some_and(|host| !host.lost_variables.is_empty()) => {
+            "No problem found in root's environment, which is not yours.".into()
+        }
+        0 => "No problem found.".into(),
+        1 => "1 problem.".into(),
+        problems => format!("{problems} problems."),
+    }
 }
 
 fn is_approved() -> Result<bool> {

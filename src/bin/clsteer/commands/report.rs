@@ -3,6 +3,7 @@
 use clsteer::host::Variables;
 
 use crate::context::Context;
+use crate::doctor::surveying;
 use crate::failure::Result;
 use crate::render::output;
 use crate::survey;
@@ -18,7 +19,10 @@ const STAND_INS: &str =
     "# Serial numbers and UUIDs are stand-ins. `clsteer report --keep-ids` has the real ones.\n";
 
 pub fn report(context: &Context, keeps_ids: bool) -> Result {
-    let mut survey = survey::thorough(&context.rules, &context.variables)?;
+    let under_sudo =
+        users::sudoer(&context.variables).map(|_| surveying::with_users_overrides(context));
+    let context = under_sudo.as_ref().unwrap_or(context);
+    let mut survey = surveying::of_shell(context, &context.rules)?;
     let names = PersonalNames::of(&context.variables);
     for platform in &mut survey.platforms {
         platform.library = names.remove_from(&platform.library);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::Driver;
+use clsteer::config::{Api, Driver};
 use clsteer::inventory::{Access, Gpu, Vendor};
 
 use super::finding::{Finding, Remedy};
@@ -52,10 +52,13 @@ fn no_permission(denied: &[&DeviceNode], subject: &Subject) -> Finding {
     let stops_rocm = is_denied(KFD.into()) || gpus.iter().any(|gpu| gpu.kfd_node.is_some());
     let has_amd_gpu = !subject.gpus_of(Driver::is_amd).is_empty();
     let has_any_gpu = subject.unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
+    let hip = subject.observation_of(Api::Hip);
+    let hip_lacks_gpus = hip.is_some_and(|hip| subject.is_in_use(hip) && !hip.now.has_gpu());
     let (effect, is_harmless) = match (stops_rocm, has_amd_gpu) {
         (true, true) => (
-            "AMD's runtime shows no device at all, unless clsteer has it skip that GPU",
-            subject.is_installed(),
+            "AMD's runtime shows no device at all, unless clsteer has it skip that GPU, as it does \
+             in OpenCL and under `clsteer run`",
+            subject.is_installed() && !hip_lacks_gpus,
         ),
         (true, false) => ("AMD's runtime shows no device at all", false),
         (false, _) => ("no driver can use that GPU", has_any_gpu),
@@ -66,8 +69,8 @@ fn no_permission(denied: &[&DeviceNode], subject: &Subject) -> Finding {
         .run(format!("sudo usermod -aG {} \"$USER\"", quote(groups)))
         .say("Then log out and in again.")
         .explaining(stops_rocm.then_some(Vendor::Amd));
-    if stops_rocm && has_amd_gpu {
-        finding = finding.remedy(Remedy::Install { prefix: None, exclusive: false });
+    if stops_rocm && has_amd_gpu && !subject.is_installed() {
+        finding = finding.remedy(Remedy::INSTALL);
     }
     let finding = gpus.iter().fold(finding, |finding, gpu| finding.explaining(gpu.vendor()));
     finding.only_a_note_if(is_harmless)

@@ -1,12 +1,13 @@
 //! Checks of drivers that fail, alone or together.
 
 use clsteer::config::{Driver, Key, Rules};
+use clsteer::opencl::model::Device;
 
 use super::finding::{Finding, Remedy};
 use super::id::Id;
 use super::subject::Subject;
 use super::{loading, trials};
-use crate::survey::{Conflict, Entry, State};
+use crate::survey::{Conflict, Entry, LAST_WORDS, State};
 use crate::system::shell::quote;
 
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
@@ -29,6 +30,7 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     for entries in by_library.iter().filter(|entries| !in_conflict.contains(&&entries[0].library)) {
         findings.extend(loads_although_skipped(entries, subject));
     }
+    findings.extend(duplicates(subject));
     findings
 }
 
@@ -60,14 +62,15 @@ fn failing(entry: &Entry, cause: String, subject: &Subject) -> Finding {
         return Finding::note(id, cause).say("It is skipped, so programs do not load it.");
     }
     let finding = Finding::problem(id, cause).explaining_driver(&entry.library);
+    let advice = if entry.detail.contains(LAST_WORDS) {
+        "Mend what it names"
+    } else {
+        "Reinstall or upgrade it"
+    };
     if subject.unsteered.devices.is_empty() {
-        return finding.say("No other driver has a device. Reinstall or upgrade this one.");
+        return finding.say(format!("No other driver has a device. {advice}."));
     }
-    skip(
-        finding.say("Reinstall or upgrade it, or keep it out of programs."),
-        &entry.library,
-        subject,
-    )
+    skip(finding.say(format!("{advice}, or keep it out of programs.")), &entry.library, subject)
 }
 
 /// Whether the library is kept out of every program already.
@@ -168,4 +171,25 @@ fn loads_although_skipped(entries: &[&Entry], subject: &Subject) -> Option<Findi
         entry.title()
     );
     Some(Finding::note(Id::SkippedDriverLoads, cause).install(None, true))
+}
+
+fn duplicates(subject: &Subject) -> Option<Finding> {
+    let view = &subject.view;
+    let twice: Vec<&Device> = view.visible().filter(|device| device.facts.is_duplicate()).collect();
+    let library = &twice.first()?.driver.library;
+    let names: Vec<String> = twice.iter().map(|device| view.describe(device)).collect();
+    let cause = format!(
+        "Programs see one GPU twice, as a preferred driver offers it too: {}",
+        names.join(", ")
+    );
+    let finding = Finding::note(Id::DuplicateGpu, cause);
+    if !loses_no_gpu(library, subject) {
+        return Some(finding.run("clsteer hide duplicate"));
+    }
+    let name = twice[0].driver.name();
+    let advice = format!(
+        "A program can die in that driver even if its devices are hidden. To keep it out of all, put \
+         skip-drivers = [{name:?}] into the config file."
+    );
+    Some(skip_for_one_program(finding.say(advice), &name))
 }

@@ -33,6 +33,8 @@ pub enum Remedy {
         prefix: Option<PathBuf>,
         exclusive: bool,
     },
+    /// Writes an `.icd` file for this driver.
+    Register(PathBuf),
     /// Gives a service the drop-in, and perhaps a block that hides the iGPUs.
     Steer {
         name: UnitName,
@@ -42,6 +44,8 @@ pub enum Remedy {
 }
 
 impl Remedy {
+    pub const INSTALL: Self = Self::Install { prefix: None, exclusive: false };
+
     /// `--fix` restarts nothing itself.
     pub fn restart_command(&self) -> Option<String> {
         let Self::Steer { name, manager, .. } = self else { return None };
@@ -62,6 +66,9 @@ pub struct Finding {
     /// The variables that the fix changes.
     #[serde(skip)]
     pub blamed: Vec<String>,
+    /// Nothing is left to change, and the next login ends it.
+    #[serde(skip)]
+    pub awaits_login: bool,
     /// It is why GPUs of these vendors are missing.
     #[serde(skip)]
     explained: Vec<Vendor>,
@@ -76,6 +83,7 @@ impl Finding {
             fix: Vec::new(),
             remedies: Vec::new(),
             blamed: Vec::new(),
+            awaits_login: false,
             explained: Vec::new(),
         }
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use clsteer::config::{Driver, Family};
+use clsteer::config::{Api, Driver, Family};
 use clsteer::inventory::{Gpu, Kind, Vendor};
 use clsteer::opencl::model::Location;
 use clsteer::plan::{cuda, level_zero, rocr};
 
-use super::finding::Finding;
+use super::finding::{Finding, Severity};
 use super::id::Id;
 use super::packages::{Package, advise_installing};
 use super::subject::{Subject, describe_all};
@@ -18,12 +18,17 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let mut missing = subject.unsteered.gpus_without_device();
     missing.retain(|gpu| is_wanted(gpu, subject));
     missing.retain(|gpu| !earlier.iter().any(|finding| finding.explains(gpu.vendor())));
+    let is_to_stay =
+        |name| earlier.iter().any(|finding| finding.blamed.iter().any(|own| own == name));
+    missing.retain(|gpu| !(gpu.is_nvidias_own() && is_to_stay(cuda::VISIBLE_DEVICES)));
 
     let has_any_driver = !subject.platforms.is_empty()
         || subject.entries().iter().any(|entry| entry.state != State::Clsteer);
     let mut findings = if has_any_driver { about_missing(&missing, subject) } else { Vec::new() };
     // We open the drivers ourselves, so a missing loader explains nothing.
-    let may_explain = |finding: &Finding| finding.is_problem() && finding.id != Id::NoLoader;
+    let may_explain = |finding: &Finding| {
+        finding.is_problem() && !matches!(finding.id, Id::NoLoader | Id::IncompatibleOverride)
+    };
     let is_skipped = |gpu: &Gpu| subject.rules.skips_gpu(&subject.facts_of(gpu)).is_some();
     let is_by_rule = missing.is_empty() && subject.view.gpus.iter().any(is_skipped);
     if subject.unsteered.devices.is_empty()
@@ -34,6 +39,32 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     }
     findings.extend(unknown_addresses(subject));
     findings
+}
+
+/// Many compute with HIP or CUDA alone. For them it is one note that OpenCL has no driver.
+pub fn excuse_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
+    let works = |api| subject.observation_of(api).is_some_and(|found| !found.is_reasoned());
+    let is_about_hip = |finding: &Finding| {
+        matches!(finding.id, Id::IgpuFirst | Id::IncompatibleOverride | Id::ApisDisagree)
+    };
+    let uses_another = works(Api::Hip)
+        || works(Api::Cuda)
+        || findings.iter().any(is_about_hip)
+        || subject.rules.concern_gpus();
+    let Some(place) = findings.iter().position(|finding| finding.id == Id::NoDriver) else {
+        return;
+    };
+    if !uses_another || !subject.computes_without_opencl() {
+        return;
+    }
+    let cause = "No OpenCL driver is installed. HIP and CUDA need none, but darktable, hashcat and their like do";
+    findings[place].cause = cause.into();
+    findings[place].severity = Severity::Note;
+    if let Some(loader) = findings.iter().position(|finding| finding.id == Id::NoLoader) {
+        let fix = findings[loader].fix.clone();
+        findings[place].fix.splice(0..0, fix);
+        findings.remove(loader);
+    }
 }
 
 /// False for a GPU that is not ours, or that the user has skipped.
@@ -70,12 +101,15 @@ fn hiding_variable(gpu: &Gpu, subject: &Subject) -> Option<&'static str> {
         let leaves_a_gpu = environment.get(name).is_some_and(|list| list.starts_with('0'));
         subject.has_driver(|driver| driver.is(family)) && (shows_a_device || !leaves_a_gpu)
     };
+    let hides_all_of_cuda = matches!(environment.get(cuda::VISIBLE_DEVICES), Some("" | "-1"));
     let name = match gpu.vendor()? {
         Vendor::Amd if !is_among(rocr::visible(gpus, environment)) => rocr::VISIBLE_DEVICES,
         Vendor::Amd if !is_among(subject.machine.expected_of_rocm()) => {
             rocr::OPENCL_VISIBLE_DEVICES
         }
-        Vendor::Nvidia if may_hide(Family::Nvidia, cuda::VISIBLE_DEVICES) => cuda::VISIBLE_DEVICES,
+        Vendor::Nvidia if hides_all_of_cuda || may_hide(Family::Nvidia, cuda::VISIBLE_DEVICES) => {
+            cuda::VISIBLE_DEVICES
+        }
         Vendor::Intel if may_hide(Family::Intel, level_zero::AFFINITY_MASK) => {
             level_zero::AFFINITY_MASK
         }
@@ -92,9 +126,8 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     let mut cause = format!("The kernel has {}, and no OpenCL driver shows it", describe_all(gpus));
     let is_vendors_own = |driver: &Driver| is_own_driver(driver, gpu.vendor());
     let mut entries = subject.entries().iter().filter(|entry| !entry.message.is_empty());
-    if let Some(entry) = entries.find(|entry| is_vendors_own(&Driver::of_library(&entry.library))) {
-        cause += &format!(". Its driver says: {}", entry.message);
-    }
+    let speaker = entries.find(|entry| is_vendors_own(&Driver::of_library(&entry.library)));
+    cause.extend(speaker.map(|entry| format!(". Its driver says: {}", entry.message)));
     let has_card = subject
         .unsteered
         .devices
@@ -108,7 +141,19 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     let is_for_display = gpu.kind == Kind::Integrated
         || matches!(gpu.kernel_driver.as_deref(), Some("radeon" | "nouveau"));
     let finding = Finding::problem(Id::GpuWithoutDriver, cause).explaining(gpu.vendor());
-    advise_driver(finding, gpu, subject).only_a_note_if(has_card && (is_for_display || is_spared))
+    let finding = match speaker {
+        Some(_) => finding.say("Mend what the driver names, and check again."),
+        None => advise_driver(finding, gpu, subject),
+    };
+    // Its owner may use it for CUDA or HIP alone.
+    let has_it = |api| {
+        subject.observation_of(api).is_some_and(|found| {
+            !found.is_reasoned() && found.now.addresses().contains(&gpu.address)
+        })
+    };
+    let works_elsewhere =
+        (has_it(Api::Cuda) || has_it(Api::Hip)) && !subject.has_driver(is_vendors_own);
+    finding.only_a_note_if(has_card && (is_for_display || is_spared || works_elsewhere))
 }
 
 fn nothing_at_all(missing: &[&Gpu], subject: &Subject) -> Finding {

@@ -10,6 +10,13 @@ pub enum Id {
     NoDriver,
     NoDevice,
     GpuWithoutDriver,
+    UnregisteredDriver,
+    NoUnversionedLoader,
+
+    // What programs get.
+    ApiFails,
+    IgpuFirst,
+    KernelDoesNotBuild,
 
     // `.icd` files.
     MissingLibrary,

@@ -2,12 +2,13 @@
 
 use clsteer::config::Api;
 use clsteer::host::text::quoted;
-use clsteer::inventory::{Gpu, Vendor};
+use clsteer::inventory::{Gpu, Kind, Vendor, addresses};
 use clsteer::plan::{cuda, hip, job, rocr};
 
 use super::finding::Finding;
 use super::id::Id;
-use super::subject::Subject;
+use super::subject::{Subject, describe_all};
+use crate::survey::State;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let mut findings = of_amd(subject);
@@ -27,7 +28,7 @@ fn of_amd(subject: &Subject) -> Vec<Finding> {
     if from_rocr.is_empty() {
         // The kernel may have told us too little to follow the list.
         let has_device = !subject.gpus_of(|driver| driver.may_be_rocm()).is_empty();
-        let finding = names_no_gpu(rocr::VISIBLE_DEVICES, "AMD's runtime", subject);
+        let finding = names_no_gpu(rocr::VISIBLE_DEVICES, "AMD's runtime", Vendor::Amd, subject);
         return if has_device { Vec::new() } else { vec![finding.explaining(Some(Vendor::Amd))] };
     }
 
@@ -37,12 +38,38 @@ fn of_amd(subject: &Subject) -> Vec<Finding> {
     findings.extend(of_opencl.map(|finding| finding.explaining(Some(Vendor::Amd))));
     if environment.has(hip::VISIBLE_DEVICES) {
         findings.extend(leaves_nothing(hip::VISIBLE_DEVICES, "HIP", &from_rocr, subject));
-    } else if subject.has_api(Api::Hip) {
-        let is_meant_for_cuda = gpus.iter().any(Gpu::is_nvidias_own);
-        let of_hip = leaves_nothing(cuda::VISIBLE_DEVICES, "HIP", &from_rocr, subject);
-        findings.extend(of_hip.map(|finding| finding.only_a_note_if(is_meant_for_cuda)));
+    } else if let Some(hip) = subject.observation_of(Api::Hip) {
+        let of_hip = match subject.machine.has_nvidias() {
+            true => emptied_by_cudas_list(&from_rocr, subject),
+            false => leaves_nothing(cuda::VISIBLE_DEVICES, "HIP", &from_rocr, subject),
+        };
+        // Where a login or `run` has exported HIP's own list, HIP does not read CUDA's.
+        let of_hip = of_hip.filter(|_| !hip.now.has_gpu());
+        findings.extend(of_hip.map(|finding| finding.only_a_note_if(!subject.is_in_use(hip))));
     }
     findings
+}
+
+/// The list is meant for NVIDIA's GPUs, so it must stay.
+fn emptied_by_cudas_list(from_rocr: &[&Gpu], subject: &Subject) -> Option<Finding> {
+    let list = subject.machine.environment.get(cuda::VISIBLE_DEVICES)?;
+    if !rocr::filter(from_rocr, Some(list)).is_empty() {
+        return None;
+    }
+    let (cards, igpus): (Vec<&Gpu>, Vec<&Gpu>) =
+        from_rocr.iter().partition(|gpu| gpu.kind != Kind::Integrated);
+    let wanted = if cards.is_empty() { igpus } else { cards };
+    let cause = format!(
+        "{} is {}. That is meant for NVIDIA's GPUs, but HIP reads it too, and so has no device",
+        cuda::VISIBLE_DEVICES,
+        quoted(list)
+    );
+    let indexes = rocr::indexes_of(&addresses(&wanted), &addresses(from_rocr));
+    let mut finding = Finding::problem(Id::VariableHidesGpus, cause)
+        .say("Leave it, and set HIP's own list wherever it is set:")
+        .run(format!("export {}={indexes}", hip::VISIBLE_DEVICES));
+    finding.blamed.push(cuda::VISIBLE_DEVICES.into());
+    Some(finding)
 }
 
 fn repeated(subject: &Subject) -> Option<Finding> {
@@ -53,14 +80,16 @@ fn repeated(subject: &Subject) -> Option<Finding> {
     }
     let is_harmful = job::repetition_loses_gpus(&subject.view.gpus, environment);
     let cause = format!(
-        "The scheduler gave one list to {} and {}. AMD's runtime applies it twice, so {} GPUs of \
-         its grant",
+        "{} and {} hold the same list. AMD's runtime applies it twice, so {} GPUs of its grant",
         rocr::VISIBLE_DEVICES,
         names.join(" and "),
         if is_harmful { "this job loses" } else { "a job whose list does not start at 0 loses" }
     );
     let finding = Finding::problem(Id::ClashingFilters, cause)
-        .say("Have Slurm's administrator add Flags=amd_gpu_env to the GPUs in gres.conf. Until then:")
+        .say(
+            "Either a start-up script of the job or of its image copies the list, or Slurm sets them \
+             all, as it does unless gres.conf has Flags=amd_gpu_env. Until that is mended:",
+        )
         .run("clsteer run -- PROGRAM");
     Some(finding.explaining(is_harmful.then_some(Vendor::Amd)).only_a_note_if(!is_harmful))
 }
@@ -75,7 +104,7 @@ fn leaves_nothing(name: &str, api: &str, from_rocr: &[&Gpu], subject: &Subject) 
     let would_name_a_gpu =
         !rocr::filter(&rocr::numbered(&subject.view.gpus), Some(list)).is_empty();
     let (Some(outer), true) = (environment.get(rocr::VISIBLE_DEVICES), would_name_a_gpu) else {
-        return Some(names_no_gpu(name, api, subject));
+        return Some(names_no_gpu(name, api, Vendor::Amd, subject));
     };
     let cause = format!(
         "{} is {} and {name} is {}. The second counts within the {} that the first leaves, so {api} \
@@ -88,24 +117,61 @@ fn leaves_nothing(name: &str, api: &str, from_rocr: &[&Gpu], subject: &Subject) 
     Some(subject.advise_unsetting(Finding::problem(Id::ClashingFilters, cause), name))
 }
 
-fn names_no_gpu(name: &str, api: &str, subject: &Subject) -> Finding {
-    let value = match subject.machine.environment.get(name) {
-        Some("") | None => "set but empty".into(),
-        Some(list) => format!("{}, which names no GPU", quoted(list)),
+fn names_no_gpu(name: &str, api: &str, vendor: Vendor, subject: &Subject) -> Finding {
+    let list = subject.machine.environment.get(name).unwrap_or_default();
+    if let Some(finding) = counts_whole_node(name, list, api, vendor, subject) {
+        return finding;
+    }
+    let value = match subject.shell.and_then(|shell| shell.get(name)).filter(|&own| own != list) {
+        Some(own) => format!("{}, which counts within the GPUs that the rules leave", quoted(own)),
+        None if list.is_empty() => "set but empty".into(),
+        None => format!("{}, which names no GPU", quoted(list)),
     };
     let cause = format!("{name} is {value}, so {api} has no device");
     subject.advise_unsetting(Finding::problem(Id::VariableHidesGpus, cause), name)
 }
 
+/// A runtime numbers only the GPUs that a cgroup or a container lets it open.
+fn counts_whole_node(
+    name: &str,
+    list: &str,
+    api: &str,
+    vendor: Vendor,
+    subject: &Subject,
+) -> Option<Finding> {
+    let indexes: Vec<usize> =
+        list.split(',').map(|entry| entry.parse().ok()).collect::<Option<_>>()?;
+    let of_vendor = subject.view.gpus.iter().filter(|gpu| gpu.vendor() == Some(vendor));
+    let (ours, others): (Vec<&Gpu>, Vec<&Gpu>) = of_vendor.partition(|gpu| gpu.is_ours());
+    // With more GPUs than it names, a list from 0 could name another job's.
+    if others.is_empty() || ours.len() != indexes.len() {
+        return None;
+    }
+    let cause = format!(
+        "{name} is {}, which counts the GPUs of the whole node. Only {} can be opened here, and {api} \
+         counts from 0 among those, so it has no device",
+        quoted(list),
+        describe_all(&ours)
+    );
+    let command =
+        format!("export {name}={}", rocr::indexes_of(&addresses(&ours), &addresses(&ours)));
+    Some(subject.advise_changing(Finding::problem(Id::VariableHidesGpus, cause), name, &command))
+}
+
 fn of_cuda(subject: &Subject) -> Option<Finding> {
     let Subject { machine, unsteered, rules, .. } = subject;
     let has_gpu = unsteered.gpus.iter().any(|gpu| gpu.is_nvidias_own() && gpu.is_ours());
-    let listed = machine.gpus_of_cuda(rules)?;
-    if !has_gpu || !listed.is_empty() || !machine.environment.has(cuda::VISIBLE_DEVICES) {
+    let is_empty = match subject.observation_of(Api::Cuda) {
+        Some(cuda) => {
+            !cuda.now.has_gpu() && cuda.now.state == State::Works && cuda.hidden.is_empty()
+        }
+        None => machine.gpus_of_cuda(rules)?.is_empty(),
+    };
+    if !has_gpu || !is_empty || !machine.environment.has(cuda::VISIBLE_DEVICES) {
         return None;
     }
     // Beside another vendor's GPU, that may be just what the user or the scheduler wants.
     let has_other_gpu = unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
-    let finding = names_no_gpu(cuda::VISIBLE_DEVICES, "NVIDIA's runtime", subject);
+    let finding = names_no_gpu(cuda::VISIBLE_DEVICES, "NVIDIA's runtime", Vendor::Nvidia, subject);
     if has_other_gpu { None } else { Some(finding.explaining(Some(Vendor::Nvidia))) }
 }

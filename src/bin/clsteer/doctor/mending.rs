@@ -11,8 +11,10 @@ use super::finding::Remedy;
 use crate::arguments::Target;
 use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
-use crate::install::{Installer, Layout, Reach, Step, flatpak, services, setting_up};
-use crate::service::{Manager, Unit, UnitName, Units, drop_in};
+use crate::install::{
+    Installer, Layout, Reach, Step, flatpak, register_driver, services, setting_up,
+};
+use crate::service::{Manager, UnitName, Units, drop_in};
 use crate::system::shell::sudo_clsteer;
 use crate::system::{files, users};
 
@@ -26,11 +28,21 @@ pub struct Mending {
 }
 
 enum Action {
-    Flatpak,
-    Edit { path: PathBuf, change: Change, items: Vec<String>, app: Option<TargetApp> },
-    Install { layout: Box<Layout>, exclusive: bool },
-    Steer { units: Units, unit: Unit },
+    Edit {
+        path: PathBuf,
+        change: Change,
+        items: Vec<String>,
+        app: Option<TargetApp>,
+    },
+    Install {
+        layout: Box<Layout>,
+        exclusive: bool,
+    },
+    /// The steps are planned anew when their turn comes, as an earlier action may change them.
+    InSystem(Planner),
 }
+
+type Planner = Box<dyn Fn(&Layout) -> Result<Vec<Step>>>;
 
 /// Root mends the system's file, as root's own would reach no user.
 fn own_file(variables: &Variables) -> Result<PathBuf> {
@@ -52,7 +64,7 @@ impl Mending {
             let (change, items, path) = match remedy.clone() {
                 Remedy::Add(key, items) => (Change::Add(key), items, None),
                 Remedy::Replace(key, items, path) => (Change::Replace(key), items, path),
-                Remedy::Flatpak => {
+                Remedy::Flatpak | Remedy::Register(_) => {
                     exclusive_by_prefix.entry(None).or_default();
                     continue;
                 }
@@ -86,7 +98,13 @@ impl Mending {
             mending.add_installation(prefix, exclusive, variables)?;
         }
         if remedies.contains(&Remedy::Flatpak) {
-            mending.add_flatpak(variables)?;
+            let variables = variables.clone();
+            mending.add_steps(Box::new(move |layout| flatpak::set_up(layout, &variables)))?;
+        }
+        for remedy in remedies.iter().filter(|_| Loader::any().named_source(variables).is_none()) {
+            if let Remedy::Register(library) = remedy.clone() {
+                mending.add_steps(Box::new(move |layout| register_driver(layout, &library)))?;
+            }
         }
         services.dedup();
         for (name, manager) in services {
@@ -146,16 +164,16 @@ impl Mending {
         Ok(())
     }
 
-    fn add_flatpak(&mut self, variables: &Variables) -> Result {
+    fn add_steps(&mut self, planner: Planner) -> Result {
         let layout = of_system()?;
         if !files::may_write(&layout.record) {
             self.leave_to_root(&layout.record);
             return Ok(());
         }
-        let mut steps = flatpak::set_up(&layout, variables)?;
+        let mut steps = planner(&layout)?;
         steps.retain(Step::changes_something);
         self.description.extend(steps.iter().map(Step::to_string));
-        self.actions.extend((!steps.is_empty()).then_some(Action::Flatpak));
+        self.actions.extend((!steps.is_empty()).then_some(Action::InSystem(planner)));
         Ok(())
     }
 
@@ -178,7 +196,8 @@ impl Mending {
             (drop_in::path(&units, name), services::set_up(&of_system()?, &units, &unit)?);
         if files::may_write(&path) {
             self.description.extend(steps.iter().map(Step::to_string));
-            self.actions.push(Action::Steer { units, unit });
+            let planner = move |layout: &_| services::set_up(layout, &units, &unit);
+            self.actions.push(Action::InSystem(Box::new(planner)));
         } else {
             self.leave_to_root(&path);
         }
@@ -206,13 +225,6 @@ impl Mending {
                     edit::rewrite(path, |text| edit::apply(text, &edit, app.as_ref()))?;
                     flatpak::pass_on_rules(path)?;
                 }
-                Action::Flatpak => {
-                    let layout = &of_system()?;
-                    let (_lock, report) = (layout.lock(), &|_: &Step| Ok(()));
-                    for step in flatpak::set_up(layout, variables)? {
-                        Installer { layout, variables, report }.take(&step)?;
-                    }
-                }
                 Action::Install { layout, exclusive } => {
                     // An edit may have made a directory since the steps were shown.
                     let _lock = layout.lock();
@@ -220,10 +232,10 @@ impl Mending {
                     Installer { layout, variables, report: &|_| Ok(()) }
                         .install(&steps, *exclusive)?;
                 }
-                Action::Steer { units, unit } => {
+                Action::InSystem(planner) => {
                     let layout = &of_system()?;
                     let (_lock, report) = (layout.lock(), &|_: &Step| Ok(()));
-                    for step in services::set_up(layout, units, unit)? {
+                    for step in planner(layout)? {
                         Installer { layout, variables, report }.take(&step)?;
                     }
                 }

@@ -3,31 +3,34 @@
 
 mod access;
 mod drivers;
+mod fault;
 mod finding;
 mod flatpaks;
 mod gpus;
 mod id;
+mod igpu;
 mod installation;
 mod launched;
 mod launchers;
 mod lists;
 mod loading;
 pub mod mending;
-mod other_apis;
 mod other_program;
 mod overrides;
 mod packages;
+mod programs;
 mod reach;
 mod rules;
+mod shortfall;
 mod subject;
 mod support;
+pub mod surveying;
 mod trials;
+mod unfit;
 mod vendor_files;
-mod vulkan;
 
 pub use finding::{Finding, Remedy, Severity};
 use id::Id;
-pub use other_apis::gpus_in_each;
 pub use other_program::OtherProgram;
 pub use subject::{AppRules, Subject};
 
@@ -38,6 +41,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     let mut around_drivers = access::check(subject);
     around_drivers.extend(lists::check(subject));
     around_drivers.extend(overrides::check(subject));
+    around_drivers.extend(unfit::check(subject));
     findings.extend(drivers::check(subject, &around_drivers));
     findings.extend(around_drivers);
     findings.extend(installation::check(subject, &findings));
@@ -45,19 +49,25 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     findings.extend(rules::check(subject, &findings));
     findings.extend(reach::check(subject));
     findings.extend(flatpaks::check(subject));
-    findings.extend(other_apis::check(subject));
-    findings.extend(vulkan::check(subject, &findings));
+    findings.extend(programs::check(subject, &findings));
+    findings.extend(overrides::needless(subject, &findings));
     let own = launchers::check(subject);
-    if subject.is_of_a_service {
+    if subject.service.is_some() {
         // Its own findings say the same, with a fix that is not for a shell.
         let repeats = |finding: &Finding, own: &Finding| {
-            own.id == finding.id || own.blamed.iter().any(|name| finding.blamed.contains(name))
+            let is_about_steering = matches!(finding.id, Id::ApisDisagree | Id::IgpuFirst);
+            (is_about_steering && own.is_problem())
+                || own.id == finding.id
+                || own.blamed.iter().any(|name| finding.blamed.contains(name))
         };
-        findings.retain(|finding| {
-            finding.id != Id::ApisDisagree && !own.iter().any(|own| repeats(finding, own))
-        });
+        findings.retain(|finding| !own.iter().any(|own| repeats(finding, own)));
     }
     findings.extend(own);
+    if findings.iter().any(|finding| finding.is_problem() && !finding.remedies.is_empty()) {
+        // Each remedy installs clsteer as well.
+        findings.retain(|finding| finding.id != Id::NotInstalled || finding.is_problem());
+    }
+    gpus::excuse_absent_opencl(&mut findings, subject);
     findings.sort_by_key(|finding| finding.severity);
     if must_be_left_to_the_user(subject, &findings) {
         findings.iter_mut().for_each(|finding| finding.remedies.clear());
@@ -69,7 +79,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
 /// take away GPUs that programs have today.
 fn must_be_left_to_the_user(subject: &Subject, findings: &[Finding]) -> bool {
     let costs_gpus = |finding: &Finding| match finding.id {
-        Id::AllHidden | Id::RuleHidesGpus => true,
+        Id::AllHidden | Id::RuleHidesGpus => finding.is_problem(),
         Id::BrokenConfig | Id::RuleMatchesNothing => {
             finding.remedies.is_empty()
                 && subject.rules.is_pinned()

@@ -1,9 +1,7 @@
 //! The process or the service that `doctor` is to judge in place of the caller's shell.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clsteer::host::{Program, Variables};
@@ -13,7 +11,7 @@ use crate::failure::{Failure, Result};
 use crate::service::{Account, Manager, UnitName, Units, drop_in};
 use crate::survey::launchers::{self, Launcher};
 use crate::system::shell::sudo_clsteer;
-use crate::system::users;
+use crate::system::{processes, users};
 
 const SYSTEMDS_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -43,13 +41,7 @@ impl OtherProgram {
             })
         };
         let text = |name| read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let mut variables = Variables::default();
-        // Of two entries with one name, getenv takes the first.
-        for entry in read("environ")?.rsplit(|&byte| byte == 0) {
-            let Some(place) = entry.iter().position(|&byte| byte == b'=') else { continue };
-            let name = String::from_utf8_lossy(&entry[..place]);
-            variables.set(&name, OsStr::from_bytes(&entry[place + 1..]));
-        }
+        let variables = processes::variables_in(&read("environ")?);
         let account = Account::of_process(&text("status")?)
             .ok_or_else(|| Failure::new(format!("cannot tell the user of process {pid}")))?;
         let (arguments, executable) = (text("cmdline")?, directory.join("exe").read_link());

@@ -1,29 +1,22 @@
 //! Checks of the overrides, whose mistakes AMD's runtime never reports.
 
-use clsteer::config::{Api, Driver, Key, Overrides, cite};
+use clsteer::config::{Api, Driver};
 use clsteer::host::text::quoted;
 use clsteer::inventory::{Fit, Gpu, Isa, Lack, Vendor};
 use clsteer::opencl::model::Device;
-use clsteer::plan::Verdict;
-use clsteer::plan::{AmdLists, rocr};
+use clsteer::plan::rocr;
 
-use super::finding::{Finding, Remedy};
+use super::finding::Finding;
 use super::id::Id;
 use super::subject::{Subject, describe_all};
-use crate::system::shell::{quote, sudo_clsteer};
+use crate::system::shell::quote;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, value) in rocr::overrides(&subject.machine.environment) {
         findings.extend(idle(name, value, subject).or_else(|| malformed(name, value, subject)));
     }
-    // Such a GPU is hidden from OpenCL alone, and only for want of a cure.
-    let is_unfit = |device: &&Device| matches!(subject.view.verdict(device), Verdict::Unfit);
-    let devices = subject.view.visible().chain(subject.view.devices.iter().filter(is_unfit));
-    findings.extend(devices.filter_map(|device| about_isa(device, subject)));
-    if !findings.iter().any(|finding| finding.blamed.iter().any(|name| name == rocr::OVERRIDE)) {
-        findings.extend(needless(subject));
-    }
+    findings.extend(subject.view.visible().filter_map(|device| borrowed(device, subject)));
     findings
 }
 
@@ -100,11 +93,10 @@ fn harmed_for_nothing<'s>(subject: &'s Subject) -> Option<Vec<&'s Gpu>> {
 }
 
 /// HIP fails on the good card if the program lacks code for another GPU that it sees.
-fn advise_removing_override(finding: Finding, subject: &Subject) -> Finding {
+pub fn advise_removing_override(finding: Finding, subject: &Subject) -> Finding {
     let finding = subject.advise_unsetting(finding, rocr::OVERRIDE);
-    let has_hip = subject.has_api(Api::Hip);
-    let hip_sees_several = AmdLists::unsteered(subject.machine).hip.len() > 1;
-    if !has_hip || !hip_sees_several {
+    let hip = subject.observation_of(Api::Hip).filter(|hip| !hip.is_reasoned());
+    if hip.is_none_or(|hip| hip.settled().devices.len() < 2) {
         return finding;
     }
     finding.say(
@@ -113,7 +105,15 @@ fn advise_removing_override(finding: Finding, subject: &Subject) -> Finding {
     )
 }
 
-fn needless(subject: &Subject) -> Option<Finding> {
+pub fn needless(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
+    let is_about_it = |finding: &Finding| {
+        finding.id == Id::IncompatibleOverride
+            || finding.awaits_login
+            || finding.blamed.iter().any(|name| name == rocr::OVERRIDE)
+    };
+    if earlier.iter().any(is_about_it) {
+        return None;
+    }
     let cause = format!(
         "No GPU here needs {}, and it does not fit {}",
         rocr::OVERRIDE,
@@ -122,24 +122,10 @@ fn needless(subject: &Subject) -> Option<Finding> {
     Some(advise_removing_override(Finding::note(Id::NeedlessOverride, cause), subject))
 }
 
-fn about_isa(device: &Device, subject: &Subject) -> Option<Finding> {
-    let (isa, target) = (device.facts.isa?, device.compiles_for?);
-    let name = subject.view.describe(device);
-    match (device.fit()?, device.facts.asked_isa) {
-        (Fit::No, _) => Some(incompatible(device, isa, target, subject)),
-        // We surveyed what a steered program gets, which with no install is only one under `run`.
-        (_, Some(asked)) if asked.fit_on(isa) == Fit::No && !subject.is_installed() => {
-            let finding = will_not_run(&name, isa, asked, subject);
-            let finding =
-                finding.say("Once clsteer is installed, this GPU is spared the override:");
-            Some(finding.install(None, false))
-        }
-        (Fit::Mostly(lack), _) => Some(borrowed(&name, isa, target, lack)),
-        (Fit::Yes, _) => None,
-    }
-}
-
-fn borrowed(name: &str, isa: Isa, target: Isa, lack: Lack) -> Finding {
+fn borrowed(device: &Device, subject: &Subject) -> Option<Finding> {
+    let Fit::Mostly(lack) = device.fit()? else { return None };
+    let (name, isa, target) =
+        (subject.view.describe(device), device.facts.isa?, device.compiles_for?);
     let (exception, better) = match lack {
         Lack::Instructions => ("each has instructions that the other lacks", "native"),
         // A runtime may lack the chip's own ISA, or abort on it. gfx1102's code fits all of these.
@@ -149,70 +135,5 @@ fn borrowed(name: &str, isa: Isa, target: Isa, lack: Lack) -> Finding {
         "{name} is a {isa}, and gets code for {target}. Most of that runs, but {exception}"
     );
     let finding = Finding::note(Id::BorrowedIsa, cause).say("If a program fails on it, try:");
-    finding.run(format!("clsteer run --override '{isa} as {better}' -- PROGRAM"))
-}
-
-/// It starts with the simplest fix, if there is one: not to have the override.
-fn will_not_run(name: &str, isa: Isa, target: Isa, subject: &Subject) -> Finding {
-    let cause = format!(
-        "{name} is a {isa}, but an override makes the driver compile for {target}. Its kernels will \
-         not run, and a program that picks it may crash"
-    );
-    let finding = Finding::problem(Id::IncompatibleOverride, cause);
-    let global = subject.machine.environment.get(rocr::OVERRIDE).and_then(Isa::from_override);
-    if global == Some(target) && harmed_for_nothing(subject).is_some() {
-        advise_removing_override(finding.say("No GPU here needs the override."), subject)
-    } else {
-        finding
-    }
-}
-
-/// We never advise `HSA_OVERRIDE_GFX_VERSION_<n>`. HIP would see the GPU with its own ISA, and then
-/// fail on the good card too.
-fn incompatible(device: &Device, isa: Isa, target: Isa, subject: &Subject) -> Finding {
-    let finding = will_not_run(&subject.view.describe(device), isa, target, subject);
-    let Subject { machine, rules, .. } = subject;
-    let node =
-        device.facts.address.and_then(|address| rocr::node_number(&machine.hardware, address));
-    let is_read = !subject.lacks_node_overrides();
-    let own_variable = node.map(rocr::node_override).filter(|name| {
-        is_read && machine.environment.get(name).and_then(Isa::from_override) == Some(target)
-    });
-    if let Some(name) = own_variable {
-        return subject
-            .advise_unsetting(finding.say(format!("{name} is for this very GPU.")), &name);
-    }
-    if let (Some(rule), true) =
-        (rules.isa_rule_for(&device.facts), device.facts.asked_isa != Some(target))
-    {
-        return finding.say(format!("Change {}.", cite("override", rule)));
-    }
-    if rules.is_disabled {
-        let finding = finding.say("Without CLSTEER_DISABLE, clsteer spares this GPU the override.");
-        return subject.advise_unsetting(finding, "CLSTEER_DISABLE");
-    }
-    if let Some(Overrides::Keep) = rules.overrides {
-        return finding.say("Without override = \"keep\", clsteer spares this GPU the override.");
-    }
-    if subject.setup.is_some_and(|setup| setup.too_late) {
-        return finding
-            .say("The loader starts AMD's runtime before clsteer, which is too late to spare this GPU. To be in time:")
-            .install(None, false);
-    }
-    let is_usable = |other: &Device| other.facts.kind.is_gpu() && other.fit() != Some(Fit::No);
-    if subject.view.visible().any(is_usable) {
-        let command = if subject.is_installed() {
-            "clsteer hide incompatible".to_owned()
-        } else {
-            format!("clsteer hide incompatible && {} install", sudo_clsteer())
-        };
-        finding
-            .say("To keep the override, hide this GPU:")
-            .run(command)
-            .remedy(Remedy::Add(Key::Hide, vec!["incompatible".into()]))
-    } else if finding.fix.is_empty() {
-        subject.advise_unsetting(finding.say("It fits no GPU that is shown."), rocr::OVERRIDE)
-    } else {
-        finding
-    }
+    Some(finding.run(format!("clsteer run --override '{isa} as {better}' -- PROGRAM")))
 }

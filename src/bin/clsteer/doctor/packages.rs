@@ -1,5 +1,7 @@
 //! What each distribution calls the packages that a fix needs.
 
+use clsteer::host::text::decimal;
+
 use super::finding::Finding;
 use super::subject::Subject;
 use crate::system::shell::quote;
@@ -7,6 +9,8 @@ use crate::system::shell::quote;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Package {
     Loader,
+    /// The name `libOpenCL.so`.
+    LoadersLink,
     Rocm,
     Mesa,
     Nvidia,
@@ -47,6 +51,9 @@ impl Package {
             (Self::Nvidia, Ubuntu, _) | (Self::IntelLegacy, ..) => return None,
             (Self::Loader, Debian | Ubuntu, _) => "ocl-icd-libopencl1",
             (Self::Loader, Fedora | Arch, _) => "ocl-icd",
+            (Self::LoadersLink, Debian | Ubuntu, _) => "ocl-icd-opencl-dev",
+            (Self::LoadersLink, Fedora, _) => "ocl-icd-devel",
+            (Self::LoadersLink, Arch, _) => "ocl-icd",
             (Self::Rocm, Debian | Ubuntu, _) => "rocm-opencl-icd",
             (Self::Rocm, Fedora, _) => "rocm-opencl",
             (Self::Rocm, Arch, _) => "rocm-opencl-runtime",
@@ -67,6 +74,7 @@ impl Package {
     fn description(self) -> &'static str {
         match self {
             Self::Loader => "the OpenCL loader ocl-icd",
+            Self::LoadersLink => "the development package of the OpenCL loader",
             Self::Rocm => "ROCm's OpenCL driver, from AMD",
             Self::Mesa => "Mesa's OpenCL driver rusticl",
             Self::Nvidia => {
@@ -110,4 +118,22 @@ pub fn advise_finding_package(finding: Finding, file: &str, subject: &Subject) -
         None => return finding.say(format!("Install the package that has {file}.")),
     };
     finding.say("Install the package that this names:").run(command)
+}
+
+/// `error` is the compiler's.
+pub fn advise_on_build(finding: Finding, error: &str, subject: &Subject) -> Finding {
+    const HEADER: &str = "opencl-c-base.h";
+    let llvm = error
+        .split_once("/usr/lib/llvm-")
+        .and_then(|(_, rest)| decimal::<u32>(rest.split('/').next()?));
+    match (error.contains(HEADER), llvm) {
+        // Only Debian's family has that directory.
+        (true, Some(version)) => {
+            finding.run(format!("sudo apt install libclang-common-{version}-dev"))
+        }
+        (true, None) => advise_finding_package(finding, HEADER, subject),
+        (false, _) => {
+            finding.say("The driver's compiler is at fault, so try another release of the driver.")
+        }
+    }
 }

@@ -1,9 +1,8 @@
 //! Checks that clsteer reaches programs.
 
 use clsteer::config::Rules;
-use clsteer::plan::rocr;
 
-use super::finding::{Finding, Remedy};
+use super::finding::Finding;
 use super::id::Id;
 use super::subject::Subject;
 use crate::survey::{Setup, State};
@@ -71,9 +70,5 @@ fn sudo(setup: &Setup) -> Option<Finding> {
     let finding = Finding::note(Id::VariablesNotPassedOn, cause)
         .say("Run `clsteer doctor` without sudo too, or:")
         .run(format!("{} doctor", sudo_clsteer().replacen("sudo", &flag, 1)));
-    // Installing cures an override that does not fit, whatever its value is.
-    if names.contains(&rocr::OVERRIDE) && !setup.installed {
-        return Some(finding.remedy(Remedy::Install { prefix: None, exclusive: false }));
-    }
     Some(finding)
 }

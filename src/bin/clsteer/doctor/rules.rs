@@ -26,7 +26,10 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         rules.problems.iter().take(MOST_MISTAKES).map(broken).collect();
 
-    let failed = view.problems(rules);
+    let failed = match subject.computes_without_opencl() {
+        true => view.bad_indexes(rules),
+        false => view.problems(rules),
+    };
     let mut unmatched = failed_pins(&failed, rules, None, subject, earlier);
     unmatched.extend(idle_rules(&failed, subject));
     for app in pinned_apps(subject) {
@@ -46,7 +49,6 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
         findings.push(subject.advise_unsetting(finding, "CLSTEER_DISABLE"));
     }
     findings.extend(subject.apps.iter().filter_map(unknown_program));
-    findings.extend(duplicates(view));
     findings
 }
 
@@ -72,7 +74,7 @@ fn pinned_apps<'s>(Subject { apps, rules, view, .. }: &'s Subject) -> Vec<&'s Ap
 
 fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
     let Subject { rules, view, unsteered, .. } = subject;
-    if view.has_visible_device() {
+    if view.has_visible_device() || subject.computes_without_opencl() {
         return None;
     }
     let hiding = view.devices.iter().find_map(|device| match view.verdict(device) {
@@ -201,17 +203,4 @@ fn unknown_program(app: &AppRules) -> Option<Finding> {
     let cause = format!("There are rules for {name}, but no such program; did you mean {similar}?");
     let finding = Finding::note(Id::UnknownProgram, cause).say("Correct its `match`, or:");
     Some(finding.run(format!("clsteer reset --app {}", quote(&app.name))))
-}
-
-fn duplicates(view: &View) -> Option<Finding> {
-    let duplicates = view.visible().filter(|device| device.facts.is_duplicate());
-    let duplicates: Vec<String> = duplicates.map(|device| view.describe(device)).collect();
-    if duplicates.is_empty() {
-        return None;
-    }
-    let cause = format!(
-        "Programs see one GPU twice, as a preferred driver offers it too: {}",
-        duplicates.join(", ")
-    );
-    Some(Finding::note(Id::DuplicateGpu, cause).run("clsteer hide duplicate"))
 }

@@ -7,11 +7,13 @@ use clsteer::config::{Api, Driver, Facts, Origin, Rules};
 use clsteer::host::Variables;
 use clsteer::inventory::{Gpu, PciAddress};
 use clsteer::opencl::model::{PlatformClaims, View};
-use clsteer::plan::{Machine, exported};
+use clsteer::opencl::registration::SYSTEM_VENDORS;
+use clsteer::plan::Machine;
 
 use super::finding::Finding;
 use super::launched::Launchers;
-use crate::survey::{Entry, Host, Setup, Survey};
+use crate::survey::launchers::Launcher;
+use crate::survey::{Entry, Host, Observation, Setup, State, Survey};
 use crate::system::shell::quote;
 
 pub struct Subject<'a> {
@@ -23,8 +25,8 @@ pub struct Subject<'a> {
     /// The user's variables with our exports still in them. A report has none, and sudo drops them.
     pub shell: Option<&'a Variables>,
     pub launchers: Launchers<'a>,
-    /// The variables are those of the one launcher, and not a shell's.
-    pub is_of_a_service: bool,
+    /// The variables are this service's, and not a shell's.
+    pub service: Option<&'a Launcher>,
     pub view: View,
     /// The same machine with no rule, so with its skipped drivers' devices too.
     pub unsteered: View,
@@ -62,7 +64,7 @@ impl<'a> Subject<'a> {
             apps,
             shell,
             launchers,
-            is_of_a_service: false,
+            service: None,
             view,
             unsteered,
         }
@@ -90,9 +92,42 @@ impl<'a> Subject<'a> {
         self.setup?.installation.logins
     }
 
-    /// Whether `run` or `env` has exported variables to this shell.
-    pub fn is_steered_by_command(&self) -> bool {
-        self.shell.is_some_and(|shell| exported::has_more_than_a_login(shell, None))
+    /// As in a prefix, from which `--fix` is not to spread to the whole system.
+    pub fn is_installed_only_elsewhere(&self) -> bool {
+        let ours = self.entries().iter().filter(|entry| entry.state == State::Clsteer);
+        let mut files = ours.filter_map(|entry| entry.file.as_ref());
+        self.is_installed() && !files.any(|file| file.starts_with(SYSTEM_VENDORS))
+    }
+
+    pub fn observations(&self) -> &'a [Observation] {
+        self.setup.map_or(&[], |setup| &setup.observations)
+    }
+
+    pub fn observation_of(&self, api: Api) -> Option<&'a Observation> {
+        self.observations().iter().find(|observation| observation.api == api)
+    }
+
+    /// A HIP that is not installed counts only where a program's own copy is all that can have a GPU.
+    pub fn is_in_use(&self, observation: &Observation) -> bool {
+        let has_opencl_gpu = self.unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
+        !observation.is_reasoned() || !(has_opencl_gpu || self.has_driver(Driver::is_amd))
+    }
+
+    /// A sentence to append to a cause that was not seen, and otherwise nothing.
+    pub fn basis_of(&self, observation: &Observation) -> &'static str {
+        match observation.is_reasoned() {
+            true => {
+                ". No HIP is installed, so this is reasoned from the kernel's GPUs, for a program \
+                 that brings its own, as PyTorch does"
+            }
+            false => "",
+        }
+    }
+
+    /// Whether OpenCL has no device at all, while the rules leave HIP or CUDA a GPU.
+    pub fn computes_without_opencl(&self) -> bool {
+        let has_gpu = |api| self.observation_of(api).is_some_and(|found| !found.planned.is_empty());
+        self.unsteered.devices.is_empty() && (has_gpu(Api::Hip) || has_gpu(Api::Cuda))
     }
 
     /// Whether the library of this other API is installed.
@@ -122,6 +157,10 @@ impl<'a> Subject<'a> {
         self.view.gpus.iter().find(|gpu| gpu.address == address)
     }
 
+    pub fn gpus_at(&self, addresses: &[PciAddress]) -> Vec<&Gpu> {
+        addresses.iter().filter_map(|&address| self.gpu_at(address)).collect()
+    }
+
     /// Adds the command that leads to where a rule was written.
     pub fn advise_going_to(&self, finding: Finding, origin: &Origin) -> Finding {
         match origin {
@@ -144,17 +183,19 @@ impl<'a> Subject<'a> {
         self.advise_changing(finding, name, &format!("unset {}", quote(name)))
     }
 
+    /// The files and lines that set a variable.
+    pub fn places_of(&self, name: &str) -> Option<String> {
+        let assignments = self.host()?.assignments.iter().filter(|found| found.name == name);
+        let places: Vec<String> =
+            assignments.map(|found| format!("{}:{}", found.file, found.line)).collect();
+        (!places.is_empty()).then(|| joined(&places))
+    }
+
     /// Adds the files that set a variable, and the command that changes it in this shell.
     pub fn advise_changing(&self, mut finding: Finding, name: &str, command: &str) -> Finding {
         finding.blamed.push(name.to_owned());
-        let assignments = self.host().into_iter().flat_map(|host| &host.assignments);
-        let places: Vec<String> = assignments
-            .filter(|found| found.name == name)
-            .map(|found| format!("{}:{}", found.file, found.line))
-            .collect();
-        if !places.is_empty() {
+        if let Some(places) = self.places_of(name) {
             let verb = if command.starts_with("unset") { "Remove" } else { "Change" };
-            let places = places.join(" and ");
             finding = finding
                 .say(format!("{verb} {name} in {places}, and log in again. For this shell:"));
         }
@@ -176,5 +217,14 @@ pub fn describe_all(gpus: &[&Gpu]) -> String {
     if gpus.len() > MOST_SHOWN {
         names.push(format!("{} more", gpus.len() - MOST_SHOWN));
     }
-    names.join(" and ")
+    joined(&names)
+}
+
+/// `A`, `A and B`, or `A, B and C`.
+pub fn joined(items: &[impl ToString]) -> String {
+    let texts: Vec<String> = items.iter().map(ToString::to_string).collect();
+    match texts.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => texts.concat(),
+    }
 }

@@ -1,6 +1,6 @@
-//! Findings from the trials that brought a driver's devices back.
+//! Findings from the trials that brought the devices of a driver or an API back.
 
-use clsteer::config::{Driver, Key, Selector, cite};
+use clsteer::config::{Key, Selector, cite};
 use clsteer::inventory::{Gpu, Kind, PciAddress};
 
 use super::finding::{Finding, Remedy};
@@ -11,6 +11,13 @@ use crate::system::shell::sudo_clsteer;
 
 pub fn cure_for<'a>(entry: &Entry, subject: &Subject<'a>) -> Option<&'a Trial> {
     Trial::best(&subject.setup?.trials, &entry.library, entry.devices)
+}
+
+/// Whether the cure of some driver skips this GPU, or gives it another ISA.
+pub fn has_remedy_for(address: PciAddress, subject: &Subject) -> bool {
+    let cures = subject.entries().iter().filter_map(|entry| cure_for(entry, subject));
+    let is_for_it = |tweak: &Tweak| matches!(tweak, Tweak::Skip(gpu) | Tweak::Override { gpu, .. } if *gpu == address);
+    cures.flat_map(|cure| &cure.tweaks).any(is_for_it)
 }
 
 /// `None` if earlier findings have said it all.
@@ -74,7 +81,7 @@ pub fn finding(
     finding = finding.only_a_note_if(is_harmless);
     if !finding.remedies.is_empty() {
         if subject.setup.is_some_and(|setup| setup.too_late) {
-            finding = finding.remedy(Remedy::Install { prefix: None, exclusive: false });
+            finding = finding.remedy(Remedy::INSTALL);
         }
         finding = finding.run(format!("{} doctor --fix", sudo_clsteer()));
     }
@@ -82,8 +89,8 @@ pub fn finding(
 }
 
 fn cause(entry: &Entry, cure: &Trial, subject: &Subject) -> String {
-    let name = Driver::of_library(&entry.library).name();
-    let mut before = format!("The driver {name} shows {}", count(entry.devices));
+    let title = if entry.api.is_some() { "" } else { "The driver " };
+    let mut before = format!("{title}{} shows {}", entry.name(), count(entry.devices));
     if !entry.message.is_empty() {
         before += &format!(", and says: {}", entry.message.trim_end_matches('.'));
     }

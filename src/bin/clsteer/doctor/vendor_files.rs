@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use clsteer::inventory::Vendor;
 use clsteer::opencl::registration::Form;
 
-use super::finding::Finding;
+use super::finding::{Finding, Remedy};
 use super::id::Id;
 use super::packages::{Package, advise_installing};
 use super::subject::Subject;
 use crate::survey::{DeadPath, Entry, State};
-use crate::system::shell::quote;
+use crate::system::shell::{quote, sudo_clsteer};
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let Some(setup) = subject.setup else { return Vec::new() };
@@ -20,6 +21,9 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
         let finding = Finding::problem(Id::NoLoader, cause);
         findings.push(advise_installing(finding, Package::Loader, subject));
     }
+    findings.extend(setup.unregistered.as_ref().map(unregistered));
+    findings
+        .extend(setup.misses_unversioned_loader.iter().map(|client| unversioned(client, subject)));
     findings.extend(setup.dead_path.iter().map(|dead| dead_path(dead, subject)));
     // With our library gone, every set-aside file looks like an orphan.
     if !setup.entries.iter().any(Entry::is_lost_clsteer) {
@@ -51,6 +55,28 @@ pub fn disable(finding: Finding, entry: &Entry) -> Finding {
 pub fn prefix_of(file: &str) -> Option<&str> {
     let (prefix, _) = file.rsplit_once("/etc/OpenCL/vendors/")?;
     (!prefix.is_empty()).then_some(prefix)
+}
+
+/// To register a driver that fails would harm the programs that work today.
+fn unregistered(entry: &Entry) -> Finding {
+    let cause = format!(
+        "AMD's OpenCL driver {} is installed, but not registered, so no program finds it",
+        entry.library
+    );
+    let finding = Finding::problem(Id::UnregisteredDriver, cause).explaining(Some(Vendor::Amd));
+    match entry.trouble() {
+        Some(trouble) => finding.say(format!("First mend this: {trouble}")),
+        None => finding
+            .run(format!("{} doctor --fix", sudo_clsteer()))
+            .remedy(Remedy::Register(entry.library.clone().into())),
+    }
+}
+
+fn unversioned(client: &str, subject: &Subject) -> Finding {
+    let cause = format!(
+        "Folding@home ({client}) opens libOpenCL.so, and only libOpenCL.so.1 is there, so it finds no GPU"
+    );
+    advise_installing(Finding::note(Id::NoUnversionedLoader, cause), Package::LoadersLink, subject)
 }
 
 fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject) -> Finding {

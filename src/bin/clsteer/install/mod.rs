@@ -27,4 +27,5 @@ mod zprofile;
 pub use carrying_out::Installer;
 pub use layout::{Layout, installed_stub};
 pub use logins::Reach;
+pub use registering::register_driver;
 pub use step::Step;

@@ -1,4 +1,4 @@
-//! The two files without which nothing is steered: the library, and `clsteer.icd`.
+//! The files that lead a loader to a library: to ours, or to a driver that its package left unnamed.
 
 use std::path::Path;
 
@@ -54,6 +54,16 @@ fn put(layout: &Layout, record: &mut Record, path: &Path, bytes: &[u8]) -> Resul
     }
     steps.push(record.files.overwrite(layout, path, bytes, 0o644));
     Ok(steps)
+}
+
+/// The file is on our record, so `uninstall` removes it.
+pub fn register_driver(layout: &Layout, library: &Path) -> Result<Vec<Step>> {
+    let mut record = Record::read(layout)?;
+    let file = layout.vendors.join("amdocl64-by-clsteer.icd");
+    let Some(write) = record.files.write(layout, &file, &text_naming(library), 0o644) else {
+        return Ok(Vec::new());
+    };
+    Ok(record.store(layout)?.into_iter().chain([write]).collect())
 }
 
 pub fn unregister(layout: &Layout, record: &Record) -> Option<Step> {

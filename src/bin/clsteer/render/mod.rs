@@ -4,6 +4,7 @@ pub mod container;
 pub mod findings;
 pub mod json;
 pub mod leases;
+pub mod observations;
 pub mod output;
 pub mod reach;
 mod rows;

@@ -1,7 +1,7 @@
 //! What a probing child tells its parent about a library.
 
 use clsteer::host::text::shortened;
-use clsteer::inventory::PciAddress;
+use clsteer::inventory::{Isa, PciAddress};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::model::PlatformClaims;
 use clsteer::plan::AmdStart;
@@ -45,6 +45,35 @@ pub struct Answer {
     pub has_node_overrides: Option<bool>,
     /// If it is ROCR, and was to be started.
     pub agents: Option<Vec<PciAddress>>,
+    /// If it was to be started as an API.
+    pub seen: Vec<SeenDevice>,
+}
+
+/// A device as a program gets it. It is part of a machine file, so a field may be added but never
+/// renamed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SeenDevice {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    pub is_gpu: bool,
+    pub address: Option<PciAddress>,
+    /// What AMD's runtime wants code for.
+    pub isa: Option<Isa>,
+    /// Why a small kernel did not build for it.
+    pub build_failure: Option<String>,
+}
+
+impl SeenDevice {
+    pub fn gpu(address: Option<PciAddress>) -> Self {
+        Self { is_gpu: true, address, ..Self::default() }
+    }
+}
+
+impl State {
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::Crashes | Self::Hangs | Self::DoesNotLoad)
+    }
 }
 
 impl Answer {
@@ -53,6 +82,8 @@ impl Answer {
     }
 
     pub fn device_count(&self) -> usize {
-        self.platforms.iter().map(|platform| platform.devices.len()).sum()
+        let of_platforms: usize =
+            self.platforms.iter().map(|platform| platform.devices.len()).sum();
+        of_platforms + self.seen.iter().filter(|device| device.is_gpu).count()
     }
 }

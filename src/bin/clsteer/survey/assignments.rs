@@ -65,6 +65,9 @@ pub struct Assignment {
     pub name: String,
     pub file: String,
     pub line: usize,
+    /// If it is a plain word, which no shell would expand.
+    #[serde(skip)]
+    pub value: Option<String>,
 }
 
 impl Assignment {
@@ -82,7 +85,7 @@ pub fn of_user(variables: &Variables) -> Vec<Assignment> {
     find(home.as_deref(), conda_prefix(variables))
 }
 
-/// Those of the variables that matter to OpenCL.
+/// Those of the variables that matter to GPUs.
 fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
     let mut places = Vec::from(SYSTEM_FILES.map(PathBuf::from));
     places.extend(home.iter().flat_map(|home| HOME_FILES.map(|name| home.join(name))));
@@ -94,10 +97,15 @@ fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
     for path in places.into_iter().flat_map(files) {
         let text = decode(&file::read(&path, 1024).unwrap_or_default());
         for (line, content) in (1..).zip(text.lines()) {
-            for name in names_set_by(content) {
-                if suspects::concerns_opencl(name) || suspects::OF_LINKER.contains(&name) {
+            for (name, value) in set_by(content) {
+                if suspects::concerns_gpus(name) || suspects::OF_LINKER.contains(&name) {
                     let file = path.display().to_string();
-                    found.push(Assignment { name: name.to_owned(), file, line });
+                    found.push(Assignment {
+                        name: name.to_owned(),
+                        file,
+                        line,
+                        value: plain(value),
+                    });
                 }
             }
         }
@@ -105,55 +113,72 @@ fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
     found
 }
 
-fn names_set_by(line: &str) -> Vec<&str> {
+/// The word without its quotes, if it is made of letters, digits and dots.
+pub fn plain(word: &str) -> Option<String> {
+    let is_plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
+    // fish stores a dot as an escape.
+    let [text] = shlex::split(&word.replace(r"\x2e", "."))?.try_into().ok()?;
+    Some(text).filter(is_plain)
+}
+
+/// Each name, and the first word of its value.
+fn set_by(line: &str) -> Vec<(&str, &str)> {
     let code = line.split('#').next().unwrap_or_default();
-    let mut names = Vec::new();
+    let mut found = Vec::new();
     for command in code.split([';', '&', '|']) {
         let mut words: Vec<&str> = command.split_whitespace().collect();
         words.retain(|word| !matches!(*word, "then" | "else" | "and" | "or"));
-        let operands = words.iter().skip(1).filter(|word| !word.starts_with('-'));
+        let mut operands = words.iter().copied().skip(1).filter(|word| !word.starts_with('-'));
         match words[..] {
             ["export" | "declare" | "typeset", ..] => {
-                names.extend(operands.filter_map(|word| Some(word.split_once('=')?.0)));
+                found.extend(operands.filter_map(|word| word.split_once('=')));
             }
             ["set", "-e" | "--erase" | "-q" | "--query", ..] => {}
-            // These are fish's, csh's, and that of fish's own store, which writes `NAME:VALUE`.
-            ["set" | "setenv" | "SETUVAR", ..] => {
-                names.extend(operands.take(1).flat_map(|word| word.split(':').next()));
+            // These are fish's and csh's.
+            ["set" | "setenv", ..] => {
+                found.extend(
+                    operands.next().map(|name| (name, operands.next().unwrap_or_default())),
+                );
             }
-            [name, value, ..]
-                if value.starts_with("DEFAULT=") || value.starts_with("OVERRIDE=") =>
-            {
-                names.push(name);
+            // This is fish's own store.
+            ["SETUVAR", ..] => found.extend(operands.next().and_then(|word| word.split_once(':'))),
+            [name, value, ..] => {
+                let of_pam = value.strip_prefix("DEFAULT=").or(value.strip_prefix("OVERRIDE="));
+                found.extend(of_pam.map(|value| (name, value)));
             }
             // With more words it would hold for one command alone.
-            [assignment] => names.extend(assignment.split_once('=').map(|(name, _)| name)),
-            _ => {}
+            [assignment] => found.extend(assignment.split_once('=')),
+            [] => {}
         }
     }
-    names
+    found
 }
 
 #[cfg(test)]
 mod tests {
-    use super::names_set_by;
+    use super::{plain, set_by};
 
     #[test]
     fn each_shells_assignments_count_and_other_mentions_do_not() {
+        let read =
+            |line| Vec::from_iter(set_by(line).into_iter().map(|(name, word)| (name, plain(word))));
         for line in [
-            "A=1",
-            "A=\"11.0.0\" # why",
-            "  export A='1 2'",
-            "[ -d /x ] && export A=1",
-            "if true; then declare -x A=1; fi",
-            "set -gx A 1",
-            "SETUVAR --export A:1",
-            "A DEFAULT=1",
+            "A=1.0",
+            "A=\"1.0\" # why",
+            "  export A='1.0'",
+            "[ -d /x ] && export A=1.0",
+            "if true; then declare -x A=1.0; fi",
+            "set -gx A 1.0",
+            "SETUVAR --export A:1\\x2e0",
+            "A DEFAULT=1.0",
         ] {
-            assert_eq!(names_set_by(line), ["A"], "{line}");
+            assert_eq!(read(line), [("A", Some("1.0".into()))], "{line}");
+        }
+        for line in ["export A='1 2'", "A=$B", "A=\"$(b)\"", "export A=`b`"] {
+            assert_eq!(read(line), [("A", None)], "{line}");
         }
         for line in ["# export A=1", "unset A", "set -e A", "A=1 program", "alias x='A=1 y'", ""] {
-            assert_eq!(names_set_by(line), [""; 0], "{line}");
+            assert_eq!(read(line), [], "{line}");
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Starts a driver that fails, or shows too few GPUs, again and again to find what brings them back.
+//! Starts a driver or an API that fails, or shows too few GPUs, again and again to find what brings
+//! them back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
-use clsteer::config::{Driver, Family, Overrides, Rules};
+use clsteer::config::{Api, Driver, Family, Overrides, Rules};
 use clsteer::host::Variables;
 use clsteer::inventory::{Access, Gpu, PciAddress, Vendor};
 use clsteer::opencl::model::View;
@@ -12,9 +13,11 @@ use clsteer::plan::Machine;
 use clsteer::plan::{cuda, level_zero, rocr};
 
 use super::answer::State;
+use super::entry::Entry;
 use super::machine_file::Survey;
+use super::observation::Observation;
 use super::prober::Prober;
-use super::setup::Entry;
+use super::setup::Setup;
 use super::suspects;
 use super::trial::{Trial, Tweak, Tweaks};
 use crate::failure::Result;
@@ -31,38 +34,77 @@ struct Experiment<'a> {
     start: Instant,
 }
 
+/// What one library is tried for.
+struct Case<'a> {
+    entry: &'a Entry,
+    /// The GPUs that it should show.
+    wanted: Vec<&'a Gpu>,
+    shown: Vec<PciAddress>,
+    /// It starts AMD's runtime.
+    has_rocr: bool,
+}
+
 /// No trial starts after twice the time that one driver is given.
 pub fn trials(
     Survey { machine, platforms, .. }: &Survey,
-    entries: &[Entry],
+    setup: &Setup,
     rules: &Rules,
     variables: &Variables,
 ) -> Result<Vec<Trial>> {
     let (view, prober) =
         (View::new(machine, platforms, &Rules::default()), Prober::new(variables)?);
     let experiment = Experiment { machine, view, rules, variables, prober, start: Instant::now() };
-    let (mut trials, mut libraries) = (Vec::new(), BTreeSet::new());
-    for entry in entries {
+    let (mut trials, mut libraries, mut has_cured_rocr) = (Vec::new(), BTreeSet::new(), false);
+    for entry in &setup.entries {
         if rules.skips_library(&entry.library).is_none() && libraries.insert(&entry.library) {
-            trials.extend(experiment.on(entry)?);
+            let case = experiment.case_of_driver(entry);
+            trials.extend(experiment.on(&case)?);
+            has_cured_rocr |=
+                case.has_rocr && Trial::best(&trials, &entry.library, entry.devices).is_some();
+        }
+    }
+    for observation in &setup.observations {
+        let Some(entry) = Entry::of_api(observation) else { continue };
+        // HIP would show the same cause, and its trials start from what `run` gives it.
+        if observation.api != Api::Hip || (!has_cured_rocr && observation.under_run.is_some()) {
+            trials.extend(experiment.on(&experiment.case_of_api(&entry, observation))?);
         }
     }
     Ok(trials)
 }
 
 impl Experiment<'_> {
+    fn case_of_driver<'c>(&'c self, entry: &'c Entry) -> Case<'c> {
+        let driver = Driver::of_library(&entry.library);
+        let of_rocm = self.view.devices.iter().filter(|device| device.driver.may_be_rocm());
+        Case {
+            entry,
+            wanted: self.gpus_expected_of(&driver),
+            shown: of_rocm.filter_map(|device| device.facts.address).collect(),
+            has_rocr: driver.may_be_rocm(),
+        }
+    }
+
+    fn case_of_api<'c>(&'c self, entry: &'c Entry, observation: &Observation) -> Case<'c> {
+        let mut wanted: Vec<&Gpu> =
+            observation.planned.iter().filter_map(|&gpu| self.machine.gpu_at(gpu)).collect();
+        // Only HIP's trials get the rules' variables, and many a GPU has no driver for Vulkan.
+        if observation.api != Api::Hip {
+            wanted.truncate(1);
+        }
+        let shown = observation.under_run.as_ref().unwrap_or(observation.settled()).addresses();
+        Case { entry, wanted, shown, has_rocr: observation.api == Api::Hip }
+    }
+
     /// First each step is tried alone. Whenever a round finds better tweaks, the next one tries
     /// those with one left out, in case it is needless, and with a further step, if GPUs are still missing.
-    fn on(&self, entry: &Entry) -> Result<Vec<Trial>> {
-        let driver = Driver::of_library(&entry.library);
-        let wanted = self.gpus_expected_of(&driver);
-        let has_failed = matches!(entry.state, State::Crashes | State::Hangs | State::DoesNotLoad);
+    fn on(&self, case @ Case { entry, wanted, .. }: &Case) -> Result<Vec<Trial>> {
         let has_started = matches!(entry.state, State::Works | State::NoPlatform);
-        if !(has_failed || (has_started && entry.devices < wanted.len())) {
+        if !(entry.state.has_failed() || (has_started && entry.devices < wanted.len())) {
             return Ok(Vec::new());
         }
 
-        let steps = self.steps(entry, &driver, &wanted);
+        let steps = self.steps(case);
         let (mut trials, mut best) = (Vec::<Trial>::new(), Tweaks::new());
         let mut untried: BTreeSet<Tweaks> = steps.iter().cloned().collect();
         while !untried.is_empty() {
@@ -70,7 +112,7 @@ impl Experiment<'_> {
             if self.start.elapsed() > self.prober.limit.saturating_mul(2) {
                 break;
             }
-            trials.extend(self.try_all(&entry.library, batch, trials.len())?);
+            trials.extend(self.try_all(entry, batch, trials.len())?);
             let Some(leader) = Trial::best(&trials, &entry.library, entry.devices) else {
                 continue;
             };
@@ -105,13 +147,14 @@ impl Experiment<'_> {
         if gpus.iter().any(|gpu| gpu.access == Some(Access::Denied)) { Vec::new() } else { gpus }
     }
 
-    fn steps(&self, entry: &Entry, driver: &Driver, wanted: &[&Gpu]) -> Vec<Tweaks> {
+    fn steps(&self, case @ Case { entry, .. }: &Case) -> Vec<Tweaks> {
         let unset = |name: &str| Tweak::Unset(name.to_owned());
         let has_crashed = matches!(entry.state, State::Crashes | State::Hangs);
         let grant = self.view.grant.iter().flat_map(|grant| &grant.variables);
-        let mut names = suspects::of_driver(driver, self.variables);
+        let mut names = suspects::of_library(entry.api, &entry.library, self.variables);
         // A list of GPUs hides some on purpose, and a grant is never ours to leave.
-        names.retain(|name| has_crashed || !suspects::LISTS.contains(name));
+        let is_misread = has_crashed || (entry.api.is_some() && entry.devices == 0);
+        names.retain(|name| is_misread || !suspects::LISTS.contains(name));
         names.retain(|name| grant.clone().all(|granted| granted != name));
 
         let mut steps = vec![names.iter().map(|name| unset(name)).collect()];
@@ -119,11 +162,11 @@ impl Experiment<'_> {
             suspects::OF_LINKER.into_iter().filter(|name| self.variables.raw(name).is_some()),
         );
         steps.extend(names.iter().map(|name| Tweaks::from([unset(name)])));
-        if driver.may_be_rocm() && entry.state != State::DoesNotLoad && !self.rules.is_disabled {
+        if case.has_rocr && entry.state != State::DoesNotLoad && !self.rules.is_disabled {
             if entry.devices == 0 {
                 steps.extend(self.skips());
             }
-            steps.extend(self.overrides(wanted));
+            steps.extend(self.overrides(case));
         }
         steps.retain(|tweaks| !tweaks.is_empty());
         steps
@@ -149,12 +192,10 @@ impl Experiment<'_> {
 
     /// For each model that the driver does not show, an ISA that every runtime knows. If a rule has
     /// given it another, also its own.
-    fn overrides(&self, wanted: &[&Gpu]) -> Vec<Tweaks> {
+    fn overrides(&self, Case { wanted, shown, .. }: &Case) -> Vec<Tweaks> {
         if matches!(self.rules.overrides, Some(Overrides::Keep)) {
             return Vec::new();
         }
-        let of_rocm = self.view.devices.iter().filter(|device| device.driver.may_be_rocm());
-        let shown: Vec<PciAddress> = of_rocm.filter_map(|device| device.facts.address).collect();
         let mut by_model: BTreeMap<_, Tweaks> = BTreeMap::new();
         for gpu in wanted.iter().filter(|gpu| !shown.contains(&gpu.address)) {
             let Some(own) = gpu.isa else { continue };
@@ -168,20 +209,32 @@ impl Experiment<'_> {
         by_model.into_values().collect()
     }
 
-    fn try_all(&self, library: &str, batch: Vec<Tweaks>, done: usize) -> Result<Vec<Trial>> {
-        let name = Driver::of_library(library).name();
+    fn try_one(&self, entry: &Entry, tweaks: Tweaks) -> Result<Trial> {
+        let (mut rules, mut variables) = (self.rules.clone(), self.variables.clone());
+        tweaks.iter().for_each(|tweak| tweak.apply(&mut rules, &mut variables));
+        let (prober, library) = (self.prober.with(variables), Path::new(&entry.library));
+        let answer = match entry.api {
+            None => prober.steered(&rules).together(&[library]),
+            Some(Api::Hip) => prober.hip_under_run(library, self.machine, &rules),
+            Some(api) => prober.as_program(api, library),
+        }?;
+        let (state, devices) = (answer.state, answer.device_count());
+        Ok(Trial { library: entry.library.clone(), state, devices, tweaks })
+    }
+
+    fn try_all(&self, entry: &Entry, batch: Vec<Tweaks>, done: usize) -> Result<Vec<Trial>> {
         let first: Vec<String> = batch[0].iter().map(Tweak::to_string).collect();
-        let _progress =
-            Progress::show(&format!("Trial {}: {name} {}", done + 1, first.join(" and ")));
-        let try_one = |tweaks: Tweaks| {
-            let answer =
-                self.prober.tweaked(self.rules, &tweaks).together(&[Path::new(library)])?;
-            let (state, devices) = (answer.state, answer.device_count());
-            Ok(Trial { library: library.to_owned(), state, devices, tweaks })
-        };
+        let _progress = Progress::show(&format!(
+            "Trial {}: {} {}",
+            done + 1,
+            entry.name(),
+            first.join(" and ")
+        ));
         std::thread::scope(|scope| {
-            let running: Vec<_> =
-                batch.into_iter().map(|tweaks| scope.spawn(|| try_one(tweaks))).collect();
+            let running: Vec<_> = batch
+                .into_iter()
+                .map(|tweaks| scope.spawn(|| self.try_one(entry, tweaks)))
+                .collect();
             running.into_iter().map(|thread| thread.join().expect("a trial panicked")).collect()
         })
     }

@@ -7,8 +7,8 @@ use clsteer::inventory::{Fit, Gpu, PciAddress};
 use clsteer::opencl::model::{Device, View};
 use clsteer::plan::{Bound, Candidate, Place, Plan, Seen, Slot, Verdict, decide};
 
+use super::entry::Entry;
 use super::machine_file::Survey;
-use super::setup::Entry;
 
 pub struct Listing<'a> {
     pub survey: &'a Survey,
@@ -63,9 +63,13 @@ impl<'a> Listing<'a> {
         if !has_asked_drivers {
             return Plan::new(machine, self.rules, None);
         }
-        let resolve = |key, selector: &_| self.without_index(key, selector).unwrap_or_default();
         let devices: Vec<&Facts> = self.view.devices.iter().map(|device| &device.facts).collect();
-        Plan::new(machine, &self.rules.with_selectors_replaced(resolve), Some(&devices))
+        Plan::new(machine, &self.rules_without_indexes(), Some(&devices))
+    }
+
+    pub fn rules_without_indexes(&self) -> Rules {
+        let resolve = |key, selector: &_| self.without_index(key, selector).unwrap_or_default();
+        self.rules.with_selectors_replaced(resolve)
     }
 
     /// The index that a program sees in a steered API. OpenCL's counts through all platforms.

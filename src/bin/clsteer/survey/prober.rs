@@ -7,16 +7,18 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use clsteer::config::{Overrides, Rules};
+use clsteer::config::{Api, Overrides, Rules};
 use clsteer::host::Variables;
 use clsteer::host::text::shortened;
 use clsteer::inventory::PciAddress;
 use clsteer::opencl::loader::Loader;
 use clsteer::plan::cuda::CudaGpu;
+use clsteer::plan::exported::{self, Route};
+use clsteer::plan::{Machine, Plan, drivers_variables};
 
 use super::answer::{Answer, State};
-use super::setup::{Conflict, Entry};
-use super::trial::{Tweak, Tweaks};
+use super::entry::Entry;
+use super::setup::Conflict;
 use crate::arguments;
 use crate::failure::{Failure, Result};
 use crate::system::{files, processes};
@@ -24,6 +26,8 @@ use crate::system::{files, processes};
 /// NVIDIA's driver can take several seconds for each GPU that it has to wake.
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const AT_ONCE: usize = 8;
+/// In the detail of a crash, this comes before what the driver printed.
+pub const LAST_WORDS: &str = ", after saying: ";
 
 pub struct Prober {
     /// For one start of a driver.
@@ -50,8 +54,16 @@ impl Prober {
         Ok(Self { limit, flags: Vec::new(), variables: variables.clone() })
     }
 
+    /// One like it, whose children have these variables and are not steered.
+    pub fn with(&self, variables: Variables) -> Self {
+        Self { limit: self.limit, flags: Vec::new(), variables }
+    }
+
     /// Has AMD's runtime start as it does in a steered program.
-    pub fn steer_amd_runtime(&mut self, rules: &Rules) {
+    pub fn steered(mut self, rules: &Rules) -> Self {
+        if rules.is_disabled {
+            return self;
+        }
         self.flags.push("--steer".into());
         if let Some(Overrides::Keep) = rules.overrides {
             self.flags.push("--override=keep".into());
@@ -59,24 +71,26 @@ impl Prober {
         self.flags
             .extend(rules.isa_rules().iter().map(|rule| format!("--override={}", rule.value)));
         self.flags.extend(rules.skip_gpus.iter().map(|rule| format!("--skip-gpus={}", rule.value)));
+        self
     }
 
-    /// A prober whose drivers start as in a steered program, but for these tweaks.
-    pub fn tweaked(&self, rules: &Rules, tweaks: &Tweaks) -> Self {
-        let mut prober = Self { flags: Vec::new(), variables: self.variables.clone(), ..*self };
-        for tweak in tweaks {
-            match tweak {
-                Tweak::Unset(name) => prober.variables.remove(name),
-                Tweak::Skip(gpu) => prober.flags.push(format!("--skip-gpus={gpu}")),
-                Tweak::Override { gpu, isa } => {
-                    prober.flags.push(format!("--override={gpu} as {isa}"))
-                }
-            }
-        }
-        if !rules.is_disabled {
-            prober.steer_amd_runtime(rules);
-        }
-        prober
+    pub fn as_program(mut self, api: Api, library: &Path) -> Result<Answer> {
+        self.flags.push(format!("--api={}", api.name()));
+        self.together(&[library])
+    }
+
+    /// With the variables and the hooks that `run` gives HIP.
+    pub fn hip_under_run(
+        &self,
+        library: &Path,
+        machine: &Machine,
+        rules: &Rules,
+    ) -> Result<Answer> {
+        let machine =
+            &Machine { environment: drivers_variables(&self.variables), ..machine.clone() };
+        let changes = Plan::new(machine, rules, None).variables(machine, &[Api::Hip].into());
+        let changes = exported::recorded(changes, Route::Job, &self.variables, None);
+        self.with(self.variables.with(&changes)).steered(rules).as_program(Api::Hip, library)
     }
 
     pub fn each_alone(&self, libraries: &[&Path]) -> Result<Vec<Answer>> {
@@ -161,18 +175,23 @@ impl Prober {
 
     fn finish(&self, mut running: Running) -> io::Result<Answer> {
         let left = self.limit.saturating_sub(running.start.elapsed());
-        let Some(status) = processes::wait_at_most(&mut running.child, left)? else {
+        let status = processes::wait_at_most(&mut running.child, left)?;
+        if status.is_none() {
             // We do not wait for it: a process that is stuck in a kernel driver may never end.
             running.child.kill()?;
-            return Ok(Answer::failed(State::Hangs, &format!("no answer in {:?}", self.limit)));
-        };
-        let message = last_lines(&contents(running.messages)?);
-        if let Ok(answer) = serde_json::from_slice(&contents(running.answer)?) {
+        }
+        let (message, answers) =
+            (last_lines(&contents(running.messages)?), contents(running.answer)?);
+        let answers = serde_json::Deserializer::from_slice(&answers).into_iter();
+        if let Some(answer) = answers.map_while(serde_json::Result::ok).last() {
             return Ok(Answer { message, ..answer });
         }
+        let Some(status) = status else {
+            return Ok(Answer::failed(State::Hangs, &format!("no answer in {:?}", self.limit)));
+        };
         let mut detail = status.to_string();
         if !message.is_empty() {
-            detail += &format!(", after saying: {message}");
+            detail += &format!("{LAST_WORDS}{message}");
         }
         Ok(Answer::failed(State::Crashes, &detail))
     }

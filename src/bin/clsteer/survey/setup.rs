@@ -2,19 +2,16 @@
 //! may be added but never renamed.
 
 use clsteer::config::Apis;
-use clsteer::host::text::{file_name, shortened};
 use clsteer::opencl::loader::Loader;
-use clsteer::opencl::registration::{Form, Registration, SONAME};
 use serde::{Deserialize, Serialize};
 
-use super::answer::{Answer, State};
+use super::entry::Entry;
 use super::flatpaks::Flatpaks;
 use super::host::Host;
 use super::installed::Installed;
 use super::launchers::Launcher;
-use super::set_aside;
+use super::observation::Observation;
 use super::trial::Trial;
-use crate::system::files;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,6 +29,8 @@ pub struct Setup {
     pub orphans: Vec<String>,
     /// Whether AMD's runtime reads `HSA_OVERRIDE_GFX_VERSION_<n>`, if we could tell.
     pub has_node_overrides: Option<bool>,
+    /// An installed program that opens `libOpenCL.so`, where only `libOpenCL.so.1` exists.
+    pub misses_unversioned_loader: Option<String>,
     pub host: Host,
     pub installation: Installed,
     pub dead_path: Option<DeadPath>,
@@ -40,10 +39,14 @@ pub struct Setup {
     pub conda: Option<Conda>,
     pub flatpak: Option<Flatpaks>,
     pub conflict: Option<Conflict>,
+    /// AMD's driver, if it is installed and no file leads to it.
+    pub unregistered: Option<Entry>,
     #[serde(rename = "icd", skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<Entry>,
     #[serde(rename = "unusable_node", skip_serializing_if = "Vec::is_empty")]
     pub device_nodes: Vec<DeviceNode>,
+    #[serde(rename = "api", skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<Observation>,
     #[serde(rename = "trial", skip_serializing_if = "Vec::is_empty")]
     pub trials: Vec<Trial>,
     #[serde(rename = "launcher", skip_serializing_if = "Vec::is_empty")]
@@ -71,31 +74,6 @@ pub struct Conda {
 pub struct Conflict {
     pub libraries: Vec<String>,
     pub detail: String,
-}
-
-/// One registration of a driver, and what came of trying it.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Entry {
-    pub file: Option<String>,
-    pub form: Form,
-    /// As the file names it.
-    pub library: String,
-    /// The same for every name of one library, if it loads.
-    pub resolved: Option<String>,
-    /// Only clsteer reads it.
-    pub exclusive: bool,
-    /// An exclusive installation has set aside a file of this name, and here it is again.
-    pub put_back: bool,
-    pub state: State,
-    pub detail: String,
-    /// How many devices it shows.
-    pub devices: usize,
-    /// The last that it printed, if it did start.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// A directory that has the file which the dynamic linker did not find.
-    pub found_in: Option<String>,
 }
 
 /// A device file of a GPU that this user cannot open.
@@ -127,7 +105,9 @@ impl Setup {
         texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
         texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));
         texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));
-        for Entry { file, library, resolved, detail, message, found_in, .. } in &mut self.entries {
+        texts.extend(self.observations.iter_mut().flat_map(Observation::texts_mut));
+        let entries = self.entries.iter_mut().chain(&mut self.unregistered);
+        for Entry { file, library, resolved, detail, message, found_in, .. } in entries {
             texts.extend(file.iter_mut().chain(resolved).chain(found_in));
             texts.extend([library, detail, message]);
         }
@@ -141,77 +121,5 @@ impl Conflict {
     pub fn trouble(&self) -> String {
         let Self { libraries, detail } = self;
         format!("{} each work alone, but fail in one process: {detail}", libraries.join(" and "))
-    }
-}
-
-impl Entry {
-    /// With no `answer`, the library was not tried.
-    pub fn new(found: &Registration, exclusive: bool, answer: Option<&Answer>) -> Self {
-        let mut entry = Self { exclusive, state: State::Skipped, ..Self::default() };
-        if let Some(file) = &found.file {
-            entry.file = Some(file.display().to_string());
-            entry.put_back = files::is_there(&set_aside::name_for(file));
-        }
-        match &found.content {
-            Ok(content) => {
-                entry.library = content.library.display().to_string();
-                entry.form = content.form;
-            }
-            Err(error) => (entry.state, entry.detail) = (State::Unreadable, error.to_string()),
-        }
-        if let Some(answer) = answer {
-            entry.state = answer.state;
-            entry.detail = answer.detail.clone();
-            entry.resolved = answer.resolved.clone();
-            entry.devices = answer.device_count();
-            entry.message = answer.message.clone();
-        }
-        entry
-    }
-
-    /// The library, or one that it needs, if the dynamic linker did not find that.
-    pub fn missing_file(&self) -> Option<&str> {
-        Some(self.detail.split_once(": cannot open shared object file")?.0)
-    }
-
-    /// Whether this registers clsteer, whose library is gone.
-    pub fn is_lost_clsteer(&self) -> bool {
-        self.missing_file().is_some_and(|file| file_name(file) == SONAME)
-    }
-
-    /// Whether this registers clsteer, whose library is there and does not work.
-    pub fn is_broken_clsteer(&self) -> bool {
-        let has_failed = matches!(
-            self.state,
-            State::DoesNotLoad | State::NotADriver | State::Crashes | State::Hangs
-        );
-        has_failed && file_name(&self.library) == SONAME && !self.is_lost_clsteer()
-    }
-
-    /// The library and the file that names it.
-    pub fn title(&self) -> String {
-        let library = shortened(&self.library, 200);
-        match &self.file {
-            Some(file) => format!("{library} (from {file})"),
-            None => library,
-        }
-    }
-
-    /// What is wrong, in a sentence without its full stop.
-    pub fn trouble(&self) -> Option<String> {
-        let (title, detail) = (self.title(), &self.detail);
-        Some(match self.state {
-            State::Unreadable => format!("{} cannot be used: {detail}", self.file.as_deref()?),
-            State::DoesNotLoad => format!("{title} does not load: {detail}"),
-            State::NotADriver => format!("{title} is of no use: {detail}"),
-            State::Crashes => format!("{title} crashes when it starts: {detail}"),
-            State::Hangs => format!("{title} hangs when it starts: {detail}"),
-            _ if self.form == Form::Untidy && !self.exclusive => format!(
-                "{} has more than a library's name in it (a CR, a space or a comment), so loaders \
-                 pass it over",
-                self.file.as_deref()?
-            ),
-            _ => return None,
-        })
     }
 }

@@ -26,6 +26,16 @@ pub fn conda_prefix(variables: &Variables) -> Option<&Path> {
     variables.absolute_path("CONDA_PREFIX")
 }
 
+/// Where Python may import from: in this prefix, in an active environment, and in the user's home.
+pub(super) fn site_packages(prefix: Option<&Path>, variables: &Variables) -> Vec<PathBuf> {
+    let users = variables.path("HOME").map(|home| home.join(".local"));
+    let prefixes =
+        [prefix, variables.path("VIRTUAL_ENV"), conda_prefix(variables), users.as_deref()];
+    let pythons =
+        prefixes.into_iter().flatten().flat_map(|prefix| subdirectories(&prefix.join("lib")));
+    pythons.map(|python| python.join("site-packages")).collect()
+}
+
 impl Sources {
     /// What a program started now would get if it were steered, whichever loader it has.
     pub fn of_programs(variables: &Variables) -> Self {
@@ -80,16 +90,8 @@ impl Sources {
 
     /// Adds the drivers bundled with any pyopencl wheel that `program` may import.
     pub fn with_wheels_of(mut self, program: &Path, variables: &Variables) -> Self {
-        let prefixes = [
-            program.ancestors().nth(2).map(Path::to_owned),
-            variables.path("VIRTUAL_ENV").map(Path::to_owned),
-            conda_prefix(variables).map(Path::to_owned),
-            variables.path("HOME").map(|home| home.join(".local")),
-        ];
-        let pythons =
-            prefixes.into_iter().flatten().flat_map(|prefix| subdirectories(&prefix.join("lib")));
-        let bundles =
-            pythons.map(|python| python.join("site-packages/pyopencl").join(WHEEL_VENDORS));
+        let packages = site_packages(program.ancestors().nth(2), variables).into_iter();
+        let bundles = packages.map(|packages| packages.join("pyopencl").join(WHEEL_VENDORS));
         self.loaders.extend(distinct(bundles));
         self
     }

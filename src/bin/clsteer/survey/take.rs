@@ -11,12 +11,12 @@ use clsteer::opencl::model::machine_with;
 use clsteer::opencl::registration::{self, Registration, SONAME};
 
 use super::answer::{Answer, State};
+use super::entry::Entry;
 use super::machine_file::Survey;
 use super::prober::Prober;
 use super::set_aside;
-use super::setup::{Entry, Setup};
+use super::setup::Setup;
 use super::sources::Sources;
-use super::trial::Tweaks;
 use super::vendor_order::is_amd;
 use crate::failure::Result;
 
@@ -29,7 +29,7 @@ pub fn of(sources: &Sources, rules: &Rules, variables: &Variables) -> Result<Sur
 /// Starts the drivers of a survey together, as a program does.
 pub fn add_conflict(survey: &mut Survey, rules: &Rules, variables: &Variables) -> Result {
     if let Some(setup) = &mut survey.setup {
-        let prober = Prober::new(variables)?.tweaked(rules, &Tweaks::new());
+        let prober = Prober::new(variables)?.steered(rules);
         setup.conflict = prober.conflict(&setup.entries)?;
     }
     Ok(())
@@ -59,8 +59,8 @@ pub(super) fn take(
     if let (Some(loader), true) = (&setup.loader, loader_has_amd) {
         setup.too_late = starts_amd_before_us(loader, sources, variables);
     }
-    if !setup.too_late && !rules.is_disabled {
-        prober.steer_amd_runtime(rules);
+    if !setup.too_late {
+        prober = prober.steered(rules);
     }
 
     let mut libraries: Vec<&Path> =

@@ -2,25 +2,34 @@
 
 use std::path::Path;
 
-use clsteer::config::{Api, Rules};
+use clsteer::config::{Api, Driver, Rules};
 use clsteer::host::{Variables, file};
 use clsteer::inventory::{Access, Gpu, Hardware, SystemRoot, Vendor};
 use clsteer::opencl::loader::Loader;
-use clsteer::opencl::registration::{self, Registration, SYSTEM_VENDORS};
+use clsteer::opencl::registration::{self, Content, Form, Registration, SYSTEM_VENDORS};
 
+use super::answer::State;
+use super::entry::Entry;
 use super::flatpaks::Flatpaks;
-use super::host::{self, Host};
+use super::host::Host;
 use super::installed::Installed;
 use super::machine_file::Survey;
+use super::observer::{Environments, Observer};
+use super::prober::Prober;
+use super::setup::Setup;
 use super::setup::{Conda, DeadPath, DeviceNode};
 use super::sources::{Sources, conda_prefix};
-use super::{experiment, launchers, take};
+use super::{experiment, launchers, libraries, runtimes, take};
 use crate::failure::Result;
 use crate::system::progress::Progress;
 use crate::system::users;
 
 /// Skipped drivers are tried too.
-pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
+pub fn thorough(
+    rules: &Rules,
+    variables: &Variables,
+    environments: &Environments,
+) -> Result<Survey> {
     let progress = Progress::show("Starting the drivers");
     let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
     let sources = Sources::of_programs(variables);
@@ -28,7 +37,7 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
     setup.installation = Installed::examine(&sources, variables);
     setup.loader = prober.loader()?;
     setup.conflict = prober.conflict(&setup.entries)?;
-    setup.other_apis = host::installed_apis(variables);
+    setup.other_apis = libraries::installed_apis(variables);
     setup.conda = conda_prefix(variables).and_then(Conda::examine);
     setup.device_nodes = DeviceNode::unusable(&survey.machine.hardware, variables.sysfs());
     setup.flatpak = Flatpaks::examine(variables);
@@ -37,16 +46,55 @@ pub fn thorough(rules: &Rules, variables: &Variables) -> Result<Survey> {
     setup.launchers = launchers::all(variables);
     for entry in &mut setup.entries {
         let bare_name = entry.missing_file().filter(|name| !name.contains('/'));
-        let directory = bare_name.and_then(|name| host::directory_with(name, variables));
+        let directory = bare_name.and_then(|name| libraries::directory_with(name, variables));
         entry.found_in = directory.map(|directory| directory.display().to_string());
     }
     if setup.other_apis.contains(&Api::Cuda) && rules.steers(Api::Cuda) {
         survey.machine.cuda = prober.gpus_of_cuda()?.or(survey.machine.cuda);
     }
+    runtimes::ask_rocr_for_its_age(&mut survey.machine, rules, variables)?;
+    setup.has_node_overrides = survey.machine.has_node_overrides;
+    if survey.machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
+        setup.unregistered = unregistered_driver(&setup, &prober, variables)?;
+    }
+    setup.misses_unversioned_loader = misses_unversioned_loader(&setup, &prober, variables)?;
     drop(progress);
 
-    setup.trials = experiment::trials(&survey, &setup.entries, rules, variables)?;
+    let observer = Observer { survey: &survey, rules, environments, prober: &prober };
+    setup.observations = observer.observe_all(&setup)?;
+    setup.trials = experiment::trials(&survey, &setup, rules, variables)?;
     Ok(Survey { setup: Some(setup), ..survey })
+}
+
+fn unregistered_driver(
+    setup: &Setup,
+    prober: &Prober,
+    variables: &Variables,
+) -> Result<Option<Entry>> {
+    // A file that names a library which is gone is often one that an older ROCm left behind.
+    let is_gone =
+        |entry: &Entry| entry.missing_file() == Some(&entry.library) && entry.found_in.is_none();
+    let mut of_rocm =
+        setup.entries.iter().filter(|entry| Driver::of_library(&entry.library).may_be_rocm());
+    let library = libraries::amds_opencl(variables)
+        .filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
+    let Some(library) = library else { return Ok(None) };
+    let answer = prober.together(&[&library])?;
+    let found = Registration { file: None, content: Ok(Content { library, form: Form::Clean }) };
+    Ok(Some(Entry::new(&found, false, Some(&answer))))
+}
+
+/// Most programs try both of the loader's names. Folding@home's cores do not.
+fn misses_unversioned_loader(
+    setup: &Setup,
+    prober: &Prober,
+    variables: &Variables,
+) -> Result<Option<String>> {
+    let is_installed = |name: &&str| which::which_in(name, variables.raw("PATH"), "/").is_ok();
+    let client = ["fah-client", "FAHClient"].into_iter().find(is_installed);
+    let (Some(client), Some(_)) = (client, &setup.loader) else { return Ok(None) };
+    let is_missing = prober.together(&[Path::new("libOpenCL.so")])?.state == State::DoesNotLoad;
+    Ok(is_missing.then(|| client.to_owned()))
 }
 
 impl DeadPath {

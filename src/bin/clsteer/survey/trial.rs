@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use clsteer::config::{IsaRule, Origin, Overrides, Rules, Selector, Sourced, Target};
+use clsteer::host::Variables;
 use clsteer::inventory::{Isa, PciAddress};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +38,21 @@ impl Trial {
         let helped = |trial: &&Self| trial.library == library && trial.devices > devices_before;
         let effort = |trial: &&'t Self| (Reverse(trial.devices), trial.tweaks.len(), &trial.tweaks);
         trials.iter().filter(helped).min_by_key(effort)
+    }
+}
+
+impl Tweak {
+    pub fn apply(&self, rules: &mut Rules, variables: &mut Variables) {
+        let origin = Origin::Named("a trial");
+        match *self {
+            Self::Unset(ref name) => variables.remove(name),
+            Self::Skip(gpu) => rules.skip_gpus.push(Sourced { value: Selector::at(gpu), origin }),
+            Self::Override { gpu, isa } => {
+                let value = IsaRule { gpus: Selector::at(gpu), target: Target::Isa(isa) };
+                let all = [&[Sourced { value, origin }], rules.isa_rules()].concat();
+                rules.overrides = Some(Overrides::Rules(all));
+            }
+        }
     }
 }
 

@@ -18,19 +18,33 @@ struct Functions {
     get_address: unsafe extern "C" fn(text: *mut c_char, size: c_int, device: c_int) -> c_int,
 }
 
-/// In the driver's order. `None` if the library is not that driver, or if it fails.
-pub fn gpus(library: Library) -> Option<Vec<(PciAddress, Uuid)>> {
-    let cuda = Functions::of(library)?;
+/// In the driver's order. This starts the driver.
+pub fn gpus(library: Library) -> Result<Vec<(PciAddress, Uuid)>, String> {
+    let cuda = Functions::of(library).ok_or("it lacks CUDA's functions")?;
     // SAFETY: cuInit takes only 0.
     match unsafe { (cuda.init)(0) } {
         SUCCESS => {}
-        NO_DEVICE => return Some(Vec::new()),
-        _ => return None,
+        NO_DEVICE => return Ok(Vec::new()),
+        status => return Err(format!("cuInit gives error {status}{}", reason(library, status))),
     }
     let mut count = 0;
     // SAFETY: the driver has started, and writes one number.
-    let status = unsafe { (cuda.get_count)(&mut count) };
-    if status == SUCCESS { (0..count).map(|number| cuda.gpu(number)).collect() } else { None }
+    let has_counted = unsafe { (cuda.get_count)(&mut count) } == SUCCESS;
+    let gpus: Option<Vec<_>> = (0..count).map(|number| cuda.gpu(number)).collect();
+    gpus.filter(|_| has_counted).ok_or("it cannot describe its GPUs".into())
+}
+
+/// The driver's own words for a status, after a colon.
+fn reason(library: Library, status: c_int) -> String {
+    type GetErrorString = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
+    let Some(address) = library.symbol(c"cuGetErrorString") else { return String::new() };
+    let mut text = std::ptr::null();
+    // SAFETY: cuda.h gives the function this type, and it gives NULL or a static C string.
+    let text = unsafe {
+        function::<GetErrorString>(address.as_ptr()).map(|get| get(status, &mut text));
+        text.as_ref().map(|start| CStr::from_ptr(start))
+    };
+    text.map(|text| format!(": {}", text.to_string_lossy())).unwrap_or_default()
 }
 
 impl Functions {

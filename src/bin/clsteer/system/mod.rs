@@ -6,11 +6,15 @@ pub mod byte_locks;
 pub mod cuda;
 pub mod embedded;
 pub mod files;
+#[allow(unsafe_code)]
+pub mod hip;
 pub mod key_file;
 pub mod library_files;
 pub mod linker_cache;
 #[allow(unsafe_code)]
 pub mod marks;
+#[allow(unsafe_code)]
+pub mod opencl;
 #[allow(unsafe_code)]
 pub mod probe_process;
 pub mod processes;

@@ -23,8 +23,8 @@ pub fn take_stdout() -> io::Result<File> {
 }
 
 pub fn load_library(name: &Path) -> Result<Library, String> {
-    // SAFETY: the parent names only the system's loader and the libraries that the user has
-    // registered as drivers.
+    // SAFETY: the parent names only loaders and runtimes that the user's programs would load, and
+    // the drivers that are installed.
     unsafe { Library::load(name) }
 }
 

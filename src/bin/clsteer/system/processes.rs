@@ -1,13 +1,16 @@
 //! What `/proc` tells about other processes.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, ExitStatus};
 use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
+use clsteer::host::Variables;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
@@ -57,13 +60,23 @@ fn own_ancestry() -> Vec<u32> {
     std::iter::successors(Some(std::process::id()), parent).collect()
 }
 
-/// The names of the variables with which the sudo above us was started.
-pub fn variables_of_sudo() -> Option<Vec<String>> {
+/// The variables with which the sudo above us was started.
+pub fn variables_of_sudo() -> Option<Variables> {
     let read = |pid: u32, file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
     let is_sudo = |&pid: &u32| read(pid, "comm").is_some_and(|name| name == b"sudo\n");
-    let bytes = read(own_ancestry().into_iter().find(is_sudo)?, "environ")?;
-    let entries = String::from_utf8_lossy(&bytes);
-    Some(entries.split('\0').filter_map(|entry| Some(entry.split_once('=')?.0.into())).collect())
+    Some(variables_in(&read(own_ancestry().into_iter().find(is_sudo)?, "environ")?))
+}
+
+/// Takes the bytes of a process's `environ`.
+pub fn variables_in(environ: &[u8]) -> Variables {
+    let mut variables = Variables::default();
+    // Of two entries with one name, getenv takes the first.
+    for entry in environ.rsplit(|&byte| byte == 0) {
+        let Some(place) = entry.iter().position(|&byte| byte == b'=') else { continue };
+        variables
+            .set(&String::from_utf8_lossy(&entry[..place]), OsStr::from_bytes(&entry[place + 1..]));
+    }
+    variables
 }
 
 /// `None` if the child is still running after that time.

@@ -83,7 +83,7 @@ fn install_gets_ahead_and_leaves_amds_file_alone(loader: Loader) {
     bed.clsteer("install").expect(0).quiet();
     assert!(amds_file.is_file());
     check!(bed.see("platforms devices targets"), [[AMD], [XTX, IGPU], [XTX, IGPU]]);
-    bed.clsteer("doctor --fix --yes").expect(0).says(&["Nothing of clsteer's own needs"]);
+    assert!(!bed.clsteer("doctor --json").stdout.contains("too-late"));
     bed.clsteer("install").expect(0).says(&["Nothing to do"]);
     let bed = bed.env("CLSTEER_SKIP_GPUS", "integrated");
     check!(bed.see("targets hip"), [[XTX], [XTX]]);
@@ -120,9 +120,9 @@ fn doctor_notices_a_driver_that_got_ahead_since(loader: Loader) {
     let bed = overtaken(loader).unset("HSA_OVERRIDE_GFX_VERSION");
     assert_eq!(findings(&bed, i32::from(!loader.is_ocl_icd()))[0], "too-late");
     bed.clsteer("doctor --fix --yes").expect(0);
-    let bed = bed.env("HSA_OVERRIDE_GFX_VERSION", "11.0.0");
+    let bed = bed.env("HSA_OVERRIDE_GFX_VERSION", "11.0.0").env("CLSTEER_SHOW", "integrated");
     check!(bed.see("targets"), [XTX, IGPU]);
-    assert!(!bed.clsteer("doctor --json").expect(0).stdout.contains("too-late"));
+    assert!(!bed.clsteer("doctor --json").stdout.contains("too-late"));
 }
 
 fn on_tmpfs_an_upgrade_undoes_it_and_install_redoes_it(loader: Loader) {

@@ -24,7 +24,8 @@ fn a_machine_with_none_hears_nothing_of_them() {
     let system = installed();
     system.unit("web.service", "ExecStart=true\nEnvironment=PORT=80");
     system.unit("cron.service.d/gpu.conf", &format!("Environment={OVERRIDE}"));
-    let said = system.shell("clsteer hide --system integrated; clsteer doctor").expect(0);
+    let said =
+        system.shell("clsteer hide --system integrated; bash -lc 'clsteer doctor'").expect(0);
     assert!(!said.stdout.contains("service") && !said.stdout.contains("Units"), "{said:?}");
 }
 
@@ -46,18 +47,25 @@ fn a_list_from_another_machine_is_named_with_the_line_that_counts() {
          /etc/systemd/system/llm.service.d/override.conf:3",
         "AMD's runtime has none of its 2",
         "filed.service gets HIP_VISIBLE_DEVICES=`7` from /etc/filed:2",
-        "2 problems",
+        "HIP takes the iGPU first",
+        "3 problems",
     ]);
     check!(
         ids(&system.bed.clsteer("doctor --service llm --json").expect(1)),
         ["variable-hides-gpus"]
     );
-    system.bed.clsteer("doctor --service job@1").expect(0).says(&["HIP has 0000:03:00.0."]);
+    system
+        .bed
+        .clsteer("doctor --service job@1")
+        .expect(0)
+        .says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
 }
 
 #[test]
 fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
-    let system = installed();
+    let mut system = installed();
+    // This shell's own HIP is not at issue.
+    system.bed = system.bed.env("HIP_VISIBLE_DEVICES", "1,0");
     let (bed, home) = (&system.bed, system.bed.path("home/.local/share"));
     system.unit("llm.service", &format!("User=ollama\nEnvironment=TOKEN=secret {OVERRIDE}"));
     system.unit("fits.service", &format!("Environment={OVERRIDE} ROCR_VISIBLE_DEVICES=1"));
@@ -116,8 +124,12 @@ fn a_service_and_a_process_are_judged_as_their_users() {
     system.unit("member.service", "User=ollama\nSupplementaryGroups=video");
     let close = "chgrp video dev/kfd dev/dri/*; chmod 660 dev/kfd dev/dri/*";
     let said = system.shell(&format!("{close}; clsteer doctor --service ollama"));
-    said.expect(1).says(&["as its user. HIP has no GPU", "SupplementaryGroups=video"]);
-    system.bed.clsteer("doctor --service member").expect(0).says(&["Devices: 2 visible"]);
+    said.expect(1).says(&["as its user.", "HIP: no GPU", "SupplementaryGroups=video"]);
+    system.bed.clsteer("doctor --service member").expect(1).says(&[
+        "HIP takes the iGPU first",
+        "hide --system --app member integrated",
+        "install --service member",
+    ]);
 
     let of_process = |before: &str| {
         system.shell(&format!(
@@ -125,8 +137,8 @@ fn a_service_and_a_process_are_judged_as_their_users() {
              clsteer doctor --pid $(cat /tmp/pid)"
         ))
     };
-    of_process("as_ada").expect(1).says(&["(sh) as its user", "Devices: 0 visible"]);
-    of_process("HIP_VISIBLE_DEVICES=1").expect(0).says(&["HIP has 0000:03:00.0."]);
+    of_process("as_ada").expect(1).says(&["(sh) as its user", "OpenCL: no GPU"]);
+    of_process("HIP_VISIBLE_DEVICES=1").expect(0).says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
     system.shell("as_ada clsteer doctor --pid $$").expect(1).says(&["is another user's"]);
     system.bed.clsteer("doctor --pid 99999").expect(2).says(&["there is no process 99999"]);
 }

@@ -103,7 +103,7 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     bed.clsteer("hide --system integrated").expect(0).says(&["install` sets logins up"]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&[
         "steers OpenCL; HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
-        "HIP still sees 0000:15:00.0",
+        "In HIP, a program still gets 0000:15:00.0",
         "write /etc/profile.d/zz-clsteer.sh",
         "steers OpenCL; HIP, CUDA, Vulkan compute after a login;",
         "Log in again",
@@ -111,5 +111,6 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     let findings = in_login(&bed, SHELLS[0], "clsteer doctor --json").json();
     check!(findings["findings"], []);
     let loosened = "clsteer reset --system; clsteer doctor";
-    in_login(&bed, SHELLS[0], loosened).says(&["HIP sees 0000:03:00.0 here", "Log in again"]);
+    in_login(&bed, SHELLS[0], loosened)
+        .says(&["In HIP, a program gets 0000:03:00.0, and by the rules", "Log in again"]);
 }

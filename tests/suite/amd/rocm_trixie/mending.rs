@@ -1,21 +1,28 @@
-//! `doctor --fix` as root, in a throwaway system whose drivers are AMD's and the fake one.
+//! `doctor --fix` as root, in a throwaway system.
 
 use std::process::Command;
 
-use crate::amd::{IGPU, XTX, findings};
+use crate::amd::desktops::{RAPHAEL, RX_7900, desktop_of};
+use crate::amd::{XTX, findings};
 use crate::bed::*;
 
-/// The desktop with no override, and a second driver for its card that aborts beside AMD's.
+/// Two fake drivers for one card, of which the second aborts beside the first.
 fn with_clashing_driver() -> Bed {
-    let bed =
-        amd(Runtime::Trixie, "raphael-xtx").unset("HSA_OVERRIDE_GFX_VERSION").with_own_system();
-    let library = bed.path("libRusticlOpenCL.so.1");
-    std::fs::copy(built("examples/libfake_driver.so"), &library).unwrap();
-    let spec = "[[platform]]\nname = 'rusticl'\nversion = 'OpenCL 3.0'\nsuffix = 'MESA'\n\
-                fake.crashes_beside = 'libamdocl64'\n\
-                [[platform.device]]\nname = 'XTX'\nvendor_id = 0x1002\npci_bus_info = '0000:03:00.0'";
-    write(&bed.path("libRusticlOpenCL.so.1.toml"), spec);
-    write(&bed.path("system/etc/OpenCL/vendors/rusticl.icd"), format!("{}\n", library.display()));
+    let bed = Machine::default().on(Runtime::Trixie).with_own_system();
+    on_host(&bed, "rm system/etc/OpenCL/vendors/*");
+    for (file, platform) in [
+        ("libamdocl64.so", format!("name = '{AMD}'\nsuffix = 'AMD'")),
+        ("libRusticlOpenCL.so.1", "name = 'rusticl'\nfake.crashes_beside = 'libamdocl64'".into()),
+    ] {
+        std::fs::copy(built("examples/libfake_driver.so"), bed.path(file)).unwrap();
+        let spec = format!(
+            "[[platform]]\nversion = 'OpenCL 3.0'\n{platform}\n\
+             [[platform.device]]\nname = 'gfx1100'\nvendor_id = 0x1002\npci_bus_info = '0000:03:00.0'"
+        );
+        write(&bed.path(&format!("{file}.toml")), spec);
+        let registration = bed.path(&format!("system/etc/OpenCL/vendors/{file}.icd"));
+        write(&registration, format!("{}\n", bed.path(file).display()));
+    }
     on_host(&bed, "cp -a system before");
     bed
 }
@@ -37,7 +44,7 @@ fn of_two_drivers_that_clash_one_is_skipped_and_that_can_be_undone() {
     on_host(&bed, IS_UNCHANGED);
 
     bed.clsteer_on_terminal("doctor --fix", "y\n").expect(0).says(&["Starting the drivers ..."]);
-    check!(bed.see("devices"), [XTX, IGPU]);
+    check!(bed.see("devices"), [XTX]);
     check!(findings(&bed, 0), ["driver-conflict"]);
     bed.clsteer("doctor --fix").expect(0).says(&["Nothing of clsteer's own needs to change"]);
 
@@ -58,7 +65,7 @@ fn killed_at_any_step_it_is_completed_by_a_second_run() {
         bed.command("sh").args(["-c", list]).run().expect(0)
     };
     bed.clsteer("doctor --fix --yes").expect(0);
-    check!(bed.see("devices"), [XTX, IGPU]);
+    check!(bed.see("devices"), [XTX]);
     let complete = files().says(&["/usr/local/bin/clsteer 755", "/run/lock/clsteer 755"]).stdout;
 
     let mut kills = 0;
@@ -79,15 +86,11 @@ fn killed_at_any_step_it_is_completed_by_a_second_run() {
 }
 
 #[test]
-fn under_sudo_it_names_the_variables_that_it_lacks_and_cures_the_override_all_the_same() {
-    let bed = amd(Runtime::Trixie, "raphael-xtx").with_own_system().env("SUDO_USER", "nobody");
-    // A shell of that name stands in for sudo, which cannot change users in here.
-    on_host(&bed, "ln -s /bin/sh sudo");
-    let mut sudo = bed.command(bed.path("sudo"));
-    let line = "env -u HSA_OVERRIDE_GFX_VERSION \"$0\" doctor --fix --yes; exit";
-    sudo.args(["-c", line]).arg(built("clsteer"));
-    sudo.run().expect(0).says(&["sudo did not pass on your HSA_OVERRIDE_GFX_VERSION"]);
-    check!(bed.see("targets"), [XTX, IGPU]);
+fn under_sudo_it_takes_the_callers_override_and_names_the_variables_that_it_lacks() {
+    let bed = desktop_of(&[RAPHAEL, RX_7900], Runtime::Trixie, "", "");
+    let line = "HSA_OVERRIDE_GFX_VERSION=11.0.0 HSA_XNACK=0 sudo clsteer doctor";
+    let said = ["HIP: 0000:15:00.0 as gfx1100", "sudo did not pass on your HSA_XNACK, so"];
+    bed.in_old_session(line).expect(1).says(&said);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod being_in_time;
 mod containers;
+mod diagnoses;
 mod flatpak;
 mod installation;
 mod launchers;

@@ -58,7 +58,7 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
         ))?;
     }
     let gpus = context.gpus();
-    for Assignment { name, file, line } in &later {
+    for Assignment { name, file, line, .. } in &later {
         if clashes(name, &exports, &gpus) {
             output::warn(format!(
                 "{file}:{line} sets {name}, which clashes with what a login now exports; remove that line"

@@ -12,6 +12,8 @@ use super::subject::Subject;
 use crate::job::login;
 use crate::survey::launchers::{Kind, Launcher};
 
+pub use services::{advise_hiding_from, advise_steering};
+
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
     for launched in &subject.launchers.all {

@@ -85,14 +85,23 @@ fn beyond_callers_rules(
     let kind = |gpu: &Gpu| machine.facts_of(gpu).kind;
     let mut all = planned.iter().filter_map(|&gpu| machine.gpu_at(gpu));
     let hides_igpus = unwanted.iter().all(|gpu| kind(gpu).is_integrated() == Some(true))
-        && all.any(|gpu| kind(gpu).is_card());
+        && all.any(|gpu| kind(gpu).is_integrated() != Some(true));
     let addresses: Vec<String> = unwanted.iter().map(|gpu| gpu.address.to_string()).collect();
     let selector = if hides_igpus { "integrated".into() } else { addresses.join(",") };
+    advise_hiding_from(finding, launcher, &selector, hides_igpus).only_a_note_if(!hides_igpus)
+}
+
+pub fn advise_hiding_from(
+    finding: Finding,
+    launcher: &Launcher,
+    selector: &str,
+    hides_igpus: bool,
+) -> Finding {
     let app = quote(launcher.name.trim_end_matches(".service"));
     let finding = finding
-        .say("If it is to go without, too:")
+        .say("If it is to go without:")
         .run(format!("{} hide --system --app {app} {selector}", sudo_clsteer()));
-    advise_steering(finding, launcher, hides_igpus).only_a_note_if(!hides_igpus)
+    advise_steering(finding, launcher, hides_igpus)
 }
 
 pub fn advise_steering(mut finding: Finding, launcher: &Launcher, hides_igpus: bool) -> Finding {

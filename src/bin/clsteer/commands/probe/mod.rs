@@ -1,9 +1,11 @@
 //! `clsteer __probe`, the child process in which the other commands open drivers.
 
+mod as_program;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use clsteer::config::Rules;
+use clsteer::config::{Api, Rules};
 use clsteer::host::Variables;
 use clsteer::host::image::Image;
 use clsteer::host::library::Library;
@@ -24,6 +26,7 @@ pub fn answer(
     context: &Context,
     steering: Option<&Flags>,
     lists_agents: bool,
+    api: Option<Api>,
     libraries: &[PathBuf],
 ) -> Result {
     probe_process::confine().map_err(Failure::new)?;
@@ -37,16 +40,17 @@ pub fn answer(
     }
     let mut answer = Answer::default();
     for library in opened {
-        answer = match library {
-            Ok(library) if lists_agents => {
+        answer = match (library, api) {
+            (Ok(library), Some(api)) => as_program::start(api, library, &context.variables, &out),
+            (Ok(library), None) if lists_agents => {
                 Answer { agents: rocr::agents::start_and_list_gpus(library), ..Answer::default() }
             }
-            Ok(library) => examine(library, &context.variables),
+            (Ok(library), None) => examine(library, &context.variables),
             // The dynamic linker gives us nothing but its message.
-            Err(error) if error.contains("wrong ELF class") => {
+            (Err(error), _) if error.contains("wrong ELF class") => {
                 Answer::failed(State::OtherClass, &error)
             }
-            Err(error) => Answer::failed(State::DoesNotLoad, &error),
+            (Err(error), _) => Answer::failed(State::DoesNotLoad, &error),
         };
     }
     answer.amd_runtime = rocr::machine_at_start().map(|machine| machine.amd_runtime.clone());
@@ -96,6 +100,7 @@ fn examine_other_api(library: Library, variables: &Variables, answer: &mut Answe
         uuid,
         instance: instance_at(number, variables),
     };
-    answer.cuda =
-        cuda::gpus(library).map(|gpus| gpus.into_iter().enumerate().map(with_instance).collect());
+    answer.cuda = cuda::gpus(library)
+        .ok()
+        .map(|gpus| gpus.into_iter().enumerate().map(with_instance).collect());
 }

@@ -1,0 +1,69 @@
+//! The advice to hide the iGPU. No other rule keeps it from HIP wherever the override is set.
+
+use clsteer::config::{Api, Key};
+use clsteer::inventory::{Gpu, Kind};
+use clsteer::plan::{hip, rocr};
+
+use super::fault::unfit_gpus;
+use super::finding::{Finding, Remedy};
+use super::id::Id;
+use super::launchers;
+use super::subject::{Subject, describe};
+use crate::survey::Observation;
+use crate::system::shell::sudo_clsteer;
+
+/// Above this, people buy a machine for its iGPU. A Radeon 890M has 16, and a Strix Halo 32 or 40.
+const MOST_COMPUTE_UNITS: u32 = 16;
+
+pub fn comes_first(igpu: &Gpu, hip: &Observation, subject: &Subject) -> Option<Finding> {
+    let card = subject.gpu_at(*hip.planned.first()?)?;
+    let cause = format!(
+        "HIP takes the iGPU first, so most of its programs run on {} and not on {}{}",
+        describe(igpu),
+        describe(card),
+        subject.basis_of(hip)
+    );
+    if !can_be_hidden(subject) {
+        let command = format!("clsteer run --only {} -- PROGRAM", card.address);
+        return Some(Finding::note(Id::IgpuFirst, cause).say("To use the card:").run(command));
+    }
+    let is_strong = igpu.compute_units.is_some_and(|units| units > MOST_COMPUTE_UNITS);
+    let finding = advise_hiding(Finding::problem(Id::IgpuFirst, cause), subject);
+    Some(finding.only_a_note_if(is_strong || !subject.is_in_use(hip)))
+}
+
+/// Whether the rule would reach HIP, and leave a GPU that works to each API that has one.
+pub fn can_be_hidden(subject: &Subject) -> bool {
+    let keeps_a_gpu = |observation: &Observation| {
+        let unfit = unfit_gpus(observation.settled(), subject);
+        let mut working = subject.gpus_at(&observation.settled().addresses());
+        working.retain(|gpu| unfit.iter().all(|(other, _)| other.address != gpu.address));
+        let has_card = working.iter().any(|gpu| gpu.kind != Kind::Integrated);
+        has_card || (working.is_empty() && observation.api != Api::Hip)
+    };
+    // A list that is set after the login would then count in ours, and name other GPUs.
+    let is_list = |name: &str| name == rocr::VISIBLE_DEVICES || hip::INNER_LISTS.contains(&name);
+    let mut assignments = subject.host().into_iter().flat_map(|host| &host.assignments);
+    let mut names = subject.host().into_iter().flat_map(|host| &host.lost_variables);
+    subject.rules.steers(Api::Hip)
+        && subject.unsteered.grant.is_none()
+        && subject.observations().iter().all(keeps_a_gpu)
+        && !assignments.any(|found| is_list(&found.name) && found.comes_after_login())
+        && !names.any(|name| is_list(name))
+}
+
+pub fn advise_hiding(finding: Finding, subject: &Subject) -> Finding {
+    if let Some(service) = subject.service {
+        return launchers::advise_hiding_from(finding, service, "integrated", true);
+    }
+    let finding = finding.remedy(Remedy::Add(Key::Hide, vec!["integrated".into()]));
+    if subject.is_installed_only_elsewhere()
+        || (subject.is_installed() && subject.has_logins() == Some(true))
+    {
+        return finding.say("Hide the iGPU, and then log in again:").run("clsteer hide integrated");
+    }
+    finding
+        .say("This does `clsteer hide integrated` and `clsteer install`. Then log in again.")
+        .run(format!("{} doctor --fix", sudo_clsteer()))
+        .remedy(Remedy::INSTALL)
+}

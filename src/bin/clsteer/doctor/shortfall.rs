@@ -1,0 +1,138 @@
+//! Findings for the APIs that work, but do not get here what the rules say.
+
+use clsteer::config::Api;
+use clsteer::inventory::PciAddress;
+
+use super::fault::Fault;
+use super::finding::Finding;
+use super::id::Id;
+use super::launchers;
+use super::subject::{Subject, joined};
+use crate::job::login;
+use crate::survey::Observation;
+use crate::system::shell::sudo_clsteer;
+
+/// What it takes for an API to get what the rules say. All APIs that lack the same share a finding.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lack {
+    Installation,
+    Login,
+    /// No login can deliver it.
+    Run,
+    /// The setting `apis` leaves it out.
+    Setting,
+}
+
+pub struct Shortfall<'s> {
+    pub observation: &'s Observation,
+    pub lack: Lack,
+    /// It completes "a program …".
+    pub effect: String,
+    pub is_problem: bool,
+}
+
+/// For an API that a login gives all that it should have.
+pub fn until_login<'s>(observation: &'s Observation, subject: &Subject) -> Option<Shortfall<'s>> {
+    let (now, later) = (&observation.now, observation.after_login.as_ref()?);
+    let fault = Fault::of(now, observation, subject);
+    let effect = match &fault {
+        Some(fault) => fault.effect(now, subject),
+        None if now.addresses() == later.addresses() => return None,
+        None => format!(
+            "gets {}, and by the rules {}",
+            list(&now.addresses()),
+            list(&later.addresses())
+        ),
+    };
+    let is_unfit = matches!(fault, Some(Fault::Unfit(_)));
+    let is_set_up = subject.is_installed() && subject.has_logins() == Some(true);
+    Some(Shortfall {
+        observation,
+        lack: if is_set_up { Lack::Login } else { Lack::Installation },
+        effect,
+        is_problem: is_unfit || (fault.is_some() && subject.is_in_use(observation)),
+    })
+}
+
+fn list(gpus: &[PciAddress]) -> String {
+    if gpus.is_empty() { "no GPU".into() } else { joined(gpus) }
+}
+
+pub fn lack_for_hiding(api: Api, subject: &Subject) -> Lack {
+    let has_layer =
+        subject.setup.is_some_and(|setup| setup.installation.vulkan_layer == Some(true));
+    let awaits_layer = api == Api::Vulkan
+        && !has_layer
+        && login::enables_vulkan_layer(subject.rules, &subject.machine.environment);
+    match subject.rules.steers(api) {
+        false => Lack::Setting,
+        true if awaits_layer => Lack::Installation,
+        true => Lack::Run,
+    }
+}
+
+pub fn findings(shortfalls: &[Shortfall], subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
+    // To bring a wrong rule to more APIs would only cost those their GPUs too.
+    let is_about_rule = |finding: &Finding| {
+        matches!(finding.id, Id::BrokenConfig | Id::RuleMatchesNothing | Id::AllHidden)
+    };
+    if earlier.iter().any(|finding| is_about_rule(finding) && finding.is_problem()) {
+        return Vec::new();
+    }
+    let about = |lack| {
+        let alike: Vec<&Shortfall> = shortfalls.iter().filter(|found| found.lack == lack).collect();
+        lacking(&alike, subject, earlier)
+    };
+    [Lack::Installation, Lack::Login, Lack::Run, Lack::Setting]
+        .into_iter()
+        .filter_map(about)
+        .collect()
+}
+
+/// All of `shortfalls` have one lack.
+fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
+    let lack = shortfalls.first()?.lack;
+    let is_told = |finding: &Finding| finding.id == Id::NotInstalled && finding.is_problem();
+    if lack == Lack::Installation && earlier.iter().any(is_told) {
+        return None;
+    }
+    let sentence = |alike: &[&Shortfall]| {
+        let apis: Vec<Api> = alike.iter().map(|found| found.observation.api).collect();
+        format!("In {}, a program {}", joined(&apis), alike[0].effect.trim_end_matches('.'))
+    };
+    let mut cause =
+        Vec::from_iter(shortfalls.chunk_by(|a, b| a.effect == b.effect).map(sentence)).join(". ");
+    cause.extend(shortfalls.iter().map(|found| subject.basis_of(found.observation)));
+    let mut finding = match shortfalls.iter().any(|found| found.is_problem) {
+        true => Finding::problem(Id::ApisDisagree, cause),
+        false => Finding::note(Id::ApisDisagree, cause),
+    };
+    let variables = subject.shell.unwrap_or(&subject.machine.environment);
+    Some(match (lack, subject.service) {
+        (Lack::Setting, _) => finding
+            .say("The setting `apis` asks for that. For one program:")
+            .run("clsteer run --apis all -- PROGRAM"),
+        (_, Some(service)) => launchers::advise_steering(finding, service, false),
+        // Vulkan's loader takes any value for on, even 0.
+        _ if variables.has("CLSTEER_DISABLE") => {
+            subject.advise_unsetting(finding, "CLSTEER_DISABLE")
+        }
+        (Lack::Installation, _) => {
+            let finding = finding
+                .say("Logins are not set up to steer that. Set them up, and then log in again:");
+            match subject.is_installed_only_elsewhere() {
+                true => finding.run(format!("{} install", sudo_clsteer())),
+                false => finding.install(None, false),
+            }
+        }
+        (Lack::Login, _) => {
+            finding.awaits_login = true;
+            finding
+                .say("Log in again. For this shell:")
+                .run(login::command_for_this_shell(variables))
+        }
+        (Lack::Run, _) => finding
+            .say("No login can mend that here, so start such programs with:")
+            .run("clsteer run -- PROGRAM"),
+    })
+}

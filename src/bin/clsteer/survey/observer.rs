@@ -1,0 +1,117 @@
+//! Starts each API in the environments that a program can have.
+
+use std::path::{Path, PathBuf};
+
+use clsteer::config::{Api, Rules};
+use clsteer::host::Variables;
+use clsteer::inventory::{Access, Gpu};
+use clsteer::plan::{AmdLists, Machine, drivers_variables, graphics};
+
+use super::answer::{SeenDevice, State};
+use super::intentions::Intentions;
+use super::libraries;
+use super::machine_file::Survey;
+use super::observation::{Observation, Outcome};
+use super::prober::Prober;
+use super::setup::Setup;
+use crate::failure::Result;
+use crate::system::progress::Progress;
+
+pub struct Environments {
+    /// With what we have exported still in it.
+    pub now: Variables,
+    /// `None` if a login would change nothing.
+    pub after_login: Option<Variables>,
+    /// The rules that a login reads. Under sudo they are not root's.
+    pub users_rules: Rules,
+}
+
+pub struct Observer<'a> {
+    pub survey: &'a Survey,
+    pub rules: &'a Rules,
+    pub environments: &'a Environments,
+    /// It has the variables without our exports.
+    pub prober: &'a Prober,
+}
+
+impl Observer<'_> {
+    /// Each API that is installed and could have a GPU here, and HIP wherever the kernel offers it.
+    pub fn observe_all(&self, setup: &Setup) -> Result<Vec<Observation>> {
+        let (machine, variables) = (&self.survey.machine, &self.environments.now);
+        let has_gpu = |is_fit: fn(&Gpu) -> bool| machine.gpus.iter().any(is_fit);
+        let mut apis: Vec<(Api, Option<PathBuf>)> = Vec::new();
+        // A driver that hangs would only cost the same wait again.
+        if setup.loader.is_some() && setup.entries.iter().all(|entry| entry.state != State::Hangs) {
+            apis.push((Api::OpenCl, Some("libOpenCL.so.1".into())));
+        }
+        if has_gpu(|gpu| gpu.kfd_node.is_some()) {
+            apis.push((Api::Hip, libraries::of_api(Api::Hip, variables)));
+        }
+        for (api, has_gpu) in
+            [(Api::Cuda, machine.has_nvidias()), (Api::Vulkan, has_gpu(graphics::can_render))]
+        {
+            let library = libraries::of_api(api, variables).filter(|_| has_gpu);
+            apis.extend(library.map(|library| (api, Some(library))));
+        }
+
+        let names: Vec<String> = apis.iter().map(|(api, _)| api.to_string()).collect();
+        let _progress = Progress::show(&format!("Starting {} as a program does", names.join(", ")));
+        std::thread::scope(|scope| {
+            let start = |(api, library)| scope.spawn(move || self.observe(api, library));
+            let running: Vec<_> = apis.into_iter().map(start).collect();
+            running.into_iter().map(|thread| thread.join().expect("a probe panicked")).collect()
+        })
+    }
+
+    fn observe(&self, api: Api, library: Option<PathBuf>) -> Result<Observation> {
+        let Environments { now, after_login, users_rules } = self.environments;
+        let outcome = |variables: &Variables| match &library {
+            Some(library) => {
+                self.prober.with(variables.clone()).as_program(api, library).map(Outcome::from)
+            }
+            None => Ok(reasoned_for_hip(&self.survey.machine, variables)),
+        };
+        // Our library reads the rules in the probe. The other APIs obey only a login's variables.
+        let rules = if matches!(api, Api::Hip | Api::Cuda) { users_rules } else { self.rules };
+        let Intentions { planned, hidden, rules } = Intentions::new(api, self.survey, rules);
+        let mut observation = Observation {
+            api,
+            library: library.as_ref().map(|path| path.display().to_string()),
+            planned,
+            hidden,
+            now: outcome(now)?,
+            after_login: after_login
+                .as_ref()
+                .filter(|_| api != Api::OpenCl)
+                .map(outcome)
+                .transpose()?,
+            under_run: None,
+        };
+        let lacks_gpus = observation.settled().gpus().count() < observation.planned.len();
+        if let (Api::Hip, true, Some(library)) = (api, lacks_gpus, library.as_deref()) {
+            observation.under_run = self.hip_under_run(library, &rules)?;
+        }
+        Ok(observation)
+    }
+
+    fn hip_under_run(&self, library: &Path, rules: &Rules) -> Result<Option<Outcome>> {
+        let answer = || self.prober.hip_under_run(library, &self.survey.machine, rules);
+        Ok(rules.steers(Api::Hip).then(answer).transpose()?.map(Outcome::from))
+    }
+}
+
+fn reasoned_for_hip(machine: &Machine, variables: &Variables) -> Outcome {
+    let machine = Machine { environment: drivers_variables(variables), ..machine.clone() };
+    // One file that it may not open costs AMD's runtime every GPU.
+    if machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.access == Some(Access::Denied)) {
+        return Outcome::default();
+    }
+    let seen = |address| {
+        let isa = machine.gpu_at(address).and_then(|gpu| machine.asked_isa(gpu).or(gpu.isa));
+        SeenDevice { isa, ..SeenDevice::gpu(Some(address)) }
+    };
+    Outcome {
+        devices: AmdLists::unsteered(&machine).hip.into_iter().map(seen).collect(),
+        ..Outcome::default()
+    }
+}

@@ -1,0 +1,34 @@
+//! `doctor` starts HIP as a program does, and tells what that got.
+
+use super::desktops::*;
+use crate::bed::*;
+
+for_each_runtime!(
+    an_override_in_bashrc_is_a_problem_until_hip_is_right_too,
+    an_igpu_that_aborts_the_runtime_stays_a_problem_for_hip,
+);
+
+const OVERRIDE: &str = "export HSA_OVERRIDE_GFX_VERSION=10.3.0";
+
+fn an_override_in_bashrc_is_a_problem_until_hip_is_right_too(runtime: Runtime) {
+    let bed = desktop_of(&[RADEON_780M, RX_6700], runtime, "", OVERRIDE);
+    let said = bed.in_old_session("sudo clsteer doctor --fix --yes").expect(0).says(&[
+        "HIP: 0000:15:00.0 as gfx1030, 0000:03:00.0 as gfx1030",
+        ".bashrc:1) makes OpenCL and HIP compile for gfx1030",
+        "+ hide = [\"integrated\"]",
+        "In HIP, a program gets 0000:15:00.0",
+        "Only a new login is still needed",
+    ]);
+    println!("{}", said.stdout);
+    assert!(!said.stdout.contains("No problem found"), "{}", said.stdout);
+    check!(bed.after_login("probe hip").json(), ["gfx1030@03"]);
+    bed.after_login("sudo clsteer doctor").expect(0).says(&["No problem found."]);
+}
+
+fn an_igpu_that_aborts_the_runtime_stays_a_problem_for_hip(runtime: Runtime) {
+    let bed = desktop_of(&[UNKNOWN_IGPU, RX_6700], runtime, "", "");
+    let advice = ["In HIP, a program crashes as it starts", "clsteer run -- PROGRAM", "1 problem."];
+    println!("{}", bed.in_old_session("clsteer doctor --fix --yes").expect(1).says(&advice).stdout);
+    let script = "probe devices; clsteer run -- probe hip; clsteer run -- clsteer doctor >&2";
+    check!(bed.after_login(script).expect(0).json(), [["gfx1031@03"], ["gfx1031@03"]]);
+}

@@ -1,0 +1,159 @@
+//! Causes that `doctor` must name rightly, each from a desktop or a job that people have had.
+
+use crate::amd::desktops::*;
+use crate::amd::findings;
+use crate::bed::*;
+
+const OVERRIDE: &str = "export HSA_OVERRIDE_GFX_VERSION=10.3.0";
+const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
+
+fn desktop(chips: &[Chip], site: &str, bashrc: &str) -> Bed {
+    desktop_of(chips, Runtime::Trixie, site, bashrc)
+}
+
+fn without_opencl(bed: Bed) -> Bed {
+    bed.in_old_session("rm /etc/OpenCL/vendors/*").expect(0);
+    bed
+}
+
+/// Each line of a fix that is no comment.
+fn commands(output: &Output) -> Vec<String> {
+    let report = output.json();
+    let findings = report["findings"].as_array().unwrap();
+    let lines = findings.iter().flat_map(|finding| finding["fix"].as_array().unwrap());
+    lines
+        .map(|line| line.as_str().unwrap().to_owned())
+        .filter(|line| !line.starts_with('#'))
+        .collect()
+}
+
+#[test]
+fn one_override_problem_has_one_fix() {
+    let bed = desktop(&[RAPHAEL, RX_7800], "export HSA_OVERRIDE_GFX_VERSION=11.0.0", "");
+    let fixes = || commands(&bed.after_login("clsteer doctor --json").expect(1));
+    assert!(matches!(&fixes()[..], [fix] if fix.ends_with("clsteer doctor --fix")));
+    bed.clsteer("install").expect(0);
+    assert_eq!(fixes(), ["clsteer hide integrated"]);
+}
+
+#[test]
+fn two_cards_that_need_different_isas_get_a_rule_and_neither_is_hidden() {
+    let bed = desktop(&[MI210, RX_6700], "", OVERRIDE);
+    bed.in_old_session("clsteer doctor --fix --yes")
+        .expect(1)
+        .says(&["+ override = [\"gfx1031 as gfx1030\"]", "Remove HSA_OVERRIDE_GFX_VERSION in"]);
+    check!(bed.after_login("probe targets").json(), ["gfx1030@03", "gfx90a:sramecc+:xnack-@15"]);
+}
+
+#[test]
+fn under_sudo_the_igpu_that_the_user_has_chosen_is_not_hidden() {
+    let pinned = desktop(&[RAPHAEL, RX_7900], "", "").user_config("only = 'integrated'");
+    let listed = desktop(&[RAPHAEL, RX_7900], "", "export HIP_VISIBLE_DEVICES=0");
+    for bed in [pinned, listed] {
+        let said = bed.in_old_session("sudo clsteer doctor --fix --yes").expect(0);
+        assert_eq!(bed.after_login("probe hip").json()[0], "gfx1036@15", "{said:?}");
+        assert_eq!(
+            bed.after_login("probe hip").json().as_array().unwrap().len(),
+            1,
+            "{}",
+            said.stdout
+        );
+    }
+}
+
+#[test]
+fn with_no_opencl_the_trials_are_run_on_hip_and_a_report_holds_them() {
+    let bed = without_opencl(desktop(&[RX_7900], "export HSA_OVERRIDE_GFX_VERSION=11.0.9", ""));
+    let live = bed.in_old_session("clsteer doctor --json").expect(1).says(&[
+        "HIP shows no device",
+        "Tried again without HSA_OVERRIDE_GFX_VERSION, it shows 1 device",
+    ]);
+    let replay = "clsteer report >report; clsteer doctor --json --machine report";
+    assert_eq!(bed.in_old_session(replay).expect(1).json(), live.json());
+    check!(findings(&bed, 0), ["no-driver", "not-installed"]);
+}
+
+#[test]
+fn amds_own_package_is_registered_and_no_second_rocm_is_advised() {
+    let bed = without_opencl(desktop(&[RX_7900], "", ""));
+    let opt = bed.path("opt");
+    write(&opt.join("rocm/core-10.1/.info/version"), "10.1.0\n");
+    let bed = bed.with_mounts(vec![(opt, "/opt".into())]);
+    let unpack = format!(
+        "cd /opt/rocm; ln -s core-10.1 core; mkdir -p core/lib/opencl
+         cp {LIBRARIES}/libamdocl64.so* core/lib/opencl; ls core/lib/opencl/libamdocl64.so"
+    );
+    bed.in_old_session(&unpack).expect(0);
+    let said = bed.clsteer("doctor --fix --yes").expect(0).says(&[
+        "ROCm 10.1.0",
+        "/opt/rocm/core/lib/opencl/libamdocl64.so is installed, but not registered",
+    ]);
+    assert!(!said.stdout.contains("apt install"), "{}", said.stdout);
+    check!(bed.see("devices"), ["gfx1100@15"]);
+    bed.clsteer("uninstall").expect(0);
+    bed.in_old_session("rmdir /etc/OpenCL/vendors").expect(0);
+}
+
+#[test]
+fn a_compiler_without_its_headers_gets_a_note_with_the_package() {
+    let bed = desktop(&[RX_7900], "", "");
+    let empty = bed.path("empty");
+    std::fs::create_dir(&empty).unwrap();
+    let bed = bed.with_mounts(vec![(empty, "/usr/lib/llvm-17/lib/clang/17/include".into())]);
+    bed.clsteer("doctor").expect(0).says(&[
+        "reads an image",
+        "does not build for gfx1100",
+        "sudo apt install libclang-common-17-dev",
+    ]);
+}
+
+#[test]
+fn folding_at_home_is_told_of_the_name_that_it_opens() {
+    let bed = desktop(&[RX_7900], "", "");
+    bed.in_old_session("ln -s /bin/true /usr/local/sbin/fah-client").expect(0);
+    bed.clsteer("doctor")
+        .expect(0)
+        .says(&["opens libOpenCL.so,", "apt install ocl-icd-opencl-dev"]);
+    bed.in_old_session(&format!("ln -s {LIBRARIES}/libOpenCL.so.1 libOpenCL.so")).expect(0);
+    let directory = bed.path("");
+    check!(findings(&bed.env("LD_LIBRARY_PATH", directory), 0), ["not-installed"]);
+}
+
+#[test]
+fn an_index_that_counts_the_whole_node_is_told_from_a_job_without_a_gpu() {
+    for name in ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
+        let bed = amd(Runtime::Trixie, "four-mi210").env("KFD_SIM_CGROUP", "130");
+        let bed = bed.env("FLUX_JOB_ID", "f7").env(name, "2");
+        let said =
+            bed.clsteer("doctor --json").expect(1).says(&["counts the GPUs of the whole node"]);
+        assert_eq!(commands(&said), [format!("export {name}=0")]);
+        check!(findings(&bed.env(name, "0"), 0), []);
+    }
+}
+
+#[test]
+fn a_list_that_hides_nvidias_card_is_to_stay() {
+    let mut machine = machine_of(&[RAPHAEL, RX_7900]);
+    let card = toml::toml! { address = "0000:41:00.0" id = "10de:2330" kernel_driver = "nvidia" };
+    machine.list("pci").push(card.into());
+    let bed = machine.on(Runtime::Trixie).env("CUDA_VISIBLE_DEVICES", "-1");
+    let said = bed.clsteer("doctor --json").expect(1).says(&["HIP reads it too"]);
+    let fixes = commands(&said);
+    assert!(
+        fixes[0] == "export HIP_VISIBLE_DEVICES=1" && !said.stdout.contains("unset"),
+        "{fixes:?}"
+    );
+    check!(bed.env("HIP_VISIBLE_DEVICES", "1").probe("hip").json(), ["gfx1100@03"]);
+}
+
+#[test]
+fn a_list_that_an_image_has_copied_is_not_blamed_on_slurm_alone() {
+    let bed = amd(Runtime::Trixie, "four-mi210").env("SLURM_JOB_ID", "7");
+    let bed = bed.env("ROCR_VISIBLE_DEVICES", "2").env("HIP_VISIBLE_DEVICES", "2");
+    bed.clsteer("doctor").expect(1).says(&[
+        "ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES hold the same list",
+        "of its image",
+        "gres.conf",
+        "1 problem.",
+    ]);
+}
