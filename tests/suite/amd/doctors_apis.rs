@@ -19,7 +19,6 @@ fn an_override_in_bashrc_is_a_problem_until_hip_is_right_too(runtime: Runtime) {
         "In HIP, a program gets 0000:15:00.0",
         "Only a new login is still needed",
     ]);
-    println!("{}", said.stdout);
     assert!(!said.stdout.contains("No problem found"), "{}", said.stdout);
     check!(bed.after_login("probe hip").json(), ["gfx1030@03"]);
     bed.after_login("sudo clsteer doctor").expect(0).says(&["No problem found."]);
@@ -28,7 +27,7 @@ fn an_override_in_bashrc_is_a_problem_until_hip_is_right_too(runtime: Runtime) {
 fn an_igpu_that_aborts_the_runtime_stays_a_problem_for_hip(runtime: Runtime) {
     let bed = desktop_of(&[UNKNOWN_IGPU, RX_6700], runtime, "", "");
     let advice = ["In HIP, a program crashes as it starts", "clsteer run -- PROGRAM", "1 problem."];
-    println!("{}", bed.in_old_session("clsteer doctor --fix --yes").expect(1).says(&advice).stdout);
+    bed.in_old_session("clsteer doctor --fix --yes").expect(1).says(&advice);
     let script = "probe devices; clsteer run -- probe hip; clsteer run -- clsteer doctor >&2";
     check!(bed.after_login(script).expect(0).json(), [["gfx1031@03"], ["gfx1031@03"]]);
 }

@@ -1,5 +1,5 @@
-//! "No problem found" is a promise, on random desktops. A failure names its seed, and
-//! `CLSTEER_TEST_ROUNDS` sets how many of them each runtime gets.
+//! "No problem found" is a promise, on random desktops. A failure names its seed.
+//! `scripts/stress` tries more of them.
 
 use fastrand::Rng;
 
@@ -140,7 +140,6 @@ fn check_seed(seed: u64, runtime: Runtime) {
         "seed {seed}: {case:#?}\n{:?}\n{}\n{}{}\n{:?}\n{}",
         before.1, before.0.stdout, fixing.stdout, fixing.stderr, after.1, after.0.stdout
     );
-    println!("{story}");
     for (doctor, apis) in [&before, &after] {
         assert!(doctor.code <= 1 && fixing.code <= 1, "{story}");
         let is_well =
@@ -154,10 +153,7 @@ fn check_seed(seed: u64, runtime: Runtime) {
 }
 
 fn no_problem_means_that_programs_get_good_gpus_under_stress(runtime: Runtime) {
-    let rounds =
-        std::env::var("CLSTEER_TEST_ROUNDS").map_or(2, |rounds| rounds.parse::<u64>().unwrap());
-    let first: u64 = std::env::var("FIRST").map_or(0, |rounds| rounds.parse::<u64>().unwrap());
-    (first..first + rounds).for_each(|round| {
-        let _ = std::panic::catch_unwind(|| check_seed(3 * round + runtime as u64, runtime));
-    });
+    let rounds = std::env::var("CLSTEER_TEST_ROUNDS")
+        .map_or(2, |rounds| rounds.parse::<u64>().unwrap() / 100);
+    (0..rounds).for_each(|round| check_seed(3 * round + runtime as u64, runtime));
 }

@@ -87,7 +87,7 @@ fn a_card_is_spared_the_code_of_a_newer_apu(runtime: Runtime) {
 fn gfx1013_is_spared_the_override_that_its_relatives_keep(runtime: Runtime) {
     let bed = beside_an_rx_6700_xt(runtime, "1002:7fff", 100103).executing().mode(Mode::Absent);
     check!(bed.see("targets"), ["gfx1030@15", "gfx1030@03"]);
-    check!(findings(&bed, 1), ["incompatible-override", "not-installed"]);
+    check!(findings(&bed, 1), ["incompatible-override"]);
 
     let bed = bed.mode(Mode::First);
     check!(bed.see("targets"), ["gfx1030@03", "gfx1013:xnack-@15"]);

@@ -46,7 +46,8 @@ fn findings(bed: &Bed, code: i32) -> serde_json::Value {
         |all: &[serde_json::Value]| all.iter().any(|found| found["severity"] == "problem");
     assert_eq!(output.code, i32::from(has_problem(&all)));
     all.retain(|found| {
-        let is_sids = found["cause"].as_str().unwrap().contains("read_imagef");
+        let is_sids =
+            found["cause"].as_str().unwrap().contains("undeclared identifier 'write_imagef'");
         !is_sids && found["id"] != "apis-disagree" && found["id"] != "igpu-first"
     });
     assert_eq!(code, i32::from(has_problem(&all)), "{}", output.stdout);

@@ -2,6 +2,7 @@
 
 use clsteer::config::Api;
 use clsteer::inventory::{Fit, Gpu, Isa, Kind, PciAddress};
+use clsteer::plan::rocr;
 
 use super::subject::{Subject, describe_all};
 use crate::survey::{Observation, Outcome, State};
@@ -32,7 +33,7 @@ impl Fault {
             return (is_owed && *api != Api::Vulkan).then_some(Self::NoGpu);
         }
         let unfit: Vec<_> =
-            unfit_gpus(outcome, subject).iter().map(|(gpu, _)| gpu.address).collect();
+            unfit_gpus(*api, outcome, subject).iter().map(|(gpu, _)| gpu.address).collect();
         if !unfit.is_empty() {
             return Some(Self::Unfit(unfit));
         }
@@ -72,7 +73,12 @@ impl Fault {
 }
 
 /// Each with the ISA that it was given.
-pub fn unfit_gpus<'s>(outcome: &Outcome, subject: &'s Subject) -> Vec<(&'s Gpu, Isa)> {
+pub fn unfit_gpus<'s>(api: Api, outcome: &Outcome, subject: &'s Subject) -> Vec<(&'s Gpu, Isa)> {
+    // OpenCL's ISA is read from a name, and with no override that is not false, whatever it is.
+    let has_override = rocr::overrides(&subject.machine.environment).next().is_some();
+    if api == Api::OpenCl && !has_override && subject.rules.isa_rules().is_empty() {
+        return Vec::new();
+    }
     let with_isas = outcome.gpus().filter_map(|seen| subject.gpu_at(seen.address?).zip(seen.isa));
     with_isas
         .filter(|(gpu, given)| gpu.isa.is_some_and(|own| given.fit_on(own) == Fit::No))

@@ -7,7 +7,7 @@ use clsteer::plan::{hip, rocr};
 use super::fault::unfit_gpus;
 use super::finding::{Finding, Remedy};
 use super::id::Id;
-use super::launchers;
+use super::launchers::services;
 use super::subject::{Subject, describe};
 use crate::survey::Observation;
 use crate::system::shell::sudo_clsteer;
@@ -17,8 +17,10 @@ const MOST_COMPUTE_UNITS: u32 = 16;
 
 pub fn comes_first(igpu: &Gpu, hip: &Observation, subject: &Subject) -> Option<Finding> {
     let card = subject.gpu_at(*hip.planned.first()?)?;
+    let is_so_now = hip.now.addresses().first() == Some(&igpu.address);
+    let when = if is_so_now { "" } else { "From your next login, " };
     let cause = format!(
-        "HIP takes the iGPU first, so most of its programs run on {} and not on {}{}",
+        "{when}HIP takes the iGPU first, so most of its programs run on {} and not on {}{}",
         describe(igpu),
         describe(card),
         subject.basis_of(hip)
@@ -35,7 +37,7 @@ pub fn comes_first(igpu: &Gpu, hip: &Observation, subject: &Subject) -> Option<F
 /// Whether the rule would reach HIP, and leave a GPU that works to each API that has one.
 pub fn can_be_hidden(subject: &Subject) -> bool {
     let keeps_a_gpu = |observation: &Observation| {
-        let unfit = unfit_gpus(observation.settled(), subject);
+        let unfit = unfit_gpus(observation.api, observation.settled(), subject);
         let mut working = subject.gpus_at(&observation.settled().addresses());
         working.retain(|gpu| unfit.iter().all(|(other, _)| other.address != gpu.address));
         let has_card = working.iter().any(|gpu| gpu.kind != Kind::Integrated);
@@ -54,7 +56,7 @@ pub fn can_be_hidden(subject: &Subject) -> bool {
 
 pub fn advise_hiding(finding: Finding, subject: &Subject) -> Finding {
     if let Some(service) = subject.service {
-        return launchers::advise_hiding_from(finding, service, "integrated", true);
+        return services::advise_hiding_from(finding, service, "integrated", true);
     }
     let finding = finding.remedy(Remedy::Add(Key::Hide, vec!["integrated".into()]));
     if subject.is_installed_only_elsewhere()

@@ -6,7 +6,7 @@ use clsteer::inventory::PciAddress;
 use super::fault::Fault;
 use super::finding::Finding;
 use super::id::Id;
-use super::launchers;
+use super::launchers::services;
 use super::subject::{Subject, joined};
 use crate::job::login;
 use crate::survey::Observation;
@@ -112,7 +112,7 @@ fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) ->
         (Lack::Setting, _) => finding
             .say("The setting `apis` asks for that. For one program:")
             .run("clsteer run --apis all -- PROGRAM"),
-        (_, Some(service)) => launchers::advise_steering(finding, service, false),
+        (_, Some(service)) => services::advise_steering(finding, service, false),
         // Vulkan's loader takes any value for on, even 0.
         _ if variables.has("CLSTEER_DISABLE") => {
             subject.advise_unsetting(finding, "CLSTEER_DISABLE")

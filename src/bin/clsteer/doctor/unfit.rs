@@ -37,7 +37,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     // With `apis`, the user has said that no program brings a HIP that matters.
     let counts = |found: &&Observation| !found.is_reasoned() || subject.rules.steers(found.api);
     for observation in subject.observations().iter().filter(counts) {
-        for (gpu, target) in unfit_gpus(observation.settled(), subject) {
+        for (gpu, target) in unfit_gpus(observation.api, observation.settled(), subject) {
             // Once clsteer is installed, the rule that hides it will hold.
             let awaits_rule =
                 observation.api == Api::OpenCl && observation.hidden.contains(&gpu.address);

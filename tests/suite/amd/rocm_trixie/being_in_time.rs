@@ -153,7 +153,7 @@ fn on_overlayfs_amds_file_of_the_lower_layer_is_overtaken(loader: Loader) {
          before=$(grep -r . {VENDORS})
          \"$0\" install >/dev/null
          \"$1\" \"$2\" platforms targets
-         \"$0\" doctor >/dev/null
+         HIP_VISIBLE_DEVICES=1 \"$0\" doctor >/dev/null
          \"$0\" uninstall >/dev/null
          test \"$before\" = \"$(grep -r . {VENDORS})\""
     );

@@ -50,14 +50,8 @@ fn under_sudo_the_igpu_that_the_user_has_chosen_is_not_hidden() {
     let pinned = desktop(&[RAPHAEL, RX_7900], "", "").user_config("only = 'integrated'");
     let listed = desktop(&[RAPHAEL, RX_7900], "", "export HIP_VISIBLE_DEVICES=0");
     for bed in [pinned, listed] {
-        let said = bed.in_old_session("sudo clsteer doctor --fix --yes").expect(0);
-        assert_eq!(bed.after_login("probe hip").json()[0], "gfx1036@15", "{said:?}");
-        assert_eq!(
-            bed.after_login("probe hip").json().as_array().unwrap().len(),
-            1,
-            "{}",
-            said.stdout
-        );
+        bed.in_old_session("sudo clsteer doctor --fix --yes").expect(0);
+        check!(bed.after_login("probe hip").json(), ["gfx1036@15"]);
     }
 }
 

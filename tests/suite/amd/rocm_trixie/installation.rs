@@ -19,7 +19,7 @@ fn a_library_that_does_not_load_is_a_problem_that_fix_mends() {
     check!(bed.probe("devices").json(), []);
     check!(findings(&bed, 1), ["broken-install"]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&["no driver is loaded"]);
-    check!(bed.see("targets"), [XTX, IGPU]);
+    check!(bed.see("targets"), [XTX]);
 }
 
 #[test]

@@ -110,7 +110,6 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     ]);
     let findings = in_login(&bed, SHELLS[0], "clsteer doctor --json").json();
     check!(findings["findings"], []);
-    let loosened = "clsteer reset --system; clsteer doctor";
-    in_login(&bed, SHELLS[0], loosened)
-        .says(&["In HIP, a program gets 0000:03:00.0, and by the rules", "Log in again"]);
+    let loosened = "clsteer reset --system; ! clsteer doctor";
+    in_login(&bed, SHELLS[0], loosened).says(&["From your next login, HIP takes the iGPU first"]);
 }

@@ -17,7 +17,7 @@ fn with_clashing_driver() -> Bed {
         std::fs::copy(built("examples/libfake_driver.so"), bed.path(file)).unwrap();
         let spec = format!(
             "[[platform]]\nversion = 'OpenCL 3.0'\n{platform}\n\
-             [[platform.device]]\nname = 'gfx1100'\nvendor_id = 0x1002\npci_bus_info = '0000:03:00.0'"
+             [[platform.device]]\nname = 'gfx1100'\nvendor_id = 0x1002\npci_bus_info = '0000:03:00.0'\ntopology = '03:00.0'"
         );
         write(&bed.path(&format!("{file}.toml")), spec);
         let registration = bed.path(&format!("system/etc/OpenCL/vendors/{file}.icd"));

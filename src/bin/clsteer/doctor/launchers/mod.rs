@@ -1,6 +1,6 @@
 //! Checks of the services, menu entries and Flatpaks that start a program with their own variables.
 
-mod services;
+pub mod services;
 mod variables;
 
 use clsteer::host::Variables;
@@ -11,8 +11,6 @@ use super::launched::Launched;
 use super::subject::Subject;
 use crate::job::login;
 use crate::survey::launchers::{Kind, Launcher};
-
-pub use services::{advise_hiding_from, advise_steering};
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
