@@ -203,5 +203,5 @@ fn cudas_own_reason_is_given_where_it_does_not_start() {
     let bed = with_cuda(mixed(true));
     finds(&bed, &[], &["CUDA: 0000:42:00.0, 0000:41:00.0"]);
     let reason = "In CUDA, a program gets no GPU, as cuInit gives error 803: the versions differ";
-    finds(&bed.env("STAND_IN_STATUS", "803"), &["api-fails"], &[reason]);
+    finds(&bed.env("STAND_IN_STATUS", "803"), &["gpu-without-driver", "api-fails"], &[reason]);
 }

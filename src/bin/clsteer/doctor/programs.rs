@@ -12,7 +12,7 @@ use super::shortfall::{self, Lack, Shortfall};
 use super::subject::{Subject, describe_all, joined};
 use super::support::is_own_driver;
 use super::{igpu, trials};
-use crate::survey::{Entry, Observation};
+use crate::survey::{Entry, LAST_WORDS, Observation, Outcome, State};
 
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let (mut findings, mut shortfalls) = (Vec::new(), Vec::new());
@@ -101,6 +101,10 @@ fn failing(observation: &Observation, fault: &Fault, subject: &Subject) -> Findi
     let cause = format!("In {api}, a program {effect}{}", subject.basis_of(observation));
     let finding =
         Finding::problem(Id::ApiFails, cause).only_a_note_if(!subject.is_in_use(observation));
+    let Outcome { state, detail, message, .. } = observation.settled();
+    if !message.is_empty() || detail.contains(LAST_WORDS) || *state == State::NoPlatform {
+        return finding.say("No trial brought a GPU back. Mend what it names, and check again.");
+    }
     finding
         .say("No trial brought a GPU back. For a bug report to its vendor:")
         .run("clsteer report")

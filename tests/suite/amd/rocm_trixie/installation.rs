@@ -1,7 +1,7 @@
 //! A system's installation that is damaged, or lies in an unusual place.
 
 use super::mending::on_host;
-use crate::amd::{IGPU, XTX, desktop, findings};
+use crate::amd::{XTX, desktop, findings};
 use crate::bed::*;
 
 const LIBRARY: &str = "system/usr/local/lib/clsteer/libclsteer.so";
