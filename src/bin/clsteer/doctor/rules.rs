@@ -156,8 +156,7 @@ fn advise_on_pin(
     };
     finding.cause += &format!(". If the card was moved, it is now {}", describe(card));
     let selector = pin.value.following(card, &subject.view.gpus).to_string();
-    let command =
-        if path.starts_with("/etc/clsteer") { "sudo clsteer pin --system" } else { "clsteer pin" };
+    let command = if path.starts_with("/etc/clsteer") { "sudo clsteer pin" } else { "clsteer pin" };
     match app {
         Some(app) => {
             finding.run(format!("{command} --app {} {}", quote(&app.name), quote(selector)))

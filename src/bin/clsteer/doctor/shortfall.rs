@@ -113,10 +113,6 @@ fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) ->
             .say("The setting `apis` asks for that. For one program:")
             .run("clsteer run --apis all -- PROGRAM"),
         (_, Some(service)) => services::advise_steering(finding, service, false),
-        // Vulkan's loader takes any value for on, even 0.
-        _ if variables.has("CLSTEER_DISABLE") => {
-            subject.advise_unsetting(finding, "CLSTEER_DISABLE")
-        }
         (Lack::Installation, _) => {
             let finding = finding
                 .say("Logins are not set up to steer that. Set them up, and then log in again:");

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Rules};
 use clsteer::host::Variables;
-use clsteer::inventory::{Access, Gpu};
-use clsteer::plan::{AmdLists, Machine, drivers_variables, graphics};
+use clsteer::inventory::Gpu;
+use clsteer::plan::{Machine, Seen, graphics};
 
 use super::answer::{SeenDevice, State};
 use super::intentions::Intentions;
@@ -101,17 +101,10 @@ impl Observer<'_> {
 }
 
 fn reasoned_for_hip(machine: &Machine, variables: &Variables) -> Outcome {
-    let machine = Machine { environment: drivers_variables(variables), ..machine.clone() };
-    // One file that it may not open costs AMD's runtime every GPU.
-    if machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.access == Some(Access::Denied)) {
-        return Outcome::default();
-    }
-    let seen = |address| {
-        let isa = machine.gpu_at(address).and_then(|gpu| machine.asked_isa(gpu).or(gpu.isa));
+    let device = |Seen { address, foreign_isa }| {
+        let isa = foreign_isa.or_else(|| machine.gpu_at(address)?.isa);
         SeenDevice { isa, ..SeenDevice::gpu(Some(address)) }
     };
-    Outcome {
-        devices: AmdLists::unsteered(&machine).hip.into_iter().map(seen).collect(),
-        ..Outcome::default()
-    }
+    let gpus = Seen::by_variables(Api::Hip, variables, machine, &Rules::default());
+    Outcome { devices: gpus.into_iter().flatten().map(device).collect(), ..Outcome::default() }
 }

@@ -127,7 +127,7 @@ fn a_service_and_a_process_are_judged_as_their_users() {
     said.expect(1).says(&["as its user.", "HIP: no GPU", "SupplementaryGroups=video"]);
     system.bed.clsteer("doctor --service member").expect(1).says(&[
         "HIP takes the iGPU first",
-        "hide --system --app member integrated",
+        "hide --app member integrated",
         "install --service member",
     ]);
 
@@ -154,4 +154,14 @@ fn a_unit_is_found_by_a_process_that_holds_a_gpu() {
                   mount --bind /tmp/cgroup /proc/$(cat /tmp/pid)/cgroup
                   clsteer doctor";
     system.shell(script).expect(1).says(&["The service render.service is not steered"]);
+}
+
+#[test]
+fn a_users_file_that_a_steered_unit_has_been_given_since_is_a_problem() {
+    let system = installed();
+    system.unit("llm.service", "User=ollama\nEnvironment=HIP_VISIBLE_DEVICES=1");
+    system.bed.clsteer("install --service llm").expect(0);
+    system.unit("llm.service.d/later.conf", "EnvironmentFile=-/tmp/variables");
+    let said = ["llm.service must not keep clsteer's drop-in", "uninstall --service llm.service"];
+    system.bed.clsteer("doctor --service llm").expect(1).says(&said);
 }

@@ -26,6 +26,20 @@ pub fn access(Launched { launcher, .. }: &Launched, machine: &Machine) -> Option
     Some(finding.only_a_note_if(machine.has_nvidias()))
 }
 
+/// `install` refuses such a unit, but the setting may have been added since.
+pub fn obstacle(Launched { launcher, .. }: &Launched) -> Option<Finding> {
+    let (name, _) = launcher.unit().filter(|_| launcher.is_steered)?;
+    let cause = format!(
+        "{} must not keep clsteer's drop-in: {}",
+        title(launcher),
+        launcher.obstacle.as_ref()?
+    );
+    let finding = Finding::problem(Id::ServiceNotSteered, cause)
+        .say("Remove it, and put `clsteer run --` before the unit's command:")
+        .run(format!("{} uninstall --service {}", sudo_clsteer(), quote(name.to_string())));
+    Some(finding)
+}
+
 pub fn rules(launched: &Launched, machine: &Machine, callers: &Rules) -> Option<Finding> {
     let Launched { launcher, rules, has_block } = launched;
     let (_, manager) = launcher.unit().filter(|_| !rules.is_disabled)?;
@@ -100,7 +114,7 @@ pub fn advise_hiding_from(
     let app = quote(launcher.name.trim_end_matches(".service"));
     let finding = finding
         .say("If it is to go without:")
-        .run(format!("{} hide --system --app {app} {selector}", sudo_clsteer()));
+        .run(format!("{} hide --app {app} {selector}", sudo_clsteer()));
     advise_steering(finding, launcher, hides_igpus)
 }
 
