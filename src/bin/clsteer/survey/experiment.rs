@@ -216,7 +216,7 @@ impl Experiment<'_> {
         let answer = match entry.api {
             None => prober.steered(&rules).together(&[library]),
             Some(Api::Hip) => prober.hip_under_run(library, self.machine, &rules),
-            Some(api) => prober.as_program(api, library),
+            Some(api) => prober.start_api(api, library),
         }?;
         let (state, devices) = (answer.state, answer.device_count());
         Ok(Trial { library: entry.library.clone(), state, devices, tweaks })

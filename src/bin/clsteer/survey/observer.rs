@@ -67,7 +67,7 @@ impl Observer<'_> {
         let Environments { now, after_login, users_rules } = self.environments;
         let outcome = |variables: &Variables| match &library {
             Some(library) => {
-                self.prober.with(variables.clone()).as_program(api, library).map(Outcome::from)
+                self.prober.with(variables.clone()).start_api(api, library).map(Outcome::from)
             }
             None => Ok(reasoned_for_hip(&self.survey.machine, variables)),
         };

@@ -74,7 +74,7 @@ impl Prober {
         self
     }
 
-    pub fn as_program(mut self, api: Api, library: &Path) -> Result<Answer> {
+    pub fn start_api(mut self, api: Api, library: &Path) -> Result<Answer> {
         self.flags.push(format!("--api={}", api.name()));
         self.together(&[library])
     }
@@ -90,7 +90,7 @@ impl Prober {
             &Machine { environment: drivers_variables(&self.variables), ..machine.clone() };
         let changes = Plan::new(machine, rules, None).variables(machine, &[Api::Hip].into());
         let changes = exported::recorded(changes, Route::Job, &self.variables, None);
-        self.with(self.variables.with(&changes)).steered(rules).as_program(Api::Hip, library)
+        self.with(self.variables.with(&changes)).steered(rules).start_api(Api::Hip, library)
     }
 
     pub fn each_alone(&self, libraries: &[&Path]) -> Result<Vec<Answer>> {
