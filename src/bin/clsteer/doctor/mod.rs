@@ -63,9 +63,10 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
         findings.retain(|finding| !own.iter().any(|own| repeats(finding, own)));
     }
     findings.extend(own);
-    if findings.iter().any(|finding| finding.is_problem() && !finding.remedies.is_empty()) {
+    let is_mendable = |finding: &Finding| finding.is_problem() && !finding.remedies.is_empty();
+    if findings.iter().any(|finding| finding.id != Id::NotInstalled && is_mendable(finding)) {
         // Each remedy installs clsteer as well.
-        findings.retain(|finding| finding.id != Id::NotInstalled || finding.is_problem());
+        findings.retain(|finding| finding.id != Id::NotInstalled);
     }
     gpus::excuse_absent_opencl(&mut findings, subject);
     findings.sort_by_key(|finding| finding.severity);

@@ -1,6 +1,6 @@
 //! Checks that the rules can be read, and do something.
 
-use clsteer::config::{Doubt, Key, Origin, Problem, Rule, Rules, Selector, cite};
+use clsteer::config::{Api, Doubt, Key, Origin, Problem, Rule, Rules, Selector, cite};
 use clsteer::host::text::quoted;
 use clsteer::inventory::{Gpu, Kind};
 use clsteer::opencl::model::View;
@@ -89,7 +89,10 @@ fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
 
     // With no device even before the rules, or none in the grant, an earlier problem says why.
     let has_empty_grant = view.grant.as_ref().is_some_and(|grant| grant.gpus.is_empty());
-    if (unsteered.devices.is_empty() || has_empty_grant) && earlier.iter().any(Finding::is_problem)
+    // `skip-gpus` empties even the unsteered view, but not a program that we do not reach yet.
+    let works_today = subject.observation_of(Api::OpenCl).is_some_and(|found| found.now.has_gpu());
+    if ((unsteered.devices.is_empty() && !works_today) || has_empty_grant)
+        && earlier.iter().any(Finding::is_problem)
     {
         return None;
     }

@@ -137,17 +137,17 @@ fn advise_for_hip(
     // An installation spares them in OpenCL, whatever becomes of the rest.
     let lacks_cure = !subject.is_installed() && !subject.view.devices.is_empty();
     let finding = if lacks_cure { finding.remedy(Remedy::INSTALL) } else { finding };
-    let isas = subject.gpus_at(&hip.settled().addresses()).into_iter().filter_map(|gpu| gpu.isa);
+    let gpus = rocr::numbered(&subject.view.gpus).into_iter();
+    let isas = gpus.filter(|gpu| !hip.hidden.contains(&gpu.address)).filter_map(|gpu| gpu.isa);
     let in_need: BTreeSet<Isa> =
         isas.filter(|&own| own != target && target.fit_on(own) != Fit::No).collect();
     let new: Vec<String> = in_need.iter().map(|own| format!("{own} as {target}")).collect();
     let old: Vec<String> =
         subject.rules.isa_rules().iter().map(|rule| rule.value.to_string()).collect();
     if new.iter().all(|item| old.contains(item)) {
-        return advise_removing_override(
-            finding.say("No GPU that HIP sees needs the variable."),
-            subject,
-        );
+        let reason =
+            if new.is_empty() { "No GPU here needs it." } else { "Your rule has taken its place." };
+        return advise_removing_override(finding.say(reason), subject);
     }
     let items: Vec<String> =
         old.iter().chain(new.iter().filter(|item| !old.contains(item))).cloned().collect();

@@ -151,3 +151,18 @@ fn a_list_that_an_image_has_copied_is_not_blamed_on_slurm_alone() {
         "1 problem.",
     ]);
 }
+
+#[test]
+fn a_rule_that_skips_the_last_gpu_is_not_put_into_force_beside_another_problem() {
+    let bed = desktop(&[RX_7900], "", "").user_config("skip-gpus = 'gpu'");
+    write(&bed.path("system/etc/OpenCL/vendors/gone.icd"), "/opt/libgone.so\n");
+    bed.clsteer("doctor --fix --yes").expect(1).says(&["No device is left after skip-gpus"]);
+    check!(bed.see("devices"), ["gfx1100@15"]);
+}
+
+#[test]
+fn opencls_own_list_is_blamed_where_a_skipped_gpu_has_shifted_it() {
+    let bed = desktop(&[RX_7900, RX_580], "", "").user_config("skip-gpus = 'gfx803'");
+    bed.clsteer("install").expect(0);
+    check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "1"), 1), ["variable-hides-gpus"]);
+}
