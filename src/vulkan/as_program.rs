@@ -4,6 +4,7 @@ use std::ptr::null;
 
 use ash::vk;
 
+use super::enumeration::USUAL_MOST;
 use super::instance::{Steering, function, whole_list};
 use super::reach::OWN_PROBE;
 use crate::host::library::Library;
@@ -36,8 +37,9 @@ pub fn list_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
     unsafe {
         create(&request, null(), &mut handle).result().map_err(failed)?;
         let functions = Steering::new(handle, get).ok_or(NO_LOADER)?;
-        let devices =
-            whole_list(|count, items| (functions.enumerate_devices)(handle, count, items));
+        let devices = whole_list(USUAL_MOST, |count, items| {
+            (functions.enumerate_devices)(handle, count, items)
+        });
         Ok(devices.map_err(failed)?.into_iter().map(|device| functions.describe(device)).collect())
     }
 }

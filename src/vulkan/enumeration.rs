@@ -11,7 +11,7 @@ use crate::reentry::protected;
 type Group = vk::PhysicalDeviceGroupProperties<'static>;
 
 /// Of devices on a machine. A longer list takes another call.
-const USUAL_MOST: u32 = 32;
+pub const USUAL_MOST: u32 = 32;
 
 /// # Safety
 /// As `vkEnumeratePhysicalDevices`.
