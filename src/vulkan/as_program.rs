@@ -32,8 +32,9 @@ pub fn list_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
     let failed = |status: vk::Result| format!("its loader gives error {}", status.as_raw());
 
     let mut handle = vk::Instance::null();
-    // SAFETY: the request is whole, the instance is used only once it exists, it has the version
-    // and the extension that `describe` needs, and `whole_list` passes a buffer of `count` items.
+    // SAFETY: what the request points to outlives the call, the instance is used only once it
+    // exists, it has the version and the extension that `describe` needs, and `whole_list` passes a
+    // buffer of `count` items.
     unsafe {
         create(&request, null(), &mut handle).result().map_err(failed)?;
         let functions = Steering::new(handle, get).ok_or(NO_LOADER)?;

@@ -31,7 +31,6 @@ fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
     let (major, minor) = runtime.version();
     bed.clsteer("doctor").expect(1).says(&[
         "clsteer: not installed; steers OpenCL, HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
-        "other APIs: HIP",
         &format!("; ROCm {major}.{minor}"),
         "is a gfx1036, but HSA_OVERRIDE_GFX_VERSION (/etc/environment:2) makes OpenCL and HIP",
     ]);

@@ -1,7 +1,7 @@
 //! One cause gets one finding from `doctor`, whose fix suits what is installed.
 
 use super::doctor::finds;
-use super::other_apis::{mixed, with_cuda};
+use super::other_apis::{mixed, mixed_machine, with_cuda};
 use crate::bed::*;
 
 fn intel_igpu(id: &str) -> Machine {
@@ -204,4 +204,50 @@ fn cudas_own_reason_is_given_where_it_does_not_start() {
     finds(&bed, &[], &["CUDA: 0000:42:00.0, 0000:41:00.0"]);
     let reason = "In CUDA, a program gets no GPU, as cuInit gives error 803: the versions differ";
     finds(&bed.env("STAND_IN_STATUS", "803"), &["gpu-without-driver", "api-fails"], &[reason]);
+}
+
+fn cuda_answering(machine: Machine, status: &str) -> Bed {
+    with_cuda(machine.bed()).env("STAND_IN_STATUS", status)
+}
+
+#[test]
+fn an_index_that_names_no_card_is_a_mistake_also_beside_another_vendors_gpu() {
+    let with_list =
+        |list| cuda_answering(mixed_machine(true), "100").env("CUDA_VISIBLE_DEVICES", list);
+    finds(&with_list("5"), &["variable-hides-gpus"], &["`5`, which names no GPU, so NVIDIA's"]);
+    finds(&with_list("-1"), &[], &[]);
+}
+
+#[test]
+fn cudas_list_is_to_stay_where_only_hip_has_amds_card() {
+    let bed = cuda_answering(mixed_machine(true).without("platform"), "100");
+    let said = bed.env("CUDA_VISIBLE_DEVICES", "-1").clsteer("doctor").expect(1);
+    assert!(!said.says(&["export HIP_VISIBLE_DEVICES=0", "1 problem."]).stdout.contains("unset"));
+}
+
+#[test]
+fn a_processors_own_gpu_beside_cards_for_cuda_needs_no_hip() {
+    let machine = mixed_machine(true).without("platform").without("kfd.1").without("pci.0");
+    finds(&with_cuda(machine.bed()).env("CUDA_VISIBLE_DEVICES", "1"), &[], &["CUDA: 0000:41:00.0"]);
+}
+
+#[test]
+fn cudas_reason_stands_for_nvidias_opencl_too() {
+    let machine = mixed_machine(true).without("platform.0.device").without("kfd").without("pci.1");
+    let machine = machine.without("pci.0").set("platform.0.library", "libnvidia-opencl.so.1");
+    let bed = cuda_answering(machine.set("platform.0.name", "NVIDIA CUDA"), "803");
+    finds(
+        &bed,
+        &["gpu-without-driver"],
+        &["Its driver says: cuInit gives error 803: the versions"],
+    );
+}
+
+#[test]
+fn a_cards_missing_driver_is_the_one_problem_unless_the_rules_hide_that_card() {
+    let machine = mixed_machine(true).without("platform.0.device.0").without("kfd.1");
+    let bed = with_cuda(machine.without("pci.0").bed()).config("hide = 'integrated'");
+    finds(&bed, &["gpu-without-driver"], &["no OpenCL driver shows them"]);
+    let said = bed.config("hide = 'vendor=nvidia'").clsteer("doctor");
+    said.says(&["Note: The kernel has 0000:41:00.0"]);
 }

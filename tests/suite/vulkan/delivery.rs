@@ -104,3 +104,11 @@ fn list_gives_the_indexes_that_programs_get() {
     assert_eq!(buses, ["e3", "c3", "63"]);
     assert_eq!(under(&bed, flags, "devices"), buses.join(" "));
 }
+
+#[test]
+fn doctor_blames_no_variable_for_a_gpu_that_the_layer_hides() {
+    let bed = with_manifest(with_stand_ins(machine().bed(), "164e@e3"), &library());
+    let bed = bed.config("hide = 'integrated'").env("MESA_SHADER_CACHE_DISABLE", "1");
+    let said = shell(&bed, &format!("{LOG_IN} clsteer doctor")).says(&["Vulkan: no GPU"]);
+    assert!(!said.stdout.contains("Tried again"), "{}", said.stdout);
+}

@@ -25,9 +25,11 @@ const MOST_ROUNDS: usize = 4;
 
 pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
     if let Some(path) = machine_file {
-        let (survey, rules) = (surveying::of_file(path, &context.rules)?, &context.rules);
+        let rules = &context.rules;
+        let (survey, left_out) = surveying::of_file(path, rules)?;
+        let apps = apps(context, rules, false);
         let subject =
-            Subject::new(&survey, rules, apps(context, rules, false), None, &context.variables);
+            Subject { left_out, ..Subject::new(&survey, rules, apps, None, &context.variables) };
         return report(&subject, as_json);
     }
     let under_sudo =
@@ -104,17 +106,8 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             findings.iter().flat_map(|finding| finding.remedies.clone()).collect();
         remedies.dedup();
         let mending = Mending::plan(&remedies, subject.is_installed(), &context.variables)?;
-        let problems = || findings.iter().filter(|finding| finding.is_problem());
-        let verdict = if problems().all(|problem| problem.awaits_login) {
-            Ok(())
-        } else {
-            Err(Failure::reported())
-        };
         if mending.is_empty() || round == MOST_ROUNDS {
-            output::print_line(match (&verdict, problems().next()) {
-                (Ok(()), Some(_)) => "Only a new login is still needed.".into(),
-                _ => summary(&subject, &findings),
-            })?;
+            output::print_line(last_summary(&subject, &findings))?;
             mending.left.iter().for_each(output::tell);
             if round == 0 && mending.left.is_empty() {
                 output::print_line("Nothing of clsteer's own needs to change.")?;
@@ -122,21 +115,38 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             for command in restarts {
                 output::print_line(format!("The service obeys once you run: {command}"))?;
             }
-            return verdict;
+            return verdict_on_mending(&findings);
         }
-
-        output::print_line("clsteer would:")?;
-        mending.description.iter().try_for_each(|line| output::print_line(format!("  {line}")))?;
-        if flags.dry_run || !(flags.yes || is_approved()?) {
+        if !may_go_ahead(&mending, flags)? {
             mending.left.iter().for_each(output::tell);
             output::print_line("Nothing was changed.")?;
-            return verdict;
+            return verdict_on_mending(&findings);
         }
         mending.carry_out(&context.variables)?;
         output::print("Done; `reset --all` and `uninstall` undo it. Checking again.\n\n")?;
         restarts.extend(remedies.iter().filter_map(Remedy::restart_command));
         round += 1;
     }
+}
+
+/// A problem that the next login ends counts as mended.
+fn verdict_on_mending(findings: &[Finding]) -> Result {
+    let is_left = |finding: &Finding| finding.is_problem() && !finding.awaits_login;
+    if findings.iter().any(is_left) { Err(Failure::reported()) } else { Ok(()) }
+}
+
+fn last_summary(subject: &Subject, findings: &[Finding]) -> String {
+    if verdict_on_mending(findings).is_ok() && findings.iter().any(Finding::is_problem) {
+        return "Only a new login is still needed.".into();
+    }
+    summary(subject, findings)
+}
+
+/// Shows the changes, and asks unless a flag has answered.
+fn may_go_ahead(mending: &Mending, flags: &FixFlags) -> Result<bool> {
+    output::print_line("clsteer would:")?;
+    mending.description.iter().try_for_each(|line| output::print_line(format!("  {line}")))?;
+    Ok(!flags.dry_run && (flags.yes || is_approved()?))
 }
 
 /// Only on this machine can we tell which programs there are.
@@ -165,6 +175,7 @@ fn summary(subject: &Subject, findings: &[Finding]) -> String {
         0 if subject.host().is_some_and(|host| !host.lost_variables.is_empty()) => {
             "No problem found in root's environment, which is not yours.".into()
         }
+        0 if !subject.left_out.is_empty() => "No problem found in the rest.".into(),
         0 => "No problem found.".into(),
         1 => "1 problem.".into(),
         problems => format!("{problems} problems."),

@@ -13,7 +13,9 @@ use crate::system::shell::quote;
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let Some(setup) = subject.setup else { return Vec::new() };
     let mut by_library: Vec<Vec<&Entry>> = Vec::new();
-    let is_driver = |entry: &&Entry| !entry.is_lost_clsteer() && !entry.is_broken_clsteer();
+    let is_driver = |entry: &&Entry| {
+        !entry.is_lost_clsteer() && !entry.is_broken_clsteer() && !setup.is_superseded(entry)
+    };
     for entry in setup.entries.iter().filter(is_driver) {
         match by_library.iter_mut().find(|entries| entries[0].library == entry.library) {
             Some(entries) => entries.push(entry),

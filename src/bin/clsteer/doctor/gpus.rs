@@ -12,7 +12,7 @@ use super::id::Id;
 use super::packages::{Package, advise_installing};
 use super::subject::{Subject, describe_all};
 use super::support::{advise_driver, is_own_driver};
-use crate::survey::State;
+use crate::survey::{Entry, State};
 
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let mut missing = subject.unsteered.gpus_without_device();
@@ -79,6 +79,7 @@ fn about_missing(missing: &[&Gpu], subject: &Subject) -> Vec<Finding> {
     let (mut by_variable, mut by_model) = (BTreeMap::new(), BTreeMap::new());
     for &gpu in missing {
         let group: &mut Vec<&Gpu> = match hiding_variable(gpu, subject) {
+            Some(name) if subject.is_set_by_run(name) => continue,
             Some(name) => by_variable.entry(name).or_default(),
             None => by_model.entry(gpu.pci_id).or_default(),
         };
@@ -123,11 +124,11 @@ fn hiding_variable(gpu: &Gpu, subject: &Subject) -> Option<&'static str> {
 /// All of `gpus` are of one model.
 fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     let gpu = gpus[0];
-    let mut cause = format!("The kernel has {}, and no OpenCL driver shows it", describe_all(gpus));
+    let (names, it) = (describe_all(gpus), if gpus.len() > 1 { "them" } else { "it" });
+    let mut cause = format!("The kernel has {names}, and no OpenCL driver shows {it}");
     let is_vendors_own = |driver: &Driver| is_own_driver(driver, gpu.vendor());
-    let mut entries = subject.entries().iter().filter(|entry| !entry.message.is_empty());
-    let speaker = entries.find(|entry| is_vendors_own(&Driver::of_library(&entry.library)));
-    cause.extend(speaker.map(|entry| format!(". Its driver says: {}", entry.message)));
+    let words = drivers_words(gpu, subject);
+    cause.extend(words.map(|words| format!(". Its driver says: {words}")));
     let has_card = subject
         .unsteered
         .devices
@@ -141,7 +142,7 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     let is_for_display = gpu.kind == Kind::Integrated
         || matches!(gpu.kernel_driver.as_deref(), Some("radeon" | "nouveau"));
     let finding = Finding::problem(Id::GpuWithoutDriver, cause).explaining(gpu.vendor());
-    let finding = match speaker {
+    let finding = match words {
         Some(_) => finding.say("Mend what the driver names, and check again."),
         None => advise_driver(finding, gpu, subject),
     };
@@ -153,7 +154,23 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     };
     let works_elsewhere =
         (has_it(Api::Cuda) || has_it(Api::Hip)) && !subject.has_driver(is_vendors_own);
-    finding.only_a_note_if(has_card && (is_for_display || is_spared || works_elsewhere))
+    let is_hidden =
+        |gpu: &&Gpu| subject.observations().iter().any(|found| found.hidden.contains(&gpu.address));
+    let is_unwanted = gpus.iter().all(is_hidden) && subject.view.has_visible_device();
+    finding.only_a_note_if(
+        is_unwanted || (has_card && (is_for_display || is_spared || works_elsewhere)),
+    )
+}
+
+/// NVIDIA's OpenCL gives no reason, but CUDA, which it runs on, does.
+fn drivers_words<'s>(gpu: &Gpu, subject: &Subject<'s>) -> Option<&'s String> {
+    let mut entries = subject.entries().iter();
+    let own = |entry: &&Entry| is_own_driver(&Driver::of_library(&entry.library), gpu.vendor());
+    let printed = entries.clone().filter(own).map(|entry| &entry.message);
+    let cuda = subject.observation_of(Api::Cuda).filter(|cuda| {
+        gpu.is_nvidias_own() && cuda.now.state == State::NoPlatform && entries.any(|it| own(&it))
+    });
+    printed.chain(cuda.map(|cuda| &cuda.now.detail)).find(|words| !words.is_empty())
 }
 
 fn nothing_at_all(missing: &[&Gpu], subject: &Subject) -> Finding {

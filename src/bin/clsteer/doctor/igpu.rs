@@ -1,7 +1,7 @@
 //! The advice to hide the iGPU. No other rule keeps it from HIP wherever the override is set.
 
 use clsteer::config::{Api, Key};
-use clsteer::inventory::{Gpu, Kind};
+use clsteer::inventory::{Kind, PciAddress};
 use clsteer::plan::{hip, rocr};
 
 use super::fault::unfit_gpus;
@@ -15,8 +15,8 @@ use crate::system::shell::sudo_clsteer;
 /// Above this, people buy a machine for its iGPU. A Radeon 890M has 16, and a Strix Halo 32 or 40.
 const MOST_COMPUTE_UNITS: u32 = 16;
 
-pub fn comes_first(igpu: &Gpu, hip: &Observation, subject: &Subject) -> Option<Finding> {
-    let card = subject.gpu_at(*hip.planned.first()?)?;
+pub fn comes_first(igpu: PciAddress, hip: &Observation, subject: &Subject) -> Option<Finding> {
+    let (igpu, card) = (subject.gpu_at(igpu)?, subject.gpu_at(*hip.planned.first()?)?);
     let is_so_now = hip.now.addresses().first() == Some(&igpu.address);
     let when = if is_so_now { "" } else { "From your next login, " };
     let cause = format!(

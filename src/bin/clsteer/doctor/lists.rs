@@ -11,8 +11,13 @@ use super::subject::{Subject, describe_all};
 use crate::survey::State;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
-    let mut findings = of_amd(subject);
-    findings.extend(of_cuda(subject));
+    let (mut findings, of_cuda) = (of_amd(subject), of_cuda(subject));
+    if of_cuda.is_some() {
+        // HIP reads that list too, and it is to be mended first.
+        findings.retain(|finding| finding.blamed != [cuda::VISIBLE_DEVICES]);
+    }
+    findings.extend(of_cuda);
+    findings.retain(|finding| !finding.blamed.iter().any(|name| subject.is_set_by_run(name)));
     findings
 }
 
@@ -169,11 +174,19 @@ fn of_cuda(subject: &Subject) -> Option<Finding> {
         }
         None => machine.gpus_of_cuda(rules)?.is_empty(),
     };
-    if !has_gpu || !is_empty || !machine.environment.has(cuda::VISIBLE_DEVICES) {
+    let list = machine.environment.get(cuda::VISIBLE_DEVICES).filter(|_| has_gpu && is_empty)?;
+    let hip = subject.observation_of(Api::Hip).filter(|hip| subject.is_in_use(hip));
+    let has_other_gpu =
+        hip.is_some() || unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
+    // Beside another vendor's GPU, the user or the scheduler may want CUDA to have none. But an
+    // index or a UUID was meant to name a GPU, unless it is one of HIP's.
+    let is_to_name_one = list.starts_with(|first: char| first.is_ascii_digit())
+        || ["GPU-", "MIG-"].iter().any(|start| list.starts_with(start));
+    let is_for_hip = subject.observation_of(Api::Hip).is_some_and(|hip| hip.now.has_gpu())
+        && !machine.environment.has(hip::VISIBLE_DEVICES);
+    if has_other_gpu && (!is_to_name_one || is_for_hip) {
         return None;
     }
-    // Beside another vendor's GPU, that may be just what the user or the scheduler wants.
-    let has_other_gpu = unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
     let finding = names_no_gpu(cuda::VISIBLE_DEVICES, "NVIDIA's runtime", Vendor::Nvidia, subject);
-    if has_other_gpu { None } else { Some(finding.explaining(Some(Vendor::Nvidia))) }
+    Some(finding.explaining(Some(Vendor::Nvidia)))
 }

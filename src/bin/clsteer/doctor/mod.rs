@@ -32,7 +32,7 @@ mod vendor_files;
 pub use finding::{Finding, Remedy, Severity};
 use id::Id;
 pub use other_program::OtherProgram;
-pub use subject::{AppRules, Subject};
+pub use subject::{AppRules, Subject, joined};
 
 /// Problems first, and then notes. A check that gets the earlier findings leaves out what follows
 /// from those, so that one cause has one finding.

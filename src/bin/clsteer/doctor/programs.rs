@@ -1,8 +1,8 @@
 //! Checks of what a program really got from each API.
 
 use clsteer::config::Api;
-use clsteer::inventory::Vendor;
-use clsteer::plan::hip;
+use clsteer::inventory::{Gpu, Kind, PciAddress, Vendor};
+use clsteer::plan::{hip, rocr};
 
 use super::fault::Fault;
 use super::finding::Finding;
@@ -14,61 +14,73 @@ use super::support::is_own_driver;
 use super::{igpu, trials};
 use crate::survey::{Entry, LAST_WORDS, Observation, Outcome, State};
 
+/// What is found so far. The APIs whose shortfalls are alike will share one finding.
+struct Judgement<'s> {
+    subject: &'s Subject<'s>,
+    earlier: &'s [Finding],
+    findings: Vec<Finding>,
+    shortfalls: Vec<Shortfall<'s>>,
+}
+
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
-    let (mut findings, mut shortfalls) = (Vec::new(), Vec::new());
+    let mut judgement =
+        Judgement { subject, earlier, findings: Vec::new(), shortfalls: Vec::new() };
     for observation in subject.observations().iter().filter(|found| found.api != Api::OpenCl) {
-        let entry = Entry::of_api(observation);
-        if let Some((entry, cure)) =
-            entry.as_ref().and_then(|entry| Some((entry, trials::cure_for(entry, subject)?)))
-        {
-            findings.extend(
-                trials::finding(entry, cure, subject, earlier)
-                    .filter(|_| !is_explained(observation, subject, earlier)),
-            );
-            continue;
-        }
-        let Some(fault) = Fault::of(observation.settled(), observation, subject) else {
-            shortfalls.extend(shortfall::until_login(observation, subject));
-            findings.extend(left_without(observation, subject, earlier));
-            continue;
-        };
-        let is_cured_by_run =
-            observation.under_run.as_ref().is_some_and(|outcome| outcome.has_gpu());
-        let lack = match &fault {
-            Fault::Fails | Fault::NoGpu if is_explained(observation, subject, earlier) => None,
-            Fault::Fails | Fault::NoGpu if is_cured_by_run => Some(Lack::Run),
-            Fault::Fails | Fault::NoGpu => {
-                findings.push(failing(observation, &fault, subject));
-                None
-            }
-            // The finding about the override has told of it.
-            Fault::Unfit(_) => None,
-            Fault::IgpuFirst(_)
-                if earlier.iter().any(|found| found.id == Id::IncompatibleOverride) =>
-            {
-                None
-            }
-            Fault::IgpuFirst(gpu) => {
-                findings.extend(
-                    subject
-                        .gpu_at(*gpu)
-                        .and_then(|gpu| igpu::comes_first(gpu, observation, subject)),
-                );
-                None
-            }
-            Fault::Hidden(_) => Some(shortfall::lack_for_hiding(observation.api, subject)),
-        };
-        shortfalls.extend(lack.map(|lack| Shortfall {
-            observation,
-            lack,
-            effect: fault.effect(observation.settled(), subject),
-            is_problem: lack != Lack::Setting && subject.is_in_use(observation),
-        }));
+        judgement.add(observation);
     }
+    let Judgement { mut findings, shortfalls, .. } = judgement;
     findings.extend(shortfall::findings(&shortfalls, subject, earlier));
     findings.extend(skip_needs_run(subject));
     findings.extend(of_opencl(subject, earlier.iter().chain(&findings).any(Finding::is_problem)));
     findings
+}
+
+impl<'s> Judgement<'s> {
+    fn add(&mut self, observation: &'s Observation) {
+        let Self { subject, earlier, .. } = *self;
+        let entry = Entry::of_api(observation);
+        let cure = entry.as_ref().and_then(|entry| trials::cure_for(entry, subject));
+        if let Some((entry, cure)) = entry.zip(cure) {
+            if !is_explained(observation, subject, earlier) {
+                self.findings.extend(trials::finding(&entry, cure, subject, earlier));
+            }
+        } else if let Some(fault) = Fault::of(observation.settled(), observation, subject) {
+            self.add_fault(observation, &fault);
+        } else {
+            self.shortfalls.extend(shortfall::until_login(observation, subject));
+            self.findings.extend(left_without(observation, subject, earlier));
+            self.findings.extend(left_with_igpu(observation, subject, earlier));
+        }
+    }
+
+    /// For a fault that neither a login nor a trial ends.
+    fn add_fault(&mut self, observation: &'s Observation, fault: &Fault) {
+        let Self { subject, earlier, .. } = *self;
+        let lacking = |lack| Shortfall {
+            observation,
+            lack,
+            effect: fault.effect(observation.settled(), subject),
+            is_problem: lack != Lack::Setting && subject.is_in_use(observation),
+        };
+        let is_cured_by_run = observation.under_run.as_ref().is_some_and(Outcome::has_gpu);
+        let blames_override = earlier.iter().any(|found| found.id == Id::IncompatibleOverride);
+        match fault {
+            Fault::Fails | Fault::NoGpu if is_explained(observation, subject, earlier) => {}
+            Fault::Fails | Fault::NoGpu if is_cured_by_run => {
+                self.shortfalls.push(lacking(Lack::Run))
+            }
+            Fault::Fails | Fault::NoGpu => self.findings.push(failing(observation, fault, subject)),
+            // The finding about the override has told of these two.
+            Fault::Unfit(_) => {}
+            Fault::IgpuFirst(_) if blames_override => {}
+            Fault::IgpuFirst(gpu) => {
+                self.findings.extend(igpu::comes_first(*gpu, observation, subject))
+            }
+            Fault::Hidden(_) => {
+                self.shortfalls.push(lacking(shortfall::lack_for_hiding(observation.api, subject)));
+            }
+        }
+    }
 }
 
 /// Whether an earlier problem is about the runtime that this API shares with OpenCL.
@@ -102,7 +114,8 @@ fn failing(observation: &Observation, fault: &Fault, subject: &Subject) -> Findi
     let finding =
         Finding::problem(Id::ApiFails, cause).only_a_note_if(!subject.is_in_use(observation));
     let Outcome { state, detail, message, .. } = observation.settled();
-    if !message.is_empty() || detail.contains(LAST_WORDS) || *state == State::NoPlatform {
+    let gives_reason = matches!(state, State::NoPlatform | State::DoesNotLoad);
+    if gives_reason || !message.is_empty() || detail.contains(LAST_WORDS) {
         return finding.say("No trial brought a GPU back. Mend what it names, and check again.");
     }
     finding
@@ -121,9 +134,48 @@ fn left_without(
     if !is_by_rule || observation.is_reasoned() || earlier.iter().any(Finding::is_problem) {
         return None;
     }
-    let cause =
-        format!("{api} has no GPU, as the rules hide {}", describe_all(&subject.gpus_at(hidden)));
+    let names = describe_all(&subject.gpus_at(hidden));
+    if let Some(list) = list_at_odds_with_rules(observation, subject) {
+        let cause = format!("HIP has no GPU, as the rules hide {names}, and {list} hides the rest");
+        return Some(subject.advise_unsetting(Finding::problem(Id::ClashingFilters, cause), list));
+    }
+    let cause = format!("{api} has no GPU, as the rules hide {names}");
     Some(Finding::note(Id::AllHidden, cause).run("clsteer list"))
+}
+
+/// The user's own list, if the rules alone would leave HIP a GPU.
+fn list_at_odds_with_rules(hip: &Observation, subject: &Subject) -> Option<&'static str> {
+    let (gpus, environment) = (&subject.view.gpus, &subject.machine.environment);
+    let is_left = |gpu: &&Gpu| gpu.is_ours() && !hip.hidden.contains(&gpu.address);
+    let has_choice = hip.api == Api::Hip && subject.unsteered.grant.is_none();
+    let of_hip = hip::list_variable(environment)
+        .filter(|&name| hip::inner_lists(gpus).any(|list| list == name));
+    let of_rocr = Some(rocr::VISIBLE_DEVICES)
+        .filter(|name| environment.has(name) && !subject.is_set_by_run(name));
+    of_hip.or(of_rocr).filter(|_| has_choice && rocr::numbered(gpus).iter().any(is_left))
+}
+
+/// A HIP can be older than the card, whatever OpenCL's runtime takes.
+fn left_with_igpu(hip: &Observation, subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
+    let cards_among = |gpus: &[PciAddress]| {
+        let mut cards = subject.gpus_at(gpus);
+        cards.retain(|gpu| gpu.kind != Kind::Integrated);
+        cards
+    };
+    let (wanted, best) = (cards_among(&hip.planned), hip.under_run.as_ref()?);
+    if wanted.is_empty()
+        || !cards_among(&best.addresses()).is_empty()
+        || earlier.iter().any(|finding| finding.explains(Some(Vendor::Amd)))
+    {
+        return None;
+    }
+    let cause = format!(
+        "In HIP, a program gets only the iGPU, and not {}{}",
+        describe_all(&wanted),
+        subject.basis_of(hip)
+    );
+    let finding = Finding::problem(Id::ApiFails, cause);
+    Some(finding.say("No trial brought it back. Try a build for a ROCm that supports its chip."))
 }
 
 /// We cannot try a program's own HIP on the GPU that stops OpenCL's copy of the same runtime.

@@ -96,6 +96,17 @@ fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
     {
         return None;
     }
+    // The rules leave a card, and only its driver is missing. Before an installation the finding
+    // stays, as it keeps `--fix` from putting into force what would empty OpenCL.
+    let is_left =
+        |gpu: &Gpu| subject.observations().iter().any(|found| found.planned.contains(&gpu.address));
+    let awaits_driver = |gpu: &Gpu| {
+        let is_why = |finding: &Finding| finding.is_problem() && finding.explains(gpu.vendor());
+        is_left(gpu) && earlier.iter().any(is_why)
+    };
+    if subject.is_installed() && unsteered.gpus_without_device().into_iter().any(awaits_driver) {
+        return None;
+    }
     Some(match culprit {
         Some((rule, origin)) => {
             let finding =

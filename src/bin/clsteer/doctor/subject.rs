@@ -5,13 +5,15 @@ use std::rc::Rc;
 
 use clsteer::config::{Api, Driver, Facts, Origin, Rules};
 use clsteer::host::Variables;
-use clsteer::inventory::{Gpu, PciAddress};
+use clsteer::inventory::{Gpu, Kind, PciAddress};
 use clsteer::opencl::model::{PlatformClaims, View};
 use clsteer::opencl::registration::SYSTEM_VENDORS;
 use clsteer::plan::Machine;
+use clsteer::plan::exported::{self, Route};
 
 use super::finding::Finding;
 use super::launched::Launchers;
+use crate::service::drop_in;
 use crate::survey::launchers::Launcher;
 use crate::survey::{Entry, Host, Observation, Setup, State, Survey};
 use crate::system::shell::quote;
@@ -27,6 +29,8 @@ pub struct Subject<'a> {
     pub launchers: Launchers<'a>,
     /// The variables are this service's, and not a shell's.
     pub service: Option<&'a Launcher>,
+    /// The APIs that a report saw under other rules than these.
+    pub left_out: Vec<Api>,
     pub view: View,
     /// The same machine with no rule, so with its skipped drivers' devices too.
     pub unsteered: View,
@@ -65,6 +69,7 @@ impl<'a> Subject<'a> {
             shell,
             launchers,
             service: None,
+            left_out: Vec::new(),
             view,
             unsteered,
         }
@@ -107,21 +112,31 @@ impl<'a> Subject<'a> {
         self.observations().iter().find(|observation| observation.api == api)
     }
 
-    /// A HIP that is not installed counts only where a program's own copy is all that can have a GPU.
+    /// A HIP that is not installed counts only where a program's own copy is all that can have a GPU
+    /// of AMD's, and that GPU is not just the processor's own beside a card for CUDA.
     pub fn is_in_use(&self, observation: &Observation) -> bool {
         let has_opencl_gpu = self.unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
-        !observation.is_reasoned() || !(has_opencl_gpu || self.has_driver(Driver::is_amd))
+        let mut of_amd = self.view.gpus.iter().filter(|gpu| gpu.kfd_node.is_some());
+        let is_for_cuda = self.observation_of(Api::Cuda).is_some()
+            && of_amd.all(|gpu| gpu.kind == Kind::Integrated);
+        !observation.is_reasoned()
+            || !(has_opencl_gpu || is_for_cuda || self.has_driver(Driver::is_amd))
     }
 
-    /// A sentence to append to a cause that was not seen, and otherwise nothing.
-    pub fn basis_of(&self, observation: &Observation) -> &'static str {
-        match observation.is_reasoned() {
-            true => {
-                ". No HIP is installed, so this is reasoned from the kernel's GPUs, for a program \
-                 that brings its own, as PyTorch does"
-            }
-            false => "",
+    /// A sentence to append to a cause, unless that was seen with the system's own library.
+    pub fn basis_of(&self, Observation { api, library, .. }: &Observation) -> String {
+        match library {
+            None => ". No HIP is installed, so this is reasoned from the kernel's GPUs, for a \
+                     program that brings its own, as PyTorch does"
+                .into(),
+            Some(path) if path.contains('/') => format!(". That is with the {api} in {path}"),
+            Some(_) => String::new(),
         }
+    }
+
+    /// Whether `run` has set this variable, to keep a job to its GPUs.
+    pub fn is_set_by_run(&self, name: &str) -> bool {
+        exported::route_of(name, &self.machine.environment) == Some(Route::Job)
     }
 
     /// Whether OpenCL has no device at all, while the rules leave HIP or CUDA a GPU.
@@ -191,11 +206,22 @@ impl<'a> Subject<'a> {
         (!places.is_empty()).then(|| joined(&places))
     }
 
-    /// Adds the files that set a variable, and the command that changes it in this shell.
+    /// Adds the files that set a variable, and the command that changes it in this shell. No shell
+    /// reaches a service, so that gets its restart.
     pub fn advise_changing(&self, mut finding: Finding, name: &str, command: &str) -> Finding {
         finding.blamed.push(name.to_owned());
+        let is_removal = command.starts_with("unset");
+        let verb = if is_removal { "Remove" } else { "Change" };
+        if let Some((service, (unit, manager))) = self.service.and_then(|it| Some((it, it.unit()?)))
+        {
+            let setting = service.variables.iter().find(|setting| setting.name == name);
+            let place = setting.map_or(unit.to_string(), |setting| setting.place());
+            let how = if is_removal { String::new() } else { format!(", as `{command}` would") };
+            return finding
+                .say(format!("{verb} {name} in {place}{how}. Then:"))
+                .run(drop_in::restart_command(&unit, manager));
+        }
         if let Some(places) = self.places_of(name) {
-            let verb = if command.starts_with("unset") { "Remove" } else { "Change" };
             finding = finding
                 .say(format!("{verb} {name} in {places}, and log in again. For this shell:"));
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clsteer::config::{Rules, Source};
+use clsteer::config::{Api, Rules, Source};
 use clsteer::host::{Changes, Program, Variables};
 use clsteer::plan::exported::{self, Route};
 use clsteer::plan::{drivers_variables, rocr};
@@ -83,6 +83,13 @@ fn after_login(context: &Context, rules: &Rules) -> Option<Variables> {
     if exported::has_more_than_a_login(inherited, boot.as_deref()) {
         return None;
     }
+    // A login is for all programs, so no `[[app]]` block counts in it.
+    let for_all = rules.has_own_block.then(|| {
+        let mut callers = users::callers_variables(variables);
+        callers.remove("CLSTEER_APP");
+        Rules::load(Source::default(), &callers, Program::default)
+    });
+    let rules = for_all.as_ref().unwrap_or(rules);
     // A login does not know what `~/.bashrc` will set, which then replaces its exports.
     let (mut at_login, mut afterwards) = (variables.clone(), Changes::default());
     let of_drivers = drivers_variables(inherited);
@@ -99,16 +106,20 @@ fn after_login(context: &Context, rules: &Rules) -> Option<Variables> {
     Some(at_login.with(&exports).with(&afterwards))
 }
 
-/// What programs got under other rules than these says nothing about these.
-pub fn of_file(path: &Path, rules: &Rules) -> Result<Survey> {
-    let mut survey = Survey::read(path)?;
+/// What programs got under other rules than these says nothing about these, unless they could not
+/// even start. Also gives the APIs that are left out for that.
+pub fn of_file(path: &Path, rules: &Rules) -> Result<(Survey, Vec<Api>)> {
+    let (mut survey, mut left_out) = (Survey::read(path)?, Vec::new());
     if let Some(mut setup) = survey.setup.take() {
         setup.observations.retain(|observation| {
             let Intentions { planned, hidden, .. } =
                 Intentions::new(observation.api, &survey, rules);
-            planned == observation.planned && hidden == observation.hidden
+            let holds = (planned == observation.planned && hidden == observation.hidden)
+                || observation.settled().state.has_failed();
+            left_out.extend((!holds).then_some(observation.api));
+            holds
         });
         survey.setup = Some(setup);
     }
-    Ok(survey)
+    Ok((survey, left_out))
 }

@@ -89,8 +89,12 @@ pub fn finding(
 }
 
 fn cause(entry: &Entry, cure: &Trial, subject: &Subject) -> String {
-    let title = if entry.api.is_some() { "" } else { "The driver " };
-    let mut before = format!("{title}{} shows {}", entry.name(), count(entry.devices));
+    let name = match entry.api {
+        Some(_) if entry.library.contains('/') => entry.title(),
+        Some(_) => entry.name(),
+        None => format!("The driver {}", entry.name()),
+    };
+    let mut before = format!("{name} shows {}", count(entry.devices));
     if !entry.message.is_empty() {
         before += &format!(", and says: {}", entry.message.trim_end_matches('.'));
     }

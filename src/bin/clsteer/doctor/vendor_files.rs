@@ -9,7 +9,7 @@ use super::finding::{Finding, Remedy};
 use super::id::Id;
 use super::packages::{Package, advise_installing};
 use super::subject::Subject;
-use crate::survey::{DeadPath, Entry, State};
+use crate::survey::{DeadPath, Entry, Setup, State};
 use crate::system::shell::{quote, sudo_clsteer};
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
@@ -21,7 +21,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
         let finding = Finding::problem(Id::NoLoader, cause);
         findings.push(advise_installing(finding, Package::Loader, subject));
     }
-    findings.extend(setup.unregistered.as_ref().map(unregistered));
+    findings.extend(setup.unregistered.iter().map(|entry| unregistered(entry, setup)));
     findings
         .extend(setup.misses_unversioned_loader.iter().map(|client| unversioned(client, subject)));
     findings.extend(setup.dead_path.iter().map(|dead| dead_path(dead, subject)));
@@ -58,12 +58,19 @@ pub fn prefix_of(file: &str) -> Option<&str> {
 }
 
 /// To register a driver that fails would harm the programs that work today.
-fn unregistered(entry: &Entry) -> Finding {
+fn unregistered(entry: &Entry, setup: &Setup) -> Finding {
     let cause = format!(
         "AMD's OpenCL driver {} is installed, but not registered, so no program finds it",
         entry.library
     );
-    let finding = Finding::problem(Id::UnregisteredDriver, cause).explaining(Some(Vendor::Amd));
+    let mut finding = Finding::problem(Id::UnregisteredDriver, cause).explaining(Some(Vendor::Amd));
+    for old in setup.entries.iter().filter(|old| setup.is_superseded(old)) {
+        finding = disable(
+            finding
+                .say(format!("An older ROCm has left a file for {}, which is gone.", old.library)),
+            old,
+        );
+    }
     match entry.trouble() {
         Some(trouble) => finding.say(format!("First mend this: {trouble}")),
         None => finding

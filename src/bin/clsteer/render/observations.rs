@@ -1,12 +1,28 @@
 //! What a program got from each API.
 
 use super::output::wrapped;
-use crate::doctor::Subject;
+use crate::doctor::{Subject, joined};
 use crate::survey::{Observation, SeenDevice};
 
 const MOST_DEVICES: usize = 8;
 
 pub fn text(subject: &Subject) -> String {
+    rows(subject) + &left_out(subject)
+}
+
+fn left_out(Subject { left_out, .. }: &Subject) -> String {
+    if left_out.is_empty() {
+        return String::new();
+    }
+    let text = format!(
+        "What a program got from {} is left out, as the report was made under other rules. Name \
+         their file in CLSTEER_CONFIG.",
+        joined(left_out)
+    );
+    wrapped(&text, "", "") + "\n\n"
+}
+
+fn rows(subject: &Subject) -> String {
     if subject.observations().is_empty() {
         return String::new();
     }

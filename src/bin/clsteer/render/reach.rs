@@ -71,11 +71,9 @@ fn found(subject: &Subject) -> Vec<String> {
     };
     let platforms = subject.platforms.iter();
     let gpus = subject.view.gpus.iter().filter(|gpu| gpu.is_of_compute_vendor());
-    let other_apis = subject.setup.into_iter().flat_map(|setup| &setup.other_apis);
     let rocm = subject.host().and_then(|host| host.rocm_version.as_ref());
     let parts = [
         list("OpenCL drivers:", platforms.map(|platform| platform.driver().name()).collect()),
-        list("other APIs:", other_apis.map(Api::to_string).collect()),
         rocm.map(|version| format!("ROCm {version}")),
         list("kernel drivers:", gpus.filter_map(|gpu| gpu.kernel_driver.clone()).collect()),
     ];

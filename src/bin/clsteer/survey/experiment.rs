@@ -40,6 +40,8 @@ struct Case<'a> {
     /// The GPUs that it should show.
     wanted: Vec<&'a Gpu>,
     shown: Vec<PciAddress>,
+    /// A trial lacks our layer and our lists, so it shows these whatever its tweaks are.
+    hidden: &'a [PciAddress],
     /// It starts AMD's runtime.
     has_rocr: bool,
 }
@@ -81,11 +83,12 @@ impl Experiment<'_> {
             entry,
             wanted: self.gpus_expected_of(&driver),
             shown: of_rocm.filter_map(|device| device.facts.address).collect(),
+            hidden: &[],
             has_rocr: driver.may_be_rocm(),
         }
     }
 
-    fn case_of_api<'c>(&'c self, entry: &'c Entry, observation: &Observation) -> Case<'c> {
+    fn case_of_api<'c>(&'c self, entry: &'c Entry, observation: &'c Observation) -> Case<'c> {
         let mut wanted: Vec<&Gpu> =
             observation.planned.iter().filter_map(|&gpu| self.machine.gpu_at(gpu)).collect();
         // Only HIP's trials get the rules' variables, and many a GPU has no driver for Vulkan.
@@ -93,7 +96,8 @@ impl Experiment<'_> {
             wanted.truncate(1);
         }
         let shown = observation.under_run.as_ref().unwrap_or(observation.settled()).addresses();
-        Case { entry, wanted, shown, has_rocr: observation.api == Api::Hip }
+        let (hidden, has_rocr) = (&observation.hidden, observation.api == Api::Hip);
+        Case { entry, wanted, shown, hidden, has_rocr }
     }
 
     /// First each step is tried alone. Whenever a round finds better tweaks, the next one tries
@@ -112,7 +116,7 @@ impl Experiment<'_> {
             if self.start.elapsed() > self.prober.limit.saturating_mul(2) {
                 break;
             }
-            trials.extend(self.try_all(entry, batch, trials.len())?);
+            trials.extend(self.try_all(case, batch, trials.len())?);
             let Some(leader) = Trial::best(&trials, &entry.library, entry.devices) else {
                 continue;
             };
@@ -209,31 +213,32 @@ impl Experiment<'_> {
         by_model.into_values().collect()
     }
 
-    fn try_one(&self, entry: &Entry, tweaks: Tweaks) -> Result<Trial> {
+    fn try_one(&self, Case { entry, hidden, .. }: &Case, tweaks: Tweaks) -> Result<Trial> {
         let (mut rules, mut variables) = (self.rules.clone(), self.variables.clone());
         tweaks.iter().for_each(|tweak| tweak.apply(&mut rules, &mut variables));
         let (prober, library) = (self.prober.with(variables), Path::new(&entry.library));
-        let answer = match entry.api {
+        let mut answer = match entry.api {
             None => prober.steered(&rules).together(&[library]),
             Some(Api::Hip) => prober.hip_under_run(library, self.machine, &rules),
             Some(api) => prober.start_api(api, library),
         }?;
+        answer.seen.retain(|device| device.address.is_none_or(|gpu| !hidden.contains(&gpu)));
         let (state, devices) = (answer.state, answer.device_count());
         Ok(Trial { library: entry.library.clone(), state, devices, tweaks })
     }
 
-    fn try_all(&self, entry: &Entry, batch: Vec<Tweaks>, done: usize) -> Result<Vec<Trial>> {
+    fn try_all(&self, case: &Case, batch: Vec<Tweaks>, done: usize) -> Result<Vec<Trial>> {
         let first: Vec<String> = batch[0].iter().map(Tweak::to_string).collect();
         let _progress = Progress::show(&format!(
             "Trial {}: {} {}",
             done + 1,
-            entry.name(),
+            case.entry.name(),
             first.join(" and ")
         ));
         std::thread::scope(|scope| {
             let running: Vec<_> = batch
                 .into_iter()
-                .map(|tweaks| scope.spawn(|| self.try_one(entry, tweaks)))
+                .map(|tweaks| scope.spawn(|| self.try_one(case, tweaks)))
                 .collect();
             running.into_iter().map(|thread| thread.join().expect("a trial panicked")).collect()
         })

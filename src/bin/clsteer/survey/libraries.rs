@@ -15,36 +15,37 @@ const BELOW_A_PREFIX: [&str; 4] = ["lib", "lib64", "lib/opencl", "opencl/lib"];
 /// Below `site-packages`: PyTorch's own copy, and that of AMD's wheels.
 const IN_WHEELS: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
 
-/// The library that a program of this API gets, if one is installed.
+/// The library that a program of this API gets, if the system has one.
 pub fn of_api(api: Api, variables: &Variables) -> Option<PathBuf> {
     let (name, further) = match api {
-        Api::Hip => (HIP, hips_directories(variables)),
+        Api::Hip => (HIP, rocm_prefixes(variables)),
         Api::Cuda => ("libcuda.so.1", Vec::new()),
         Api::Vulkan => ("libvulkan.so.1", Vec::new()),
         Api::OpenCl | Api::OpenGl => return None,
     };
-    let find_in = |directories: Vec<PathBuf>| {
-        let mut files =
-            directories.into_iter().flat_map(|directory| file::sorted_entries(&directory));
-        files.find(|path| {
-            path.file_name().is_some_and(|own| own.to_string_lossy().starts_with(name))
-        })
-    };
     // By its bare name, the dynamic linker passes over a 32-bit build.
-    let on_path =
-        find_in(variables.paths("LD_LIBRARY_PATH")).or(linker_cache::find(name).map(Into::into));
-    on_path.and_then(|path| path.file_name().map(PathBuf::from)).or_else(|| find_in(further))
+    let on_path = find_in(variables.paths("LD_LIBRARY_PATH"), name)
+        .or(linker_cache::find(name).map(Into::into));
+    let by_name = on_path.and_then(|path| path.file_name().map(PathBuf::from));
+    by_name.or_else(|| find_in(further.iter().map(|prefix| prefix.join("lib")), name))
 }
 
-fn hips_directories(variables: &Variables) -> Vec<PathBuf> {
-    let of_amd = rocm_prefixes(variables).into_iter().map(|prefix| prefix.join("lib"));
+/// Python's programs use this one, whichever the system has.
+pub fn hip_of_wheel(variables: &Variables) -> Option<PathBuf> {
     let in_wheels = |packages: PathBuf| IN_WHEELS.map(|below| packages.join(below));
-    of_amd.chain(site_packages(None, variables).into_iter().flat_map(in_wheels)).collect()
+    find_in(site_packages(None, variables).into_iter().flat_map(in_wheels), HIP)
+}
+
+/// The first file whose name starts so.
+fn find_in(directories: impl IntoIterator<Item = PathBuf>, start: &str) -> Option<PathBuf> {
+    let mut files = directories.into_iter().flat_map(|directory| file::sorted_entries(&directory));
+    files.find(|path| path.file_name().is_some_and(|own| own.to_string_lossy().starts_with(start)))
 }
 
 /// Those that are installed, of HIP, CUDA and Vulkan.
 pub fn installed_apis(variables: &Variables) -> Apis {
-    Api::ALL.into_iter().filter(|&api| of_api(api, variables).is_some()).collect()
+    let of_system = Api::ALL.into_iter().filter(|&api| of_api(api, variables).is_some());
+    of_system.chain(hip_of_wheel(variables).map(|_| Api::Hip)).collect()
 }
 
 /// The names that last through an upgrade come first, and then the newest.

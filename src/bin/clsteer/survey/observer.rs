@@ -1,10 +1,11 @@
 //! Starts each API in the environments that a program can have.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Rules};
 use clsteer::host::Variables;
-use clsteer::inventory::Gpu;
+use clsteer::inventory::{Fit, Gpu, Kind};
 use clsteer::plan::{Machine, Seen, graphics};
 
 use super::answer::{SeenDevice, State};
@@ -45,7 +46,13 @@ impl Observer<'_> {
             apis.push((Api::OpenCl, Some("libOpenCL.so.1".into())));
         }
         if has_gpu(|gpu| gpu.kfd_node.is_some()) {
-            apis.push((Api::Hip, libraries::of_api(Api::Hip, variables)));
+            let of_system = libraries::of_api(Api::Hip, variables);
+            match libraries::hip_of_wheel(variables) {
+                Some(of_wheel) => apis.extend(
+                    of_system.into_iter().chain([of_wheel]).map(|hip| (Api::Hip, Some(hip))),
+                ),
+                None => apis.push((Api::Hip, of_system)),
+            }
         }
         for (api, has_gpu) in
             [(Api::Cuda, machine.has_nvidias()), (Api::Vulkan, has_gpu(graphics::can_render))]
@@ -54,13 +61,37 @@ impl Observer<'_> {
             apis.extend(library.map(|library| (api, Some(library))));
         }
 
-        let names: Vec<String> = apis.iter().map(|(api, _)| api.to_string()).collect();
+        let mut names: Vec<String> = apis.iter().map(|(api, _)| api.to_string()).collect();
+        names.dedup();
         let _progress = Progress::show(&format!("Starting {} as a program does", names.join(", ")));
-        std::thread::scope(|scope| {
+        let mut observations: Vec<Observation> = std::thread::scope(|scope| {
             let start = |(api, library)| scope.spawn(move || self.observe(api, library));
             let running: Vec<_> = apis.into_iter().map(start).collect();
-            running.into_iter().map(|thread| thread.join().expect("a probe panicked")).collect()
-        })
+            let ended = running.into_iter().map(|thread| thread.join().expect("a probe panicked"));
+            ended.collect::<Result<_>>()
+        })?;
+        // Of two HIPs, the one that fares worse stands for both.
+        observations.dedup_by(|later, kept| {
+            if later.api == kept.api && self.merit(later) < self.merit(kept) {
+                std::mem::swap(later, kept);
+            }
+            later.api == kept.api
+        });
+        Ok(observations)
+    }
+
+    /// First its cards count, then whether it has any GPU, and then those with code that does not fit.
+    fn merit(&self, observation: &Observation) -> (usize, bool, Reverse<usize>) {
+        let (mut cards, mut unfit) = (0, 0);
+        for seen in observation.settled().gpus() {
+            let gpu = seen.address.and_then(|address| self.survey.machine.gpu_at(address));
+            match seen.isa.zip(gpu.and_then(|gpu| gpu.isa)) {
+                Some((given, own)) if given.fit_on(own) == Fit::No => unfit += 1,
+                _ if gpu.is_some_and(|gpu| gpu.kind == Kind::Integrated) => {}
+                _ => cards += 1,
+            }
+        }
+        (cards, observation.settled().has_gpu(), Reverse(unfit))
     }
 
     fn observe(&self, api: Api, library: Option<PathBuf>) -> Result<Observation> {

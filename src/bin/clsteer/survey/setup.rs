@@ -1,7 +1,7 @@
 //! How OpenCL is set up on a machine. This is the `[setup]` part of a machine file, so a field
 //! may be added but never renamed.
 
-use clsteer::config::Apis;
+use clsteer::config::{Apis, Driver};
 use clsteer::opencl::loader::Loader;
 use serde::{Deserialize, Serialize};
 
@@ -86,6 +86,11 @@ pub struct DeviceNode {
 }
 
 impl Setup {
+    /// Whether this names a build of AMD's driver that is gone, while another awaits its registration.
+    pub fn is_superseded(&self, entry: &Entry) -> bool {
+        self.unregistered.is_some() && Driver::of_library(&entry.library).may_be_rocm()
+    }
+
     /// Changes every text that can hold a path or a driver's message.
     pub fn map_free_texts(&mut self, change: impl Fn(&str) -> String) {
         if let Some(loader) = &mut self.loader {

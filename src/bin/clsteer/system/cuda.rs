@@ -42,7 +42,7 @@ fn reason(library: Library, status: c_int) -> String {
     // SAFETY: cuda.h gives the function this type, and it gives NULL or a static C string.
     let text = unsafe {
         function::<GetErrorString>(address.as_ptr()).map(|get| get(status, &mut text));
-        text.as_ref().map(|start| CStr::from_ptr(start))
+        (!text.is_null()).then(|| CStr::from_ptr(text))
     };
     text.map(|text| format!(": {}", text.to_string_lossy())).unwrap_or_default()
 }

@@ -43,7 +43,8 @@ impl Functions {
         let find = |name: &CStr| Some(library.symbol(name)?.as_ptr());
         let get_properties =
             find(c"hipGetDevicePropertiesR0600").or(find(c"hipGetDeviceProperties"));
-        // SAFETY: each function has the type that the header gives the one of that name.
+        // SAFETY: each function has the type that the header gives the one of that name, but for
+        // what its pointer to the properties points to.
         unsafe {
             Some(Self {
                 get_count: function(find(c"hipGetDeviceCount")?)?,

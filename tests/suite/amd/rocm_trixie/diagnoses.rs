@@ -166,3 +166,72 @@ fn opencls_own_list_is_blamed_where_a_skipped_gpu_has_shifted_it() {
     bed.clsteer("install").expect(0);
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "1"), 1), ["variable-hides-gpus"]);
 }
+
+#[test]
+fn a_stale_file_beside_amds_own_package_is_part_of_one_finding() {
+    let bed = without_opencl(desktop(&[RX_7900], "", ""));
+    let unpack = format!(
+        "mkdir -p rocm/lib; cp {LIBRARIES}/libamdocl64.so* rocm/lib
+         echo /opt/rocm-5.4/lib/libamdocl64.so >/etc/OpenCL/vendors/old.icd
+         ROCM_PATH=$PWD/rocm clsteer doctor"
+    );
+    bed.in_old_session(&unpack).expect(1).says(&["but not registered", "old.icd", "1 problem."]);
+}
+
+#[test]
+fn a_wheels_hip_is_judged_beside_the_systems() {
+    let bed = desktop(&[RAPHAEL, RX_7900], "", "");
+    let (environment, hip) =
+        (bed.path("venv"), bed.path("venv/lib/python3.13/site-packages/torch/lib/libamdhip64.so"));
+    let bed = bed.env("VIRTUAL_ENV", environment);
+    write(&hip, "");
+    let basis = format!("That is with the HIP in {}", hip.display());
+    bed.clsteer("doctor").expect(1).says(&["file too short", &basis, "Mend what it names"]);
+    std::fs::copy(compiled("hip_runtime.c", "hip-stand-in.so", &["-shared"]), &hip).unwrap();
+    bed.clsteer("doctor").expect(1).says(&["only the iGPU, and not 0000:03:00.0", &basis]);
+}
+
+#[test]
+fn a_programs_own_rule_is_not_said_to_await_a_login() {
+    let bed = desktop(&[RAPHAEL, RX_7900], "", "");
+    let bed = bed.user_config("[[app]]\nmatch = 'bash'\nhide = 'integrated'");
+    let said = bed.in_old_session("clsteer doctor --json --pid $$; exit").expect(1);
+    assert_eq!(commands(&said).last().unwrap(), "clsteer run -- PROGRAM");
+}
+
+#[test]
+fn the_list_that_keeps_a_job_to_its_gpus_is_not_to_be_unset() {
+    let bed = desktop(&[RX_7900, RX_7800], "", "");
+    let said = bed.in_old_session("clsteer run --only 1 -- clsteer doctor");
+    assert!(!said.says(&["HIP: 0000:15:00.0 as gfx1100 "]).stdout.contains("unset"));
+}
+
+#[test]
+fn a_replay_under_other_rules_says_what_it_leaves_out_and_keeps_a_crash() {
+    let replay = "clsteer report >report; rm -r ~/.config; clsteer doctor --machine report";
+    let bed = desktop(&[RX_7900, RAPHAEL], "", "").user_config("hide = 'integrated'");
+    bed.in_old_session(replay).expect(0).says(&["is left out", "No problem found in the rest."]);
+    let bed = desktop(&[UNKNOWN_IGPU, RX_7900], "", "").user_config("skip-gpus = '15:00.0'");
+    bed.in_old_session(replay).expect(1).says(&["HIP: it fails to start"]);
+}
+
+#[test]
+fn a_list_that_names_only_what_the_rules_hide_is_a_problem() {
+    let bed = desktop(&[RAPHAEL, RX_7900], "export HIP_VISIBLE_DEVICES=0", "");
+    let bed = bed.user_config("hide = 'integrated'");
+    bed.clsteer("install").expect(0);
+    bed.after_login("clsteer doctor").expect(1).says(&["unset HIP_VISIBLE_DEVICES", "1 problem."]);
+}
+
+#[test]
+fn a_services_variable_is_to_be_removed_in_its_unit() {
+    let bed = desktop(&[RX_7900], "", "");
+    let script = r#"
+        printf '[Service]\nExecStart=/bin/true\nEnvironment=LD_PRELOAD=%s KFD_SIM_ROOT=%s %s\n' \
+            "$LD_PRELOAD" "$KFD_SIM_ROOT" HIP_VISIBLE_DEVICES=-1 >/etc/systemd/system/ollama.service
+        clsteer doctor --service ollama"#;
+    std::fs::create_dir_all(bed.path("system/etc/systemd/system")).unwrap();
+    let said = bed.in_old_session(script).expect(1);
+    let said = said.says(&["in /etc/systemd/system/ollama.service:3", "systemctl restart ollama"]);
+    assert!(!said.stdout.contains("unset"), "{}", said.stdout);
+}
