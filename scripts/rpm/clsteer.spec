@@ -2,7 +2,7 @@
 Name: clsteer
 Version: %{crate_version}
 Release: 1
-Summary: Order, hide, pin and truthfully name OpenCL devices for unmodified programs
+Summary: Give unmodified programs the right GPU, in OpenCL, HIP, CUDA and Vulkan
 License: MIT OR Apache-2.0
 Recommends: libOpenCL.so.1()(64bit), libdrm, hwdata
 # No program links to the library.
@@ -15,7 +15,8 @@ AutoProv: no
 
 %description
 clsteer registers as an OpenCL driver and steers the real ones: it gives devices a fixed order,
-hides those that a rule matches, and repairs names that an override made false.
+hides those that a rule matches, and repairs what an override made false. The same rules hold
+in HIP, CUDA and Vulkan.
 
 %install
 dpkg-deb --extract %{_topdir}/clsteer.deb %{buildroot}

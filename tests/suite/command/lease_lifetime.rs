@@ -144,13 +144,16 @@ fn a_job_that_a_server_would_start_is_refused_with_the_right_order() {
         ("--only 63:00.0 bin/tmux -L own new-window job", "tmux new -d clsteer run"),
         ("--lease bin/docker run --rm --name x -itd image", "docker run -d ... IMAGE clsteer run"),
         ("--lease bin/podman run --detach image", "podman run -d"),
+        ("--lease bin/docker run --gpus all image", "docker run $(clsteer env --format docker)"),
         ("--lease bin/systemd-run --user job", "systemd-run ... clsteer run"),
     ] {
         bed.clsteer(&format!("run {line}")).expect(2).warns(&[advice]);
     }
-    for line in
-        ["tmux -L none new -d job", "docker run --rm image job -d", "systemd-run --scope job"]
-    {
+    for line in [
+        "tmux -L none new -d job",
+        "docker run -e ROCR_VISIBLE_DEVICES image job -d",
+        "systemd-run --scope job",
+    ] {
         bed.clsteer(&format!("run --lease bin/{line}")).expect(0);
     }
 }

@@ -149,6 +149,7 @@ fn natural_slips_get_the_right_advice() {
         ("run --lease 2 -- true", 2, "--lease=2"),
         ("run --lease 2 true", 2, "--lease=2"),
         ("run --only gpu --lease=2 true", 0, "see `clsteer doctor`"),
+        ("run --hide integrated --only 1 true", 1, "wins over a pin; lift it with --show"),
         ("pin 0.1", 2, "the # column"),
         ("pin 0 1", 1, "0,1"),
         ("pin AMD Radeon RX 6800 XT", 2, "did you mean `name=\"AMD Radeon RX 6800 XT\"`?"),

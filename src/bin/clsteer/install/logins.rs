@@ -10,7 +10,7 @@ use super::{texts, zprofile};
 /// How far an installation is to reach beyond OpenCL.
 #[derive(Clone, Copy)]
 pub enum Reach<'a> {
-    /// Logins are set up, and the default for `apis` stays as it is.
+    /// Logins are set up. The default for `apis` stays, unless it had left them out.
     Usual,
     /// The same, unless the administrator has left logins out.
     AsChosenBefore,
@@ -24,8 +24,12 @@ pub fn set_up(layout: &Layout, record: &mut Record, reach: Reach) -> Vec<Step> {
     let mut steps: Vec<Step> =
         retired.filter_map(|path| record.files.remove(layout, path)).collect();
     match reach {
-        Reach::Usual => record.without_logins = false,
-        Reach::AsChosenBefore => {}
+        Reach::Usual if record.without_logins => {
+            record.without_logins = false;
+            // The logins would export nothing under the `apis` that left them out.
+            steps.extend(record.files.remove(layout, &system.default_apis));
+        }
+        Reach::Usual | Reach::AsChosenBefore => {}
         Reach::Only(apis) => {
             record.without_logins = apis.is_disjoint(&[Api::Hip, Api::Cuda, Api::Vulkan].into());
             let text = texts::default_apis(apis);

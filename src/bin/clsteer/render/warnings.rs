@@ -1,6 +1,6 @@
 //! What the commands say about a listing on standard error.
 
-use clsteer::config::Problem;
+use clsteer::config::{Problem, cite};
 use clsteer::plan::job;
 
 use super::output;
@@ -64,6 +64,9 @@ pub fn if_not_installed(listing: &Listing) {
 /// For a command that cannot go on: shows what there is, and hands the failure back.
 pub fn before_failing(listing: &Listing, failure: Failure) -> Failure {
     about(listing);
+    if let Some(rule) = listing.hide_that_beats_pin() {
+        output::warn(format!("{} wins over a pin; lift it with --show", cite("hide", rule)));
+    }
     output::print_to_stderr(&table::of(listing, &Leases::default(), Stream::Error));
     failure
 }

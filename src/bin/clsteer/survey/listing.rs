@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::{Api, Facts, Key, Rules, Selector, lasting_selector};
+use clsteer::config::{Api, Facts, Key, Rule, Rules, Selector, lasting_selector};
 use clsteer::inventory::{Fit, Gpu, PciAddress};
 use clsteer::opencl::model::{Device, View};
 use clsteer::plan::{Bound, Candidate, Place, Plan, Seen, Slot, Verdict, decide};
@@ -199,6 +199,17 @@ impl<'a> Listing<'a> {
         let Self { view, rules, .. } = self;
         let is_hidden = |device| matches!(view.verdict(device), Verdict::Hidden(_));
         rules.only.is_none() && view.devices.iter().any(is_hidden) && !view.has_visible_device()
+    }
+
+    /// For a failed pin of a flag or a variable.
+    pub fn hide_that_beats_pin(&self) -> Option<&Rule> {
+        let pins = self.rules.pinned().iter().filter(|pin| pin.origin.line().is_none());
+        let is_pinned = |device: &&Device| pins.clone().any(|pin| pin.value.matches(&device.facts));
+        let rule_of = |device| match self.view.verdict(device) {
+            Verdict::Hidden(rule) => Some(rule),
+            _ => None,
+        };
+        self.view.devices.iter().filter(is_pinned).find_map(rule_of).filter(|_| self.pin_fails())
     }
 
     /// Whether devices are pinned, and none of them is there to be shown.

@@ -22,8 +22,7 @@ use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
 use crate::install::flatpak::pass_on_rules;
 use crate::render::{output, warnings};
-use crate::survey::Listing;
-use crate::survey::Survey;
+use crate::survey::{ListedGpu, Listing, Survey};
 use crate::system::users;
 
 /// `key` is `hide`, `only` or `show`.
@@ -46,6 +45,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
     let rules = report_effect(context, &survey, scope)?;
     let after = Listing::new(&survey, &rules);
     if key == Key::Only {
+        name_pinned_gpus(&after)?;
         other_apis::report_cards_beyond_pin(&after)?;
     }
     services::say_how_to_reach(&path, scope.app.as_deref(), context)?;
@@ -129,6 +129,20 @@ fn report_effect(context: &Context, survey: &Survey, scope: &Scope) -> Result<Ru
     }
     warnings::if_not_installed(&after);
     Ok(rules)
+}
+
+/// What is saved may be a UUID, which tells the user nothing.
+fn name_pinned_gpus(Listing { gpus, plan, .. }: &Listing) -> Result {
+    let pinned = gpus.iter().filter(|listed| plan.usable.contains(&listed.gpu.address));
+    let name = |listed: &ListedGpu| {
+        format!("{} at {}", listed.facts.model.as_deref().unwrap_or("the GPU"), listed.gpu.address)
+    };
+    let names: Vec<String> = pinned.map(name).collect();
+    if names.is_empty() {
+        Ok(())
+    } else {
+        output::print_line(format!("Pinned: {}", names.join(", ")))
+    }
 }
 
 /// For the devices that another rule keeps as they were.

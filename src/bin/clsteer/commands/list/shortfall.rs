@@ -45,7 +45,7 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
     let after_login = context.variables.with(&login::variables_on(&survey.machine, &stored));
     let login_helps = !is_by_command && in_others(&after_login, true) != others;
     let lacks_layer = !has_layer && others.iter().any(|(api, _)| *api == Api::Vulkan);
-    let run = "Start them with `clsteer run`";
+    let run = "Start programs with `clsteer run`";
     let install = format!("Run `{} install`", sudo_clsteer());
     let (cause, advice) = if !is_installed {
         let again = if login_helps { ", and log in again" } else { "" };
@@ -88,9 +88,7 @@ fn instead_in(
     let obeys = match api {
         // `run` has preloaded our hooks, for what no variable can say.
         Api::Hip if exported::route_of(exported::PRELOAD, variables).is_some() => true,
-        Api::Vulkan if has_layer && variables.get(vulkan::ENABLE) == Some(vulkan::ENABLED) => {
-            !variables.has("CLSTEER_DISABLE")
-        }
+        Api::Vulkan if has_layer && variables.get(vulkan::ENABLE) == Some(vulkan::ENABLED) => true,
         Api::Vulkan if seen.len() == planned.len() => {
             let is_ranked = rules.is_pinned() || !rules.put_first().is_empty();
             let is_moved = rules.steers(api) && is_ranked && seen.len() > 1;

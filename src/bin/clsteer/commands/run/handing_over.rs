@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use clsteer::host::text::file_name;
 
+use crate::context::Context;
 use crate::failure::{Failure, Result};
 
 /// The commands of tmux that start a program, with their short names.
@@ -21,7 +22,7 @@ const TMUX_STARTS: [&str; 10] = [
     "respawnw",
 ];
 
-pub fn refuse(command: &[OsString]) -> Result {
+pub fn refuse(command: &[OsString], context: &Context) -> Result {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     let (program, arguments) = (file_name(words[0]), &words[1..]);
@@ -30,6 +31,13 @@ pub fn refuse(command: &[OsString]) -> Result {
         "systemd-run" if !arguments.contains(&"--scope") => "systemd-run ...",
         "docker" | "podman" if detaches_container(arguments) => {
             &format!("{program} run -d ... IMAGE")
+        }
+        // With one GPU there is no other that it could take.
+        "docker" | "podman" if starts_blind_container(arguments) && context.gpus().len() > 1 => {
+            return Err(Failure::usage(format!(
+                "the container would not know which GPUs are this job's; give it their flags: \
+                 clsteer run ... -- sh -c '{program} run $(clsteer env --format {program}) IMAGE'"
+            )));
         }
         _ => return Ok(()),
     };
@@ -48,6 +56,13 @@ fn is_for_running_tmux(command: &[OsString], arguments: &[&str]) -> bool {
     let mut asking = Command::new(&command[0]);
     asking.args(&command[1..=at]).arg("list-sessions").stdin(Stdio::null());
     asking.output().is_ok_and(|answer| answer.status.success())
+}
+
+/// A container gets none of our variables, unless its flags pass them on.
+fn starts_blind_container(arguments: &[&str]) -> bool {
+    const SIGNS: [&str; 3] = ["VISIBLE_DEVICES", "CLSTEER_", "--env-host"];
+    let passes_on = |word: &&str| SIGNS.iter().any(|sign| word.contains(sign));
+    arguments.contains(&"run") && !arguments.iter().any(passes_on)
 }
 
 fn detaches_container(arguments: &[&str]) -> bool {

@@ -31,7 +31,7 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
         return Err(Failure::usage(format!("write the number of GPUs as --lease={count}")));
     }
     if share.takes_gpus() || !context.flags.only.is_empty() {
-        handing_over::refuse(command)?;
+        handing_over::refuse(command, context)?;
     }
     if !executable.is_file() && command.iter().any(|word| word == "--") {
         return Err(Failure::usage(format!(
