@@ -91,7 +91,7 @@ fn gfx1013_is_spared_the_override_that_its_relatives_keep(runtime: Runtime) {
 
     let bed = bed.mode(Mode::First);
     check!(bed.see("targets"), ["gfx1030@03", "gfx1013:xnack-@15"]);
-    check!(findings(&bed, 0), []);
+    bed.clsteer("doctor").expect(1).says(&["makes HIP compile for gfx1030"]);
     check!(bed.probe("saxpy saxpy:15").json(), [ALL_RIGHT, ALL_RIGHT]);
     assert_eq!(bed.take_saxpy_gpus(), [RX_6700_XT, "gfx1013@15"]);
 }

@@ -121,7 +121,7 @@ fn a_spared_gpu_is_shown_only_alone(runtime: Runtime) {
     check!(seen("run -- PROBE launch:03 hip targets"), [0, [XTX], [XTX, IGPU]]);
     check!(seen("run --only igpu -- PROBE hip launch:15"), [[IGPU], 0]);
     check!(seen("run --hide incompatible -- PROBE hip devices"), [[XTX], [XTX]]);
-    bed.clsteer("list -a").expect(0).says(&["HIP is not shown 0000:15:00.0"]);
+    bed.clsteer("list").expect(0).says(&["not in HIP beside a GPU that keeps the override"]);
 }
 
 fn an_nvidia_card_does_not_empty_hip(runtime: Runtime) {

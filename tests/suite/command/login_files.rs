@@ -37,12 +37,9 @@ fn apis_without_hip_and_cuda_leave_logins_out_until_a_plain_install() {
         bed.clsteer(&format!("install --root root{flags}")).expect(0).quiet();
         assert_eq!(FILES.map(|file| bed.path(file).exists()), [has_logins; 3], "{flags}");
         assert_eq!(read(&bed, ZPROFILE).matches("added by").count(), usize::from(has_logins));
-        let default = read(&bed, "root/etc/clsteer/config.d/00-install.toml");
-        assert_eq!(
-            default.ends_with("apis = [\"opencl\"]\n"),
-            flags != " --apis cuda",
-            "{default}"
-        );
+        let default =
+            std::fs::read_to_string(bed.path("root/etc/clsteer/config.d/00-install.toml"));
+        assert_eq!(default.is_ok_and(|text| text.ends_with("apis = [\"opencl\"]\n")), !has_logins);
     }
     bed.clsteer("uninstall --root root").expect(0).quiet();
     assert_tree(&bed, "root", &before);

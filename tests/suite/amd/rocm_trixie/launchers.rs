@@ -157,11 +157,11 @@ fn a_unit_is_found_by_a_process_that_holds_a_gpu() {
 }
 
 #[test]
-fn a_users_file_that_a_steered_unit_has_been_given_since_is_a_problem() {
+fn a_users_directory_that_a_steered_unit_has_been_given_since_is_a_problem() {
     let system = installed();
     system.unit("llm.service", "User=ollama\nEnvironment=HIP_VISIBLE_DEVICES=1");
     system.bed.clsteer("install --service llm").expect(0);
-    system.unit("llm.service.d/later.conf", "EnvironmentFile=-/tmp/variables");
+    system.unit("llm.service.d/later.conf", "Environment=LD_LIBRARY_PATH=lib");
     let said = ["llm.service must not keep clsteer's drop-in", "uninstall --service llm.service"];
     system.bed.clsteer("doctor --service llm").expect(1).says(&said);
 }

@@ -33,6 +33,8 @@ fn we_are_in_time_or_say_how_to_be(loader: Loader) {
     std::os::unix::fs::symlink(loader.path(), bed.path("libOpenCL.so.1")).unwrap();
     let directory = bed.path("");
     let bed = bed.unset("CLSTEER_LOG").env("LD_LIBRARY_PATH", directory);
+    // HIP gets only the card, so that OpenCL alone is at issue.
+    let bed = bed.env("HIP_VISIBLE_DEVICES", "1");
     bed.clsteer("doctor").expect(1).says(&["too late to spare", "clsteer install"]);
     check!(bed.clsteer("run -- PROBE targets").expect(0).quiet().json(), [XTX, IGPU]);
     bed.mode(Mode::Exclusive).clsteer("doctor").expect(0);

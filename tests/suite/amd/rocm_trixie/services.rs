@@ -203,7 +203,7 @@ fn fix_steers_a_service_that_gets_the_igpu_which_the_user_has_hidden() {
          as_ada clsteer doctor >&2 && exit 1
          SUDO_USER=ada clsteer doctor --fix --yes >&2
          systemctl daemon-reload; start ollama
-         as_ada clsteer doctor >&2",
+         as_ada bash -lc 'clsteer doctor' >&2",
     );
     let seen = seen.says(&[
         "ollama.service does not read that file; repeat this with sudo and --system, and run: sudo \
