@@ -261,7 +261,7 @@ fn killed_at_any_step_opencl_works_and_a_second_run_completes() {
 #[test]
 fn set_aside_files_are_found_and_mended_when_our_directory_or_record_is_lost() {
     for damage in ["rm -r prefix/etc/clsteer", "cd prefix/etc/clsteer; rm vendors/*; : >*.toml"] {
-        let bed = machine_with_prefix();
+        let bed = machine_with_prefix().env("CLSTEER_APIS", "opencl");
         let vendor_files = tree(&bed.path(VENDORS));
         bed.clsteer("install --prefix prefix --exclusive").expect(0);
         let damage = damage.replace("*.toml", "installation.toml");

@@ -57,13 +57,16 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
 /// By its driver's claims, which is all that a report may have.
 fn wrong_target(device: &Device, subject: &Subject) -> Option<Isa> {
     let verdict = subject.view.verdict(device);
-    // Such a GPU is hidden from OpenCL alone, and an old report does not say what HIP got.
-    let is_open_to_hip = matches!(verdict, Verdict::Unfit) && subject.observations().is_empty();
+    // Such a GPU is hidden for want of a cure. That matters if there is one to be had, or if an old
+    // report does not say what HIP got.
+    let is_too_late = subject.setup.is_some_and(|setup| setup.too_late);
+    let is_uncured =
+        matches!(verdict, Verdict::Unfit) && (is_too_late || subject.observations().is_empty());
     // The drivers were started as in a steered program, which takes an installation.
     let without_us = device.facts.asked_isa.filter(|_| !subject.is_installed());
     let is_wrong = |target: &Isa| device.facts.isa.is_some_and(|own| target.fit_on(own) == Fit::No);
     let mut targets = device.compiles_for.into_iter().chain(without_us);
-    targets.find(is_wrong).filter(|_| verdict.is_visible() || is_open_to_hip)
+    targets.find(is_wrong).filter(|_| verdict.is_visible() || is_uncured)
 }
 
 fn finding(target: Isa, misfits: &[Misfit], subject: &Subject) -> Option<Finding> {
