@@ -251,3 +251,16 @@ fn a_cards_missing_driver_is_the_one_problem_unless_the_rules_hide_that_card() {
     let said = bed.config("hide = 'vendor=nvidia'").clsteer("doctor");
     said.says(&["Note: The kernel has 0000:41:00.0"]);
 }
+
+#[test]
+fn a_driver_that_only_an_ignored_variable_names_is_to_be_registered() {
+    let mut bed = bed("two-xtx");
+    let library = bed.drivers.remove(0);
+    let bed = bed.env("OCL_ICD_FILENAMES", library.trim());
+    check!(bed.probe("devices").json(), []);
+    finds(
+        &bed,
+        &["unregistered-driver"],
+        &["ignores that variable", "sudo tee /etc/OpenCL/vendors/"],
+    );
+}

@@ -15,6 +15,7 @@ mod launchers;
 mod lists;
 mod loading;
 pub mod mending;
+mod opencl_programs;
 mod other_program;
 mod overrides;
 mod packages;
@@ -50,6 +51,7 @@ pub fn examine(subject: &Subject) -> Vec<Finding> {
     findings.extend(reach::check(subject));
     findings.extend(flatpaks::check(subject));
     findings.extend(programs::check(subject, &findings));
+    findings.extend(opencl_programs::check(subject, &findings));
     findings.extend(overrides::needless(subject, &findings));
     let own = launchers::check(subject);
     if subject.service.is_some() {

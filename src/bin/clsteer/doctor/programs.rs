@@ -1,4 +1,4 @@
-//! Checks of what a program really got from each API.
+//! Checks of what a program really got from HIP, CUDA and Vulkan.
 
 use clsteer::config::Api;
 use clsteer::inventory::{Gpu, Kind, PciAddress, Vendor};
@@ -7,9 +7,8 @@ use clsteer::plan::{hip, rocr};
 use super::fault::Fault;
 use super::finding::Finding;
 use super::id::Id;
-use super::packages::advise_on_build;
 use super::shortfall::{self, Lack, Shortfall};
-use super::subject::{Subject, describe_all, joined};
+use super::subject::{Subject, describe_all};
 use super::support::is_own_driver;
 use super::{igpu, trials};
 use crate::survey::{Entry, LAST_WORDS, Observation, Outcome, State};
@@ -31,7 +30,6 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let Judgement { mut findings, shortfalls, .. } = judgement;
     findings.extend(shortfall::findings(&shortfalls, subject, earlier));
     findings.extend(skip_needs_run(subject));
-    findings.extend(of_opencl(subject, earlier.iter().chain(&findings).any(Finding::is_problem)));
     findings
 }
 
@@ -130,7 +128,9 @@ fn left_without(
     earlier: &[Finding],
 ) -> Option<Finding> {
     let Observation { api, planned, hidden, .. } = observation;
-    let is_by_rule = planned.is_empty() && !hidden.is_empty() && !observation.settled().has_gpu();
+    let has_gpu = observation.now.has_gpu() || observation.settled().has_gpu();
+    // Vulkan may well have had no driver for those GPUs.
+    let is_by_rule = planned.is_empty() && !hidden.is_empty() && !has_gpu && *api != Api::Vulkan;
     if !is_by_rule || observation.is_reasoned() || earlier.iter().any(Finding::is_problem) {
         return None;
     }
@@ -191,36 +191,4 @@ fn skip_needs_run(subject: &Subject) -> Option<Finding> {
     let finding =
         Finding::note(Id::ApisDisagree, cause).say("If that stops a program, start it with:");
     (!skipped.is_empty() && !hip.planned.is_empty()).then(|| finding.run("clsteer run -- PROGRAM"))
-}
-
-/// The other checks know OpenCL's drivers and loader, so a fault is told here only if they found none.
-fn of_opencl(subject: &Subject, has_problem: bool) -> Vec<Finding> {
-    let Some(observation) = subject.observation_of(Api::OpenCl) else { return Vec::new() };
-    let outcome = &observation.now;
-    let mut findings = Vec::new();
-    if let Some(fault) = Fault::of(outcome, observation, subject).filter(|_| !has_problem) {
-        let finding = Finding::problem(
-            Id::ApiFails,
-            format!("In OpenCL, a program {}", fault.effect(outcome, subject)),
-        );
-        findings.push(match subject.is_installed_only_elsewhere() {
-            true => finding
-                .say("clsteer does not reach it. Start it with:")
-                .run("clsteer run -- PROGRAM"),
-            false => finding.say("clsteer does not reach it. To mend that:").install(None, false),
-        });
-    }
-    let failing = || outcome.devices.iter().filter(|device| device.build_failure.is_some());
-    if let Some(error) = failing().find_map(|device| device.build_failure.as_ref()) {
-        let cause = format!(
-            "A small OpenCL kernel that reads an image, as darktable's do, does not build for {}: {error}",
-            joined(&Vec::from_iter(failing().map(|device| &device.name)))
-        );
-        findings.push(advise_on_build(
-            Finding::note(Id::KernelDoesNotBuild, cause),
-            error,
-            subject,
-        ));
-    }
-    findings
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use clsteer::config::{Api, Driver};
 use clsteer::inventory::Vendor;
-use clsteer::opencl::registration::Form;
+use clsteer::opencl::registration::{Form, SYSTEM_VENDORS};
 
 use super::finding::{Finding, Remedy};
 use super::id::Id;
@@ -31,6 +32,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     }
     for (nth, entry) in setup.entries.iter().enumerate() {
         findings.extend(useless(entry));
+        findings.extend(only_in_ignored_variable(entry, subject));
         findings.extend(malformed(entry));
         findings.extend(put_back(entry).or_else(|| doubled(entry, &setup.entries[..nth])));
     }
@@ -96,6 +98,31 @@ fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject)
     } else {
         subject.advise_unsetting(finding, variable)
     }
+}
+
+/// Container images name their drivers so, for a loader that the program may not have.
+fn only_in_ignored_variable(entry: &Entry, subject: &Subject) -> Option<Finding> {
+    let loader = subject.setup?.loader.as_ref().filter(|loader| !loader.reads_filenames)?;
+    let is_in_a_file = |other: &Entry| other.file.is_some() && other.resolved == entry.resolved;
+    if entry.exclusive || entry.devices == 0 || subject.entries().iter().any(is_in_a_file) {
+        return None;
+    }
+    // The library may be named by `OCL_ICD_VENDORS`, which every loader reads.
+    let (seen, driver) = (subject.observation_of(Api::OpenCl)?, Driver::of_library(&entry.library));
+    let own = subject.gpus_of(|other| other.file_name() == driver.file_name());
+    own.iter().find(|gpu| seen.planned.contains(gpu) && !seen.now.addresses().contains(gpu))?;
+    let cause = format!(
+        "Only OCL_ICD_FILENAMES names the driver {}, and the loader {} ignores that variable",
+        entry.title(),
+        loader.path.display()
+    );
+    let file = format!("{SYSTEM_VENDORS}/{}.icd", driver.name());
+    let command = format!("printf '%s\\n' {} | sudo tee {}", quote(&entry.library), quote(file));
+    Some(
+        Finding::problem(Id::UnregisteredDriver, cause)
+            .run(command)
+            .explaining_driver(&entry.library),
+    )
 }
 
 fn orphan(file: &str) -> Finding {
