@@ -29,8 +29,10 @@ impl System {
             &format!(
                 "Type=oneshot\nStandardOutput=append:/tmp/out\nStandardError=append:/tmp/err\n\
                  Environment=LD_PRELOAD={} KFD_SIM_ROOT={directory}\nBindPaths={directory}\n\
-                 [Unit]\nDefaultDependencies=no",
-                simulator.display()
+                 BindReadOnlyPaths={}\n[Unit]\nDefaultDependencies=no",
+                simulator.display(),
+                // A unit with its own /tmp would not see a checkout that is in there.
+                built("").display()
             ),
         );
         system
@@ -173,7 +175,7 @@ fn a_users_own_unit_loosens_what_the_login_exported() {
     let seen = system.boot(&format!(
         "as_ada mkdir -p {units} /tmp/ada/run; export XDG_RUNTIME_DIR=/tmp/ada/run
          as_ada cp -r /etc/systemd/system/service.d {units}
-         sed -i '/BindPaths/d; s|/tmp/[oe]|/tmp/ada/&|; s|ada//tmp|ada|' {units}/service.d/bed.conf
+         sed -i '/^Bind/d; s|/tmp/[oe]|/tmp/ada/&|; s|ada//tmp|ada|' {units}/service.d/bed.conf
          for unit in bare llm; do
              printf '[Service]\nExecStart={} libOpenCL.so.1 hip\n' >{units}/$unit.service
          done
