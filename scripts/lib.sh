@@ -41,7 +41,8 @@ need_cargo_tool() {
 
 # Installs what it takes to build a root with AMD's runtime, and to run programs in it.
 need_root_tools() {
-    need_packages build-essential libdrm-dev bubblewrap mmdebstrap debian-archive-keyring uidmap
+    # mmdebstrap only recommends the last three.
+    need_packages build-essential libdrm-dev bubblewrap debian-archive-keyring mmdebstrap gpg mount uidmap
 }
 
 # `stage_machine FILE DIRECTORY [DEBIAN-ROOT]` sets a directory up as a simulated machine, and the

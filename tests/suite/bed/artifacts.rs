@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+
+use super::Run;
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -40,15 +44,17 @@ pub fn dependency(path: &str) -> PathBuf {
     path
 }
 
-/// Builds a C or C++ file of `tests/hosts` as `output`, once in each run of the tests.
+/// Builds a C or C++ file of `tests/hosts` as `output`, once in each run of the tests. A build
+/// that fails is tried again by the next test that needs it, and fails no other.
 pub fn compiled(source: &str, output: &'static str, flags: &[&str]) -> PathBuf {
     static DONE: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let (path, mut done) = (built(output), DONE.lock().unwrap());
-    if done.insert(output) {
+    let (path, mut done) = (built(output), DONE.lock());
+    if !done.contains(output) {
         let mut cc = Command::new("cc");
         cc.args(["-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-o"]).arg(&path);
         cc.arg(repository().join(format!("tests/hosts/{source}"))).args(flags);
-        assert!(cc.status().unwrap().success());
+        cc.run().expect(0);
+        done.insert(output);
     }
     path
 }
@@ -124,4 +130,14 @@ impl RealDriver {
             Self::Clover => "libMesaOpenCL.so.1".into(),
         }
     }
+}
+
+#[test]
+fn a_build_that_fails_reports_its_cause_each_time_and_spoils_no_other() {
+    for _ in 0..2 {
+        let build = || compiled("no_groups.c", "unlinkable.so", &["-shared", "-lnot-installed"]);
+        let message = std::panic::catch_unwind(build).unwrap_err().downcast::<String>().unwrap();
+        assert!(message.contains("not-installed"), "{message}");
+    }
+    assert!(compiled("no_groups.c", "no-groups.so", &["-shared"]).exists());
 }
