@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::ids::{Misspelt, stored_as_text};
-use crate::host::text::{decimal, hex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Isa {
@@ -14,13 +13,32 @@ pub struct Isa {
 }
 
 impl Isa {
-    fn new(major: u32, minor: u32, step: u32) -> Option<Self> {
+    const fn new(major: u32, minor: u32, step: u32) -> Option<Self> {
         // The runtime takes a major version above 63 for malformed, and then drops every GPU.
-        ((6..64).contains(&major) && minor < 16 && step < 16).then_some(Self {
-            major: major as u8,
-            minor: minor as u8,
-            step: step as u8,
-        })
+        match (major, minor, step) {
+            (6..64, 0..16, 0..16) => {
+                Some(Self { major: major as u8, minor: minor as u8, step: step as u8 })
+            }
+            _ => None,
+        }
+    }
+
+    /// Takes a name such as `gfx90a`: a decimal major version, and two hexadecimal digits.
+    pub const fn from_name(name: &str) -> Option<Self> {
+        const fn digit(byte: u8, radix: u32) -> Option<u32> {
+            (byte as char).to_digit(radix)
+        }
+        let (tens, ones, minor, step) = match *name.as_bytes() {
+            [b'g', b'f', b'x', ones, minor, step] => (b'0', ones, minor, step),
+            [b'g', b'f', b'x', tens, ones, minor, step] => (tens, ones, minor, step),
+            _ => return None,
+        };
+        match (digit(tens, 10), digit(ones, 10), digit(minor, 16), digit(step, 16)) {
+            (Some(tens), Some(ones), Some(minor), Some(step)) => {
+                Self::new(10 * tens + ones, minor, step)
+            }
+            _ => None,
+        }
     }
 
     /// Takes KFD's `gfx_target_version`.
@@ -81,14 +99,7 @@ impl FromStr for Isa {
     type Err = Misspelt;
 
     fn from_str(name: &str) -> Result<Self, Misspelt> {
-        let parse = || {
-            let digits = name.split(':').next()?.strip_prefix("gfx")?;
-            // Minor and step are one hexadecimal digit each.
-            let (major, rest) = digits.split_at_checked(digits.len().checked_sub(2)?)?;
-            let rest: u32 = hex(rest)?;
-            Self::new(decimal(major)?, rest >> 4, rest & 15)
-        };
-        parse().ok_or(Misspelt { example: "gfx1030" })
+        name.split(':').next().and_then(Self::from_name).ok_or(Misspelt { example: "gfx1030" })
     }
 }
 
