@@ -55,37 +55,42 @@ impl Snapshot {
         snapshot
     }
 
-    fn texts(&self) -> impl Iterator<Item = &'static CStr> {
-        // SAFETY: each entry is a C string. The C library never frees one, and a host that gave
-        // one to `putenv` must keep it.
-        self.entries.iter().map(|&entry| unsafe { CStr::from_ptr(entry) })
+    /// The `NAME=value` entries. They are the host's, so each is to be used or copied at once.
+    fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        // SAFETY: each entry is a C string that was in the environment a moment ago. The C library
+        // never frees one, and a host that frees its own while a library runs breaks `getenv` too.
+        self.entries.iter().map(|&entry| unsafe { CStr::from_ptr(entry) }.to_bytes())
     }
 
-    fn position(&self, name: &str) -> Option<usize> {
-        let has_name = |entry: &CStr| split(entry).is_some_and(|(own, _)| own == name.as_bytes());
-        self.texts().position(has_name)
-    }
-
-    fn find(&self, name: &str) -> Option<&'static CStr> {
-        self.texts().nth(self.position(name)?)
+    /// The position and the value of a variable's first entry, which is the one that counts.
+    fn find(&self, name: &str) -> Option<(usize, &[u8])> {
+        self.texts().enumerate().find_map(|(position, entry)| {
+            Some((position, entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?))
+        })
     }
 }
 
-/// An entry's name and value.
-pub fn split(entry: &CStr) -> Option<(&[u8], &[u8])> {
-    let bytes = entry.to_bytes();
-    let equals = memchr::memchr(b'=', bytes)?;
-    Some((&bytes[..equals], &bytes[equals + 1..]))
+/// A copy of every `NAME=value` entry, each with a NUL after it, as in `/proc/PID/environ`.
+pub fn copy() -> Vec<u8> {
+    let mut block = Vec::with_capacity(4096);
+    for entry in Snapshot::take().texts() {
+        block.extend_from_slice(entry);
+        block.push(0);
+    }
+    block
 }
 
-/// Every `NAME=value` entry.
-pub fn entries() -> Vec<&'static CStr> {
-    Snapshot::take().texts().collect()
+/// One environment variable as it was when it was read.
+pub struct Entry {
+    /// Where its `NAME=value` string was.
+    pub address: usize,
+    pub value: Vec<u8>,
 }
 
-/// The `NAME=value` entry of one variable.
-pub fn entry(name: &str) -> Option<&'static CStr> {
-    Snapshot::take().find(name)
+pub fn entry(name: &str) -> Option<Entry> {
+    let snapshot = Snapshot::take();
+    let (position, value) = snapshot.find(name)?;
+    Some(Entry { address: snapshot.entries[position].expose_provenance(), value: value.to_vec() })
 }
 
 /// Gives a variable this entry, or removes it.
@@ -94,11 +99,11 @@ pub fn entry(name: &str) -> Option<&'static CStr> {
 /// array, and never free one. Nor do we ever put an old array back, as `setenv` may have freed it.
 ///
 /// # Safety
-/// `entry` is a `NAME=value` C string that is never freed.
+/// `entry` is a `NAME=value` C string that stays valid while it is in the environment.
 pub unsafe fn replace(name: &str, entry: Option<*mut c_char>) {
     for _ in 0..TRIES {
         let snapshot = Snapshot::take();
-        let position = snapshot.position(name);
+        let position = snapshot.find(name).map(|(position, _)| position);
         // On later rounds, this finds that no writer has undone our change.
         if position.map(|position| snapshot.entries[position]) == entry {
             return;
@@ -113,5 +118,25 @@ pub unsafe fn replace(name: &str, entry: Option<*mut c_char>) {
         entries.push(null_mut());
         let new = entries.leak().as_mut_ptr();
         let _ = published().compare_exchange(array, new, Ordering::Release, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::host::Variables;
+
+    use super::*;
+
+    #[test]
+    fn what_was_read_is_a_copy_and_a_string_changed_in_place_is_noticed() {
+        const NAME: &str = "CLSTEER_TEST_ENTRY";
+        let string = format!("{NAME}=1\0").into_bytes().leak().as_mut_ptr();
+        // SAFETY: it is a C string for this variable, and it is leaked.
+        unsafe { replace(NAME, Some(string.cast())) };
+        let (one, all) = (entry(NAME).unwrap(), Variables::of_process());
+        // SAFETY: that is the value's byte, which a host may change after `putenv`.
+        unsafe { string.add(NAME.len() + 1).write(b'2') };
+        assert_eq!((one.value.as_slice(), all.get(NAME)), (&b"1"[..], Some("1")));
+        assert_eq!(Variables::of_process().get(NAME), Some("2"));
     }
 }

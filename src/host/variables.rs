@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use serde::{Deserialize, Serialize};
 
 use super::{environ, process};
@@ -16,7 +18,8 @@ type Texts = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Texts", into = "Texts")]
 pub struct Variables {
-    values: BTreeMap<String, OsString>,
+    /// Shared among clones until one of them is changed.
+    values: Arc<BTreeMap<String, OsString>>,
     /// The process is setuid or setgid, so whoever set its environment is not trusted.
     pub privileged: bool,
 }
@@ -59,34 +62,48 @@ impl Changes {
 impl From<Texts> for Variables {
     fn from(texts: Texts) -> Self {
         let values = texts.into_iter().map(|(name, value)| (name, value.into())).collect();
-        Self { values, privileged: false }
+        Self { values: Arc::new(values), privileged: false }
     }
 }
 
 impl From<Variables> for Texts {
     fn from(variables: Variables) -> Self {
         let text = |(name, value): (String, OsString)| (name, value.to_string_lossy().into_owned());
-        variables.values.into_iter().map(text).collect()
+        Arc::unwrap_or_clone(variables.values).into_iter().map(text).collect()
     }
 }
 
 impl Variables {
+    /// The environment variables of this process, as they are now. They are parsed only once,
+    /// unless the host has changed them since.
     pub fn of_process() -> Self {
-        let mut values = BTreeMap::new();
-        for (name, value) in environ::entries().into_iter().filter_map(environ::split) {
-            let Ok(name) = std::str::from_utf8(name) else { continue };
+        static FIRST: OnceBox<(Vec<u8>, Variables)> = OnceBox::new();
+        let block = environ::copy();
+        let (first_block, first) =
+            FIRST.get_or_init(|| Box::new((block.clone(), Self::parse(&block))));
+        if block == *first_block { first.clone() } else { Self::parse(&block) }
+    }
+
+    /// Takes the result of [`environ::copy`].
+    fn parse(block: &[u8]) -> Self {
+        let (mut values, mut start) = (BTreeMap::new(), 0);
+        for end in memchr::memchr_iter(0, block) {
+            let entry = &block[std::mem::replace(&mut start, end + 1)..end];
+            let Some(equals) = memchr::memchr(b'=', entry) else { continue };
+            let Ok(name) = std::str::from_utf8(&entry[..equals]) else { continue };
+            let value = OsStr::from_bytes(&entry[equals + 1..]);
             // Of two entries with one name, getenv takes the first.
-            values.entry(name.to_owned()).or_insert_with(|| OsStr::from_bytes(value).into());
+            values.entry(name.to_owned()).or_insert_with(|| value.into());
         }
-        Self { values, privileged: process::is_privileged() }
+        Self { values: Arc::new(values), privileged: process::is_privileged() }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.values.insert(name.to_owned(), value.into());
+        Arc::make_mut(&mut self.values).insert(name.to_owned(), value.into());
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.values.remove(name);
+        Arc::make_mut(&mut self.values).remove(name);
     }
 
     pub fn with(&self, changes: &Changes) -> Self {

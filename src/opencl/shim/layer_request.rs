@@ -1,9 +1,9 @@
 //! Adds clsteer to `OPENCL_LAYERS` while a loader starts, and takes it out again.
 
-use std::ffi::CStr;
+use std::ptr;
 
 use super::caller::LoaderId;
-use crate::host::environ;
+use crate::host::environ::{self, Entry};
 use crate::opencl::registration::SONAME;
 
 const VARIABLE: &str = "OPENCL_LAYERS";
@@ -13,7 +13,7 @@ pub struct LayerRequests {
     waiting: Vec<LoaderId>,
     /// The addresses of the entries that we made.
     own_entries: Vec<usize>,
-    hosts_entry: Option<&'static CStr>,
+    hosts_entry: Option<Entry>,
 }
 
 impl LayerRequests {
@@ -21,21 +21,21 @@ impl LayerRequests {
         Self { waiting: Vec::new(), own_entries: Vec::new(), hosts_entry: None }
     }
 
-    fn is_own(&self, entry: Option<&CStr>) -> bool {
-        entry.is_some_and(|entry| self.own_entries.contains(&entry.as_ptr().addr()))
+    fn is_own(&self, entry: Option<&Entry>) -> bool {
+        entry.is_some_and(|entry| self.own_entries.contains(&entry.address))
     }
 
     pub fn add(&mut self, loader: LoaderId) {
         self.waiting.push(loader);
         let current = environ::entry(VARIABLE);
-        if !self.is_own(current) {
+        if !self.is_own(current.as_ref()) {
             self.hosts_entry = current;
         }
         // A fresh string each time, as ocl-icd cuts the one that it reads at every colon.
         let mut entry = format!("{VARIABLE}={SONAME}").into_bytes();
-        if let Some((_, hosts_layers)) = self.hosts_entry.and_then(environ::split) {
+        if let Some(hosts_entry) = &self.hosts_entry {
             entry.push(b':');
-            entry.extend(hosts_layers);
+            entry.extend(&hosts_entry.value);
         }
         entry.push(0);
         let entry = entry.leak().as_mut_ptr();
@@ -48,10 +48,12 @@ impl LayerRequests {
         let was_waiting = self.waiting.contains(&loader);
         self.waiting.retain(|&other| other != loader);
         // If the host has set the variable meanwhile, its value stands.
-        if was_waiting && self.waiting.is_empty() && self.is_own(environ::entry(VARIABLE)) {
-            let hosts_entry = self.hosts_entry.map(|entry| entry.as_ptr().cast_mut());
-            // SAFETY: it is the entry that the host had, and still takes to be in use.
-            unsafe { environ::replace(VARIABLE, hosts_entry) };
+        if was_waiting && self.waiting.is_empty() && self.is_own(environ::entry(VARIABLE).as_ref())
+        {
+            let address = self.hosts_entry.take().map(|entry| entry.address);
+            // SAFETY: it is the entry that the host had. The host has not replaced the variable,
+            // so it must still keep that string valid.
+            unsafe { environ::replace(VARIABLE, address.map(ptr::with_exposed_provenance_mut)) };
         }
     }
 }
