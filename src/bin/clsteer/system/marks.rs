@@ -21,11 +21,17 @@ const LIMIT: Resource = Resource::RLIMIT_LOCKS;
 
 /// Marks this process, and starts `watcher` with the mark as its last argument. The watcher keeps
 /// our earlier mark, is no child of ours, has no terminal, and takes no signal that can be blocked.
-/// Its standard input ends once we are marked.
+/// It inherits only the three standard descriptors, and its input ends once we are marked.
 pub fn mark_and_watch(wanted: u64, watcher: &mut Command) -> io::Result<()> {
     let (_, ceiling) = getrlimit(LIMIT)?;
     let mark = wanted.checked_rem(ceiling).unwrap_or(0);
-    let detach = || {
+    let open = processes::numbers_in("/proc/self/fd");
+    let detach = move || {
+        // Someone may be waiting for the end of a pipe that the job was given.
+        for &descriptor in open.iter().filter(|&&descriptor| descriptor > 2) {
+            // SAFETY: the call takes no pointer, and the descriptor stays open until the exec.
+            unsafe { libc::fcntl(descriptor as RawFd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
         setsid()?;
         SigSet::all().thread_set_mask()?;
         // SAFETY: this process has one thread, and the child goes straight on to exec.
@@ -42,15 +48,6 @@ pub fn mark_and_watch(wanted: u64, watcher: &mut Command) -> io::Result<()> {
     setrlimit(LIMIT, mark, ceiling)?;
     starter.wait()?;
     Ok(())
-}
-
-/// Closes all descriptors but the standard three. Call this only while no `File` is open.
-pub fn close_inherited_descriptors() {
-    for descriptor in processes::numbers_in("/proc/self/fd").into_iter().filter(|&found| found > 2)
-    {
-        // SAFETY: nothing in this process owns the descriptor.
-        unsafe { libc::close(descriptor as RawFd) };
-    }
 }
 
 /// `None` if there is no such process.

@@ -26,8 +26,6 @@ pub struct Lease {
 
 /// The watcher's whole work. Its standard output has the locks.
 pub fn watch_job(mark: u64) {
-    // Someone may be waiting for the end of a pipe that the job was given.
-    marks::close_inherited_descriptors();
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     marks::outlive(mark);
 }
