@@ -12,7 +12,7 @@ use super::key::{Key, key_name};
 use super::mistake::Mistake;
 use super::origin::{Origin, Problem, Sourced};
 use super::scan;
-use super::source::{Rename, Source, parse_rules};
+use super::source::{Rename, Source, parse_rules, unless_all_wrong};
 use crate::host::text::{closest, quoted};
 
 type Value<'a> = Spanned<DeValue<'a>>;
@@ -169,7 +169,10 @@ impl Reader {
                 }
                 Some(Key::Rename) => {
                     let blocks = self.blocks("rename", value);
-                    source.renames = Some(blocks.iter().filter_map(|it| self.rename(it)).collect());
+                    let renames: Vec<_> = blocks.iter().filter_map(|it| self.rename(it)).collect();
+                    if !renames.is_empty() || items(value).is_empty() {
+                        source.renames = Some(renames);
+                    }
                 }
                 Some(key) => {
                     let strings = self.strings(&name, value);
@@ -284,7 +287,9 @@ impl Reader {
         let origin = names[0].origin.clone();
         match names[0].value.parse() {
             Ok(value) => Some(Rename {
-                devices: parse_rules(&devices, &mut self.problems),
+                devices: unless_all_wrong(&mut self.problems, |found| {
+                    parse_rules(&devices, found)
+                })?,
                 name: Sourced { value, origin },
             }),
             Err(mistake) => {

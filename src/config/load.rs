@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::file::{App, ConfigFile};
@@ -87,8 +88,16 @@ fn is_absent(path: &Path, error: &io::Error) -> bool {
         && nearest().is_none_or(Path::exists)
 }
 
+/// Reads a config file. `/dev/null`, or a link to it, is an empty one.
 pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    file::read(path, 1024)
+    let is_null = |found: std::fs::Metadata| {
+        found.file_type().is_char_device() && found.rdev() == libc::makedev(1, 3)
+    };
+    match file::read(path, 1024) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(error),
+        Err(_) if path.metadata().is_ok_and(is_null) => Ok(Vec::new()),
+        result => result,
+    }
 }
 
 impl Rules {

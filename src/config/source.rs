@@ -91,10 +91,18 @@ impl Source {
         let word = single.trim().to_lowercase();
         match key {
             Key::Hide => self.hide.extend(parse_rules(items, problems)),
-            Key::Show => self.show = Some(parse_rules(items, problems)),
+            Key::Show => {
+                if let Some(rules) = unless_all_wrong(problems, |found| parse_rules(items, found)) {
+                    self.show = Some(rules);
+                }
+            }
             Key::Only => self.only = Some(Sourced { value: parse_rules(items, problems), origin }),
             Key::Order if word == "keep" => self.order = Some(Order::Keep),
-            Key::Order => self.order = Some(Order::First(parse_rules(items, problems))),
+            Key::Order => {
+                if let Some(rules) = unless_all_wrong(problems, |found| parse_rules(items, found)) {
+                    self.order = Some(Order::First(rules));
+                }
+            }
             Key::Apis => {
                 let named = parse_list(items, problems, |text, _| Api::named_by(text));
                 if !named.is_empty() || items.is_empty() {
@@ -131,6 +139,17 @@ impl Source {
             }
         }
     }
+}
+
+/// The list that `parse` gives, unless mistakes are all that it found. Such a list counts as not
+/// set, so that it does not mask a lower source as one that is empty on purpose does.
+pub fn unless_all_wrong<T>(
+    problems: &mut Vec<Problem>,
+    parse: impl FnOnce(&mut Vec<Problem>) -> Vec<T>,
+) -> Option<Vec<T>> {
+    let problems_before = problems.len();
+    let list = parse(problems);
+    (!list.is_empty() || problems.len() == problems_before).then_some(list)
 }
 
 fn parse_names(text: &str, word: &str) -> Result<Names, Mistake> {

@@ -211,3 +211,19 @@ fn the_shipped_files_do_what_they_say() {
         ["AMD Radeon RX 5700 XT at 0000:0c:00.0@0c"]
     );
 }
+
+#[test]
+fn dev_null_as_the_config_means_no_rules_and_takes_none() {
+    let bed =
+        kept_bed("xtx-raphael").user_config("hide = 'igpu'").env("CLSTEER_CONFIG", "/dev/null");
+    check!(bed.see("devices"), BOTH);
+    bed.clsteer("list").expect(0).quiet();
+    // Not as root, who could replace the device if this went wrong.
+    let mut edit = bed.unprivileged(&bed.clsteer_line("hide cpu"));
+    edit.run().expect(1).says(&["/dev/null is not a regular file"]);
+
+    let bed = bed.unset("CLSTEER_CONFIG");
+    fs::remove_file(bed.user_config_path()).unwrap();
+    std::os::unix::fs::symlink("/dev/null", bed.user_config_path()).unwrap();
+    check!(bed.see("devices"), BOTH);
+}

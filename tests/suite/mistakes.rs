@@ -136,3 +136,26 @@ fn warnings_stay_short_whatever_the_input() {
         .probe("devices");
     assert_eq!(many.says(&["and 19995 more problems"]).stderr.lines().count(), 6);
 }
+
+#[test]
+fn a_list_of_nothing_but_mistakes_leaves_the_key_to_a_lower_source() {
+    let rename = "[[rename]]\ndevice = 'igpu'\nname = 'x'";
+    let (reordered, renamed) = (["gfx1036@15", "gfx1100@03"], ["gfx1100@03", "x@15"]);
+    for (lower, higher, expected) in [
+        ("order = 'igpu'", "order = ['discreet', 'dgpuu']", reordered),
+        ("hide = 'igpu'\nshow = 'igpu'", "show = 'discreet'", BOTH),
+        (rename, "rename = [{device = 'discreet', name = 'y'}]", renamed),
+        (rename, "rename = [{device = 'dgpu', name = '{discreet}'}]", renamed),
+    ] {
+        let text = format!("{lower}\n[[app]]\nmatch = 'probe'\n{higher}");
+        let output = kept_bed("xtx-raphael").config(text).probe("devices");
+        check!(output.says(&["discreet"]).json(), expected);
+    }
+    let bed = kept_bed("xtx-raphael").config("order = 'igpu'").env("CLSTEER_ORDER", "discreet");
+    check!(bed.probe("devices").warns(&["CLSTEER_ORDER"]).json(), reordered);
+
+    // A list that is empty on purpose does count.
+    let bed =
+        kept_bed("xtx-raphael").config("order = 'igpu'\n[[app]]\nmatch = 'probe'\norder = []");
+    check!(bed.see("devices"), BOTH);
+}

@@ -26,7 +26,7 @@ fn terms_on_an_amd_machine() {
     #[rustfmt::skip]
     check_all(kept_bed("xtx-raphael"), &[
         ("all", "01"), ("GPU", "01"), ("cpu", ""), ("accelerator", ""), ("not cpu", "01"),
-        ("discrete", "0"), ("dgpu", "0"), ("integrated", "1"), ("not igpu", "0"), ("not not igpu", "1"),
+        ("discrete", "0"), ("dgpu", "0"), ("integrated", "1"), ("APU", "1"), ("not igpu", "0"), ("not not igpu", "1"),
         ("0000:15:00.0", "1"), ("15:00.0", "1"), ("pci-0000_15_00_0", "1"), ("00000000:15:00.0", "1"), ("0001:15:00.0", ""),
         ("1002:744C", "0"), ("gfx1100", "0"), ("gfx103*", "1"), ("gfx1036:xnack-", "1"), ("gfx1???", "01"),
         ("GPU-1111aaaa", "0"), ("gpu-1111AAAA2222BBBB", "0"), ("GPU-0000", ""), ("00000000-1500-0000-0000-000000000000", "1"),

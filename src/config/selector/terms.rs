@@ -52,7 +52,7 @@ pub enum Keyword {
 }
 
 /// A keyword prints as its first spelling.
-pub const KEYWORDS: [(&str, Keyword); 11] = [
+pub const KEYWORDS: [(&str, Keyword); 12] = [
     ("all", Keyword::All),
     ("gpu", Keyword::Gpu),
     ("cpu", Keyword::Cpu),
@@ -61,6 +61,7 @@ pub const KEYWORDS: [(&str, Keyword); 11] = [
     ("dgpu", Keyword::Discrete),
     ("integrated", Keyword::Integrated),
     ("igpu", Keyword::Integrated),
+    ("apu", Keyword::Integrated),
     ("overridden", Keyword::Overridden),
     ("incompatible", Keyword::Incompatible),
     ("duplicate", Keyword::Duplicate),

@@ -98,8 +98,11 @@ impl<'a> Locked<'a> {
 
     /// Replacing a file needs no right to write to it, so we must look ourselves.
     fn check_writable(&self) -> Result {
-        if self.real.metadata().is_ok_and(|file| file.permissions().readonly()) {
-            let path = self.path.display();
+        let (Ok(file), path) = (self.real.metadata(), self.path.display()) else { return Ok(()) };
+        if !file.is_file() {
+            return Err(Failure::new(format!("{path} is not a regular file, so it keeps no rule")));
+        }
+        if file.permissions().readonly() {
             return Err(Failure::new(format!(
                 "{path} is read-only; `chmod u+w` it to have it changed"
             )));
