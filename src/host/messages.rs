@@ -16,12 +16,24 @@ static FILTER: OnceBox<env_logger::Logger> = OnceBox::new();
 /// Takes warnings and panics from now on. The library has its own copies of `log` and std, so a
 /// Rust host's logger and panic hook are not disturbed.
 pub fn start() {
-    // It fails only if it was started before.
-    let _ = log::set_logger(&Messages);
-    log::set_max_level(LevelFilter::Warn);
+    start_log();
     std::panic::set_hook(Box::new(|panic| {
         write_line(&format!("internal error; the call fails: {panic}"));
     }));
+}
+
+/// Starts the command's log if `CLSTEER_LOG` asks for one. The command words its own warnings.
+pub fn start_for_command(variables: &Variables) {
+    if variables.text("CLSTEER_LOG").is_some() {
+        start_log();
+        set_filter(variables);
+    }
+}
+
+fn start_log() {
+    // It fails only if it was started before.
+    let _ = log::set_logger(&Messages);
+    log::set_max_level(LevelFilter::Warn);
 }
 
 /// Applies `CLSTEER_LOG`, unless that has been done already.

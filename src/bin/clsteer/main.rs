@@ -27,6 +27,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command, Format};
 use clsteer::config::{Api, Key};
+use clsteer::host::{Variables, messages};
 use context::Context;
 use doctor::OtherProgram;
 use failure::Result;
@@ -53,6 +54,10 @@ fn execute(command: &Command) -> Result {
     if let Command::WatchLease { mark } = command {
         job::lease::watch_job(*mark);
         return Ok(());
+    }
+    // What a probe writes to standard error is taken for its driver's words.
+    if !matches!(command, Command::Probe { .. }) {
+        messages::start_for_command(&Variables::of_process());
     }
     let context = &Context::new(command);
     match command {

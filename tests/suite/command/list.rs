@@ -282,3 +282,30 @@ fn a_closed_pipe_is_no_error() {
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
+
+#[test]
+fn a_pin_on_a_driver_that_the_machine_lacks_fails() {
+    let nvidia = || Machine::named("intel-and-nvidia").without("platform.0").without("pci.0").bed();
+    for pin in ["gpu driver=rocm", "gpu driver=rocm, 99:00.0", "duplicate"] {
+        let bed = nvidia().config(format!("only = '{pin}'"));
+        bed.clsteer("list").expect(1).says(&["matches no visible device"]);
+    }
+    nvidia().config("only = 'gpu driver=nvidia'").clsteer("list").expect(0).quiet();
+}
+
+#[test]
+fn apu_means_integrated() {
+    let bed = kept_bed("xtx-raphael");
+    bed.clsteer("hide apu").expect(0).says(&["integrated"]);
+    check!(bed.see("devices"), ["gfx1100@03"]);
+}
+
+#[test]
+fn the_debug_log_traces_a_machine_file() {
+    let bed = Machine::default().bed();
+    let mut list = bed.clsteer_line("list --machine");
+    list.arg(repository().join("tests/machines/impossible-topology.toml"));
+    let plain = list.run().expect(0).quiet();
+    let logged = list.env("CLSTEER_LOG", "debug").run().expect(0);
+    assert_eq!(logged.says(&["clsteer: ", "1 are left by compute units"]).stdout, plain.stdout);
+}

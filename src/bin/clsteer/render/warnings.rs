@@ -29,7 +29,7 @@ pub fn about(listing: &Listing) {
              delivers it once",
         );
     }
-    if listing.has_gpu_for_other_apis() {
+    if listing.has_gpu_for_other_apis() && !listing.pin_matches_nothing() {
         return about_indexes(listing);
     }
     Problem::summarize(&view.problems(rules)).iter().for_each(output::warn);

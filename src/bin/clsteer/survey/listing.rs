@@ -212,6 +212,16 @@ impl<'a> Listing<'a> {
         self.view.devices.iter().filter(is_pinned).find_map(rule_of).filter(|_| self.pin_fails())
     }
 
+    /// Whether the pin leaves OpenCL no device, and matches a GPU at most by the other APIs' rule
+    /// that `driver=` and `duplicate` count as true.
+    pub fn pin_matches_nothing(&self) -> bool {
+        let pins = self.rules.pinned();
+        let matches_a_gpu = |pin: &Rule| {
+            !pin.value.is_about_opencl() && self.gpus.iter().any(|it| pin.value.matches(&it.facts))
+        };
+        !pins.is_empty() && !self.view.has_visible_device() && !pins.iter().any(matches_a_gpu)
+    }
+
     /// Whether devices are pinned, and none of them is there to be shown.
     pub fn pin_fails(&self) -> bool {
         !self.rules.pinned().is_empty()

@@ -61,7 +61,11 @@ pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Re
     } else if lacks_opencl {
         output::tell(why_empty(&listing));
     }
-    if listing.pin_fails() { Err(Failure::reported()) } else { Ok(()) }
+    if listing.pin_fails() || listing.pin_matches_nothing() {
+        Err(Failure::reported())
+    } else {
+        Ok(())
+    }
 }
 
 fn warn_of_unknown_app(context: &Context) {
