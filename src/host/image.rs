@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
+use memchr::memmem::Finder;
 use once_cell::race::OnceBox;
 
 use super::library::{Hold, Library};
@@ -19,7 +20,6 @@ struct Segment {
 }
 
 /// One mapped ELF file, which stays mapped as long as this value lives.
-#[derive(Default)]
 pub struct Image {
     path: PathBuf,
     base: usize,
@@ -29,25 +29,75 @@ pub struct Image {
     dynamic_section: Option<Range<usize>>,
 }
 
+/// An image as `dl_iterate_phdr` describes it, which is valid only during its callback.
+struct Listed<'a> {
+    name: &'a [u8],
+    base: usize,
+    headers: &'a [ProgramHeader],
+}
+
+#[cfg(target_pointer_width = "64")]
+type ProgramHeader = libc::Elf64_Phdr;
+#[cfg(target_pointer_width = "32")]
+type ProgramHeader = libc::Elf32_Phdr;
+
+impl Listed<'_> {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Segment> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.base.wrapping_add(header.p_vaddr as usize);
+            let addresses = start..start.wrapping_add(header.p_memsz as usize);
+            Segment { addresses, flags: header.p_flags }
+        })
+    }
+
+    fn contains(&self, address: usize) -> bool {
+        self.segments(libc::PT_LOAD).any(|segment| segment.addresses.contains(&address))
+    }
+
+    /// Whether its file name has this in it.
+    fn is_named(&self, part: &Finder) -> bool {
+        let start = memchr::memrchr(b'/', self.name).map_or(0, |slash| slash + 1);
+        part.find(&self.name[start..]).is_some()
+    }
+
+    fn to_image(&self) -> Image {
+        Image {
+            path: OsStr::from_bytes(self.name).into(),
+            base: self.base,
+            hold: None,
+            segments: self.segments(libc::PT_LOAD).collect(),
+            dynamic_section: self.segments(libc::PT_DYNAMIC).next().map(|found| found.addresses),
+        }
+    }
+}
+
 /// What `dl_iterate_phdr` hands to [`visit`].
 struct Search<'a> {
-    is_wanted: &'a dyn Fn(&Image) -> bool,
-    /// Filled anew for each image, as a process with ROCm has dozens and we look several times.
-    candidate: Image,
+    is_wanted: &'a dyn Fn(&Listed) -> bool,
     found: Vec<Image>,
 }
 
+/// The wanted images, with no hold on them.
+fn walk(is_wanted: &dyn Fn(&Listed) -> bool) -> Vec<Image> {
+    // The walk holds a lock that glibc does not free in a forked child, so forks must wait.
+    static WALK: Locked<()> = Locked::new(());
+    let mut search = Search { is_wanted, found: Vec::new() };
+    // SAFETY: `visit` gets a pointer to a `Search`, and only during this call.
+    WALK.with(|()| unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) });
+    search.found
+}
+
 impl Image {
-    fn all_that(is_wanted: &dyn Fn(&Self) -> bool) -> Vec<Self> {
-        // The walk holds a lock that glibc does not free in a forked child, so forks must wait.
-        static WALK: Locked<()> = Locked::new(());
-        let mut search = Search { is_wanted, candidate: Self::default(), found: Vec::new() };
-        // SAFETY: `visit` gets a pointer to a `Search`, and only during this call.
-        WALK.with(|()| unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) });
-        for image in &mut search.found {
-            image.hold = Hold::on(&image.path);
-        }
-        search.found
+    fn all_that(is_wanted: &dyn Fn(&Listed) -> bool) -> Vec<Self> {
+        let held = |seen: Self| {
+            let Some(hold) = Hold::on(&seen.path) else { return Some(seen) };
+            // Another thread may have unloaded the library since the walk, and loaded it again
+            // elsewhere. So the segments that we read are those found while it is held.
+            let (base, name) = (hold.base()?, seen.path.as_os_str().as_bytes());
+            let image = walk(&|it| it.base == base && it.name == name && is_wanted(it)).pop()?;
+            Some(Self { hold: Some(hold), ..image })
+        };
+        walk(is_wanted).into_iter().filter_map(held).collect()
     }
 
     pub fn containing(address: usize) -> Option<Self> {
@@ -56,17 +106,14 @@ impl Image {
 
     /// The libraries that have this in their file names.
     pub fn all_named(part: &str) -> Vec<Self> {
-        Self::all_that(&|image| image.is_named(part))
+        let part = Finder::new(part);
+        Self::all_that(&|image| image.is_named(&part))
     }
 
     /// Any other image at that address is not opened, which would clear the host's `dlerror`.
     pub fn named_and_containing(part: &str, address: usize) -> Option<Self> {
-        Self::all_that(&|image| image.is_named(part) && image.contains(address)).pop()
-    }
-
-    fn is_named(&self, part: &str) -> bool {
-        let name = self.path.file_name().unwrap_or_default();
-        memchr::memmem::find(name.as_bytes(), part.as_bytes()).is_some()
+        let part = Finder::new(part);
+        Self::all_that(&|image| image.is_named(&part) && image.contains(address)).pop()
     }
 
     /// The image that this code is in.
@@ -167,11 +214,27 @@ impl Image {
         self.bytes_at(addresses.start, addresses.len())
     }
 
-    /// The first constant C string in the image that contains `part`.
+    /// The size of the read-only segments, all of which [`Self::string_containing`] may read.
+    pub fn constant_size(&self) -> usize {
+        self.constant_segments().map(<[u8]>::len).sum()
+    }
+
+    /// The constant bytes around an address, at most `radius` of them on each side.
+    pub fn constants_around(&self, address: usize, radius: usize) -> Option<&[u8]> {
+        self.constant_segments().find_map(|bytes| {
+            let offset = address.checked_sub(bytes.as_ptr().addr())?;
+            bytes.get(offset)?;
+            Some(&bytes[offset.saturating_sub(radius)..bytes.len().min(offset + radius)])
+        })
+    }
+
+    /// The first constant C string in the image that contains `part`. This pages the image in, and
+    /// finds anyone's strings, so it is for a known library and never for the host's own code.
     pub fn string_containing(&self, part: &str) -> Option<&[u8]> {
+        let part = Finder::new(part);
         // Strings come after the code, which is larger and would have to be paged in.
         self.constant_segments().rev().find_map(|bytes| {
-            let found = memchr::memmem::find(bytes, part.as_bytes())?;
+            let found = part.find(bytes)?;
             let start = memchr::memrchr(0, &bytes[..found]).map_or(0, |nul| nul + 1);
             let end = found + memchr::memchr(0, &bytes[found..])?;
             Some(&bytes[start..end])
@@ -184,31 +247,47 @@ impl Image {
 unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
     // SAFETY: the C library passes our own pointer back, and a record that has `dlpi_phnum`
     // program headers and a C string for a name.
-    let (search, base, headers, name) = unsafe {
+    let (search, listed) = unsafe {
         let info = &*info;
-        (
-            &mut *search.cast::<Search>(),
-            info.dlpi_addr as usize,
-            std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-            CStr::from_ptr(info.dlpi_name),
-        )
+        let listed = Listed {
+            name: CStr::from_ptr(info.dlpi_name).to_bytes(),
+            base: info.dlpi_addr as usize,
+            headers: std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+        };
+        (&mut *search.cast::<Search>(), listed)
     };
-    let image = &mut search.candidate;
-    Path::new(OsStr::from_bytes(name.to_bytes())).clone_into(&mut image.path);
-    image.base = base;
-    image.segments.clear();
-    image.dynamic_section = None;
-    for header in headers {
-        let start = base.wrapping_add(header.p_vaddr as usize);
-        let addresses = start..start.wrapping_add(header.p_memsz as usize);
-        match header.p_type {
-            libc::PT_LOAD => image.segments.push(Segment { addresses, flags: header.p_flags }),
-            libc::PT_DYNAMIC => image.dynamic_section = Some(addresses),
-            _ => {}
-        }
-    }
-    if (search.is_wanted)(image) {
-        search.found.push(std::mem::take(image));
+    if (search.is_wanted)(&listed) {
+        search.found.push(listed.to_image());
     }
     0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_read_where_it_is_while_another_thread_moves_it() {
+        // Two of glibc's libraries, which take each other's place when their order changes.
+        let names = [c"libresolv.so.2", c"libnss_compat.so.2"];
+        let mover = std::thread::spawn(move || {
+            for round in 0..2000 {
+                // SAFETY: the names are C strings, and these libraries can be loaded at any time.
+                let open =
+                    |nth: usize| unsafe { libc::dlopen(names[nth % 2].as_ptr(), libc::RTLD_LAZY) };
+                for handle in [open(round), open(round + 1)] {
+                    assert!(!handle.is_null());
+                    // SAFETY: the handle is from the dlopen above.
+                    unsafe { libc::dlclose(handle) };
+                }
+            }
+        });
+        while !mover.is_finished() {
+            for image in Image::all_named("libresolv").iter().filter(|it| it.hold.is_some()) {
+                assert!(image.own_symbol(c"inet_net_pton").is_some());
+                assert!(image.string_containing("libresolv.so.2").is_some());
+            }
+        }
+        mover.join().unwrap();
+    }
 }

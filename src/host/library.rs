@@ -118,6 +118,16 @@ impl Hold {
         self.library.symbol(name)
     }
 
+    /// The address at which the library is loaded.
+    pub fn base(&self) -> Option<usize> {
+        let (handle, mut map) = (self.library.0 as *mut c_void, std::ptr::null::<usize>());
+        // SAFETY: the handle is open. The request gives its `link_map`, which starts with `l_addr`.
+        unsafe {
+            libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
+            map.as_ref().copied()
+        }
+    }
+
     pub fn keep_for_ever(&self) -> Library {
         self.is_for_ever.store(true, Ordering::Relaxed);
         self.library

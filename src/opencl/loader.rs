@@ -1,11 +1,14 @@
 //! The one model of an ICD loader: how to recognise one, and which drivers it reads.
 //!
 //! Asking a loader for its version hangs Khronos' during start-up. But a loader contains the name
-//! of every variable that it obeys, so its constant strings tell what it does.
+//! of every variable that it obeys, so the strings of a `libOpenCL` tell what it does. A loader
+//! that is linked into something else shares its strings with code of any size and content. That one
+//! is known by what it asks of us, and by assumptions under which a pin holds.
 
 #![forbid(unsafe_code)]
 
-use std::ffi::OsStr;
+use std::cell::Cell;
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +18,40 @@ use serde::{Deserialize, Serialize};
 use super::registration::{self, Form, SYSTEM_VENDORS, WHEEL_VENDORS};
 use crate::host::Variables;
 use crate::host::image::Image;
+
+/// How far a linked-in loader's strings can lie from one another, where the linker keeps their order.
+const STRINGS_RADIUS: usize = 32 * 1024;
+
+/// What a loader has looked up in us while it was loading us as an ICD.
+#[derive(Clone, Copy, Default)]
+struct Lookups {
+    /// The address of its string `clIcdGetPlatformIDsKHR`.
+    first_name: usize,
+    /// Only ocl-icd asks for `clGetPlatformInfo`.
+    has_platform_info: bool,
+}
+
+thread_local! {
+    /// Those of the last loader that started on this thread.
+    static LOOKUPS: Cell<Option<Lookups>> = const { Cell::new(None) };
+}
+
+/// Records a name that was given to our `clGetExtensionFunctionAddress`.
+pub fn note_lookup(name: &CStr) {
+    LOOKUPS.set(match name.to_bytes() {
+        b"clIcdGetPlatformIDsKHR" => {
+            Some(Lookups { first_name: name.as_ptr().addr(), has_platform_info: false })
+        }
+        b"clGetPlatformInfo" => LOOKUPS.get().map(|it| Lookups { has_platform_info: true, ..it }),
+        _ => return,
+    });
+}
+
+/// Whether the image is a loader and nothing else: `libOpenCL.so.1`, or a wheel's `libOpenCL-1a2b.so`.
+pub fn is_loader_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    matches!(name.strip_prefix(b"libOpenCL"), Some([b'.' | b'-', ..]))
+}
 
 /// This is also the `loader` of a machine file, so a field may be added but never renamed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +98,24 @@ impl Loader {
             debug!("no loader is on the stack, so we assume one without layers");
             return Self::default();
         };
+        let is_library = is_loader_library(image.path());
+        let mut loader = if is_library { Self::by_strings(image) } else { Self::linked_in(image) };
+        // In a privileged process Khronos' loader ignores the variable.
+        loader.has_layers &= loader.is_ocl_icd || !variables.privileged;
+        debug!(
+            "the loader {} is {}, by {}; layers: {}; ICD 2.0: {}; its directory: {}",
+            if image.is_executable() { Path::new("in the program") } else { &loader.path }
+                .display(),
+            if loader.is_ocl_icd { "ocl-icd" } else { "Khronos' or a copy of that" },
+            if is_library { "its strings" } else { "what it asked for, as it is linked in" },
+            loader.has_layers,
+            loader.knows_icd2,
+            loader.built_in_vendors.display()
+        );
+        loader
+    }
+
+    fn by_strings(image: &Image) -> Self {
         let mentions = |text| image.string_containing(text).is_some();
         let is_ocl_icd = mentions("OCL_ICD_PLATFORM_SORT");
         let built_in_vendors = match image.string_containing("/OpenCL/vendors") {
@@ -69,26 +124,36 @@ impl Loader {
         };
         // OpenCL 3.1 added this function, so every later loader has it too.
         let has_opencl_3_1 = image.own_symbol(c"clGetKernelSuggestedLocalWorkSize").is_some();
-        let loader = Self {
+        Self {
             path: image.path().to_owned(),
-            // In a privileged process Khronos' loader ignores the variable.
-            has_layers: mentions("OPENCL_LAYERS") && (is_ocl_icd || !variables.privileged),
+            has_layers: mentions("OPENCL_LAYERS"),
             is_ocl_icd,
             knows_icd2: mentions("clIcdSetPlatformDispatchDataKHR"),
             stops_at_opencl_3_0: is_ocl_icd && !has_opencl_3_1,
             reads_filenames: mentions("OCL_ICD_FILENAMES"),
             reads_default_platform: mentions("OCL_ICD_DEFAULT_PLATFORM"),
             built_in_vendors,
-        };
-        debug!(
-            "the loader {} is {}, by its strings; layers: {}; ICD 2.0: {}; its directory: {}",
-            loader.path.display(),
-            if is_ocl_icd { "ocl-icd" } else { "Khronos' or a copy of that" },
-            loader.has_layers,
-            loader.knows_icd2,
-            loader.built_in_vendors.display()
-        );
-        loader
+        }
+    }
+
+    /// A loader inside a program or another library. Only `has_layers` comes from a string, so it
+    /// may be wrong, and no pin may depend on it.
+    fn linked_in(image: &Image) -> Self {
+        let lookups = LOOKUPS.get().filter(|it| image.contains(it.first_name)).unwrap_or_default();
+        let strings = image.constants_around(lookups.first_name, STRINGS_RADIUS);
+        let is_ocl_icd = lookups.has_platform_info;
+        Self {
+            path: image.path().to_owned(),
+            has_layers: strings
+                .and_then(|it| memchr::memmem::find(it, b"OPENCL_LAYERS\0"))
+                .is_some(),
+            is_ocl_icd,
+            // With these two a driver loses its ICD 2.0 tags, so that any loader calls our hooks.
+            knows_icd2: true,
+            stops_at_opencl_3_0: true,
+            reads_default_platform: is_ocl_icd,
+            ..Self::default()
+        }
     }
 
     /// The position of the platform that NULL stands for, or `None` if the user's is nonsense.

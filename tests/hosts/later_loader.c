@@ -107,7 +107,8 @@ static void add_drivers(const char *vendors) {
 }
 
 static void start(void) {
-    add_drivers(getenv("OCL_ICD_VENDORS"));
+    const char *vendors = getenv("OCL_ICD_VENDORS");
+    add_drivers(vendors ? vendors : "/etc/OpenCL/vendors");
     for (int slot = 0; slot < SLOTS; slot++)
         first_layer[slot] = unsupported;
     first_layer[PLATFORM_IDS] = platform_ids;

@@ -13,6 +13,7 @@ mod discovery;
 mod host;
 mod icd2;
 mod late_devices;
+mod linked_in;
 mod matrix;
 mod platforms;
 mod traps;

@@ -7,6 +7,9 @@ use super::sys::{self, GetAddress};
 use crate::host::image::Image;
 use crate::host::library::Library;
 
+/// In bytes. The largest loader that we know, pyopencl's, is a file of 1 MB.
+const MAX_LOADER_SIZE: usize = 2 << 20;
+
 /// Whether this image is a copy of clsteer, under whatever name.
 pub fn is_clsteer(image: &Image) -> bool {
     image.own_symbol(c"clsteer_marker").is_some()
@@ -45,8 +48,9 @@ impl DriverLibrary {
         if is_clsteer(&image) {
             return Err(NotADriver::Clsteer);
         }
-        // The symbols spare us searching the strings of most drivers, which are large.
-        let may_be_loader = image.own_symbol(c"clCreateFromGLBuffer").is_some()
+        // A driver may export the API too, and a large one may have any string in it.
+        let may_be_loader = image.constant_size() <= MAX_LOADER_SIZE
+            && image.own_symbol(c"clCreateFromGLBuffer").is_some()
             && image.own_symbol(c"clIcdGetPlatformIDsKHR").is_none();
         if may_be_loader && image.string_containing("OCL_ICD_VENDORS").is_some() {
             return Err(NotADriver::Loader);

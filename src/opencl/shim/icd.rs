@@ -7,6 +7,7 @@ use super::adopted::AdoptedPlatform;
 use super::{adoption, extensions, platform_list, registry, start};
 use crate::opencl::ffi::sys::*;
 use crate::opencl::ffi::{InfoReply, ListReply, Platform, PlatformId, guard};
+use crate::opencl::loader;
 use crate::reentry::unless_reentered;
 
 fn adopted(platform: cl_platform_id) -> Option<&'static AdoptedPlatform> {
@@ -60,6 +61,7 @@ pub unsafe extern "C" fn get_address(func_name: *const c_char) -> *mut c_void {
     }
     // SAFETY: the name is not NULL, so it is a C string.
     let name = unsafe { CStr::from_ptr(func_name) };
+    loader::note_lookup(name);
     guard::address(|| match name.to_bytes() {
         b"clIcdGetPlatformIDsKHR" => get_platform_ids as GetPlatformIds as *mut c_void,
         b"clGetPlatformInfo" => get_platform_info as GetInfo as *mut c_void,

@@ -13,7 +13,7 @@ use crate::host::Variables;
 use crate::host::image::Image;
 use crate::host::library::Library;
 use crate::opencl::ffi::{DriverLibrary, NotADriver, Platform, PlatformId};
-use crate::opencl::loader::Loader;
+use crate::opencl::loader::{Loader, is_loader_library};
 use crate::opencl::registration::{self, LOADERS_OWN, Registration};
 use crate::{rocr, settings};
 
@@ -88,6 +88,10 @@ impl StartUp {
             exclusive.len()
         );
         if self.loader.has_layers {
+            // That a linked-in loader has layers is only likely.
+            if !is_loader_library(&self.loader.path) && settings::get().rules.is_pinned() {
+                self.steer_tagged_platforms(&loaders);
+            }
             self.report_with_layer(exclusive, &loaders)
         } else {
             self.steer_tagged_platforms(&loaders);

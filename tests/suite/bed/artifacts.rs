@@ -93,8 +93,12 @@ impl Loader {
                 let python = starting_with(&dependency("wheel/lib"), "python3");
                 starting_with(&python.join("site-packages/pyopencl/.libs"), "libOpenCL")
             }
-            Self::Later => compiled("later_loader.c", "later.so", &["-shared", "-DHAS_LAYERS"]),
-            Self::LaterWithoutLayers => compiled("later_loader.c", "later-bare.so", &["-shared"]),
+            Self::Later => {
+                compiled("later_loader.c", "libOpenCL-later.so", &["-shared", "-DHAS_LAYERS"])
+            }
+            Self::LaterWithoutLayers => {
+                compiled("later_loader.c", "libOpenCL-later-bare.so", &["-shared"])
+            }
         };
         path.display().to_string()
     }
