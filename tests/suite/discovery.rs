@@ -77,11 +77,9 @@ fn clsteer_vendors_is_a_list_of_directories_files_and_libraries() {
 
 #[test]
 fn the_loaders_variable_can_name_our_file_or_our_library() {
-    for ours in [repository().join("icd/clsteer.icd"), library()] {
-        let bed = kept_bed("xtx-raphael")
-            .mode(Mode::Exclusive)
-            .env("LD_LIBRARY_PATH", library().with_file_name(""))
-            .env("OCL_ICD_VENDORS", ours);
+    for ours in ["./clsteer.icd".into(), library()] {
+        let bed = kept_bed("xtx-raphael").mode(Mode::Exclusive).env("OCL_ICD_VENDORS", ours);
+        write(&bed.path("clsteer.icd"), library().to_str().unwrap());
         check!(bed.see("devices"), STEERED);
     }
 }

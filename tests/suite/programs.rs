@@ -85,12 +85,3 @@ fn the_library_links_no_loader_and_exports_only_its_entry_points() {
                     clInitLayerWithProperties clsteer_hook_amd_runtimes clsteer_marker clsteer_negotiate_vulkan";
     assert_eq!(symbols.stdout.split_whitespace().collect::<Vec<_>>().join(" "), exported);
 }
-
-#[test]
-fn the_shipped_icd_file_finds_the_library_on_the_search_path() {
-    let mut bed = kept_bed("xtx-raphael")
-        .mode(Mode::Absent)
-        .env("LD_LIBRARY_PATH", library().with_file_name(""));
-    bed.drivers.push(std::fs::read_to_string(repository().join("icd/clsteer.icd")).unwrap());
-    check!(bed.see("platforms devices"), [[AMD], ["gfx1100@03", "gfx1036@15"]]);
-}

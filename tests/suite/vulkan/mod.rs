@@ -69,7 +69,7 @@ fn under_each_loader(gpus: &str) -> [Bed; 2] {
 fn with_manifest(bed: Bed, library: &Path) -> Bed {
     let text = std::fs::read_to_string(repository().join("icd/clsteer.json")).unwrap();
     let path = bed.path("home/.config/vulkan/implicit_layer.d/clsteer.json");
-    write(&path, text.replace("libclsteer.so", library.to_str().unwrap()));
+    write(&path, text.replace("/usr/local/lib/libclsteer.so", library.to_str().unwrap()));
     bed
 }
 

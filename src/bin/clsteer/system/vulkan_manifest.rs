@@ -14,7 +14,9 @@ pub const IN_CONFIG_DIRECTORY: &str = "vulkan/implicit_layer.d/clsteer.json";
 /// A relative `library` starts at the manifest's directory, and a bare name is for the linker to find.
 pub fn text(library: &Path) -> String {
     let path = Value::from(library.to_string_lossy()).to_string();
-    TEMPLATE.replace("\"64\"", &format!("\"{}\"", usize::BITS)).replace("\"libclsteer.so\"", &path)
+    TEMPLATE
+        .replace("\"64\"", &format!("\"{}\"", usize::BITS))
+        .replace("\"/usr/local/lib/libclsteer.so\"", &path)
 }
 
 /// The library that the system's manifest names.
