@@ -22,6 +22,9 @@ fn main() {
     for flag in ["-soname,libclsteer.so", "-z,nodelete", "-z,defs", "-Bsymbolic", "--build-id"] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
+    for flag in sysroot_flags() {
+        println!("cargo::rustc-cdylib-link-arg={flag}");
+    }
     if env::var_os("CARGO_FEATURE_CLI").is_some() {
         let (library, stub) = (build_library(&out), build_stub(&out));
         let mut hasher = DefaultHasher::new();
@@ -35,6 +38,17 @@ fn main() {
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|error| panic!("cargo sets {name}: {error}"))
+}
+
+/// The C compiler's flags for linking to the glibc in `CLSTEER_BUILD_SYSROOT`, if that is set.
+fn sysroot_flags() -> Vec<String> {
+    println!("cargo::rerun-if-env-changed=CLSTEER_BUILD_SYSROOT");
+    let Ok(root) = env::var("CLSTEER_BUILD_SYSROOT") else { return Vec::new() };
+    // The linker would pass over a missing directory, and take the host's glibc.
+    let libraries = format!("{root}/usr/lib64");
+    assert!(Path::new(&libraries).is_dir(), "CLSTEER_BUILD_SYSROOT: there is no {libraries}");
+    // Without `-B`, gcc searches the host's directories before the sysroot's.
+    vec![format!("--sysroot={root}"), format!("-B{libraries}")]
 }
 
 /// `cl-sys` asks for `-lOpenCL` though we use only its types. An empty archive answers that.
@@ -81,6 +95,7 @@ fn build_library(out: &Path) -> PathBuf {
 fn build_stub(out: &Path) -> PathBuf {
     let stub = out.join("libclsteer-stub.so");
     let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();
+    compiler.args(sysroot_flags());
     compiler.args(["-shared", "-s", "-o"]).arg(&stub).args(["src/stub.c", "-ldl"]);
     assert!(compiler.status().expect("cc runs").success(), "the stub does not build");
     stub

@@ -3,6 +3,7 @@
 
 target=${CARGO_TARGET_DIR:-$PWD/target}
 deps=${CLSTEER_TEST_DEPS:-$target/test-deps}
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$*"; exit 1; }
@@ -38,6 +39,54 @@ need_cargo_tool() {
     say "Installing $1 into $deps/tools"
     cargo install --quiet --locked --debug --root "$deps/tools" --version "$2" "$1"
 }
+
+# `once NAME COMMAND...` fills $deps/NAME, the command's last argument, unless that has succeeded before.
+# `set -e` does not hold inside the command.
+once() {
+    local directory=$deps/$1
+    shift
+    [[ -e $directory/.complete ]] && return
+    say "Installing into $directory"
+    rm -rf "$directory"
+    mkdir -p "$deps"
+    "$@" "$directory" && touch "$directory/.complete"
+}
+
+# `conda_forge PACKAGE... DIRECTORY` makes a conda environment.
+conda_forge() {
+    "$conda" create --quiet --yes --override-channels --channel conda-forge "${@:1:$#-1}" \
+        --prefix "${!#}" >/dev/null
+}
+
+# Has later builds link the library to glibc 2.17, from conda-forge. Fails if that cannot be had.
+link_to_old_glibc() {
+    [[ $conda ]] && once glibc-2.17 conda_forge "sysroot_linux-${HOSTTYPE#x86_}=2.17" &&
+        export CLSTEER_BUILD_SYSROOT=$deps/glibc-2.17/$HOSTTYPE-conda-linux-gnu/sysroot
+}
+
+# Prints the oldest version of glibc that can load this library or program.
+needed_glibc() {
+    readelf --version-info --wide "$1" | sed -n 's/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort -V | tail -n 1
+}
+
+# `write_tarball LIBRARY ICD-FILE PROCESSOR` packs the two-file installation, and prints the tarball's path.
+# It is for unpacking in /, so it holds no directory but our own, whose mode and owner tar would reset.
+write_tarball() (
+    local library version tarball files docs=usr/local/share/doc/clsteer
+    library=$(<"$2") library=${library#/}
+    version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
+    tarball=$target/tarball/clsteer-$version-$3.tar.gz
+    files=$(mktemp -d)
+    trap 'rm -rf "$files"' EXIT
+    install -D --mode=644 "$1" "$files/$library"
+    install -D --mode=644 --target-directory="$files/etc/OpenCL/vendors" "$2"
+    install -D --mode=644 --target-directory="$files/$docs" config/config.toml LICENSE-*
+    mkdir -p "$target/tarball"
+    # The .icd file comes last, so that no program finds it without the library.
+    tar --create --gzip --file="$tarball" --owner=root:0 --group=root:0 --sort=name --directory="$files" \
+        "$docs" "$(sed -E 's|(/clsteer[^/]*)/.*|\1|' <<<"$library")" "etc/OpenCL/vendors/${2##*/}"
+    echo "$tarball"
+)
 
 # Installs what it takes to build a root with AMD's runtime, and to run programs in it.
 need_root_tools() {

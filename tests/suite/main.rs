@@ -7,6 +7,7 @@ mod stage;
 mod configuration;
 mod hiding;
 mod names;
+mod packaging;
 mod programs;
 
 mod discovery;

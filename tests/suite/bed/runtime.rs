@@ -71,6 +71,15 @@ impl Bed {
         self.unset("CLSTEER_CONFIG")
     }
 
+    /// Installs the two files into the bed's own system, from a tarball as `scripts/package` writes it.
+    pub fn unpack_tarball(&self) {
+        let mut bash = Command::new("bash");
+        let script = r#". scripts/lib.sh; write_tarball "$1" icd/clsteer.icd any"#;
+        bash.args(["-ec", script, "-"]).arg(&self.library).current_dir(super::repository());
+        let tarball = bash.env("CARGO_TARGET_DIR", self.path("")).run().expect(0).stdout;
+        self.command("tar").args(["-xf", tarball.trim(), "-C", "/"]).run().expect(0).quiet();
+    }
+
     pub fn with_mounts(mut self, mounts: Vec<(PathBuf, PathBuf)>) -> Self {
         self.sandbox.as_mut().unwrap().mounts = mounts;
         self
