@@ -2,6 +2,7 @@
 # Builds throwaway Debian roots. Source it after lib.sh.
 
 host_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+mirror=${CLSTEER_TEST_MIRROR:-}
 
 check_sandbox() {
     command -v bwrap >/dev/null || die "Running a program in a root needs bwrap, from bubblewrap."
@@ -47,7 +48,7 @@ bootstrap() {
 # Sets $mirror, and $keyring to one that verifies trixie, sid and experimental.
 find_archive() {
     check_builder
-    mirror=${CLSTEER_TEST_MIRROR:-$(host_mirror)}
+    mirror=${mirror:-$(host_mirror)}
     [[ $mirror ]] || die "apt knows no Debian mirror. Run apt-get update, or set CLSTEER_TEST_MIRROR."
     # Debian signs a release with the keys of the one before as well. So the host's keyring can
     # verify trixie's, and that one has the keys of sid and experimental.

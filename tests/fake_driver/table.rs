@@ -8,7 +8,10 @@ use crate::spec::{Fake, spec};
 use crate::{calls, info};
 
 const PAGE: usize = 4096;
+#[cfg(target_pointer_width = "64")]
 const ICD2_TAG: usize = 0x4F50_454E_434C_3331;
+#[cfg(target_pointer_width = "32")]
+const ICD2_TAG: usize = 0x434C_3331;
 
 fn functions() -> [(usize, &'static str, *mut c_void); 14] {
     [

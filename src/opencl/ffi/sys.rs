@@ -31,8 +31,9 @@ pub const CL_CONTEXT_OFFLINE_DEVICES_AMD: cl_context_properties = 0x403F;
 pub const CL_DEVICE_NUM_P2P_DEVICES_AMD: cl_uint = 0x4088;
 pub const CL_DEVICE_P2P_DEVICES_AMD: cl_uint = 0x4089;
 pub const CL_DEVICE_PCI_DOMAIN_ID_NV: cl_uint = 0x400A;
-/// What an ICD 2.0 driver keeps in two slots of its table.
-pub const CL_ICD2_TAG_KHR: u64 = 0x4F50_454E_434C_3331;
+/// What an ICD 2.0 driver keeps in two slots of its table. `CL/cl_ext.h` defines it as "OPENCL31",
+/// and as the lower half, "CL31", where a pointer has 32 bits.
+pub const CL_ICD2_TAG_KHR: usize = 0x4F50_454E_434C_3331_u64 as usize;
 
 /// The answer to `CL_DEVICE_TOPOLOGY_AMD`: a 32-bit type, 17 unused bytes, and then bus, device and
 /// function. The header has signed bytes there, which is wrong for a bus.

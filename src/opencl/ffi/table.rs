@@ -133,14 +133,14 @@ impl Table {
     }
 
     pub fn get<F: Copy>(self, slot: Slot<F>) -> Option<F> {
-        let address = self.word(slot.index).filter(|&word| word as u64 != CL_ICD2_TAG_KHR)?;
+        let address = self.word(slot.index).filter(|&word| word != CL_ICD2_TAG_KHR)?;
         // SAFETY: apart from the tag, a slot holds NULL or a function of its own type.
         unsafe { sys::function(address as *mut c_void) }
     }
 
     /// Whether a loader that knows ICD 2.0 bypasses this table for one of its own.
     pub fn is_tagged(self) -> bool {
-        self.word(0).is_some_and(|word| word as u64 == CL_ICD2_TAG_KHR)
+        self.word(0) == Some(CL_ICD2_TAG_KHR)
     }
 
     /// Stores the values in the order given: all of them, or none. Slots that the table may not

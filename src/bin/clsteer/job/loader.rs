@@ -69,10 +69,11 @@ fn library_to_add(
     if has_other_sources(inherited) {
         return Ok(None);
     }
-    let (ours, drivers): (Vec<Registration>, Vec<Registration>) =
+    let (mut ours, drivers): (Vec<Registration>, Vec<Registration>) =
         registration::in_directory(Path::new(SYSTEM_VENDORS), 0)
             .into_iter()
             .partition(Registration::names_clsteer);
+    ours.retain(library_files::is_64_bit_clsteer);
     if drivers.iter().any(|driver| is_for_us_to_load(driver, listing.rules)) {
         return Ok(None);
     }
@@ -143,12 +144,12 @@ fn adding(library: &Path, inherited: &Variables) -> Result<Changes> {
 }
 
 /// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
-/// clsteer, so its loader is given its drivers directly.
+/// this build, so its loader is given its drivers directly, and any 32-bit clsteer among them.
 fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
     let sources = Sources::of_run(inherited).exclusive;
     let found = registration::in_exclusive_sources(&sources);
-    let libraries = found.iter().filter(|found| !found.names_clsteer());
-    let for_32_bits: Vec<PathBuf> = libraries
+    let for_32_bits: Vec<PathBuf> = found
+        .iter()
         .filter_map(Registration::library)
         .filter(|library| !is_skipped(library, rules))
         .filter_map(|library| library_files::for_32_bits(library, inherited))

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::sources::{Sources, conda_prefix};
 use super::unfinished_install::UnfinishedInstall;
 use super::{logins, vendor_order};
+use crate::system::library_files::is_64_bit_clsteer;
 use crate::system::vulkan_manifest;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -39,7 +40,7 @@ impl Installed {
         let shown = |path: PathBuf| path.display().to_string();
         for vendors in sources.loaders.iter().filter(|source| is_of_an_installation(source)) {
             let mut ours = registration::in_directory(vendors, 0);
-            ours.retain(Registration::names_clsteer);
+            ours.retain(is_64_bit_clsteer);
             if ours.is_empty() {
                 continue;
             }

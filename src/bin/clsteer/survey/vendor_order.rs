@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use clsteer::config::Driver;
 use clsteer::opencl::registration::{self, Registration};
 
+use crate::system::library_files::is_64_bit_clsteer;
+
 pub fn is_amd(library: &Path) -> bool {
     Driver::of_library(&library.to_string_lossy()).may_be_rocm()
 }
@@ -25,6 +27,6 @@ pub fn amds_files(vendors: &Path) -> Vec<PathBuf> {
 /// AMD's files that come before all of ours.
 pub fn ahead_of_us(vendors: &Path) -> Vec<PathBuf> {
     let all = registration::in_directory(vendors, 0).into_iter();
-    let ahead = all.take_while(|found| !found.names_clsteer());
+    let ahead = all.take_while(|found| !is_64_bit_clsteer(found));
     ahead.filter(starts_amds_runtime).filter_map(|found| found.file).collect()
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use clsteer::host::{Variables, file};
+use clsteer::opencl::registration::Registration;
 
 use super::linker_cache::SYSTEM_CACHE;
 
@@ -38,6 +39,11 @@ pub fn for_32_bits(library: &Path, variables: &Variables) -> Option<PathBuf> {
         files.extend(DEFAULTS_FOR_32_BITS.map(|directory| Path::new(directory).join(library)));
     }
     std::path::absolute(files.iter().find(|file| is_32_bit(file))?).ok()
+}
+
+/// Whether this registers a build of clsteer that 64-bit programs can load.
+pub fn is_64_bit_clsteer(found: &Registration) -> bool {
+    found.names_clsteer() && !found.library().is_some_and(is_32_bit)
 }
 
 pub fn is_32_bit(path: &Path) -> bool {
