@@ -1,4 +1,4 @@
-// The ioctls of /dev/kfd that a ROCm process needs.
+// The ioctls of /dev/kfd that a ROCm process needs. The errors are those of Linux's kfd_chardev.c.
 #include "kfd_sim.h"
 
 #include <errno.h>
@@ -26,13 +26,32 @@ static void load_gpus(void) {
     }
 }
 
-const struct gpu *find_gpu(uint32_t id) {
+struct gpu *find_gpu(uint32_t id) {
     for (unsigned i = 0; i < gpu_count; i++) {
         if (gpus[i].id == id) {
             return &gpus[i];
         }
     }
     return NULL;
+}
+
+// Checks that the process can use a GPU, as kfd_bind_process_to_device does. A process has every
+// GPU that its device cgroup allows, but can use only those whose render nodes it has opened.
+int bind_to_gpu(uint32_t id, int error_without_vm) {
+    const struct gpu *gpu = find_gpu(id);
+    if (!gpu) {
+        return EINVAL;
+    }
+    return gpu->has_vm ? 0 : error_without_vm;
+}
+
+static int acquire_vm(const struct kfd_ioctl_acquire_vm_args *arguments) {
+    struct gpu *gpu = find_gpu(arguments->gpu_id);
+    if (!gpu || descriptor_of(arguments->drm_fd).kind != RENDER_NODE) {
+        return EINVAL;
+    }
+    gpu->has_vm = true;
+    return 0;
 }
 
 // Later versions would need a debugger's runtime and the ages of events.
@@ -100,18 +119,50 @@ static int get_available_memory(struct kfd_ioctl_get_available_memory_args *argu
 // The runtime has reserved the addresses, and maps only what the processor is to reach. Our GPU
 // reaches all of its memory through the processor.
 static int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *arguments) {
-    static uint64_t last_handle;
+    static uint32_t allocations;
+    int error = bind_to_gpu(arguments->gpu_id, ENODEV);
+    if (error) {
+        return error;
+    }
     if (arguments->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM) {
         mprotect(POINTER(arguments->va_addr), arguments->size, PROT_READ | PROT_WRITE);
     }
-    arguments->handle = ++last_handle;
-    arguments->mmap_offset = arguments->handle << 32;
+    arguments->handle = (uint64_t)arguments->gpu_id << 32 | ++allocations;
+    arguments->mmap_offset = (uint64_t)allocations << 32;
     return 0;
+}
+
+// The upper half of a handle is the id of the GPU that the memory was allocated on.
+static int check_handle(uint64_t handle) {
+    return find_gpu(handle >> 32) ? 0 : EINVAL;
 }
 
 // Unmapping has the same arguments.
 static int map_memory(struct kfd_ioctl_map_memory_to_gpu_args *arguments) {
-    arguments->n_success = arguments->n_devices;
+    const uint32_t *ids = POINTER(arguments->device_ids_array_ptr);
+    if (!arguments->n_devices || check_handle(arguments->handle)) {
+        return EINVAL;
+    }
+    for (; arguments->n_success < arguments->n_devices; arguments->n_success++) {
+        int error = bind_to_gpu(ids[arguments->n_success], ENODEV);
+        if (error) {
+            return error;
+        }
+    }
+    return 0;
+}
+
+// Refuses access for a GPU that the process lacks, as svm_range_check_attr does. Linux may use a
+// missing VM here unchecked, so that is refused too.
+static int check_svm_attributes(const struct kfd_ioctl_svm_args *arguments) {
+    for (unsigned i = 0; arguments->op == KFD_IOCTL_SVM_OP_SET_ATTR && i < arguments->nattr; i++) {
+        const struct kfd_ioctl_svm_attribute *attribute = &arguments->attrs[i];
+        bool grants_access = attribute->type == KFD_IOCTL_SVM_ATTR_ACCESS ||
+                             attribute->type == KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE;
+        if (grants_access && bind_to_gpu(attribute->value, EINVAL)) {
+            return EINVAL;
+        }
+    }
     return 0;
 }
 
@@ -149,6 +200,7 @@ static int get_tile_config(struct kfd_ioctl_get_tile_config_args *arguments) {
 // A request also encodes the size of its arguments, which grows between kernels. So only its
 // number is matched.
 #define NUMBER(name) _IOC_NR(AMDKFD_IOC_##name)
+#define ARGUMENTS(name) ((struct kfd_ioctl_##name##_args *)arguments)
 
 static int dispatch(unsigned number, void *arguments) {
     switch (number) {
@@ -172,25 +224,32 @@ static int dispatch(unsigned number, void *arguments) {
     case NUMBER(CREATE_EVENT):
         return create_event(arguments);
     case NUMBER(DESTROY_EVENT):
-        return destroy_event(((struct kfd_ioctl_destroy_event_args *)arguments)->event_id);
+        return destroy_event(ARGUMENTS(destroy_event)->event_id);
     case NUMBER(SET_EVENT):
-        return set_event(((struct kfd_ioctl_set_event_args *)arguments)->event_id, true);
+        return set_event(ARGUMENTS(set_event)->event_id, true);
     case NUMBER(RESET_EVENT):
-        return set_event(((struct kfd_ioctl_reset_event_args *)arguments)->event_id, false);
+        return set_event(ARGUMENTS(reset_event)->event_id, false);
     case NUMBER(WAIT_EVENTS):
         return wait_events(arguments);
     case NUMBER(CREATE_QUEUE):
         return create_queue(arguments);
     case NUMBER(DESTROY_QUEUE):
-        return destroy_queue(((struct kfd_ioctl_destroy_queue_args *)arguments)->queue_id);
-    // These change only what a real GPU would do.
+        return destroy_queue(ARGUMENTS(destroy_queue)->queue_id);
     case NUMBER(ACQUIRE_VM):
-    case NUMBER(FREE_MEMORY_OF_GPU):
-    case NUMBER(SET_CU_MASK):
+        return acquire_vm(arguments);
+    // The rest change only what a real GPU would do, so they are just checked.
     case NUMBER(SET_MEMORY_POLICY):
-    case NUMBER(SET_SCRATCH_BACKING_VA):
+        return bind_to_gpu(ARGUMENTS(set_memory_policy)->gpu_id, ESRCH);
     case NUMBER(SET_TRAP_HANDLER):
+        return bind_to_gpu(ARGUMENTS(set_trap_handler)->gpu_id, ESRCH);
+    case NUMBER(SET_SCRATCH_BACKING_VA):
+        return bind_to_gpu(ARGUMENTS(set_scratch_backing_va)->gpu_id, ENODEV);
+    case NUMBER(FREE_MEMORY_OF_GPU):
+        return check_handle(ARGUMENTS(free_memory_of_gpu)->handle);
     case NUMBER(SVM):
+        return check_svm_attributes(arguments);
+    // These name a queue, and no GPU.
+    case NUMBER(SET_CU_MASK):
     case NUMBER(UPDATE_QUEUE):
         return 0;
     default:

@@ -31,6 +31,8 @@ struct gpu {
     uint32_t gfx_target_version;
     unsigned bus;
     uint64_t memory;
+    // The process has handed over the GPU's render node with ACQUIRE_VM.
+    bool has_vm;
 };
 
 #pragma GCC visibility push(hidden)
@@ -60,7 +62,8 @@ bool remember_descriptor(int fd, struct descriptor descriptor);
 // kfd.c. The lock guards all of the driver's state. Each ioctl returns 0 or an errno.
 extern pthread_mutex_t kfd_lock;
 int kfd_ioctl(unsigned number, void *arguments);
-const struct gpu *find_gpu(uint32_t id);
+struct gpu *find_gpu(uint32_t id);
+int bind_to_gpu(uint32_t id, int error_without_vm);
 
 // events.c
 int create_event(struct kfd_ioctl_create_event_args *arguments);

@@ -113,14 +113,14 @@ int create_queue(struct kfd_ioctl_create_queue_args *arguments) {
     if (arguments->queue_type != KFD_IOC_QUEUE_TYPE_COMPUTE_AQL) {
         return ENOMEM;
     }
-    const struct gpu *gpu = find_gpu(arguments->gpu_id);
-    if (!gpu) {
-        return EINVAL;
+    int error = bind_to_gpu(arguments->gpu_id, ESRCH);
+    if (error) {
+        return error;
     }
     if (!has_thread) {
         prepare_dispatches();
         pthread_t thread;
-        int error = pthread_create(&thread, NULL, drain_for_ever, NULL);
+        error = pthread_create(&thread, NULL, drain_for_ever, NULL);
         if (error) {
             return error;
         }
@@ -134,7 +134,7 @@ int create_queue(struct kfd_ioctl_create_queue_args *arguments) {
                 .length = arguments->ring_size / sizeof(struct packet),
                 .shared = POINTER(arguments->read_pointer_address -
                                   offsetof(struct runtime_queue, read_index)),
-                .gpu = gpu,
+                .gpu = find_gpu(arguments->gpu_id),
             };
             arguments->queue_id = id;
             // The runtime maps 1024 doorbells of 8 bytes for each GPU.

@@ -57,8 +57,10 @@ fn a_polaris_card_costs_newer_runtimes_their_gpus(runtime: Runtime) {
     let bed = amd(runtime, "polaris-xtx").mode(Mode::Absent);
     let seen = || bed.probe("devices hip").json();
     let with_polaris = seen();
+    // A missing render node costs every GPU, unless a device cgroup denies it too.
     std::fs::remove_file(bed.path("dev/dri/renderD128")).unwrap();
-    check!(seen(), [[XTX], [XTX]]);
+    check!(seen(), [[], []]);
+    check!(bed.env("KFD_SIM_CGROUP", "129").probe("devices hip").json(), [[XTX], [XTX]]);
     behaves_as_known(
         runtime,
         with_polaris,
