@@ -4,17 +4,14 @@ use super::amd_start::{AmdStart, IsaChange};
 use super::machine::Machine;
 use super::rocr;
 use crate::config::{Facts, Rules, Target};
-use crate::inventory::{Access, Fit, Gpu, Isa};
+use crate::inventory::{Fit, Gpu, Isa};
 
 impl AmdStart {
     pub fn new(machine: &Machine, rules: &Rules) -> Self {
         let mut start = Self::default();
         for gpu in rocr::numbered(&machine.gpus) {
             let facts = machine.facts_of(gpu);
-            // One node that cannot be opened would cost the runtime every GPU.
-            let is_forbidden =
-                gpu.access == Some(Access::Denied) && !rules.leaves_overrides_alone();
-            if is_forbidden || rules.skips_gpu(&facts).is_some() {
+            if rules.skips_gpu(&facts).is_some() {
                 start.skipped.push(gpu.address);
                 continue;
             }

@@ -8,11 +8,11 @@ use crate::inventory::{Isa, PciAddress};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AmdStart {
-    /// The GPUs that the runtime does not open.
+    /// The GPUs that the runtime takes for none.
     pub skipped: Vec<PciAddress>,
     #[serde(rename = "isa")]
     pub isas: Vec<IsaChange>,
-    /// What OpenCL lists, if the runtime was given another list than the variables hold.
+    /// What OpenCL lists, with skipped GPUs, if the runtime was given another list than the variables hold.
     #[serde(skip)]
     pub listed: Option<Vec<PciAddress>>,
 }

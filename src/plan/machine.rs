@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::amd_start::AmdStart;
 use super::cuda::{self, CudaGpu};
 use super::environment::drivers_variables;
-use super::rocr;
+use super::{exported, rocr};
 use crate::config::{Facts, Order, Rules};
 use crate::host::Variables;
 use crate::inventory::{Access, Gpu, Hardware, Isa, PciAddress};
@@ -99,12 +99,23 @@ impl Machine {
 
     /// The GPUs that AMD's OpenCL lists, in its order, if it supports them all.
     pub fn expected_of_rocm(&self) -> Vec<&Gpu> {
-        if let Some(listed) = &self.amd_runtime.listed {
-            return listed.iter().filter_map(|&address| self.gpu_at(address)).collect();
-        }
-        let mut from_rocr = self.gpus_of_rocr();
-        from_rocr.retain(|gpu| !self.amd_runtime.skips(gpu.address));
-        rocr::filter(&from_rocr, self.environment.get(rocr::OPENCL_VISIBLE_DEVICES))
+        let mask = self.environment.get(rocr::OPENCL_VISIBLE_DEVICES);
+        let mut gpus = match &self.amd_runtime.listed {
+            Some(listed) => listed.iter().filter_map(|&address| self.gpu_at(address)).collect(),
+            None => rocr::filter(&self.gpus_of_rocr(), mask),
+        };
+        gpus.retain(|gpu| !self.amd_runtime.skips(gpu.address));
+        gpus
+    }
+
+    /// Whether AMD's OpenCL has no GPU only because we skipped or masked them all.
+    pub fn is_rocm_emptied_by_rules(&self) -> bool {
+        let has_intervened = !self.amd_runtime.skipped.is_empty()
+            || self.amd_runtime.listed.is_some()
+            || exported::is_ours(rocr::VISIBLE_DEVICES, &self.environment);
+        has_intervened
+            && !rocr::numbered(&self.gpus).is_empty()
+            && self.expected_of_rocm().is_empty()
     }
 
     /// The GPUs that ROCR hands to OpenCL and HIP without us, in its order.

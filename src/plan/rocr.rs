@@ -43,6 +43,14 @@ pub fn pairs_compute_units(environment: &Variables) -> bool {
     }
 }
 
+/// Whether this GPU's render node leaves the runtime no GPU at all.
+///
+/// The runtime needs the node of every GPU that the kernel gives the process. Only a device cgroup
+/// takes a GPU away in the kernel too.
+pub fn stops_runtime(gpu: &Gpu) -> bool {
+    gpu.kfd_node.is_some() && matches!(gpu.access, Some(Access::Denied | Access::Missing))
+}
+
 /// The runtime passes over a GPU whose render node is missing, or withheld by a cgroup.
 fn is_counted(access: Option<Access>) -> bool {
     !matches!(access, Some(Access::Missing | Access::Withheld))

@@ -4,10 +4,10 @@ use super::amd_lists::AmdLists;
 use super::apis::Plan;
 use super::environment::drivers_variables;
 use super::machine::Machine;
-use super::{cuda, graphics};
+use super::{cuda, graphics, rocr};
 use crate::config::{Api, Rules};
 use crate::host::Variables;
-use crate::inventory::{Access, Gpu, Isa, PciAddress};
+use crate::inventory::{Gpu, Isa, PciAddress};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seen {
@@ -83,8 +83,7 @@ fn of_amd(
     machine: &Machine,
     list: fn(AmdLists) -> Vec<PciAddress>,
 ) -> Vec<Seen> {
-    // One node that cannot be opened costs the runtime every GPU.
-    if machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.access == Some(Access::Denied)) {
+    if machine.gpus.iter().any(rocr::stops_runtime) {
         return Vec::new();
     }
     let machine = Machine { environment: drivers_variables(variables), ..machine.clone() };

@@ -64,18 +64,13 @@ fn plan(runtime: &Image) -> Result<Vec<PointerWrite>, String> {
     require_string(runtime, VISIBLE_DEVICES)?;
     let separate_thunk = separate_thunk_of(runtime);
     let thunk = separate_thunk.as_ref().unwrap_or(runtime);
-    require_string(thunk, "/dev/dri/renderD")?;
+    require_string(thunk, "simd_count")?;
     require_string(thunk, OVERRIDE)?;
 
-    let has_node_overrides = reads_node_overrides(thunk);
-    let [getenv, open, fopen] =
-        if has_node_overrides { replacements::<true>() } else { replacements::<false>() };
-    let mut wanted = vec![(thunk, &open)];
-    if !has_node_overrides {
-        wanted.push((thunk, &fopen));
-    }
+    let [getenv, fopen] =
+        if reads_node_overrides(thunk) { replacements::<true>() } else { replacements::<false>() };
     // The runtime's own `getenv` sets everything off, so it comes last.
-    wanted.push((thunk, &getenv));
+    let mut wanted = vec![(thunk, &fopen), (thunk, &getenv)];
     if separate_thunk.is_some() {
         wanted.push((runtime, &getenv));
     }
@@ -109,7 +104,7 @@ fn require_string(image: &Image, text: &str) -> Result<(), String> {
     }
 }
 
-fn replacements<const PER_NODE: bool>() -> [Replacement; 3] {
+fn replacements<const PER_NODE: bool>() -> [Replacement; 2] {
     let replacement = |names, original: *const (), hook: *const ()| Replacement {
         names,
         original: original.addr(),
@@ -117,8 +112,7 @@ fn replacements<const PER_NODE: bool>() -> [Replacement; 3] {
     };
     [
         replacement(&[c"getenv"], libc::getenv as _, hooks::getenv::<PER_NODE> as _),
-        replacement(&[c"open", c"open64"], libc::open as _, hooks::open::<PER_NODE> as _),
-        replacement(&[c"fopen", c"fopen64"], libc::fopen as _, hooks::fopen as _),
+        replacement(&[c"fopen", c"fopen64"], libc::fopen as _, hooks::fopen::<PER_NODE> as _),
     ]
 }
 

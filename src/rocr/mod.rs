@@ -1,9 +1,9 @@
 //! Inside AMD's runtime: this does what no variable can. It gives each GPU its own override, and
 //! keeps the runtime off skipped GPUs. `docs/architecture.md` has the mechanism and its reasons.
 
+mod agent_list;
 pub mod agents;
 mod hip;
-mod hips_list;
 mod hooks;
 mod install;
 mod start;

@@ -35,7 +35,6 @@ pub struct Start {
     variables: BTreeMap<Vec<u8>, CString>,
     /// For a runtime without per-node overrides: the global one, by the number of KFD's directory.
     override_by_node: BTreeMap<u32, Option<CString>>,
-    skipped_files: Vec<String>,
 }
 
 /// One for runtimes without per-node overrides, and one for those with. A process can have both.
@@ -97,11 +96,9 @@ impl Start {
             if offered_to_hip.is_empty() {
                 offered_to_hip.clone_from(&listed);
             }
-            let mut started: Vec<_> =
-                listed.iter().filter_map(|&gpu| machine.gpu_at(gpu)).collect();
-            started.retain(|gpu| !changes.skips(gpu.address));
+            let counted: Vec<_> = listed.iter().filter_map(|&gpu| machine.gpu_at(gpu)).collect();
             let inner_list = real.environment.get(rocr::OPENCL_VISIBLE_DEVICES);
-            changes.listed = Some(addresses(&rocr::filter(&started, inner_list)));
+            changes.listed = Some(addresses(&rocr::filter(&counted, inner_list)));
         }
         // Our own per-node variables tell HIP's programs what to expect, also on an old runtime.
         if undone.iter().any(|(name, _)| name.starts_with(&format!("{}_", rocr::OVERRIDE))) {
@@ -111,15 +108,12 @@ impl Start {
         log_changes(&changes);
         machine.amd_runtime = changes;
 
-        let (mut override_by_node, mut skipped_files) = (BTreeMap::new(), Vec::new());
+        let mut override_by_node = BTreeMap::new();
         for gpu in &machine.gpus {
             if let (Some(node), Some(change)) =
                 (gpu.kfd_node, machine.amd_runtime.isa_at(gpu.address))
             {
                 override_by_node.insert(node, change.given.map(Isa::as_override).map(c_string));
-            }
-            if let (Some(file), true) = (gpu.render_node, machine.amd_runtime.skips(gpu.address)) {
-                skipped_files.push(file.to_string());
             }
         }
         let variables = variables_for(&machine, &listed);
@@ -132,15 +126,18 @@ impl Start {
             surprising,
             variables,
             override_by_node,
-            skipped_files,
         }
     }
 
-    /// Whether HIP must not get the runtime's list of GPUs as it is.
+    /// Whether HIP or OpenCL must not get the runtime's list of GPUs as it is.
     pub fn has_work_for_tool(&self) -> bool {
         !self.surprising.is_empty()
             || self.listed != self.offered_to_hip
-            || self.listed.iter().any(|&gpu| self.machine.amd_runtime.skips(gpu))
+            || self.lists_skipped_gpu()
+    }
+
+    pub fn lists_skipped_gpu(&self) -> bool {
+        self.listed.iter().any(|&gpu| self.machine.amd_runtime.skips(gpu))
     }
 
     /// The outer `None` leaves the answer to the real environment; the inner one means unset.
@@ -158,8 +155,10 @@ impl Start {
         self.override_by_node.get(&kfd_node).map(Option::as_deref)
     }
 
-    pub fn skips_file(&self, path: &[u8]) -> bool {
-        self.skipped_files.iter().any(|file| file.as_bytes() == path)
+    pub fn skips_node(&self, kfd_node: u32) -> bool {
+        let mut skipped = self.machine.amd_runtime.skipped.iter();
+        skipped
+            .any(|&gpu| self.machine.gpu_at(gpu).is_some_and(|gpu| gpu.kfd_node == Some(kfd_node)))
     }
 }
 
@@ -181,42 +180,28 @@ fn list_by_current_rules(machine: &Machine, real: &Machine, rules: &Rules) -> Ve
     listed
 }
 
-/// Skipping a GPU shifts the numbers of all later ones, and each variable must still name the GPU
-/// that it did.
+/// The values that `getenv` gives the runtime for its visibility mask and its overrides.
+///
+/// A skipped GPU takes no index in the mask, so that is renumbered to name the GPUs that it did.
+/// The GPU keeps its node's number, and so the per-node overrides keep theirs.
 fn variables_for(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, CString> {
     let Machine { environment, amd_runtime: changes, .. } = machine;
-    let mut variables = BTreeMap::new();
-    let mut answer = |name: &str, value: Option<String>| {
-        variables.extend(value.map(|value| (name.into(), c_string(value))));
-    };
-    let users = |name: &str| environment.get(name).map(str::to_owned);
-    answer(rocr::OVERRIDE, users(rocr::OVERRIDE));
-
-    let mut started = addresses(&rocr::numbered(&machine.gpus));
-    started.retain(|&gpu| !changes.skips(gpu));
-    let is_renumbered = !changes.skipped.is_empty() && environment.has(rocr::VISIBLE_DEVICES);
-    answer(
-        rocr::VISIBLE_DEVICES,
-        match changes.listed.is_some() || is_renumbered {
-            true => Some(rocr::indexes_of(listed, &started)),
-            false => users(rocr::VISIBLE_DEVICES),
-        },
-    );
-
-    let nodes = rocr::counted_nodes(&machine.hardware).enumerate();
-    let kept = nodes.filter(|(_, node)| !node.address.is_some_and(|gpu| changes.skips(gpu)));
-    for (number, (unskipped_number, node)) in kept.enumerate() {
-        let value = match node.address.and_then(|address| changes.isa_at(address)) {
-            Some(change) => Some(rocr::node_override_value(change.given)),
-            None => users(&rocr::node_override(unskipped_number)),
-        };
-        answer(&rocr::node_override(number), value);
+    let mut values: BTreeMap<String, String> =
+        rocr::overrides(environment).map(|(name, value)| (name.into(), value.into())).collect();
+    for change in &changes.isas {
+        if let Some(number) = rocr::node_number(&machine.hardware, change.address) {
+            values.insert(rocr::node_override(number), rocr::node_override_value(change.given));
+        }
     }
-    // Where we cannot read the kernel's nodes, the user's overrides pass as they are.
-    if machine.hardware.kfd.is_empty() {
-        rocr::overrides(environment).for_each(|(name, value)| answer(name, Some(value.into())));
+
+    let mut mask = environment.get(rocr::VISIBLE_DEVICES).map(str::to_owned);
+    if changes.listed.is_some() || (mask.is_some() && !changes.skipped.is_empty()) {
+        let mut started = addresses(&rocr::numbered(&machine.gpus));
+        started.retain(|&gpu| !changes.skips(gpu));
+        mask = Some(rocr::indexes_of(listed, &started));
     }
-    variables
+    values.extend(mask.map(|mask| (rocr::VISIBLE_DEVICES.into(), mask)));
+    values.into_iter().map(|(name, value)| (name.into(), c_string(value))).collect()
 }
 
 fn log_changes(changes: &AmdStart) {

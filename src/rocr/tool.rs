@@ -1,4 +1,4 @@
-//! clsteer as an HSA tool, whose one job is to keep what we did for OpenCL from upsetting HIP.
+//! clsteer as an HSA tool, which changes the list of GPUs that HIP and OpenCL get.
 //!
 //! The runtime takes any loaded library that exports `HSA_AMD_TOOL_PRIORITY` for a tool, which may
 //! change its table of functions. The types are those of `hsa_api_trace.h`.
@@ -10,7 +10,7 @@ use log::warn;
 
 use super::agents::{Agent, Functions, GetAgentInfo, IterateAgents, SUCCESS, Status, Visit};
 use super::start::{self, Start};
-use super::{hip, hips_list};
+use super::{agent_list, hip};
 use crate::host::image::Image;
 use crate::host::latest::Latest;
 use crate::host::lock::Locked;
@@ -130,9 +130,10 @@ unsafe extern "C-unwind" fn iterate_agents<const N: usize>(
     SUCCESS
 }
 
-/// `None` leaves the list to the runtime, as for every caller but HIP.
+/// `None` leaves the list to the runtime, as for every caller but HIP and OpenCL.
 fn agents_for(visit: Visit, Runtime { own, start }: &Runtime) -> Option<Vec<Agent>> {
-    if !hip::is_hips_code(visit as usize) {
+    let is_hip = hip::is_hips_code(visit as usize);
+    if !is_hip && Image::named_and_containing("amdocl", visit as usize).is_none() {
         return None;
     }
     let agents = own.agents()?;
@@ -143,7 +144,10 @@ fn agents_for(visit: Visit, Runtime { own, start }: &Runtime) -> Option<Vec<Agen
     if !present.iter().all(is_known) {
         return None;
     }
-    let gpus = protected(|| Some(hips_list::gpus_for_hip(start, &present)))?;
+    let gpus = protected(|| match is_hip {
+        true => Some(agent_list::for_hip(start, &present)),
+        false => agent_list::for_opencl(start, &present),
+    })?;
     let (cpus, gpus) = (at(None), gpus.into_iter().flat_map(|gpu| at(Some(gpu))));
     Some(cpus.chain(gpus).map(|&(agent, _)| agent).collect())
 }

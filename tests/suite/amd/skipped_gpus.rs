@@ -5,7 +5,7 @@ use crate::bed::*;
 
 for_each_runtime!(
     skipping_a_polaris_card_brings_the_other_back,
-    a_render_node_that_may_not_be_opened_is_skipped_with_no_rule,
+    doctor_names_a_render_node_that_costs_every_gpu,
     the_users_variables_still_name_the_same_gpus,
 );
 
@@ -14,26 +14,33 @@ fn skipping_a_polaris_card_brings_the_other_back(runtime: Runtime) {
     let machine = Machine::named("polaris-xtx").with_chip("03", "1002:73a3", 100300);
     let bed = machine.on(runtime).config("skip-gpus = ['gfx803']");
     check!(bed.see("targets hip"), [[W6800], [W6800]]);
+    let bed = bed.executing();
+    check!(bed.probe("saxpy hip-saxpy").json(), [ALL_RIGHT, ALL_RIGHT]);
+    assert_eq!(bed.take_saxpy_gpus(), [W6800; 2]);
     bed.clsteer("list").expect(0).says(&["0000:0a:00.0", "skip-gpus `gfx803`"]);
     check!(findings(&bed, 0), []);
     check!(bed.mode(Mode::Last).see("devices"), [W6800]);
 }
 
-fn a_render_node_that_may_not_be_opened_is_skipped_with_no_rule(runtime: Runtime) {
-    let bed = || desktop(runtime).env("KFD_SIM_DENY", "128");
-    check!(bed().mode(Mode::Absent).probe("devices").json(), []);
-    check!(bed().see("targets hip"), [[XTX], [XTX]]);
-    // A program that has only HIP does not load us.
-    check!(bed().probe("hip").json(), []);
-    check!(findings(&bed(), 1), ["no-permission"]);
-    bed().config("override = 'keep'").clsteer("doctor").expect(1).says(&["no device at all"]);
+fn doctor_names_a_render_node_that_costs_every_gpu(runtime: Runtime) {
+    let denied = desktop(runtime).env("KFD_SIM_DENY", "128");
+    check!(denied.probe("devices hip").json(), [[], []]);
+    check!(findings(&denied, 1), ["no-permission"]);
+    denied.clsteer("doctor").expect(1).says(&["no device at all", "usermod"]);
+
+    let missing = desktop(runtime);
+    std::fs::remove_file(missing.path("dev/dri/renderD128")).unwrap();
+    check!(missing.probe("devices hip").json(), [[], []]);
+    check!(findings(&missing, 1), ["missing-device-node"]);
 }
 
 fn the_users_variables_still_name_the_same_gpus(runtime: Runtime) {
     let mi210 = |bus| format!("gfx90a:sramecc+:xnack-@{bus}");
     // The kernel's order is 63, 43, e3, c3.
     let bed = amd(runtime, "four-mi210").config("skip-gpus = '63:00.0'");
-    let bed = bed.env("ROCR_VISIBLE_DEVICES", "3,0,1");
+    let bed = bed.env("GPU_DEVICE_ORDINAL", "1,3");
+    check!(bed.see("devices"), [mi210("43"), mi210("c3")]);
+    let bed = bed.unset("GPU_DEVICE_ORDINAL").env("ROCR_VISIBLE_DEVICES", "3,0,1");
     check!(bed.see("devices"), [mi210("c3"), mi210("43")]);
     let bed = bed.env("HIP_VISIBLE_DEVICES", "2");
     check!(bed.see("devices hip")[1], [mi210("43")]);

@@ -82,12 +82,14 @@ fn a_nested_run_takes_it_back(runtime: Runtime) {
 
 /// As a Python wheel has one, under another name and opened `RTLD_LOCAL`.
 fn a_private_copy_of_the_runtime_is_reached(runtime: Runtime) {
-    // Without our hooks, a render node that may not be opened costs the runtime every GPU.
-    let bed = desktop(runtime).mode(Mode::Absent).env("KFD_SIM_DENY", "128");
+    // Without our hooks, a chip that the kernel gives no ISA aborts the runtime.
+    let machine =
+        Machine::named("raphael-xtx").without("environment").with_chip("15", "1002:7fff", 0);
+    let bed = machine.on(runtime).mode(Mode::Absent).config("skip-gpus = '15:00.0'");
     let script = r#"
         cp /usr/lib/*/libhsa-runtime64.so.1 libhsa-runtime64-3f2a9c1e.so.1
         set -- "$PROBE" none load:./libhsa-runtime64-3f2a9c1e.so.1 hip
-        "$@"
+        "$@" || echo []
         clsteer run -- "$@"
     "#;
     check!(bed.in_shell(script).json(), [[], [XTX]]);

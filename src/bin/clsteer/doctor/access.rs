@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::{Api, Driver};
+use clsteer::config::Driver;
 use clsteer::inventory::{Access, Gpu, Vendor};
+use clsteer::plan::rocr;
 
-use super::finding::{Finding, Remedy};
+use super::finding::Finding;
 use super::id::Id;
 use super::subject::Subject;
 use crate::survey::DeviceNode;
@@ -22,12 +23,15 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     }
     // What a container or a cgroup withholds is not ours, as long as something is.
     let has_amd_gpu = subject.view.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.is_ours());
-    let lacks_kfd = has_amd_gpu
-        && absent.iter().any(|node| node.path == KFD)
+    let is_fatal = |gpu: &Gpu| rocr::stops_runtime(gpu) && !gpu.is_ours();
+    let lacks_render_node =
+        subject.view.gpus.iter().any(is_fatal) && subject.gpus_of(Driver::may_be_rocm).is_empty();
+    let stops_rocm = has_amd_gpu
+        && (lacks_render_node || absent.iter().any(|node| node.path == KFD))
         && subject.has_driver(Driver::may_be_rocm);
     let has_nothing =
         subject.unsteered.devices.is_empty() && !subject.view.gpus.iter().any(is_known_to_be_ours);
-    if !absent.is_empty() && (lacks_kfd || has_nothing) {
+    if !absent.is_empty() && (stops_rocm || has_nothing) {
         findings.push(missing_nodes(&absent));
     }
     findings
@@ -50,28 +54,17 @@ fn no_permission(denied: &[&DeviceNode], subject: &Subject) -> Finding {
     gpus.retain(|gpu| gpu.render_node.is_some_and(|node| is_denied(node.to_string())));
 
     let stops_rocm = is_denied(KFD.into()) || gpus.iter().any(|gpu| gpu.kfd_node.is_some());
-    let has_amd_gpu = !subject.gpus_of(Driver::is_amd).is_empty();
     let has_any_gpu = subject.unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
-    let hip = subject.observation_of(Api::Hip);
-    let hip_lacks_gpus = hip.is_some_and(|hip| subject.is_in_use(hip) && !hip.now.has_gpu());
-    let (effect, is_harmless) = match (stops_rocm, has_amd_gpu) {
-        (true, true) => (
-            "AMD's runtime shows no device at all, unless clsteer has it skip that GPU, as it does \
-             in OpenCL and under `clsteer run`",
-            subject.is_installed() && !hip_lacks_gpus,
-        ),
-        (true, false) => ("AMD's runtime shows no device at all", false),
-        (false, _) => ("no driver can use that GPU", has_any_gpu),
+    let (effect, is_harmless) = match stops_rocm {
+        true => ("AMD's runtime shows no device at all", false),
+        false => ("no driver can use that GPU", has_any_gpu),
     };
     let cause =
         format!("You may not open {}, so {effect}. That takes the {groups} group", paths(denied));
-    let mut finding = Finding::problem(Id::NoPermission, cause)
+    let finding = Finding::problem(Id::NoPermission, cause)
         .run(format!("sudo usermod -aG {} \"$USER\"", quote(groups)))
         .say("Then log out and in again.")
         .explaining(stops_rocm.then_some(Vendor::Amd));
-    if stops_rocm && has_amd_gpu && !subject.is_installed() {
-        finding = finding.remedy(Remedy::INSTALL);
-    }
     let finding = gpus.iter().fold(finding, |finding, gpu| finding.explaining(gpu.vendor()));
     finding.only_a_note_if(is_harmless)
 }

@@ -38,10 +38,8 @@ fn of_amd(subject: &Subject) -> Vec<Finding> {
     }
 
     let mut findings = Vec::new();
-    let mut started = from_rocr.clone();
-    started.retain(|gpu| !subject.machine.amd_runtime.skips(gpu.address));
-    let of_opencl = leaves_nothing(rocr::OPENCL_VISIBLE_DEVICES, "AMD's OpenCL", &started, subject);
-    let of_opencl = of_opencl.filter(|_| !started.is_empty());
+    let of_opencl =
+        leaves_nothing(rocr::OPENCL_VISIBLE_DEVICES, "AMD's OpenCL", &from_rocr, subject);
     findings.extend(of_opencl.map(|finding| finding.explaining(Some(Vendor::Amd))));
     if environment.has(hip::VISIBLE_DEVICES) {
         findings.extend(leaves_nothing(hip::VISIBLE_DEVICES, "HIP", &from_rocr, subject));
