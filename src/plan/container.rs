@@ -1,10 +1,11 @@
-//! A plan, for a container that has no clsteer and is given only some GPUs' device files.
+//! A plan, for a container that has no clsteer: device files and environment variables.
 
 use super::amd_lists::AmdLists;
 use super::amd_start::{AmdStart, IsaChange};
 use super::apis::Plan;
 use super::cuda::{self, CudaGpu};
 use super::machine::Machine;
+use super::rocr;
 use crate::config::Api;
 use crate::host::{Changes, Variables};
 use crate::inventory::{Access, Gpu, PciAddress, RenderNode, addresses};
@@ -17,14 +18,17 @@ pub struct Container {
     pub cuda: Vec<CudaGpu>,
     /// They count within the container's own GPUs.
     pub variables: Changes,
-    /// Visible GPUs that it does not get, as they would cost it the newer ones.
+    /// GPUs beside which ROCm 7 shows no other. Under a device cgroup, these are visible ones that
+    /// the container does not get. Without one, it has their render nodes.
     pub too_old: Vec<PciAddress>,
     /// Its GPUs get their ISAs only if the image has ROCm 6.3 or later.
     pub needs_node_overrides: bool,
 }
 
 impl Container {
-    pub fn new(plan: &Plan, host: &Machine) -> Self {
+    /// Without a device cgroup, AMD's runtime needs the render node of every AMD GPU, so the
+    /// container gets them all, and a visibility mask.
+    pub fn new(plan: &Plan, host: &Machine, has_device_cgroup: bool) -> Self {
         // Nothing in there could keep a GPU from HIP alone, so OpenCL gets HIP's.
         let visible = plan.amd.hip.iter().filter_map(|&address| host.gpu_at(address));
         let (mut too_old, mut of_amd): (Vec<_>, Vec<_>) = visible.partition(|gpu| is_too_old(gpu));
@@ -33,11 +37,17 @@ impl Container {
         }
         let usable = plan.usable.iter().filter_map(|&address| host.gpu_at(address));
         let others = usable.filter(|gpu| gpu.kfd_node.is_none() && !gpu.is_nvidias_own());
-        let given = of_amd.iter().copied().chain(others);
+        let mut opened = of_amd.clone();
+        if !has_device_cgroup && !of_amd.is_empty() {
+            opened = rocr::numbered(&host.gpus);
+            too_old = opened.clone();
+            too_old.retain(|gpu| is_too_old(gpu) && !of_amd.iter().any(|gpu| is_too_old(gpu)));
+        }
+        let given = opened.iter().copied().chain(others);
         let cuda = plan.cuda.clone().unwrap_or_default();
 
         let listed = addresses(&of_amd);
-        let inside = seen_from_inside(host, &listed);
+        let inside = seen_from_inside(host, &addresses(&opened));
         let isa_change = |gpu: &&Gpu| {
             let given = plan.amd_start.isa_of(gpu, host);
             (given != gpu.isa).then_some(IsaChange { address: gpu.address, asked: None, given })
@@ -79,7 +89,7 @@ fn seen_from_inside(host: &Machine, given: &[PciAddress]) -> Machine {
     let mut hardware = host.hardware.clone();
     for node in &mut hardware.kfd {
         if node.address.is_some_and(|address| !given.contains(&address)) {
-            node.access = Some(Access::Missing);
+            node.access = Some(Access::Withheld);
         }
     }
     Machine::new(hardware, &Variables::default())

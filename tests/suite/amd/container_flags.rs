@@ -9,12 +9,33 @@ use crate::bed::*;
 for_each_runtime!(
     an_old_card_does_not_cost_a_container_the_newer_one,
     the_order_and_the_overrides_count_within_the_container,
+    a_rootless_container_gets_every_render_node_and_a_mask,
 );
 
-/// `host` is the same machine.
+/// A host whose Docker daemon runs as root.
+fn docker_host(machine: &Machine, runtime: Runtime) -> Bed {
+    let host = machine.on(runtime).mode(Mode::Absent);
+    let pid_file = host.path("docker.pid");
+    write(&pid_file, "1");
+    host.with_mounts(vec![(pid_file, "/run/docker.pid".into())])
+}
+
+/// A container of such a daemon, which has a device cgroup. `host` is the same machine.
 #[track_caller]
 fn container(machine: &Machine, runtime: Runtime, host: &Bed, rules: &str) -> Bed {
-    let output = host.clsteer(format!("env --format docker {rules}").trim()).expect(0);
+    let (image, minors) = without_cgroup(machine, runtime, host, &format!("docker {rules}"));
+    image.env("KFD_SIM_CGROUP", minors)
+}
+
+/// A rootless container, and the minor numbers of its render nodes.
+#[track_caller]
+fn without_cgroup(
+    machine: &Machine,
+    runtime: Runtime,
+    host: &Bed,
+    arguments: &str,
+) -> (Bed, String) {
+    let output = host.clsteer(format!("env --format {arguments}").trim()).expect(0);
     let mut image = machine.clone().without("environment").on(runtime).mode(Mode::Absent);
     let (mut devices, mut minors) = (Vec::new(), Vec::new());
     for flag in output.stdout.split_whitespace() {
@@ -34,13 +55,28 @@ fn container(machine: &Machine, runtime: Runtime, host: &Bed, rules: &str) -> Be
     for file in nodes.chain([image.path("dev/kfd")]).filter(|file| !devices.contains(file)) {
         fs::remove_file(file).unwrap();
     }
-    image.env("KFD_SIM_CGROUP", minors.join(","))
+    (image, minors.join(","))
+}
+
+fn a_rootless_container_gets_every_render_node_and_a_mask(runtime: Runtime) {
+    let desktop = Machine::named("raphael-xtx");
+    let rootful = docker_host(&desktop, runtime);
+    let rootless =
+        docker_host(&desktop, runtime).env("DOCKER_HOST", "unix:///run/user/1000/docker.sock");
+    for (host, engine) in [(&rootful, "podman"), (&rootless, "docker")] {
+        let (image, minors) =
+            without_cgroup(&desktop, runtime, host, &format!("{engine} --only discrete"));
+        assert_eq!(minors, "128,129");
+        check!(image.executing().see("targets hip saxpy"), [[XTX], [XTX], ALL_RIGHT]);
+    }
+    let with_polaris = amd(runtime, "polaris-xtx");
+    with_polaris.clsteer("env --format podman").expect(0).warns(&["no GPU beside 0000:0a:00.0"]);
 }
 
 fn an_old_card_does_not_cost_a_container_the_newer_one(runtime: Runtime) {
     const W6800: &str = "gfx1030@03";
     let machine = Machine::named("polaris-xtx").with_chip("03", "1002:73a3", 100300);
-    let host = machine.on(runtime).mode(Mode::Absent);
+    let host = docker_host(&machine, runtime);
     check!(container(&machine, runtime, &host, "").see("targets hip"), [[W6800], [W6800]]);
     host.clsteer("env --format docker").expect(0).warns(&["0000:0a:00.0 is left out"]);
     host.clsteer("env --format docker --only 0a:00.0").expect(0).quiet().says(&["renderD128"]);
@@ -48,7 +84,7 @@ fn an_old_card_does_not_cost_a_container_the_newer_one(runtime: Runtime) {
 
 fn the_order_and_the_overrides_count_within_the_container(runtime: Runtime) {
     let seen = |machine: &Machine, config: &str, rules| {
-        let host = machine.on(runtime).mode(Mode::Absent).config(config);
+        let host = docker_host(machine, runtime).config(config);
         container(machine, runtime, &host, rules).see("targets hip")
     };
     // The host's override fits only the card, which needs none.
@@ -77,8 +113,8 @@ fn the_order_and_the_overrides_count_within_the_container(runtime: Runtime) {
 
 #[test]
 fn docker_gets_a_gpu_that_only_its_daemon_may_open_on_rocm_trixie() {
-    let host = super::desktop(Runtime::Trixie).mode(Mode::Absent).env("KFD_SIM_DENY", "128,129");
+    let host = docker_host(&Machine::named("raphael-xtx").without("environment"), Runtime::Trixie);
+    let host = host.env("KFD_SIM_DENY", "128,129");
     let flags = host.clsteer("env --format docker --hide integrated").expect(0).stdout;
     assert_eq!(flags, "--device=/dev/kfd\n--device=/dev/dri/renderD129\n");
-    assert_eq!(host.clsteer("env --format podman").expect(1).stdout, "");
 }

@@ -15,6 +15,7 @@ fn flags(bed: &Bed, arguments: &str, status: i32) -> Vec<String> {
 #[test]
 fn nvidias_gpus_go_by_uuid_as_each_engine_reads_them() {
     let bed = mixed(true);
+    write(&bed.path("run/docker.pid"), "1");
     assert_eq!(flags(&bed, "docker --only 42:00.0", 0), [format!("--gpus=device={SECOND}")]);
     let both = format!("--gpus=\"device={FIRST},{SECOND}\"");
     assert_eq!(flags(&bed, "docker --only vendor=nvidia", 0), [both]);
@@ -23,10 +24,12 @@ fn nvidias_gpus_go_by_uuid_as_each_engine_reads_them() {
         [
             KFD,
             "--device=/dev/dri/renderD128",
+            "--device=/dev/dri/renderD129",
             &format!("--device=nvidia.com/gpu={SECOND}"),
             &format!("--device=nvidia.com/gpu={FIRST}"),
             &format!("--env=CUDA_VISIBLE_DEVICES={SECOND},{FIRST}"),
             "--env=HIP_VISIBLE_DEVICES=0",
+            "--env=ROCR_VISIBLE_DEVICES=GPU-1111aaaa2222bbbb",
         ]
     );
     let of_amd = [KFD, "--device=/dev/dri/renderD128", NO_NVIDIA];

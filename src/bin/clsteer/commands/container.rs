@@ -1,8 +1,10 @@
 //! `clsteer env --format docker` and `--format podman`
 
 use std::io::IsTerminal;
+use std::path::Path;
 
 use clsteer::config::Api;
+use clsteer::host::Variables;
 use clsteer::inventory::Access;
 use clsteer::plan::{Container, Machine};
 
@@ -19,6 +21,8 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     // A device file serves every API.
     rules.apis = rules.apis.map(|_| Api::ALL.into());
     let mut outlook = Outlook::new("".as_ref(), false, rules, &context.variables)?;
+    // Podman is usually rootless, and under `sudo podman run $(…)` we cannot tell that it is not.
+    let is_rootful = engine == Engine::Docker && is_docker_rootful(&context.variables);
     if engine == Engine::Docker {
         outlook.survey.machine = as_root_finds_it(outlook.survey.machine);
     }
@@ -26,14 +30,14 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
         outlook.survey.machine.cuda = Prober::new(&context.variables)?.gpus_of_cuda()?;
     }
     let (listing, machine) = (outlook.listing(), &outlook.survey.machine);
-    let container = Container::new(&listing.plan, machine);
+    let container = Container::new(&listing.plan, machine, is_rootful);
 
     let flags = flags(engine, &container, machine.has_nvidias());
     let is_for_a_reader = std::io::stdout().is_terminal();
     output::print(if is_for_a_reader { to_paste(&flags) } else { as_lines(&flags) })?;
 
     warnings::about_indexes(&listing);
-    warn_of_limits(&container);
+    warn_of_limits(&container, is_rootful);
     Failure::on_problems(&context.rules.problems)?;
     if listing.plan.cuda.is_none() {
         return Err(Failure::new(
@@ -45,6 +49,15 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
         return Err(Failure::new("the container gets no GPU; see `clsteer list`"));
     }
     Ok(())
+}
+
+/// Whether `docker` is sure to reach a daemon that runs as root, and so gives each container a
+/// device cgroup. Each daemon writes `docker.pid` into its runtime directory.
+fn is_docker_rootful(variables: &Variables) -> bool {
+    let has_daemon = |directory: &Path| directory.join("docker.pid").exists();
+    has_daemon(&variables.sysfs().with_file_name("run"))
+        && !variables.path("XDG_RUNTIME_DIR").is_some_and(has_daemon)
+        && variables.path("DOCKER_HOST").is_none()
 }
 
 /// Docker's daemon hands over a device file that its caller may not open.
@@ -61,12 +74,18 @@ fn as_root_finds_it(machine: Machine) -> Machine {
     machine.on(hardware)
 }
 
-fn warn_of_limits(container: &Container) {
+fn warn_of_limits(container: &Container, has_device_cgroup: bool) {
     for gpu in &container.too_old {
-        output::warn(format!(
-            "{gpu} is left out, as ROCm 7 would show no GPU beside it; `--only {gpu}` gives a \
-             container that one"
-        ));
+        output::warn(match has_device_cgroup {
+            true => format!(
+                "{gpu} is left out, as ROCm 7 would show no GPU beside it; `--only {gpu}` gives a \
+                 container that one"
+            ),
+            false => format!(
+                "ROCm 7 shows no GPU beside {gpu}, and a rootless container cannot be kept from \
+                 it. Use an image with an older ROCm, or Docker as root"
+            ),
+        });
     }
     if container.needs_node_overrides {
         output::warn("these GPUs get different ISAs, so the image needs ROCm 6.3 or later");
