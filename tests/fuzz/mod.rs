@@ -1,6 +1,7 @@
 //! Fuzz targets for every parser that we wrote. Each must not panic or hang, and asserts what must
 //! hold for any input. They are a module of the command, whose parsers no other crate can reach.
 
+mod binaries;
 #[cfg(test)]
 mod findings;
 mod launchers;
@@ -23,7 +24,9 @@ struct Target {
 }
 
 fn all() -> impl Iterator<Item = &'static Target> {
-    [rules::TARGETS, launchers::TARGETS, processes::TARGETS].into_iter().flatten()
+    [rules::TARGETS, launchers::TARGETS, processes::TARGETS, binaries::TARGETS]
+        .into_iter()
+        .flatten()
 }
 
 fn named(name: &str) -> &'static Target {

@@ -117,7 +117,8 @@ fn ask(apis: &[Api], step: &str, argument: &str, start: Instant) -> Value {
         "compute" => compute::compute(api).unwrap_or_else(Value::from),
         "targets" => code_object::targets(api),
         "launch" => hip::Hip::open().launch(api, u8::from_str_radix(argument, 16).unwrap()),
-        "saxpy" | "mapped-saxpy" | "hip-saxpy" => {
+        "compile-offline" => code_object::compile_offline(api, argument, saxpy::SOURCE),
+        "saxpy" | "mapped-saxpy" | "binary-saxpy" | "hip-saxpy" => {
             run_saxpy(api, step, argument).unwrap_or_else(Value::from)
         }
         "transcript" => transcript::transcript(api, argument),
@@ -153,9 +154,12 @@ fn run_saxpy(api: &Api, step: &str, bus: &str) -> Result<Value, i32> {
     let Some(device) = api.all_devices().into_iter().find(is_wanted) else {
         return Ok(Value::Null);
     };
+    let compile = || code_object::compile(api, device, saxpy::SOURCE);
+    let run = |program, buffers| saxpy::through_opencl(api, device, program, buffers);
     match step {
-        "saxpy" => saxpy::through_opencl(api, device, saxpy::Buffers::Ordinary),
-        "mapped-saxpy" => saxpy::through_opencl(api, device, saxpy::Buffers::Mapped),
+        "saxpy" => run(compile()?, saxpy::Buffers::Ordinary),
+        "mapped-saxpy" => run(compile()?, saxpy::Buffers::Mapped),
+        "binary-saxpy" => run(code_object::load_by_name(api, device)?, saxpy::Buffers::Ordinary),
         _ => {
             let code = code_object::build(api, device, saxpy::SOURCE)?;
             hip::Hip::open().saxpy(&code, api.bus(device))

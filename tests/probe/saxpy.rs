@@ -5,7 +5,6 @@ use std::ffi::CStr;
 use serde_json::{Value, json};
 
 use crate::api::{Api, call, status};
-use crate::code_object;
 
 /// `a + 1` is the same in every work-item, so a chip with scalar float instructions uses one for it.
 pub const SOURCE: &CStr = c"
@@ -45,8 +44,12 @@ pub enum Buffers {
     Mapped,
 }
 
-pub fn through_opencl(api: &Api, device: usize, buffers: Buffers) -> Result<Value, i32> {
-    let (context, program) = code_object::compile(api, device, SOURCE)?;
+pub fn through_opencl(
+    api: &Api,
+    device: usize,
+    (context, program): (usize, usize),
+    buffers: Buffers,
+) -> Result<Value, i32> {
     let queue =
         Queue { api, buffers, handle: call!(api, "clCreateCommandQueue", context, device, 0, 0) };
     let kernel = call!(api, "clCreateKernel", program, c"saxpy".as_ptr(), 0);

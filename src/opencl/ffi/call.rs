@@ -131,6 +131,61 @@ impl<'a> ContextCall<'a> {
     }
 }
 
+type ReplaceBinary<'a> = dyn Fn(DeviceId, &[u8]) -> Option<Vec<u8>> + 'a;
+
+/// A call of `clCreateProgramWithBinary`.
+pub struct ProgramCall {
+    pub original: CreateProgramWithBinary,
+    pub context: cl_context,
+    pub num_devices: cl_uint,
+    pub device_list: *const cl_device_id,
+    pub lengths: *const usize,
+    pub binaries: *mut *const u8,
+    pub binary_status: *mut cl_int,
+    pub errcode_ret: *mut cl_int,
+}
+
+impl ProgramCall {
+    /// Passes the call to the driver, with the binaries that `replace` returns in place of the
+    /// program's. Invalid arguments go through unchanged, for the driver to judge.
+    ///
+    /// # Safety
+    /// The arguments are valid for `original`, and `replace` keeps each binary's length.
+    pub unsafe fn forward_replacing(self, replace: &ReplaceBinary) -> cl_program {
+        let Self { original, context, num_devices, device_list, lengths, mut binaries, .. } = self;
+        let (mut pointers, mut copies) = (Vec::new(), Vec::new());
+        if !device_list.is_null() && !lengths.is_null() && !binaries.is_null() {
+            for nth in 0..num_devices as usize {
+                // SAFETY: the three lists have `num_devices` entries, and a binary that is not NULL
+                // has the length that is stated.
+                let (device, pointer, binary) = unsafe {
+                    let pointer = *binaries.add(nth);
+                    let binary = std::ptr::slice_from_raw_parts(pointer, *lengths.add(nth));
+                    (DeviceId((*device_list.add(nth)).addr()), pointer, binary.as_ref())
+                };
+                let copy = binary.and_then(|binary| replace(device, binary));
+                pointers.push(copy.as_ref().map_or(pointer, Vec::as_ptr));
+                copies.extend(copy);
+            }
+            binaries = pointers.as_mut_ptr();
+        }
+        let Self { binary_status, errcode_ret, .. } = self;
+        // SAFETY: only some binaries differ, and their copies outlive the call. The driver does not
+        // keep a pointer to them, as OpenCL lets the caller free them afterwards.
+        unsafe {
+            original(
+                context,
+                num_devices,
+                device_list,
+                lengths,
+                binaries,
+                binary_status,
+                errcode_ret,
+            )
+        }
+    }
+}
+
 /// A call of `clGetGLContextInfoKHR`, apart from its reply.
 pub struct GlInfoCall {
     original: GetGlContextInfo,

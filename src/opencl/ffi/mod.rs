@@ -18,7 +18,7 @@ mod table;
 pub mod unsupported;
 
 pub use ask::{ask_bytes, ask_list, ask_text, ask_value};
-pub use call::{ContextCall, DeviceIdsCall, GlInfoCall};
+pub use call::{ContextCall, DeviceIdsCall, GlInfoCall, ProgramCall};
 pub use claims::{DeviceList, RootDevice, device_claims};
 pub use device::{Device, DeviceId};
 pub use error::{Error, Result, check};

@@ -116,6 +116,7 @@ impl Platform {
             get_device_info: source.find(slot!(clGetDeviceInfo))?,
             create_context: source.find(slot!(clCreateContext)),
             create_context_from_type: source.find(slot!(clCreateContextFromType)),
+            create_program_with_binary: source.find(slot!(clCreateProgramWithBinary)),
             get_gl_context_info: source.find(slot!(clGetGLContextInfoKHR)),
             get_address_for_platform: source.find(slot!(clGetExtensionFunctionAddressForPlatform)),
         };

@@ -13,7 +13,7 @@ pub use cl_sys::{
     CL_INVALID_PLATFORM, CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY, CL_PLATFORM_EXTENSIONS,
     CL_PLATFORM_NAME, CL_PLATFORM_NOT_FOUND_KHR, CL_PLATFORM_PROFILE, CL_PLATFORM_VENDOR,
     CL_PLATFORM_VERSION, CL_PROGRAM_BUILD_LOG, CL_SUCCESS, cl_context, cl_context_properties,
-    cl_device_id, cl_device_type, cl_int, cl_platform_id, cl_uint,
+    cl_device_id, cl_device_type, cl_int, cl_platform_id, cl_program, cl_uint,
 };
 pub use opencl_sys::cl_icd::cl_icd_dispatch;
 pub use opencl_sys::cl_layer::{
@@ -68,6 +68,15 @@ pub type CreateContextFromType = unsafe extern "C" fn(
     *mut c_void,
     *mut cl_int,
 ) -> cl_context;
+pub type CreateProgramWithBinary = unsafe extern "C" fn(
+    cl_context,
+    cl_uint,
+    *const cl_device_id,
+    *const usize,
+    *mut *const u8,
+    *mut cl_int,
+    *mut cl_int,
+) -> cl_program;
 pub type GetGlContextInfo = unsafe extern "C" fn(
     *const cl_context_properties,
     cl_uint,

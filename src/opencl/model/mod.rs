@@ -4,6 +4,7 @@
 
 mod attach;
 mod claims;
+mod code_object;
 mod device;
 mod duplicate;
 mod evidence;
@@ -16,6 +17,7 @@ mod view;
 
 pub use attach::{attach, machine_with, read_model_names};
 pub use claims::{DeviceClaims, DeviceType, PlatformClaims};
+pub use code_object::Relabelling;
 pub use device::Device;
 pub use location::Location;
 pub use naming::{HiddenOverride, Naming};

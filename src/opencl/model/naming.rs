@@ -1,5 +1,6 @@
 //! What a device is called, and the answers that must agree with that.
 
+use super::code_object::Relabelling;
 use super::device::Device;
 use crate::config::{Names, Origin, Rules, Sourced};
 use crate::host::text::printable;
@@ -13,6 +14,8 @@ pub struct Naming {
     /// A new `CL_DEVICE_BOARD_NAME_AMD`.
     pub board: Option<String>,
     pub hidden_override: Option<HiddenOverride>,
+    /// Lets the device load binaries for its true ISA, which its name invites.
+    pub relabelling: Option<Relabelling>,
 }
 
 /// The driver compiles for another ISA than the chip's, and our name no longer shows that.
@@ -45,7 +48,10 @@ impl Naming {
             }
             _ => None,
         };
-        Self { name, chosen_by: from_template.map(|chosen| chosen.origin), board, hidden_override }
+        let relabelling = hidden_override
+            .and_then(|hidden| Relabelling::new(hidden.true_isa, hidden.compiles_for));
+        let chosen_by = from_template.map(|chosen| chosen.origin);
+        Self { name, chosen_by, board, hidden_override, relabelling }
     }
 
     /// Whether the chip's own ISA stands in place of the one that the driver claims.

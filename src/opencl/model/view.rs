@@ -31,6 +31,8 @@ pub struct View {
     /// One for each of `devices`.
     namings: Vec<Naming>,
     keeps_empty_platforms: bool,
+    /// No driver offers a GPU, so an empty platform that can compile offline is of use.
+    is_build_host: bool,
 }
 
 pub struct PlatformView {
@@ -79,6 +81,8 @@ impl View {
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
             gpus: with_models_of(&devices, &machine.gpus),
             grant: bound.grant,
+            is_build_host: !devices.iter().any(|device| device.facts.kind.is_gpu())
+                && !machine.is_rocm_emptied_by_rules(),
             devices,
             platforms: Vec::new(),
             skipped: Vec::new(),
@@ -120,7 +124,7 @@ impl View {
         self.namings.iter().any(Naming::is_repaired)
     }
 
-    /// Takes back each repair. A name that the user chose stays.
+    /// Gives each repaired device the driver's name again. A name that the user chose stays.
     pub fn keep_false_names(&mut self) {
         for (naming, device) in self.namings.iter_mut().zip(&self.devices) {
             if naming.is_repaired() {
@@ -134,7 +138,10 @@ impl View {
         let mut listed: Vec<_> =
             self.platforms.iter().filter(|shown| loader_has(shown.platform)).collect();
         if !self.keeps_empty_platforms && listed.iter().any(|shown| !shown.visible.is_empty()) {
-            listed.retain(|shown| !shown.visible.is_empty());
+            // AMD's drivers have `cl_amd_offline_devices`.
+            listed.retain(|shown| {
+                !shown.visible.is_empty() || (self.is_build_host && shown.driver.is_amd())
+            });
         }
         listed
     }

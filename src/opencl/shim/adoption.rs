@@ -49,7 +49,11 @@ pub fn adopt(mut platform: Platform, loader: &Loader) -> &'static AdoptedPlatfor
             })
         };
         let arrival = registry.views_announced();
-        registry.add(AdoptedPlatform::new(platform, steering, is_skipped, arrival))
+        let binary_hook = match steering {
+            Steering::Hooked(number) => Some(hooks::for_binaries(number)),
+            Steering::ByAnotherCopy | Steering::Untouched => None,
+        };
+        registry.add(AdoptedPlatform::new(platform, steering, is_skipped, arrival, binary_hook))
     });
 
     let library = &adopted.platform.claims().library;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use crate::inventory::{PciAddress, Topology, Vendor};
 use crate::opencl::ffi::sys::*;
 use crate::opencl::ffi::{Device, DeviceId, InfoReply, Result, ask_bytes};
-use crate::opencl::model::{Device as Identity, HiddenOverride, Location, Naming};
+use crate::opencl::model::{Device as Identity, HiddenOverride, Location, Naming, Relabelling};
 
 /// Whether we answer this query for any device. All others go straight to the driver.
 #[inline(always)]
@@ -39,6 +39,7 @@ pub struct Answers {
     values: Vec<(cl_uint, Vec<u8>)>,
     /// The driver is one of AMD's own, whose habits programs may rely on.
     is_amd: bool,
+    pub relabelling: Option<Relabelling>,
 }
 
 impl Answers {
@@ -49,7 +50,8 @@ impl Answers {
         naming: &Naming,
         positions: &BTreeMap<DeviceId, usize>,
     ) -> Self {
-        let mut answers = Self { values: Vec::new(), is_amd: identity.driver.is_amd() };
+        let (is_amd, relabelling) = (identity.driver.is_amd(), naming.relabelling);
+        let mut answers = Self { values: Vec::new(), is_amd, relabelling };
         answers.rename(identity, naming);
         if identity.claims.is_by(Vendor::Amd) {
             if let Location::Certain(address) = identity.location {

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::registry;
+use super::registry::{self, REGISTRY, Registry};
 use super::served::{ServedPlatform, is_valid_type};
 use crate::opencl::ffi::sys::*;
 use crate::opencl::ffi::{ContextCall, Device, DeviceId, GlInfoCall, InfoReply, Result};
@@ -12,13 +12,15 @@ use crate::opencl::ffi::{ContextCall, Device, DeviceId, GlInfoCall, InfoReply, R
 pub fn create_from_type(number: usize, call: ContextCall) -> Result<cl_context> {
     let Some(served) = registry::served(number) else { return call.forward() };
     let platform = served.platform(call.platform())?;
+    if platform.is_amd && call.wants_offline_devices() {
+        REGISTRY.with(Registry::note_offline_context);
+        return call.forward();
+    }
     let device_type = call.device_type;
     // Where we change nothing, the driver may know better, as about which GPUs share with OpenGL.
     let wants_default =
         device_type != CL_DEVICE_TYPE_ALL && device_type & CL_DEVICE_TYPE_DEFAULT != 0;
-    if (platform.is_unchanged && !wants_default)
-        || (platform.is_amd && call.wants_offline_devices())
-    {
+    if platform.is_unchanged && !wants_default {
         return call.forward();
     }
 

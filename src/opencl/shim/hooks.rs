@@ -8,23 +8,30 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 
 use super::tables::{MOST_TABLES, TABLES};
-use super::{context, devices};
+use super::{context, devices, registry};
 use crate::opencl::ffi::sys::*;
 use crate::opencl::ffi::{
-    ContextCall, Device, DeviceIdsCall, GlInfoCall, InfoReply, ListReply, PlatformId, SlotValue,
-    guard, slot,
+    ContextCall, Device, DeviceIdsCall, GlInfoCall, InfoReply, ListReply, PlatformId, ProgramCall,
+    SlotValue, guard, slot,
 };
+
+macro_rules! copies {
+    ($function:ident) => { copies!($function: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23) };
+    ($function:ident: $($n:literal)*) => { [$($function::<$n>),*] };
+}
 
 /// What to write into the table of this number.
 pub fn numbered(number: usize) -> Vec<SlotValue> {
-    macro_rules! copies {
-        ($($n:literal)*) => { [$(hooks::<$n>),*] };
-    }
     // This must be a static. For a tail call from a local array, rustc 1.95 frees the stack frame and
     // then reads the function from it: https://github.com/llvm/llvm-project/pull/221243
-    static COPIES: [fn() -> Vec<SlotValue>; MOST_TABLES] =
-        copies!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
+    static COPIES: [fn() -> Vec<SlotValue>; MOST_TABLES] = copies!(hooks);
     COPIES[number]()
+}
+
+/// The hook for `clCreateProgramWithBinary`, which a table gets only if a device needs it.
+pub fn for_binaries(number: usize) -> SlotValue {
+    static COPIES: [CreateProgramWithBinary; MOST_TABLES] = copies!(create_program_with_binary);
+    slot!(clCreateProgramWithBinary).holding(COPIES[number])
 }
 
 fn hooks<const N: usize>() -> Vec<SlotValue> {
@@ -104,6 +111,39 @@ unsafe extern "C" fn create_context_from_type<const N: usize>(
                 errcode_ret,
             );
             context::create_from_type(N, call)
+        })
+    }
+}
+
+/// Lets a device whose name hides an override load a binary that was built for its true ISA.
+unsafe extern "C" fn create_program_with_binary<const N: usize>(
+    context: cl_context,
+    num_devices: cl_uint,
+    device_list: *const cl_device_id,
+    lengths: *const usize,
+    binaries: *mut *const u8,
+    binary_status: *mut cl_int,
+    errcode_ret: *mut cl_int,
+) -> cl_program {
+    // SAFETY: the arguments were meant for this driver's function of the same name, and relabelling
+    // keeps a binary's length. OpenCL requires `errcode_ret` to be NULL or writable.
+    unsafe {
+        guard::object(errcode_ret, || {
+            let original = TABLES[N].driver().create_program_with_binary;
+            let call = ProgramCall {
+                original: original.ok_or(CL_INVALID_OPERATION)?,
+                context,
+                num_devices,
+                device_list,
+                lengths,
+                binaries,
+                binary_status,
+                errcode_ret,
+            };
+            let served = registry::served(N);
+            Ok(call.forward_replacing(&|device, binary| {
+                served?.answers(device)?.relabelling?.apply(binary)
+            }))
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The state of the library: the platforms that it has adopted, and the view of their devices.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use log::warn;
 use once_cell::race::OnceBox;
 
@@ -23,6 +25,7 @@ pub static REGISTRY: Locked<Registry> = Locked::new(Registry {
     snapshot: None,
     snapshot_is_announced: false,
     views_announced: 0,
+    has_offline_context: false,
     warned: Vec::new(),
 });
 
@@ -48,6 +51,8 @@ pub struct Registry {
     snapshot: Option<&'static Snapshot>,
     snapshot_is_announced: bool,
     views_announced: usize,
+    /// The program has asked for a context with `CL_CONTEXT_OFFLINE_DEVICES_AMD`.
+    has_offline_context: bool,
     warned: Vec<Problem>,
 }
 
@@ -59,15 +64,31 @@ impl Registry {
     pub fn add(&mut self, platform: AdoptedPlatform) -> &'static AdoptedPlatform {
         let end = entries().last().map_or(&FIRST_ENTRY, |last| &last.next);
         let entry = end.get_or_init(|| Box::new(Entry { platform, next: OnceBox::new() }));
-        self.snapshot = None;
+        self.drop_snapshot();
         self.snapshot_is_announced = false;
-        tables::unpublish_all();
         &entry.platform
     }
 
-    /// Keeps a new snapshot, unless another thread was faster or has added a platform meanwhile.
+    /// Ends the repair of names for the rest of the process.
+    ///
+    /// AMD's driver has an offline device for each ISA that no real device compiles for. So beside
+    /// a repaired name there would be a second device of that name, and none of the override's.
+    pub fn note_offline_context(&mut self) {
+        if !std::mem::replace(&mut self.has_offline_context, true) {
+            self.drop_snapshot();
+        }
+    }
+
+    fn drop_snapshot(&mut self) {
+        self.snapshot = None;
+        tables::unpublish_all();
+    }
+
+    /// Keeps a new snapshot, unless another thread was faster or has outdated it meanwhile.
     fn offer(&mut self, snapshot: Snapshot) {
-        if self.snapshot.is_none() && snapshot.platforms.len() == entries().count() {
+        let is_current = snapshot.platforms.len() == entries().count()
+            && snapshot.has_offline_context == self.has_offline_context;
+        if self.snapshot.is_none() && is_current {
             self.snapshot = Some(Box::leak(Box::new(snapshot)));
         }
     }
@@ -113,7 +134,9 @@ pub fn snapshot() -> &'static Snapshot {
             Some((snapshot, registry.publish(snapshot)))
         });
         let Some((snapshot, to_announce)) = current else {
-            let new = Snapshot::take(platforms(), settings::get());
+            let has_offline_context = REGISTRY.with(|registry| registry.has_offline_context);
+            let new = Snapshot::take(platforms(), settings::get(), has_offline_context);
+            new.relabelling_platforms().for_each(AdoptedPlatform::hook_binaries);
             REGISTRY.with(|registry| registry.offer(new));
             continue;
         };
@@ -122,6 +145,10 @@ pub fn snapshot() -> &'static Snapshot {
                 warn!("{line}");
             }
             snapshot.log_decisions();
+            static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+            if !HAS_WARNED.swap(true, Ordering::Relaxed) {
+                snapshot.warn_of_incompatible_code(&settings::get().rules);
+            }
         }
         return snapshot;
     }

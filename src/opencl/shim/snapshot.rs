@@ -4,16 +4,17 @@
 
 use std::collections::BTreeMap;
 
-use log::{Level, info, log_enabled};
+use log::{Level, info, log_enabled, warn};
 
 use super::adopted::{AdoptedPlatform, Steering};
 use super::served::ServedTable;
-use crate::config::{Problem, cite};
+use crate::config::{Problem, Rules, cite};
 use crate::host::image::Image;
 use crate::host::imports::Imports;
-use crate::inventory::Fit;
+use crate::inventory::{Fit, Isa};
 use crate::opencl::model::{PlatformClaims, View, attach, machine_with, read_model_names};
 use crate::plan::Machine;
+use crate::plan::rocr::OVERRIDE;
 use crate::rocr;
 use crate::settings::Settings;
 
@@ -24,10 +25,15 @@ pub struct Snapshot {
     /// By the number of the table's hooks.
     pub served: BTreeMap<usize, ServedTable>,
     pub problems: Vec<Problem>,
+    pub has_offline_context: bool,
 }
 
 impl Snapshot {
-    pub fn take(platforms: Vec<&'static AdoptedPlatform>, settings: &Settings) -> Self {
+    pub fn take(
+        platforms: Vec<&'static AdoptedPlatform>,
+        settings: &Settings,
+        has_offline_context: bool,
+    ) -> Self {
         let rules = &settings.rules;
         #[cfg(debug_assertions)]
         assert!(!settings.variables.is_on("CLSTEER_TEST_PANIC"), "a test asked for this panic");
@@ -39,7 +45,9 @@ impl Snapshot {
         };
         let claims: Vec<PlatformClaims> = platforms.iter().map(claims).collect();
         let mut view = View::new(&machine(&claims, settings), &claims, rules);
-        if view.has_repaired_name() && has_miopen() {
+        if has_offline_context {
+            view.keep_false_names();
+        } else if view.has_repaired_name() && has_miopen() {
             info!("this program has loaded MIOpen, which assembles for a device's name");
             view.keep_false_names();
         }
@@ -51,7 +59,14 @@ impl Snapshot {
                 table.add_platform(platforms[index], index, &view, rules.is_pinned());
             }
         }
-        Self { platforms, problems: view.problems(rules), view, served }
+        Self { platforms, problems: view.problems(rules), view, served, has_offline_context }
+    }
+
+    /// The platforms that have a device whose binaries we relabel.
+    pub fn relabelling_platforms(&self) -> impl Iterator<Item = &'static AdoptedPlatform> {
+        let devices = self.view.devices.iter();
+        let relabelled = devices.filter(|device| self.view.naming(device).relabelling.is_some());
+        relabelled.map(|device| self.platforms[device.platform])
     }
 
     pub fn log_decisions(&self) {
@@ -61,14 +76,28 @@ impl Snapshot {
         for device in &self.view.devices {
             info!("{}: {}", self.view.describe(device), self.view.steps(device).join("; "));
         }
-        for device in &self.view.devices {
-            if device.fit() == Some(Fit::No) && rocr::machine_at_start().is_none() {
-                info!(
-                    "#{} could not be spared the override, as AMD's runtime started before we could \
-                     act; `clsteer run` and `clsteer install` are in time",
-                    device.index
-                );
+    }
+
+    /// Warns of each visible GPU whose kernels will fault, unless a rule asks for its ISA.
+    pub fn warn_of_incompatible_code(&self, rules: &Rules) {
+        for device in self.view.visible().filter(|device| device.fit() == Some(Fit::No)) {
+            if rules.leaves_overrides_alone() || rules.isa_rule_for(&device.facts).is_some() {
+                continue;
             }
+            let (gpu, isa) =
+                (self.view.describe(device), device.compiles_for.map(Isa::as_override));
+            let own = Image::own().map(|own| own.path().display().to_string()).unwrap_or_default();
+            let fix = match rocr::machine_at_start() {
+                Some(_) => "Start the program with `clsteer run`, or unset it".to_owned(),
+                None => format!(
+                    "AMD's runtime started before clsteer was loaded: set OCL_ICD_FILENAMES={own}, \
+                     or run `sudo clsteer install`"
+                ),
+            };
+            warn!(
+                "{gpu} cannot run the code that {OVERRIDE}={} gives it. {fix}",
+                isa.unwrap_or_default()
+            );
         }
     }
 }

@@ -2,6 +2,7 @@
 //! so these tests put many steps into one process.
 
 mod bare;
+mod binaries;
 mod command;
 mod container_flags;
 mod cure;

@@ -66,6 +66,7 @@ impl OpenCl {
                     get_device_info: function(find(c"clGetDeviceInfo")?)?,
                     create_context: function(find(c"clCreateContext")?),
                     create_context_from_type: None,
+                    create_program_with_binary: None,
                     get_gl_context_info: None,
                     get_address_for_platform: None,
                 },

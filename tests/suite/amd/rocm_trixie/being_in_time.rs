@@ -161,3 +161,16 @@ fn on_overlayfs_amds_file_of_the_lower_layer_is_overtaken(loader: Loader) {
     shell.args(["-ec", &script]).args([built("clsteer"), built("examples/probe")]);
     check!(shell.arg(loader.path()).run().expect(0).quiet().json(), [[AMD], [XTX, IGPU]]);
 }
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_pinned_gpu_that_is_left_with_incompatible_code_gets_one_warning_with_the_fix() {
+    let bed = amd(Runtime::Trixie, "raphael-xtx").under(Loader::Nvidia, Mode::Last);
+    let bed = bed.config("only = 'integrated'").executing();
+    let fix = format!("OCL_ICD_FILENAMES={}", bed.library.display());
+    let output = bed.probe("devices targets").warns(&["cannot run the code", &fix]);
+    assert_eq!(output.stderr.lines().count(), 1, "{}", output.stderr);
+
+    let library = bed.library.clone();
+    check!(bed.env("OCL_ICD_FILENAMES", library).see("targets saxpy"), [[IGPU], ALL_RIGHT]);
+}
