@@ -1,11 +1,12 @@
 //! One GPU that the runtime cannot handle does not take the others down.
 
-use super::{XTX, desktop, findings};
+use super::{IGPU, XTX, desktop, findings};
 use crate::bed::*;
 
 for_each_runtime!(
     skipping_a_polaris_card_brings_the_other_back,
     doctor_names_a_render_node_that_costs_every_gpu,
+    two_files_make_a_program_compute_beside_a_skipped_card_and_an_overridden_igpu,
     the_users_variables_still_name_the_same_gpus,
 );
 
@@ -20,6 +21,28 @@ fn skipping_a_polaris_card_brings_the_other_back(runtime: Runtime) {
     bed.clsteer("list").expect(0).says(&["0000:0a:00.0", "skip-gpus `gfx803`"]);
     check!(findings(&bed, 0), []);
     check!(bed.mode(Mode::Last).see("devices"), [W6800]);
+}
+
+/// The system's linker does not search `/usr/local/lib`, as on Arch and Fedora.
+fn two_files_make_a_program_compute_beside_a_skipped_card_and_an_overridden_igpu(runtime: Runtime) {
+    let (mut machine, mut polaris) = (Machine::named("raphael-xtx"), Machine::named("polaris-xtx"));
+    machine.list("kfd").push(polaris.list("kfd")[1].clone());
+    machine.list("pci").push(polaris.list("pci")[1].clone());
+    let machine = machine.set("kfd.3.node", 3).set("kfd.3.render_minor", 130);
+    let bed = machine.on(runtime).with_own_system().executing();
+    let bed = bed.user_config("skip-gpus = ['gfx803']");
+    std::fs::remove_file(bed.path("system/etc/ld.so.conf.d/libc.conf")).unwrap();
+    assert!(!bed.probe_command("saxpy").run().stdout.contains(ALL_RIGHT));
+    bed.take_dispatches();
+
+    for (file, installed) in [
+        (library(), "system/usr/local/lib/libclsteer.so"),
+        (repository().join("icd/clsteer.icd"), "system/etc/OpenCL/vendors/clsteer.icd"),
+    ] {
+        write(&bed.path(installed), std::fs::read(file).unwrap());
+    }
+    check!(bed.probe("devices saxpy saxpy:15").json(), [[XTX, IGPU], ALL_RIGHT, ALL_RIGHT]);
+    assert_eq!(bed.take_saxpy_gpus(), [XTX, IGPU]);
 }
 
 fn doctor_names_a_render_node_that_costs_every_gpu(runtime: Runtime) {
