@@ -57,7 +57,10 @@ fn a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice(runtime:
         check!(under("0,GPU-1111aaaa2222bbbb").json(), [[XTX, IGPU], [XTX], 0]);
     }
     // No shorter list has a place 1.
-    check!(under("1,0").says(&["HIP gets none"]).json(), [[XTX, IGPU], [], null]);
+    check!(
+        under("1,0").says(&["HIP's visibility mask", "gets none"]).json(),
+        [[XTX, IGPU], [], null]
+    );
 }
 
 /// Debian's builds lack rocprofiler-register, so a stand-in does what that does in AMD's own.
