@@ -157,3 +157,21 @@ fn a_job_that_a_server_would_start_is_refused_with_the_right_order() {
         bed.clsteer(&format!("run --lease bin/{line}")).expect(0);
     }
 }
+
+#[test]
+fn the_watcher_keeps_no_descriptor_that_the_job_was_given() {
+    let bed = cards();
+    let mut shell = bed.clsteer_line("run --lease bash -c");
+    shell.arg(format!(
+        "exec 7>given; exec {:?} run --lease bash -c 'echo; exec cat'",
+        built("clsteer")
+    ));
+    let mut job = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(job.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let has_it = |pid: u32| Path::new(&format!("/proc/{pid}/fd/7")).exists();
+    let watchers = watchers(&bed.path("locks"));
+    assert_eq!((watchers.len(), has_it(job.id())), (2, true));
+    assert!(!watchers.into_iter().any(has_it));
+    drop(job.stdin.take());
+    job.wait().unwrap();
+}
