@@ -75,6 +75,9 @@ impl Snapshot {
         }
         for device in &self.view.devices {
             info!("{}: {}", self.view.describe(device), self.view.steps(device).join("; "));
+            if device.fit() == Some(Fit::No) && rocr::machine_at_start().is_none() {
+                info!("#{} keeps the override. {}", device.index, load_order_advice());
+            }
         }
     }
 
@@ -86,13 +89,9 @@ impl Snapshot {
             }
             let (gpu, isa) =
                 (self.view.describe(device), device.compiles_for.map(Isa::as_override));
-            let own = Image::own().map(|own| own.path().display().to_string()).unwrap_or_default();
             let fix = match rocr::machine_at_start() {
-                Some(_) => "Start the program with `clsteer run`, or unset it".to_owned(),
-                None => format!(
-                    "AMD's runtime started before clsteer was loaded: set OCL_ICD_FILENAMES={own}, \
-                     or run `sudo clsteer install`"
-                ),
+                Some(_) => "Start the program with `clsteer run`, or unset that".to_owned(),
+                None => load_order_advice(),
             };
             warn!(
                 "{gpu} cannot run the code that {OVERRIDE}={} gives it. {fix}",
@@ -100,6 +99,14 @@ impl Snapshot {
             );
         }
     }
+}
+
+fn load_order_advice() -> String {
+    let own = Image::own().map(|own| own.path().display().to_string()).unwrap_or_default();
+    format!(
+        "AMD's runtime started before clsteer was loaded: set OCL_ICD_FILENAMES={own}, or run \
+         `sudo clsteer install`"
+    )
 }
 
 /// Reading the kernel's files is most of what we add to a start, so it is done once.

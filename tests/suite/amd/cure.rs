@@ -123,7 +123,8 @@ fn no_gpu_is_spared_into_an_isa_on_which_the_runtime_aborts(runtime: Runtime) {
     let carrizo = beside_card(80001);
     check!(carrizo.see("targets"), ["gfx1030@03"]);
     check!(findings(&carrizo, 1), ["incompatible-override"]);
-    check!(carrizo.config("show = 'all'").see("targets"), ["gfx1030@03", "gfx1030@15"]);
+    let shown = carrizo.config("show = 'all'").probe("targets").warns(&["cannot run the code"]);
+    check!(shown.json(), ["gfx1030@03", "gfx1030@15"]);
 }
 
 fn run_gives_hip_no_isa_on_which_the_runtime_aborts(runtime: Runtime) {

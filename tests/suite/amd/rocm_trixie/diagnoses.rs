@@ -161,7 +161,7 @@ fn a_rule_that_skips_the_last_gpu_is_not_put_into_force_beside_another_problem()
 }
 
 #[test]
-fn opencls_own_list_is_blamed_where_a_skipped_gpu_has_shifted_it() {
+fn opencls_own_list_is_blamed_where_it_names_only_a_skipped_gpu() {
     let bed = desktop(&[RX_7900, RX_580], "", "").user_config("skip-gpus = 'gfx803'");
     bed.clsteer("install").expect(0);
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "1"), 1), ["variable-hides-gpus"]);

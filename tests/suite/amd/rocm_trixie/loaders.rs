@@ -27,7 +27,7 @@ fn we_are_in_time_or_say_how_to_be(loader: Loader) {
     }
     check!(bed.see("devices targets"), [[XTX], [XTX]]);
     let bed = bed.env("CLSTEER_LOG", "info");
-    bed.probe("devices").says(&["could not be spared", "`clsteer install`"]);
+    bed.probe("devices").says(&["keeps the override", "clsteer install"]);
 
     // `doctor` asks the loader that programs would find.
     std::os::unix::fs::symlink(loader.path(), bed.path("libOpenCL.so.1")).unwrap();
@@ -49,7 +49,7 @@ fn a_loader_that_starts_drivers_one_by_one_needs_us_first() {
         check!(output.json(), devices);
         output
     };
-    log(Mode::Last, &[XTX]).says(&["could not be spared", "`clsteer install`"]);
+    log(Mode::Last, &[XTX]).says(&["keeps the override", "clsteer install"]);
     for mode in [Mode::First, Mode::Exclusive] {
         log(mode, &[XTX, IGPU]).says(&["spared the override: it gets code for gfx1036"]);
     }
