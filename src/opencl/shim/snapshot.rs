@@ -12,7 +12,7 @@ use crate::config::{Problem, Rules, cite};
 use crate::host::image::Image;
 use crate::host::imports::Imports;
 use crate::inventory::{Fit, Isa};
-use crate::opencl::model::{PlatformClaims, View, attach, machine_with, read_model_names};
+use crate::opencl::model::{Device, PlatformClaims, View, attach, machine_with, read_model_names};
 use crate::plan::Machine;
 use crate::plan::rocr::OVERRIDE;
 use crate::rocr;
@@ -81,23 +81,21 @@ impl Snapshot {
         }
     }
 
-    /// Warns of each visible GPU whose kernels will fault, unless a rule asks for its ISA.
+    /// Warns of the first visible GPU whose kernels will fault, unless a rule asks for its ISA.
     pub fn warn_of_incompatible_code(&self, rules: &Rules) {
-        for device in self.view.visible().filter(|device| device.fit() == Some(Fit::No)) {
-            if rules.leaves_overrides_alone() || rules.isa_rule_for(&device.facts).is_some() {
-                continue;
-            }
-            let (gpu, isa) =
-                (self.view.describe(device), device.compiles_for.map(Isa::as_override));
-            let fix = match rocr::machine_at_start() {
-                Some(_) => "Start the program with `clsteer run`, or unset that".to_owned(),
-                None => load_order_advice(),
-            };
-            warn!(
-                "{gpu} cannot run the code that {OVERRIDE}={} gives it. {fix}",
-                isa.unwrap_or_default()
-            );
-        }
+        let will_fault = |device: &&Device| {
+            device.fit() == Some(Fit::No) && rules.isa_rule_for(&device.facts).is_none()
+        };
+        let device =
+            self.view.visible().find(will_fault).filter(|_| !rules.leaves_overrides_alone());
+        let Some(device) = device else { return };
+        let value = device.compiles_for.map(Isa::as_override).unwrap_or_default();
+        let fix = match rocr::machine_at_start() {
+            Some(_) => "Start the program with `clsteer run`, or unset that".to_owned(),
+            None => load_order_advice(),
+        };
+        let gpu = self.view.describe(device);
+        warn!("{gpu} cannot run the code that {OVERRIDE}={value} gives it. {fix}");
     }
 }
 

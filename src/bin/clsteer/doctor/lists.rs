@@ -40,6 +40,13 @@ fn of_amd(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
     let of_opencl =
         leaves_nothing(rocr::OPENCL_VISIBLE_DEVICES, "AMD's OpenCL", &from_rocr, subject);
+    let has_skipped_all_named = subject.machine.expected_of_rocm().is_empty()
+        && from_rocr.iter().any(|gpu| !subject.machine.amd_runtime.skips(gpu.address));
+    let of_opencl = of_opencl.or_else(|| {
+        has_skipped_all_named.then(|| {
+            names_no_gpu(rocr::OPENCL_VISIBLE_DEVICES, "AMD's OpenCL", Vendor::Amd, subject)
+        })
+    });
     findings.extend(of_opencl.map(|finding| finding.explaining(Some(Vendor::Amd))));
     if environment.has(hip::VISIBLE_DEVICES) {
         findings.extend(leaves_nothing(hip::VISIBLE_DEVICES, "HIP", &from_rocr, subject));
