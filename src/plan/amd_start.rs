@@ -12,9 +12,6 @@ pub struct AmdStart {
     pub skipped: Vec<PciAddress>,
     #[serde(rename = "isa")]
     pub isas: Vec<IsaChange>,
-    /// What OpenCL lists, with skipped GPUs, if the runtime was given another list than the variables hold.
-    #[serde(skip)]
-    pub listed: Option<Vec<PciAddress>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

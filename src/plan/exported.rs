@@ -76,6 +76,18 @@ pub fn undo(variables: &Variables, boot: Option<&str>, gpus: impl FnOnce() -> Ve
     changes
 }
 
+/// The changes that take back the overrides that we exported, and nothing else.
+pub fn undo_overrides(variables: &Variables) -> Changes {
+    let mut changes = Changes::default();
+    if variables.has(RECORD) {
+        let entries = Record::read(variables, None).changes.into_iter().rev();
+        for entry in entries.filter(|entry| entry.name.starts_with(rocr::OVERRIDE)) {
+            changes.set_or_unset(&entry.name, entry.from);
+        }
+    }
+    changes
+}
+
 /// The user's own indexes count in our list, and must name the same GPUs without it.
 fn renumber_users_lists(
     variables: &Variables,

@@ -15,9 +15,11 @@ pub fn inner_lists(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
     INNER_LISTS.into_iter().filter(move |&name| name != cuda::VISIBLE_DEVICES || !has_nvidias)
 }
 
-/// The variable that HIP obeys. Its own beats CUDA's, even if it is empty.
+/// The variable that HIP obeys. Its own beats CUDA's, even if it is empty. A value of just two
+/// quotes counts as unset.
 pub fn list_variable(environment: &Variables) -> Option<&'static str> {
-    [VISIBLE_DEVICES, cuda::VISIBLE_DEVICES].into_iter().find(|name| environment.has(name))
+    let is_set = |name: &&str| environment.raw(name).is_some_and(|value| value != "\"\"");
+    [VISIBLE_DEVICES, cuda::VISIBLE_DEVICES].into_iter().find(is_set)
 }
 
 pub fn visible_list(environment: &Variables) -> Option<&str> {

@@ -100,10 +100,7 @@ impl Machine {
     /// The GPUs that AMD's OpenCL lists, in its order, if it supports them all.
     pub fn expected_of_rocm(&self) -> Vec<&Gpu> {
         let mask = self.environment.get(rocr::OPENCL_VISIBLE_DEVICES);
-        let mut gpus = match &self.amd_runtime.listed {
-            Some(listed) => listed.iter().filter_map(|&address| self.gpu_at(address)).collect(),
-            None => rocr::filter(&self.gpus_of_rocr(), mask),
-        };
+        let mut gpus = rocr::filter(&self.gpus_of_rocr(), mask);
         gpus.retain(|gpu| !self.amd_runtime.skips(gpu.address));
         gpus
     }
@@ -111,7 +108,6 @@ impl Machine {
     /// Whether AMD's OpenCL has no GPU only because we skipped or masked them all.
     pub fn is_rocm_emptied_by_rules(&self) -> bool {
         let has_intervened = !self.amd_runtime.skipped.is_empty()
-            || self.amd_runtime.listed.is_some()
             || exported::is_ours(rocr::VISIBLE_DEVICES, &self.environment);
         has_intervened
             && !rocr::numbered(&self.gpus).is_empty()

@@ -21,6 +21,7 @@ pub mod graphics;
 pub mod hip;
 pub mod job;
 pub mod level_zero;
+pub mod login;
 mod machine;
 pub mod rocr;
 mod seen;

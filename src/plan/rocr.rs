@@ -117,8 +117,10 @@ pub fn list_naming(wanted: &[PciAddress], gpus: &[Gpu]) -> String {
 
 /// The places in ROCR's list that OpenCL or HIP takes, under the list in its own variable.
 pub fn places_named(from_rocr: &[&Gpu], list: &str) -> Vec<usize> {
+    // These two strip double quotes from around the value. ROCR does not.
+    let quoted = list.trim_matches(' ').strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let mut places = Vec::new();
-    for entry in list.split(',') {
+    for entry in quoted.unwrap_or(list).split(',') {
         // Here only a bad entry ends the list, and a repeated one is passed over.
         let Some(place) = exact_place_of(entry, from_rocr) else { break };
         if !places.contains(&place) {

@@ -4,9 +4,10 @@
 use super::bound::Bound;
 use super::candidate::{Candidate, Slot};
 use super::decide::{Selection, decide};
-use super::graphics;
 use super::machine::Machine;
+use super::{graphics, job};
 use crate::config::{Api, Facts, Rules};
+use crate::host::Variables;
 use crate::inventory::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor};
 
 /// The layer's manifest names it, with this one value.
@@ -34,9 +35,12 @@ pub fn is_concerned_by(rules: &Rules) -> bool {
     hides || rules.is_pinned() || !rules.put_first().is_empty()
 }
 
-/// A scheduler's grant may name NVIDIA's GPUs by their UUIDs.
-pub fn needed_detail(rules: &Rules) -> Detail {
-    if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids }
+/// A device tells its own UUID. Those in the kernel are needed only to follow a job's allocation.
+pub fn needed_detail(rules: &Rules, environment: &Variables) -> Detail {
+    match rules.needed_detail() {
+        Detail::Quick if job::id(environment).is_some() => Detail::WithUuids,
+        detail => detail,
+    }
 }
 
 /// `devices` are in the loader's order, and the result counts in that.

@@ -17,7 +17,7 @@ pub fn for_hip(start: &Start, present: &[PciAddress]) -> Vec<PciAddress> {
     // A program may set HIP's mask at any time before HIP starts.
     let environment = drivers_variables(&Variables::of_process());
     let mask = hip::visible_list(&environment);
-    list_for("HIP", mask, &start.offered_to_hip, &start.surprising, start, present)
+    list_for("HIP", mask, &start.surprising, start, present)
 }
 
 /// The GPUs to list to OpenCL. `None` if the runtime's own list is right.
@@ -25,20 +25,18 @@ pub fn for_opencl(start: &Start, present: &[PciAddress]) -> Option<Vec<PciAddres
     let environment = drivers_variables(&Variables::of_process());
     let mask =
         environment.get(rocr::OPENCL_VISIBLE_DEVICES).filter(|_| start.lists_skipped_gpu())?;
-    Some(list_for("OpenCL", Some(mask), &start.listed, &[], start, present))
+    Some(list_for("OpenCL", Some(mask), &[], start, present))
 }
 
-/// `mask` counts in `offered`, which includes skipped GPUs.
 fn list_for(
     api: &str,
     mask: Option<&str>,
-    offered: &[PciAddress],
     last_resort: &[PciAddress],
     start: &Start,
     present: &[PciAddress],
 ) -> Vec<PciAddress> {
     let mut counted: Vec<&Gpu> =
-        offered.iter().filter_map(|&gpu| start.machine.gpu_at(gpu)).collect();
+        start.listed.iter().filter_map(|&gpu| start.machine.gpu_at(gpu)).collect();
     counted.retain(|gpu| {
         present.contains(&gpu.address) || start.machine.amd_runtime.skips(gpu.address)
     });

@@ -1,5 +1,5 @@
 //! Inside AMD's runtime: this does what no variable can. It gives each GPU its own override, and
-//! keeps the runtime off skipped GPUs. `docs/architecture.md` has the mechanism and its reasons.
+//! makes the runtime pass over skipped GPUs. `docs/architecture.md` has the mechanism and its reasons.
 
 mod agent_list;
 pub mod agents;

@@ -10,10 +10,10 @@ use log::info;
 
 use super::hip;
 use crate::config::Rules;
+use crate::host::Variables;
 use crate::host::latest::Latest;
-use crate::host::{Variables, boot_id};
 use crate::inventory::{Hardware, Isa, PciAddress, addresses};
-use crate::plan::{self, AmdStart, Machine, Plan, drivers_variables, exported, rocr};
+use crate::plan::{AmdStart, Machine, drivers_variables, exported, rocr};
 use crate::reentry::protected;
 use crate::settings;
 
@@ -23,12 +23,10 @@ const ALLOW_TOOLS: &[u8] = b"HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 pub struct Start {
     /// The drivers' variables as the process has them.
     environment: Variables,
-    /// With the variables as the user set them, and with what we change.
+    /// With the overrides as the user set them, and with what we change.
     pub machine: Machine,
-    /// The GPUs that the runtime is told to list, skipped ones too.
+    /// The GPUs that `ROCR_VISIBLE_DEVICES` names, skipped ones too. The other masks count in these.
     pub listed: Vec<PciAddress>,
-    /// Those of them that the process's variables give to HIP, and that HIP's own list counts.
-    pub offered_to_hip: Vec<PciAddress>,
     /// The GPUs that get another ISA than the process's variables say.
     pub surprising: Vec<PciAddress>,
     /// What `getenv` is to give for ROCR's list and for the overrides.
@@ -83,28 +81,16 @@ impl Start {
         let mut real =
             Machine::new(Hardware::read(variables.sysfs(), rules.needed_detail()), variables);
         real.has_node_overrides = Some(has_node_overrides);
-        let boot = real.environment.has(exported::RECORD).then(boot_id).flatten();
-        let undone = exported::undo(&real.environment, boot.as_deref(), || real.gpus.clone());
+        let undone = exported::undo_overrides(&real.environment);
         let mut machine = Machine { environment: real.environment.with(&undone), ..real.clone() };
 
         let mut changes = AmdStart::new(&machine, rules);
-        let mut offered_to_hip = addresses(&real.gpus_of_rocr());
-        let mut listed = offered_to_hip.clone();
-        if undone.touches(rocr::VISIBLE_DEVICES) && !machine.hardware.kfd.is_empty() {
-            listed = list_by_current_rules(&machine, &real, rules);
-            // Another machine's list names nothing here.
-            if offered_to_hip.is_empty() {
-                offered_to_hip.clone_from(&listed);
-            }
-            let counted: Vec<_> = listed.iter().filter_map(|&gpu| machine.gpu_at(gpu)).collect();
-            let inner_list = real.environment.get(rocr::OPENCL_VISIBLE_DEVICES);
-            changes.listed = Some(addresses(&rocr::filter(&counted, inner_list)));
-        }
+        let listed = addresses(&real.gpus_of_rocr());
         // Our own per-node variables tell HIP's programs what to expect, also on an old runtime.
         if undone.iter().any(|(name, _)| name.starts_with(&format!("{}_", rocr::OVERRIDE))) {
             real.has_node_overrides = Some(true);
         }
-        let surprising = hip::withhold_surprises(&mut changes, &offered_to_hip, &machine, &real);
+        let surprising = hip::withhold_surprises(&mut changes, &listed, &machine, &real);
         log_changes(&changes);
         machine.amd_runtime = changes;
 
@@ -118,22 +104,12 @@ impl Start {
         }
         let variables = variables_for(&machine, &listed);
         let environment = real.environment;
-        Self {
-            environment,
-            machine,
-            listed,
-            offered_to_hip,
-            surprising,
-            variables,
-            override_by_node,
-        }
+        Self { environment, machine, listed, surprising, variables, override_by_node }
     }
 
     /// Whether HIP or OpenCL must not get the runtime's list of GPUs as it is.
     pub fn has_work_for_tool(&self) -> bool {
-        !self.surprising.is_empty()
-            || self.listed != self.offered_to_hip
-            || self.lists_skipped_gpu()
+        !self.surprising.is_empty() || self.lists_skipped_gpu()
     }
 
     pub fn lists_skipped_gpu(&self) -> bool {
@@ -162,24 +138,6 @@ impl Start {
     }
 }
 
-/// Stands in for a login's list, which must not bound a rule that was loosened since. It keeps the
-/// login's GPUs, which are still HIP's.
-fn list_by_current_rules(machine: &Machine, real: &Machine, rules: &Rules) -> Vec<PciAddress> {
-    let allowed = match rules.uses_indexes() {
-        // An index counts hidden devices too.
-        true => addresses(&machine.gpus_of_rocr()),
-        false => Plan::new(machine, rules, None).amd.rocr,
-    };
-    // The runtime reads its inner lists where we cannot answer, so their indexes must still hold.
-    let has_inner_list = plan::hip::INNER_LISTS.iter().any(|name| real.environment.has(name));
-    let exported = addresses(&real.gpus_of_rocr());
-    let (mut listed, mut rest) =
-        if has_inner_list { (exported, allowed) } else { (allowed, exported) };
-    rest.retain(|gpu| !listed.contains(gpu));
-    listed.extend(rest);
-    listed
-}
-
 /// The values that `getenv` gives the runtime for its visibility mask and its overrides.
 ///
 /// A skipped GPU takes no index in the mask, so that is renumbered to name the GPUs that it did.
@@ -195,7 +153,7 @@ fn variables_for(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, 
     }
 
     let mut mask = environment.get(rocr::VISIBLE_DEVICES).map(str::to_owned);
-    if changes.listed.is_some() || (mask.is_some() && !changes.skipped.is_empty()) {
+    if mask.is_some() && !changes.skipped.is_empty() {
         let mut started = addresses(&rocr::numbered(&machine.gpus));
         started.retain(|&gpu| !changes.skips(gpu));
         mask = Some(rocr::indexes_of(listed, &started));

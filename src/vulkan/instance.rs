@@ -146,7 +146,7 @@ impl Steering {
         let described: Vec<_> =
             devices.iter().map(|&device| unsafe { self.describe(device) }).collect();
         let Settings { rules, variables } = settings::get();
-        let read = || Hardware::read(variables.sysfs(), vulkan::needed_detail(rules));
+        let read = || Hardware::read(variables.sysfs(), vulkan::needed_detail(rules, variables));
         let machine = self.machine.get_or_init(|| Box::new(Machine::new(read(), variables)));
         let selection = vulkan::choose(&described, machine, rules);
         messages::tell_of(&selection, &described, rules);

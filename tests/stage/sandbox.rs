@@ -56,6 +56,9 @@ impl Sandbox {
         }
         if self.has_daemons {
             add(&[&"--unshare-uts", &"--hostname", &"localhost", &"--cap-add", &"ALL"]);
+        } else if self.root.join("usr/bin/sbatch").exists() {
+            // With no cluster, the machine is not to pass for one that can submit jobs.
+            add(&[&"--ro-bind", &"/dev/null", &"/usr/bin/sbatch"]);
         }
         for path in self.shared.iter().chain([&self.simulator]) {
             // Those that bwrap makes by itself only root may enter.

@@ -18,6 +18,13 @@ const fn chip(id: &'static str, isa: &'static str, version: i64, is_integrated: 
     Chip { id, isa, version, is_integrated }
 }
 
+impl Chip {
+    /// The override that names its own ISA.
+    pub fn as_override(self) -> String {
+        format!("{}.{}.{}", self.version / 10000, self.version / 100 % 100, self.version % 100)
+    }
+}
+
 pub const RX_7900: Chip = chip("1002:744c", "gfx1100", 110000, false);
 pub const RX_7800: Chip = chip("1002:747e", "gfx1101", 110001, false);
 pub const RX_6700: Chip = chip("1002:73df", "gfx1031", 100301, false);

@@ -7,7 +7,11 @@ for_each_runtime!(hip_obeys_a_stored_rule_after_a_login);
 
 /// The desktop after `install`, as a user finds it.
 pub fn installed(runtime: Runtime) -> Bed {
-    let bed = desktop(runtime).with_own_system();
+    with_clsteer(desktop(runtime))
+}
+
+fn with_clsteer(bed: Bed) -> Bed {
+    let bed = bed.with_own_system();
     bed.clsteer("install").expect(0).quiet();
     bed.for_ordinary_user().env("PROBE", built("examples/probe"))
 }
@@ -23,14 +27,14 @@ fn hip_obeys_a_stored_rule_after_a_login(runtime: Runtime) {
         eval "$(clsteer env --login)"
         hip
     "#;
-    let bed = installed(runtime);
+    let bed = with_clsteer(amd(runtime, "xtx-raphael").unset("HSA_OVERRIDE_GFX_VERSION"));
     bed.clsteer("hide integrated").expect(0).quiet().says(&["obey from your next login"]);
     check!(
         bed.command("bash").args(["-lec", script]).run().expect(0).json(),
-        [[XTX], [XTX, IGPU], [IGPU, XTX]]
+        [[XTX], [XTX, IGPU], [XTX, IGPU]]
     );
 
-    let bed = bed.user_config("only = 'integrated'\noverride = 'gfx1036 as gfx1030'");
+    let bed = bed.user_config("only = 'discrete'\noverride = 'gfx1100 as gfx1101'");
     let hip = bed.command("bash").args(["-lec", "\"$PROBE\" libOpenCL.so.1 hip"]).run();
-    check!(hip.expect(0).json(), ["gfx1030@15"]);
+    check!(hip.expect(0).json(), ["gfx1101@03"]);
 }

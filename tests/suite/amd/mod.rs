@@ -21,6 +21,7 @@ mod identity;
 mod import_slots;
 mod logins;
 mod logins_variables;
+mod never_worse;
 mod restarts;
 mod rocm_trixie;
 mod skipped_gpus;

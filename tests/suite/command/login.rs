@@ -19,6 +19,10 @@ fn desktop() -> Machine {
     Machine::named("raphael-xtx").without("environment")
 }
 
+fn card_first() -> Machine {
+    Machine::named("xtx-raphael").without("environment")
+}
+
 /// The variables that a script adds to a shell's, or changes. `$0` in it is the command.
 #[track_caller]
 fn after(bed: &Bed, script: &str) -> Exports {
@@ -76,13 +80,88 @@ fn with_no_rule_for_the_other_apis_nothing_is_exported() {
 }
 
 #[test]
-fn a_rule_exports_the_vendors_lists_and_nothing_for_graphics_or_loaders() {
-    let bed = desktop().bed().config("hide = 'integrated'");
-    check!(login(&bed), {ROCR: CARD, HIP: "0"});
-    // Under `run` this would need a preloaded library.
-    check!(login(&bed.config("skip-gpus = 'integrated'")), {ROCR: CARD, HIP: "0"});
-    let bed = mixed_machine(true).bed().config("order = '42:00.0'");
+fn only_a_mask_that_hides_the_last_amd_gpus_is_exported() {
+    for rule in ["hide = 'integrated'", "skip-gpus = 'integrated'", "only = 'discrete'"] {
+        check!(login(&card_first().bed().config(rule)), {CUDA: "0"});
+        check!(login(&desktop().bed().config(rule)), {});
+    }
+    check!(login(&desktop().bed().config("order = 'discrete'")), {});
+    // The kernel's order is 63, 43, e3, c3.
+    check!(login(&bed("four-mi210").config("hide = 'c3:00.0'")), {CUDA: "0,1,2"});
+    check!(login(&bed("four-mi210").config("hide = 'e3:00.0'")), {});
+    for name in [ROCR, HIP, CUDA] {
+        check!(login(&card_first().bed().config("hide = 'integrated'").env(name, "0,1")), {});
+    }
+}
+
+#[test]
+fn beside_nvidias_gpus_hip_has_a_mask_of_its_own() {
+    let bed = mixed_machine(true).bed().config("hide = 'integrated'");
+    check!(login(&bed), {HIP: "0"});
+    let bed = bed.config("order = '42:00.0'");
     check!(login(&bed), {CUDA: format!("{SECOND},{FIRST}"), HIP: "0,1"});
+    check!(login(&bed.config("hide = 'vendor=amd,41:00.0'")), {CUDA: SECOND});
+}
+
+#[test]
+fn a_vendor_that_is_left_no_gpu_gets_no_mask() {
+    let mut bed = mixed_machine(true).bed();
+    for rule in ["hide = 'vendor=amd'", "hide = 'vendor=nvidia'", "only = '99:00.0'"] {
+        bed = bed.config(rule);
+        assert_eq!(login(&bed), serde_json::json!({}), "{rule}");
+    }
+    // Under WSL the kernel shows no GPU.
+    check!(login(&Machine::default().bed().config("only = 'discrete'")), {});
+}
+
+#[test]
+fn a_host_that_can_submit_jobs_exports_nothing_for_hip_or_cuda() {
+    for command in ["sbatch", "qsub"] {
+        let bed =
+            card_first().bed().config("hide = 'integrated'\noverride = 'discrete as gfx1101'");
+        write(&bed.path("bin").join(command), "#!/bin/sh");
+        set_mode(&bed.path("bin").join(command), 0o755);
+        let path = format!("/usr/bin:{}", bed.path("bin").display());
+        check!(login(&bed.env("PATH", path)), {});
+    }
+}
+
+#[test]
+fn with_apis_set_the_full_masks_are_exported() {
+    let bed = desktop().bed().config("hide = 'integrated'\napis = 'all'");
+    check!(login(&bed), {ROCR: CARD, HIP: "0"});
+}
+
+#[test]
+fn an_override_rule_sets_the_global_variable_only_for_a_card() {
+    let bed = card_first().bed().config("override = 'integrated as gfx1030'");
+    check!(login(&bed), {"HSA_OVERRIDE_GFX_VERSION_2": "10.3.0"});
+    check!(login(&bed.config("override = 'discrete as gfx1101'")), {
+        "HSA_OVERRIDE_GFX_VERSION": "11.0.1",
+        "HSA_OVERRIDE_GFX_VERSION_1": "11.0.1",
+        "HSA_OVERRIDE_GFX_VERSION_2": "0.0.0",
+    });
+    // It would give the other card code that it cannot run, where only the global one is read.
+    let bed = Machine::named("mi210-6700xt").without("environment").bed();
+    let exports = login(&bed.config("override = 'gfx1031 as gfx1030'"));
+    check!(exports, {"HSA_OVERRIDE_GFX_VERSION_2": "10.3.0"});
+}
+
+#[test]
+fn nvidias_driver_is_asked_only_where_its_gpus_get_a_mask() {
+    let asks = |bed: &Bed| {
+        let mut strace = bed.command("strace");
+        strace.arg("-etrace=openat").arg(built("clsteer")).args(["env", "--login"]);
+        strace.run().expect(0).stderr.contains("driver/nvidia")
+    };
+    let mut laptop = mixed_machine(true);
+    laptop.list("nvidia").pop();
+    laptop.list("pci").retain(|device| device["address"] != "0000:42:00.0".into());
+    for rule in ["hide = 'integrated'", "only = 'name=RTX'", &format!("only = '{FIRST}'")] {
+        assert!(!asks(&laptop.bed().config(rule)), "{rule}");
+    }
+    assert!(!asks(&mixed_machine(true).bed().config("hide = 'integrated'")));
+    assert!(asks(&mixed_machine(true).bed().config("hide = '41:00.0'")));
 }
 
 #[test]
@@ -94,12 +173,12 @@ fn inside_a_schedulers_job_nothing_is_exported() {
 }
 
 #[test]
-fn a_stored_pin_leaves_another_vendors_cards_and_one_that_matches_nothing_closes_all() {
+fn a_stored_pin_closes_another_vendors_cards_only_with_apis_set() {
     let bed = mixed_machine(true).bed().config("only = '03:00.0'");
-    check!(login(&bed), {ROCR: CARD, HIP: "0"});
+    check!(login(&bed), {HIP: "0"});
     let bed = bed.config("only = '03:00.0'\napis = 'all'");
     check!(login(&bed), {ROCR: CARD, HIP: "0", CUDA: ""});
-    let closed = login(&bed.config("only = '99:00.0'"));
+    let closed = login(&bed.config("only = '99:00.0'\napis = 'all'"));
     assert_eq!([&closed[HIP], &closed[CUDA]], ["", ""]);
 }
 
@@ -124,7 +203,7 @@ fn a_gpu_whose_kernel_driver_has_not_started_is_not_shut_out() {
     let mut bed = machine.bed();
     unbind(&bed, "0000:03:00.0");
     for config in ["hide = 'integrated'", "only = 'discrete'", &format!("only = '{CARD}'")] {
-        bed = bed.config(config);
+        bed = bed.config(format!("{config}\napis = 'all'"));
         assert_eq!(login(&bed), serde_json::json!({}), "{config}");
     }
 
@@ -132,17 +211,17 @@ fn a_gpu_whose_kernel_driver_has_not_started_is_not_shut_out() {
     machine.list("nvidia").pop();
     let bed = machine.bed().config("hide = '41:00.0,integrated'");
     unbind(&bed, "0000:42:00.0");
-    check!(login(&bed), {ROCR: CARD, HIP: "0"});
+    check!(login(&bed), {HIP: "0"});
 }
 
 #[test]
 fn a_second_login_takes_back_what_the_rules_no_longer_ask_for() {
     for edit in ["reset", "show integrated"] {
-        let bed = desktop().bed().config("hide = 'integrated'");
-        check!(vendors_after(&bed, &format!("{LOG_IN}; {LOG_IN}")), {ROCR: CARD, HIP: "0"});
+        let bed = card_first().bed().config("hide = 'integrated'");
+        check!(vendors_after(&bed, &format!("{LOG_IN}; {LOG_IN}")), {CUDA: "0"});
         check!(vendors_after(&bed, &format!("{LOG_IN}; \"$0\" {edit} >&2; {LOG_IN}")), {});
     }
-    let bed = desktop().bed().config("hide = 'integrated'").env(ROCR, "1,0");
+    let bed = desktop().bed().config("hide = 'integrated'\napis = 'all'").env(ROCR, "1,0");
     check!(vendors_after(&bed, &format!("{LOG_IN}; \"$0\" reset >&2; {LOG_IN}")), {});
 }
 
@@ -155,7 +234,7 @@ fn a_login_within_run_keeps_the_jobs_gpus() {
 
 #[test]
 fn variables_from_another_machine_are_replaced() {
-    let home = desktop().bed().config("hide = 'integrated'");
+    let home = desktop().bed().config("hide = 'integrated'\napis = 'all'");
     let elsewhere = || {
         let boot = |record: &str| record.replace("\"boot\":\"", "\"boot\":\"other-");
         carrying(&home, bed("four-mi210"), boot)
@@ -165,13 +244,16 @@ fn variables_from_another_machine_are_replaced() {
     let in_job = elsewhere().env("SLURM_JOB_ID", "7").config("hide = '43:00.0'");
     assert_eq!(in_job.clsteer("env --login").expect(0).stdout, unset);
 
-    let fresh = after(&bed("four-mi210").config("only = '63:00.0'"), LOG_IN);
-    assert_eq!(after(&elsewhere().config("only = '63:00.0'"), LOG_IN)[ROCR], fresh[ROCR]);
+    let fresh = after(&bed("four-mi210").config("only = '63:00.0'\napis = 'all'"), LOG_IN);
+    assert_eq!(
+        after(&elsewhere().config("only = '63:00.0'\napis = 'all'"), LOG_IN)[ROCR],
+        fresh[ROCR]
+    );
 }
 
 #[test]
 fn in_a_later_job_the_logins_index_does_not_narrow_the_grant() {
-    let bed = || bed("four-mi210").config("only = '63:00.0'");
+    let bed = || bed("four-mi210").config("only = '63:00.0'\napis = 'all'");
     let job = carrying(&bed(), bed(), str::to_owned).env("SLURM_JOB_ID", "7").env(ROCR, "2,3");
     assert_eq!(
         job.clsteer("env --login").expect(0).stdout,
@@ -184,7 +266,7 @@ fn no_driver_is_started() {
     let bed = mixed_machine(true).bed().config("hide = 'integrated,41:00.0,min-memory=99G'");
     let mut strace = bed.command("strace");
     strace.args(["-f", "-etrace=execve,openat"]).arg(built("clsteer")).args(["env", "--login"]);
-    let calls = strace.run().expect(0).says(&[CARD, SECOND]).stderr;
+    let calls = strace.run().expect(0).says(&[HIP, SECOND]).stderr;
     assert_eq!(calls.matches("execve(").count(), 1);
     for part in ["libamdocl", "libOpenCL", "libhsa", "libcuda", "\"/dev/kfd", "\"/dev/nvidia"] {
         assert!(!calls.contains(part), "{part} is in {calls}");
@@ -234,5 +316,4 @@ fn pin_says_which_cards_it_leaves_to_their_vendors_api() {
     for line in ["pin 03:00.0,41:00.0", "hide vendor=nvidia", "pin 03:00.0"] {
         assert!(!said(line).stdout.contains("keeps"), "{line}");
     }
-    assert_eq!(login(&bed)[CUDA], "");
 }

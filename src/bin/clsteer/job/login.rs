@@ -1,31 +1,43 @@
-//! What a login exports: the stored rules, for HIP and CUDA, and the switch of our Vulkan layer.
-//!
-//! Nobody watches a login, and its variables last for days. So where `run` would fail or close an
-//! API for want of a fact, a login leaves that API as it is.
+//! Reads what a login needs to know about this host. [`Login`] decides what it exports.
 
-use clsteer::config::{Api, Apis, Rules};
+use std::path::Path;
+
+use clsteer::config::Rules;
 use clsteer::host::{Changes, Variables};
-use clsteer::inventory::{Access, Gpu, Vendor};
-use clsteer::plan::{Machine, Plan, job, vulkan};
+use clsteer::inventory::{Access, Detail, Hardware, id_files};
+pub use clsteer::plan::login::enables_vulkan_layer;
+use clsteer::plan::login::{self, Login};
+use clsteer::plan::{Machine, Plan};
 
-use crate::survey;
+use crate::survey::{self, Prober};
 
 /// In seconds. A library that hangs as it is loaded must not hold a login up.
-const PATIENCE: &str = "3";
+const PROBE_TIMEOUT: &str = "3";
 
+/// Slurm's and PBS's commands for submitting a job.
+const SUBMIT_COMMANDS: [&str; 2] = ["sbatch", "qsub"];
+/// Other programs are called `flux` too, so that scheduler is known by its configuration.
+const FLUX_CONFIG: &str = "/etc/flux";
+
+/// What a login with this environment exports now.
 pub fn variables(rules: &Rules, inherited: &Variables) -> Changes {
-    if !has_work(rules, inherited) {
-        return for_vulkan(rules, inherited);
-    }
-    let mut machine = machine_with_access(rules, inherited);
-    let mut for_probe = inherited.clone();
-    for_probe.set("CLSTEER_PROBE_TIMEOUT", PATIENCE);
-    // Without an answer we go by a current runtime.
-    let _ = survey::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
-    variables_on(&machine, rules)
+    let machine = match login::may_steer_hip_or_cuda(rules, inherited) {
+        true => read_machine(rules, inherited),
+        false => Machine::new(Hardware::default(), inherited),
+    };
+    plan(&machine, rules, inherited).changes
 }
 
-/// What gives a running shell the variables of a login.
+/// What a login on this host exports, for a machine that has been read already.
+pub fn plan(machine: &Machine, rules: &Rules, variables: &Variables) -> Login {
+    Login::new(machine, rules, is_submit_host(variables))
+}
+
+pub fn variables_on(machine: &Machine, rules: &Rules) -> Changes {
+    plan(machine, rules, &Variables::of_process()).changes
+}
+
+/// The command that gives a running shell the environment of a login.
 pub fn command_for_this_shell(variables: &Variables) -> &'static str {
     match variables.path("SHELL") {
         Some(shell) if shell.ends_with("fish") => "clsteer env --login --format fish | source",
@@ -33,90 +45,44 @@ pub fn command_for_this_shell(variables: &Variables) -> &'static str {
     }
 }
 
-fn has_work(rules: &Rules, variables: &Variables) -> bool {
-    // Only OpenCL's drivers can say what an index names, and a login starts none.
-    rules.concern_gpus() && !rules.uses_indexes() && job::id(variables).is_none()
+fn is_submit_host(variables: &Variables) -> bool {
+    let is_on_path = |command: &&str| which::which_in(command, variables.raw("PATH"), "/").is_ok();
+    SUBMIT_COMMANDS.iter().any(is_on_path) || Path::new(FLUX_CONFIG).exists()
 }
 
-/// The layer reads the rules in each program, so this depends on no GPU.
-pub fn enables_vulkan_layer(rules: &Rules, variables: &Variables) -> bool {
-    vulkan::needs_layer(rules) && !rules.uses_indexes() && job::id(variables).is_none()
-}
-
-fn for_vulkan(rules: &Rules, variables: &Variables) -> Changes {
-    let mut changes = Changes::default();
-    if enables_vulkan_layer(rules, variables) {
-        changes.set(vulkan::ENABLE, vulkan::ENABLED);
+/// Reads the machine without waking a GPU, unless the login may export a mask for it.
+fn read_machine(rules: &Rules, inherited: &Variables) -> Machine {
+    let mut hardware = Hardware::read(inherited.sysfs(), Detail::Quick);
+    if rules.needs_models() {
+        hardware.models = id_files::names_for(&hardware.ids());
     }
-    changes
+    let mut machine = Machine::new(with_access(hardware), inherited);
+    if login::needs_nvidia_uuids(&machine, rules) {
+        let hardware = survey::of_kernel(rules, inherited).machine.hardware;
+        machine = machine.on(with_access(hardware));
+    }
+
+    // Without an answer we go by a current runtime.
+    let mut for_probe = inherited.clone();
+    for_probe.set("CLSTEER_PROBE_TIMEOUT", PROBE_TIMEOUT);
+    if rules.apis.is_some() {
+        let _ = survey::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
+    } else if !rules.isa_rules().is_empty()
+        && !login::ruled_isas(&Plan::new(&machine, rules, None), &machine, rules).is_empty()
+    {
+        let answer = Prober::new(&for_probe).and_then(|prober| prober.has_node_overrides());
+        machine.has_node_overrides = answer.ok().flatten();
+    }
+    machine
 }
 
-pub fn variables_on(machine: &Machine, rules: &Rules) -> Changes {
-    let mut changes = for_hip_and_cuda(machine, rules);
-    changes.extend(for_vulkan(rules, &machine.environment));
-    changes
-}
-
-fn for_hip_and_cuda(machine: &Machine, rules: &Rules) -> Changes {
-    if !has_work(rules, &machine.environment) {
-        return Changes::default();
-    }
-    let mut rules = rules.clone();
-    let mut plan = Plan::new(machine, &rules, None);
-    if !rules.problems.is_empty() && plan.usable.is_empty() {
-        (rules.only, rules.lost_pin) = (None, None);
-        plan = Plan::new(machine, &rules, None);
-    }
-    // The default order alone is no reason to change a whole desktop's variables.
-    let has_rule = |gpu| {
-        let facts = machine.facts_of(gpu);
-        rules.isa_rule_for(&facts).is_some() || rules.skips_gpu(&facts).is_some()
-    };
-    if !(plan.has_effect || rules.is_pinned() || machine.gpus.iter().any(has_rule)) {
-        return Changes::default();
-    }
-    let is_settled =
-        |vendor| !machine.gpus.iter().any(|gpu| is_awaited(gpu, vendor, &plan, machine, &rules));
-    let mut apis = Apis::new();
-    apis.extend(is_settled(Vendor::Amd).then_some(Api::Hip));
-    apis.extend((is_settled(Vendor::Nvidia) && plan.cuda.is_some()).then_some(Api::Cuda));
-    apis.retain(|&api| rules.steers(api));
-    plan.variables(machine, &apis)
-}
-
-/// A seat's user is given the device files only as the desktop starts, and at boot they may not
-/// exist yet.
-fn machine_with_access(rules: &Rules, inherited: &Variables) -> Machine {
-    let machine = survey::of_kernel(rules, inherited).machine;
-    let mut hardware = machine.hardware.clone();
+/// Counts every device file as accessible, as a seat's user is given them only as the desktop starts.
+fn with_access(mut hardware: Hardware) -> Hardware {
     let of_nvidia = hardware.nvidia.iter_mut().map(|gpu| &mut gpu.access);
     let of_pci = hardware.pci.iter_mut().map(|device| &mut device.access);
     let of_kfd = hardware.kfd.iter_mut().map(|node| &mut node.access);
     for access in of_nvidia.chain(of_pci).chain(of_kfd) {
         access.take_if(|access| *access == Access::Denied);
     }
-    machine.on(hardware)
-}
-
-/// Whether this vendor's list, if we made it now, might lack a GPU that the rules will choose once
-/// its kernel driver has started.
-fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: &Rules) -> bool {
-    let has_started = match gpu.kernel_driver.as_deref() {
-        Some("amdgpu") => gpu.kfd_node.is_some() || gpu.render_node.is_some(),
-        // NVIDIA's device files are made on first use.
-        Some("nvidia") => gpu.uuid.is_some() && gpu.access != Some(Access::Missing),
-        driver => driver.is_some() || gpu.kfd_node.is_some() || !gpu.is_of_compute_vendor(),
-    };
-    if has_started {
-        return false;
-    }
-    // A pin that matches nothing yet may be for this GPU, and would then close no other vendor's.
-    if rules.is_pinned() && plan.usable.is_empty() {
-        return true;
-    }
-    let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
-    let pins_another = rules.is_pinned() && usable.any(|other| other.vendor() == Some(vendor));
-    let is_hidden = rules.hide.iter().any(|hide| hide.rule.value.matches(&machine.facts_of(gpu)));
-    gpu.vendor() == Some(vendor)
-        && (plan.usable.contains(&gpu.address) || !(pins_another || is_hidden))
+    hardware
 }

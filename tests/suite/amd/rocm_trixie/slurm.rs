@@ -109,3 +109,14 @@ fn under_the_prolog_a_conda_environment_that_the_job_chooses_keeps_its_driver() 
     let devices = submit(&bed, "", &format!("srun --gres=gpu:1 sh -c '{job}'")).stdout;
     assert!(devices.contains("cpu-") && devices.matches("gfx90a").count() == 1, "{devices}");
 }
+
+#[test]
+fn a_job_gets_all_its_gpus_after_a_login_on_the_submitting_host() {
+    let bed = node();
+    write(&bed.path("login.toml"), "only = '63:00.0'");
+    let script = r#"
+        eval "$(CLSTEER_CONFIG=$PWD/login.toml clsteer env --login)"
+        srun --gres=gpu:4 see job"#;
+    submit(&bed, "Flags=amd_gpu_env", script);
+    assert_eq!(seen(&bed, "job0"), ["63", "43", "e3", "c3"]);
+}
