@@ -58,6 +58,20 @@ mod rocm_trixie {
     }
 
     #[test]
+    fn a_32_bit_build_that_is_listed_first_does_not_count_as_ahead_of_amds_driver() {
+        let bed = without_a_linker_cache();
+        let narrow = bed.path("lib32/libclsteer.so");
+        crate::discovery::write_32_bit_library(&narrow);
+        let [narrow, wide] = [narrow, library()].map(|path| format!("{}\n", path.display()));
+        let amd = bed.drivers[0].clone();
+        for (files, is_late) in [([&narrow, &amd, &wide], true), ([&wide, &amd, &narrow], false)] {
+            write_in_order(&bed.path("system/etc/OpenCL/vendors"), &files.map(String::clone));
+            let report = bed.clsteer("doctor --json").stdout;
+            assert_eq!(report.contains("too-late"), is_late, "{report}");
+        }
+    }
+
+    #[test]
     fn install_takes_over_from_the_tarball_and_uninstall_hands_back() {
         let bed = without_a_linker_cache();
         bed.unpack_tarball();
