@@ -140,7 +140,7 @@ fn the_log_says_which_rule_did_what() {
     let output = bed.env("CLSTEER_LOG", "info").probe("devices devices");
     assert_eq!(output.stderr.lines().count(), 3);
     output.says(&[
-        "#1 could not be spared the override",
+        "#1 keeps the override",
         "#0 AMD Radeon RX 7900 XTX (0000:03:00.0, rocm): visible",
         "moved forward by order `discrete` (CLSTEER_ORDER)",
         &format!("hidden by hide `integrated` ({path}:4); renamed from gfx1100 ({path}:6)"),

@@ -34,14 +34,17 @@ fn a_gpu_that_gets_code_which_it_cannot_run_is_hidden_unless_wanted_or_the_last(
         ("override = 'keep'", &[card, igpu]),
         ("hide = 'dgpu'", &[igpu]),
     ] {
-        check!(bed("xtx-raphael").config(config).see("devices"), expected);
+        let output = bed("xtx-raphael").config(config).probe("devices");
+        check!(output.json(), expected);
+        let is_warned_of = expected.contains(&igpu) && !config.starts_with("override");
+        assert_eq!(output.stderr.contains("cannot run the code"), is_warned_of, "{config}");
     }
     for mode in INSTALLED {
         check!(bed("raphael-xtx-rocm61").mode(mode).see("reachable"), [card]);
     }
     // A CPU does not stand in for the last GPU.
     let beside_cpu = bed("xtx-raphael").with(RealDriver::Pocl3).config("hide = 'dgpu'");
-    check!(beside_cpu.see("devices")[0], igpu);
+    check!(beside_cpu.probe("devices").json()[0], igpu);
     let listed = bed("xtx-raphael").clsteer("list").expect(0);
     listed.says(&["0000:15:00.0 - rocm", "hidden: it cannot run the code that it would get"]);
 }

@@ -4,7 +4,7 @@ use crate::bed::*;
 use crate::names::each;
 
 fn named(machine: &Machine, template: &str) -> serde_json::Value {
-    each(&machine.bed().env("CLSTEER_NAMES", template).see("details"), "name")
+    each(&machine.kept_bed().env("CLSTEER_NAMES", template).see("details"), "name")
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_subset_is_never_joined_by_position() {
 
 #[test]
 fn partitions_are_told_apart() {
-    let bed = bed("mi300x-partitions")
+    let bed = kept_bed("mi300x-partitions")
         .config("hide = 'duplicate'\nnames = '{pci} {cu} {model}'")
         .env("CLSTEER_ONLY", "GPU-7777");
     let details = bed.see("details");

@@ -65,7 +65,7 @@ fn both_gpus_can_be_overridden_and_one_incompatible() {
 
 #[test]
 fn a_repaired_name_keeps_only_features_that_the_true_isa_has() {
-    check!(bed("mi300x-partitions").see("devices")[0], "gfx942:sramecc+:xnack-@05");
+    check!(kept_bed("mi300x-partitions").see("devices")[0], "gfx942:sramecc+:xnack-@05");
     let as_vega = Machine::named("xtx-raphael").set("platform.0.device.0.name", "gfx900:xnack-");
     check!(as_vega.kept_bed().see("devices")[0], "gfx1100@03");
 }

@@ -114,7 +114,7 @@ fn list_agrees_with_what_a_program_sees() {
             "order = 'keep'\nskip-drivers = 'intel'",
         ] {
             let bed = bed(&machine).config(config);
-            let seen = bed.see("ids");
+            let seen = bed.probe("ids").json();
             let seen =
                 seen.as_array().unwrap().iter().enumerate().flat_map(|(platform, labels)| {
                     let names = labels

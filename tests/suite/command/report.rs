@@ -18,8 +18,8 @@ fn a_report_replays_as_the_machine_and_stages_as_a_test() {
             assert!(live["version"] == 1 && live == replayed, "{machine}: {live} {replayed}");
         }
         assert_eq!(
-            Machine(report.parse().unwrap()).bed().see("ids details"),
-            bed.see("ids details"),
+            Machine(report.parse().unwrap()).bed().probe("ids details").json(),
+            bed.probe("ids details").json(),
             "{machine}"
         );
     }
