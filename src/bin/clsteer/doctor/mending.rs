@@ -16,7 +16,7 @@ use crate::install::{
 };
 use crate::service::{Manager, UnitName, Units, drop_in};
 use crate::system::shell::sudo_clsteer;
-use crate::system::{files, users};
+use crate::system::{files, ownership, users};
 
 #[derive(Default)]
 pub struct Mending {
@@ -103,6 +103,14 @@ impl Mending {
         }
         for remedy in remedies.iter().filter(|_| Loader::any().named_source(variables).is_none()) {
             if let Remedy::Register(library) = remedy.clone() {
+                if users::own_id() == 0 && !ownership::writers(&library).is_empty() {
+                    let library = library.display();
+                    mending.left.push(format!(
+                        "{library} stays unregistered, as a user can change it and root's \
+                         programs would load it; make it root's first"
+                    ));
+                    continue;
+                }
                 mending.add_steps(Box::new(move |layout| register_driver(layout, &library)))?;
             }
         }

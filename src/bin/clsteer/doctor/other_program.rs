@@ -9,6 +9,7 @@ use nix::unistd::User;
 
 use crate::failure::{Failure, Result};
 use crate::service::{Account, Manager, UnitName, Units, drop_in};
+use crate::survey::concerns_gpus;
 use crate::survey::launchers::{self, Launcher};
 use crate::system::shell::sudo_clsteer;
 use crate::system::{processes, users};
@@ -41,9 +42,13 @@ impl OtherProgram {
             })
         };
         let text = |name| read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let variables = processes::variables_in(&read("environ")?);
+        let mut variables = processes::variables_in(&read("environ")?);
         let account = Account::of_process(&text("status")?)
             .ok_or_else(|| Failure::new(format!("cannot tell the user of process {pid}")))?;
+        let mounts = |process: &Path| process.join("ns/mnt").read_link().ok();
+        if account.user.is_root() && mounts(&directory) != mounts(Path::new("/proc/self")) {
+            variables = with_gpu_settings(callers, &variables);
+        }
         let (arguments, executable) = (text("cmdline")?, directory.join("exe").read_link());
         let arguments: Vec<&str> = arguments.split_terminator('\0').collect();
         let unit = launchers::unit_in(&text("cgroup").unwrap_or_default());
@@ -99,4 +104,16 @@ impl OtherProgram {
         }
         Ok(users::own_id() == user)
     }
+}
+
+/// Our environment, with only the GPU settings of a root process in another mount namespace. Its
+/// paths name other files here, and whoever started its container chose them.
+fn with_gpu_settings(own: &Variables, process: &Variables) -> Variables {
+    let mut variables = Variables::default();
+    let others = own.untrusted().filter(|(name, _)| !concerns_gpus(name));
+    let settings = process
+        .untrusted()
+        .filter(|(name, value)| concerns_gpus(name) && !value.as_encoded_bytes().contains(&b'/'));
+    others.chain(settings).for_each(|(name, value)| variables.set(name, value));
+    variables
 }

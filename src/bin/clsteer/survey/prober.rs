@@ -18,6 +18,7 @@ use clsteer::plan::{Machine, Plan, drivers_variables};
 
 use super::answer::{Answer, State};
 use super::entry::Entry;
+use super::privileges;
 use super::setup::Conflict;
 use crate::arguments;
 use crate::failure::{Failure, Result};
@@ -169,6 +170,8 @@ impl Prober {
         command.arg0("clsteer");
         command.arg("__probe").args(&self.flags).arg("--").args(libraries);
         command.env_clear().envs(self.variables.untrusted());
+        let loads_drivers = self.flags.contains(&format!("--api={}", Api::OpenCl.name()));
+        privileges::restrict(&mut command, libraries, loads_drivers, &self.variables);
         command.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(messages.try_clone()?);
         Ok(Running { child: command.spawn()?, answer, messages, start: Instant::now() })
     }

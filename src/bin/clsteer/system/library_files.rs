@@ -1,5 +1,6 @@
 //! The files that a library's name can stand for, found with no child process and nothing loaded.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -15,10 +16,19 @@ use super::linker_cache::SYSTEM_CACHE;
 const DEFAULTS_FOR_32_BITS: [&str; 4] =
     ["/usr/lib/i386-linux-gnu", "/usr/lib/arm-linux-gnueabihf", "/usr/lib32", "/usr/lib"];
 
+static CACHE: LazyLock<Vec<u8>> =
+    LazyLock::new(|| file::read(Path::new(SYSTEM_CACHE), 16 * 1024).unwrap_or_default());
+
+/// The directories of the libraries in the dynamic linker's cache.
+pub fn cached_directories() -> Vec<PathBuf> {
+    let strings = CACHE.split(|&byte| byte == 0).filter(|text| text.starts_with(b"/"));
+    let parents = strings.filter_map(|text| Some(&text[..memchr::memrchr(b'/', text)?]));
+    let distinct: BTreeSet<&[u8]> = parents.filter(|parent| !parent.is_empty()).collect();
+    distinct.into_iter().map(|parent| OsStr::from_bytes(parent).into()).collect()
+}
+
 /// Those of `LD_LIBRARY_PATH` and of the dynamic linker's cache, for any word size.
 pub fn named(name: &Path, variables: &Variables) -> Vec<PathBuf> {
-    static CACHE: LazyLock<Vec<u8>> =
-        LazyLock::new(|| file::read(Path::new(SYSTEM_CACHE), 16 * 1024).unwrap_or_default());
     let directories = variables.paths("LD_LIBRARY_PATH");
     let mut files: Vec<PathBuf> = directories.iter().map(|path| path.join(name)).collect();
     // Every format of the cache holds its paths as C strings.

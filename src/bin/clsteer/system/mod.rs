@@ -15,6 +15,7 @@ pub mod linker_cache;
 pub mod marks;
 #[allow(unsafe_code)]
 pub mod opencl;
+pub mod ownership;
 #[allow(unsafe_code)]
 pub mod probe_process;
 pub mod processes;

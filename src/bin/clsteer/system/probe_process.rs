@@ -3,11 +3,22 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use clsteer::host::library::Library;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::{prctl, signal::Signal};
+
+use super::users::Credentials;
+
+/// Makes a probe give up root, and root's terminal, before the dynamic linker runs.
+pub fn run_as(probe: &mut Command, credentials: Credentials) {
+    let drop_root = move || Ok(nix::unistd::setsid().and_then(|_| credentials.assume())?);
+    // SAFETY: the closure only makes system calls, and neither allocates nor locks.
+    unsafe { probe.pre_exec(drop_root) };
+}
 
 /// Makes this process die with its parent, and leave no core file if a driver crashes in it.
 pub fn confine() -> io::Result<()> {

@@ -1,11 +1,14 @@
 //! Users and groups.
 
+use std::ffi::CString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clsteer::host::Variables;
-use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
+use nix::unistd::{self, Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
+
+use super::ownership::NOBODY;
 
 pub fn own_id() -> u32 {
     geteuid().as_raw()
@@ -26,6 +29,31 @@ pub fn group_of(path: &Path) -> Option<String> {
     match path.metadata().ok()?.gid() {
         0 => None,
         group => Some(Group::from_gid(group.into()).ok()??.name),
+    }
+}
+
+/// A user with their groups.
+pub struct Credentials {
+    user: Uid,
+    group: Gid,
+    groups: Vec<Gid>,
+}
+
+impl Credentials {
+    /// As a login would give them. A user without an account has no group of the system's.
+    pub fn for_user(id: u32) -> Self {
+        let account = User::from_uid(id.into()).ok().flatten();
+        let group = account.as_ref().map_or(NOBODY.into(), |account| account.gid);
+        let name = account.and_then(|account| CString::new(account.name).ok());
+        let groups = name.and_then(|name| unistd::getgrouplist(&name, group).ok());
+        Self { user: id.into(), group, groups: groups.unwrap_or_default() }
+    }
+
+    /// Makes them this process's. It can become root again, but a program that it starts cannot.
+    pub fn assume(&self) -> nix::Result<()> {
+        unistd::setgroups(&self.groups)?;
+        unistd::setresgid(self.group, self.group, self.group)?;
+        unistd::setresuid(self.user, self.user, Uid::from_raw(0))
     }
 }
 

@@ -10,6 +10,7 @@ mod listing;
 mod loaders;
 mod logins;
 mod mending;
+mod privileges;
 mod programs;
 mod services;
 mod shells;
