@@ -23,6 +23,7 @@ mod service;
 mod survey;
 mod system;
 
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, Format};
@@ -51,9 +52,8 @@ fn execute(command: &Command) -> Result {
     };
 
     // It starts with every job, and has no use for the rules.
-    if let Command::WatchLease { mark } = command {
-        job::lease::watch_job(*mark);
-        return Ok(());
+    if let Command::KeepLease = command {
+        system::keeper::keep(std::io::stdout().as_fd());
     }
     // What a probe writes to standard error is taken for its driver's words.
     if !matches!(command, Command::Probe { .. }) {
@@ -111,7 +111,7 @@ fn execute(command: &Command) -> Result {
             let manager = if *user { Manager::User } else { Manager::System };
             service_start::write_variables(context, unit, manager, file)
         }
-        Command::WatchLease { .. } => Ok(()),
+        Command::KeepLease => Ok(()),
         Command::Probe { steer, agents, api, flags, libraries } => {
             let api = Api::ALL.into_iter().find(|known| Some(known.name()) == *api);
             probe::answer(context, steer.then_some(flags), *agents, api, libraries)

@@ -32,6 +32,8 @@ pub fn cards() -> Bed {
 /// A job that has its lease, and ends with its standard input.
 pub struct Job {
     pub process: Child,
+    /// The program's process, which is not that of `run`.
+    pub pid: u32,
     pub gpus: String,
 }
 
@@ -39,15 +41,15 @@ impl Job {
     pub fn hold(bed: &Bed, flags: &str) -> Self {
         let mut command = bed.clsteer_line(&format!("run {flags} sh -c"));
         let mut child = command
-            .arg("echo $CLSTEER_ONLY; exec cat")
+            .arg("echo $$ $CLSTEER_ONLY; exec cat")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let mut granted = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut granted).unwrap();
-        assert_ne!(granted, "");
-        Self { process: child, gpus: granted.trim().to_owned() }
+        let (pid, gpus) = granted.trim().split_once(' ').unwrap();
+        Self { process: child, pid: pid.parse().unwrap(), gpus: gpus.to_owned() }
     }
 
     pub fn kill(&mut self) {
@@ -126,7 +128,7 @@ fn a_gpu_has_one_lease_whichever_driver_shows_it_and_list_says_whose() {
     let mut holder = Job::hold(&bed, "--lease --only driver=clover");
     assert_eq!(holder.gpus, "0000:0c:00.0 driver=clover");
     bed.clsteer("run --lease --no-wait --only driver=rocm true").expect(75);
-    let pid = holder.process.id();
+    let pid = holder.pid;
     check!(each(&each(&super::list::devices(&bed, ""), "lease"), "pid"), [null, null, pid, pid]);
     bed.clsteer("list").expect(0).says(&["leased by", &format!("(process {pid}, ")]);
     holder.kill();

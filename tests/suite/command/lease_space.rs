@@ -119,13 +119,3 @@ fn with_no_installation_the_first_job_makes_it_for_all_and_leaves_no_more() {
     let found = bed.bare_command("find").args(["a", "-printf", "%p %m\\n"]).run().stdout;
     assert_eq!(found, "a 755\na/locks 1777\na/locks/leases 666\n");
 }
-
-#[test]
-fn install_tells_of_a_lease_of_the_last_release_while_it_is_held() {
-    let (bed, lock) = (cards(), "root/run/lock/clsteer/0000:63:00.0.lock");
-    write(&bed.path(lock), "");
-    let mut flock = bed.command("flock");
-    flock.arg(lock).arg(built("clsteer")).args(["install", "--root", "root"]);
-    flock.run().expect(0).says(&["jobs of clsteer 0.2 hold leases"]);
-    assert!(!bed.clsteer("install --root root").expect(0).stderr.contains("0.2"));
-}

@@ -104,7 +104,8 @@ fn run_and_leases_start_no_opencl_driver_unless_a_rule_needs_one() {
 #[test]
 fn a_lease_binds_cuda_and_excludes_other_jobs() {
     let bed = mixed(true);
-    let inner = "env -u CLSTEER_LEASE -u CLSTEER_LEASE_MARKS -u CLSTEER_ONLY -u CUDA_VISIBLE_DEVICES CLSTEER";
+    let inner =
+        "env -u CLSTEER_LEASE -u CLSTEER_LEASE_IDS -u CLSTEER_ONLY -u CUDA_VISIBLE_DEVICES CLSTEER";
     let first = "-a --only vendor=nvidia --lease";
     assert_eq!(of_cuda(&bed, first), FIRST);
     assert_eq!(of_cuda(&bed, &format!("{first} -- {inner} run {first}")), SECOND);

@@ -112,7 +112,7 @@ fn on_a_terminal_a_waiter_says_who_is_ahead() {
     let earlier = enqueue(&bed, "--lease", "earlier");
     bed.clsteer_on_terminal("run --lease --timeout 0.1 true", "").expect(75).says(&[
         "0000:01:00.0 is leased by",
-        &format!("(process {}, ", holder.process.id()),
+        &format!("(process {}, ", holder.pid),
         "other jobs that wait for them: 1",
     ]);
     holder.kill();

@@ -1,5 +1,5 @@
 //! Many jobs of several sizes, users and launchers on 64 partitions, some of them killed, and
-//! half of their watchers.
+//! half of their outer keepers.
 
 use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::lease_lifetime::{WAYS, watchers, with_launcher};
+use super::lease_lifetime::{WAYS, outer_keepers, with_launcher};
 use super::lease_space::on_own_host;
 use crate::bed::*;
 
@@ -96,7 +96,7 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
 
     let (waiting, killed) = (Mutex::new(submissions(&bed, count)), Mutex::new(0));
     let next = || waiting.lock().pop();
-    let mut killed_watchers = BTreeSet::new();
+    let mut killed_keepers = BTreeSet::new();
     std::thread::scope(|scope| {
         let users = [(); AT_ONCE].map(|()| {
             scope.spawn(|| {
@@ -114,10 +114,9 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
             })
         });
         while !users.iter().all(|user| user.is_finished()) {
-            for watcher in watchers(&bed.path("shared/locks")) {
-                if watcher % 2 == 0 && kill(Pid::from_raw(watcher as i32), Signal::SIGKILL).is_ok()
-                {
-                    killed_watchers.insert(watcher);
+            for keeper in outer_keepers(&bed.path("shared/locks")) {
+                if keeper % 2 == 0 && kill(Pid::from_raw(keeper as i32), Signal::SIGKILL).is_ok() {
+                    killed_keepers.insert(keeper);
                 }
             }
             std::thread::sleep(Duration::from_millis(20));
@@ -126,9 +125,9 @@ fn stress_no_gpu_is_held_twice_and_every_job_that_is_not_killed_runs() {
     let read = |name| std::fs::read_to_string(bed.path(name)).unwrap();
     let (ran, killed) = (read("ran").lines().count(), killed.into_inner());
     println!("of {count} jobs, {killed} were killed and {ran} ran");
-    println!("{} watchers were killed", killed_watchers.len());
+    println!("{} keepers were killed", killed_keepers.len());
     assert_eq!(read("twice"), "");
-    assert!(killed > 0 && !killed_watchers.is_empty());
+    assert!(killed > 0 && !killed_keepers.is_empty());
     assert_eq!(ran + killed, count);
 }
 

@@ -11,8 +11,8 @@ use clsteer::host::text::quoted;
 
 use crate::failure::{self, Failure};
 use crate::service::UnitName;
+use crate::system::keeper;
 
-pub const WATCHER_COMMAND: &str = "__watch-lease";
 pub use groups::*;
 
 const OVERVIEW: &str = "\
@@ -247,9 +247,9 @@ pub enum Command {
         unit: UnitName,
         file: PathBuf,
     },
-    /// The process that keeps a lease until no process with this mark is left.
-    #[command(name = WATCHER_COMMAND, hide = true)]
-    WatchLease { mark: u64 },
+    /// A lease's outer keeper. Its standard output has the locks.
+    #[command(name = keeper::COMMAND, hide = true)]
+    KeepLease,
     /// The child process in which the other commands open drivers.
     #[command(name = "__probe", hide = true)]
     Probe {

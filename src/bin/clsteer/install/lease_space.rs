@@ -1,25 +1,13 @@
 //! The directory for leases and its FIFO, which are root's so that no user can undo another's lease.
 
-use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-
-use clsteer::host::file;
-use nix::fcntl::{Flock, FlockArg};
 
 use super::step::Step;
 use crate::job::lease::{FILE_NAME, Space};
 use crate::system::users;
 
 pub fn set_up(directory: &Path) -> Vec<Step> {
-    let mut steps = Vec::new();
-    if has_jobs_of_0_2(directory) {
-        steps.push(Step::Tell(
-            "jobs of clsteer 0.2 hold leases, which this version does not see; start no new lease \
-             until they have ended"
-                .into(),
-        ));
-    }
     let is_ours = |path: &Path, mode| {
         path.symlink_metadata()
             .is_ok_and(|found| found.uid() == users::own_id() && found.mode() == mode)
@@ -27,10 +15,8 @@ pub fn set_up(directory: &Path) -> Vec<Step> {
     let is_done = is_ours(directory, libc::S_IFDIR | 0o755)
         && is_ours(&directory.join(FILE_NAME), libc::S_IFIFO | 0o666);
     // An image that is being staged has no /run/lock yet.
-    if directory.with_file_name("").is_dir() && !is_done {
-        steps.push(Step::MakeLeaseSpace(directory.to_owned()));
-    }
-    steps
+    let is_needed = directory.with_file_name("").is_dir() && !is_done;
+    Vec::from_iter(is_needed.then(|| Step::MakeLeaseSpace(directory.to_owned())))
 }
 
 /// While jobs use it, it stays until the next boot.
@@ -41,14 +27,4 @@ pub fn take_down(directory: &Path) -> Vec<Step> {
     }
     let file = Step::remove(&directory.join(FILE_NAME));
     file.into_iter().chain([Step::RemoveIfEmpty(directory.to_owned())]).collect()
-}
-
-/// They have a `flock` on a file for each GPU.
-fn has_jobs_of_0_2(directory: &Path) -> bool {
-    let is_lock = |path: &Path| {
-        path.extension().is_some_and(|end| end == "lock")
-            && path.symlink_metadata().is_ok_and(|found| found.is_file())
-    };
-    let mut locks = file::entries(directory).filter(|path| is_lock(path)).flat_map(File::open);
-    locks.any(|file| Flock::lock(file, FlockArg::LockExclusiveNonblock).is_err())
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsFd;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -22,7 +23,7 @@ pub fn try_lock(file: &File, bytes: &Bytes) -> io::Result<bool> {
     }
 }
 
-pub fn unlock(file: &File, bytes: &Bytes) -> io::Result<()> {
+pub fn unlock(file: impl AsFd, bytes: &Bytes) -> io::Result<()> {
     fcntl(file, FcntlArg::F_OFD_SETLK(&request(libc::F_UNLCK, bytes)))?;
     Ok(())
 }

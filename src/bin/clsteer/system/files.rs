@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, Flock, FlockArg, fcntl};
+use nix::fcntl::{Flock, FlockArg};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access};
@@ -36,23 +35,6 @@ pub fn open_directory(path: &Path) -> io::Result<File> {
 /// Leads to this very file, whatever becomes of its name.
 pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
-/// Leaves a file open for the program that we become.
-pub fn pass_on(file: &File) -> io::Result<()> {
-    fcntl(file, FcntlArg::F_DUPFD(high_descriptor()?))?;
-    Ok(())
-}
-
-/// Grows the table of descriptors for [`pass_on`]. Once there are threads, that takes milliseconds.
-pub fn prepare_to_pass_on(file: &File) -> io::Result<()> {
-    Ok(nix::unistd::close(fcntl(file, FcntlArg::F_DUPFD(high_descriptor()?))?)?)
-}
-
-/// Clear of the numbers that scripts use.
-fn high_descriptor() -> io::Result<i32> {
-    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(limit.min(1024) as i32 * 7 / 8)
 }
 
 /// Runs `action` with this file-creation mask. No other thread of the command makes files.

@@ -8,11 +8,11 @@ pub mod embedded;
 pub mod files;
 #[allow(unsafe_code)]
 pub mod hip;
+#[allow(unsafe_code)]
+pub mod keeper;
 pub mod key_file;
 pub mod library_files;
 pub mod linker_cache;
-#[allow(unsafe_code)]
-pub mod marks;
 #[allow(unsafe_code)]
 pub mod opencl;
 pub mod ownership;

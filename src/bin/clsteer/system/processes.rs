@@ -1,8 +1,8 @@
 //! What `/proc` tells about other processes.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, ExitStatus};
@@ -14,10 +14,20 @@ use clsteer::host::Variables;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-/// The names in a directory of `/proc` that are numbers, from the lowest on.
-pub fn numbers_in(directory: &str) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+pub fn own_descriptors() -> Vec<RawFd> {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The children of a process with one thread, oldest first. Empty if it is hidden from us.
+pub fn children(pid: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+    list.unwrap_or_default().split_whitespace().flat_map(str::parse).collect()
+}
+
+/// The name that `ps` and `pkill` know a process by.
+pub fn name(pid: u32) -> Option<String> {
+    Some(fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())
 }
 
 /// `None` if the process has ended, or is hidden from us.
@@ -26,29 +36,9 @@ pub fn command_line(pid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " "))
 }
 
-/// Its user, and when it started, in seconds since 1970.
-pub fn owner_and_start(pid: u32) -> Option<(u32, u32)> {
-    const TICKS_A_SECOND: u64 = 100;
-    let number_after = |file: &str, key: &str, nth| -> Option<u64> {
-        let text = String::from_utf8_lossy(&fs::read(file).ok()?).into_owned();
-        text.rsplit_once(key)?.1.split_whitespace().nth(nth)?.parse().ok()
-    };
-    let ticks = number_after(&format!("/proc/{pid}/stat"), ")", 19)?;
-    let start = number_after("/proc/stat", "btime", 0)? + ticks / TICKS_A_SECOND;
-    Some((number_after(&format!("/proc/{pid}/status"), "\nUid:", 0)? as u32, start as u32))
-}
-
 /// Tells the namespace in which our process ids count from a container's.
 pub fn own_namespace() -> u32 {
     fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino() as u32)
-}
-
-/// Empty in a container, whose process 2 is an ordinary one.
-pub fn kernel_threads() -> BTreeSet<u32> {
-    const FIRST_NAMESPACE: u32 = 0xefff_fffc;
-    let children = || fs::read_to_string("/proc/2/task/2/children").ok();
-    let list = (own_namespace() == FIRST_NAMESPACE).then(children).flatten();
-    list.unwrap_or_default().split_whitespace().flat_map(str::parse).collect()
 }
 
 /// This process, its parent, and so on.

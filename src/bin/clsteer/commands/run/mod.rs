@@ -1,6 +1,6 @@
 //! `clsteer run`
 
-mod handing_over;
+mod refusal;
 mod waiting;
 
 use std::ffi::OsString;
@@ -17,7 +17,7 @@ use clsteer::plan::exported::Route;
 use crate::arguments::ShareFlags;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::job::lease;
+use crate::job::lease::{self, Lease};
 use crate::job::{self, Delivery, Outlook, flatpak};
 use crate::render::warnings;
 use crate::survey::Listing;
@@ -31,7 +31,7 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
         return Err(Failure::usage(format!("write the number of GPUs as --lease={count}")));
     }
     if share.takes_gpus() || !context.flags.only.is_empty() {
-        handing_over::refuse(command, context)?;
+        refusal::check(command, share, context)?;
     }
     if !executable.is_file() && command.iter().any(|word| word == "--") {
         return Err(Failure::usage(format!(
@@ -40,11 +40,12 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
             quoted(&command[0].to_string_lossy())
         )));
     }
-    let changes = environment(context, share, command, &executable)?;
-    Err(become_program(
-        &flatpak::admitting_library(command, &changes, &context.variables)?,
-        &changes,
-    ))
+    let (changes, lease) = environment(context, share, command, &executable)?;
+    let command = flatpak::admitting_library(command, &changes, &context.variables)?;
+    if let Some(lease) = lease {
+        lease.start_job()?;
+    }
+    Err(become_program(&command, &changes))
 }
 
 fn environment(
@@ -52,7 +53,7 @@ fn environment(
     share: &ShareFlags,
     command: &[OsString],
     executable: &Path,
-) -> Result<Changes> {
+) -> Result<(Changes, Option<Lease>)> {
     let (rules, variables) = (context.checked_rules()?, &context.variables);
     let rank = share.per_rank.then(|| job::local_rank(variables)).transpose()?;
     let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, variables);
@@ -66,6 +67,7 @@ fn environment(
     }
     let mut delivery = Delivery::new(context, &listing, Some(command))?;
 
+    let mut held = None;
     if share.takes_gpus() {
         let mut chosen = Changes::default();
         if let Some(rank) = rank {
@@ -73,6 +75,7 @@ fn environment(
         } else if let Some(count) = share.lease {
             let lease = waiting::for_lease(context, count, share.patience(), &mut outlook, look)?;
             lease.variables().into_iter().for_each(|(name, value)| chosen.set(name, value));
+            held = Some(lease);
         }
         outlook.rules = outlook.rules.narrowed_by(&Variables::default().with(&chosen));
         delivery.add_rules(chosen);
@@ -84,7 +87,7 @@ fn environment(
     if outlook.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.survey.machine) {
         delivery.add_stub()?;
     }
-    Ok(delivery.changes(Route::Job))
+    Ok((delivery.changes(Route::Job), held))
 }
 
 /// With more ranks than GPUs, it starts again at the first.

@@ -27,7 +27,7 @@ pub fn for_lease(
     look: impl Fn(Rules) -> Result<Outlook>,
 ) -> Result<Lease> {
     let mut choices = first_choices(&outlook.listing(), count)?;
-    let nesting = Nesting::of(&context.variables);
+    let nesting = Nesting::current(&context.variables);
     if nesting.is_outdated {
         output::warn(
             "CLSTEER_LEASE and CLSTEER_ONLY are left from a lease that has ended; unset them to \

@@ -7,17 +7,16 @@ use clsteer::host::Variables;
 use clsteer::host::text::shortened;
 use serde::Serialize;
 
-use super::holding;
-use super::mark::Mark;
 use super::record::{Field, Record};
 use super::space::{HOLDERS, Space, TICKETS};
 use super::unit::Unit;
 use crate::survey::Listing;
-use crate::system::{marks, processes, users};
+use crate::system::{keeper, processes, users};
 
 #[derive(Clone, Serialize)]
 pub struct Holder {
-    /// It is unknown if the job is in another container, or `/proc` hides it.
+    /// The process that waits, or that keeps the lease. It is unknown if the job is in another
+    /// container, or `/proc` hides it.
     pid: Option<u32>,
     user: String,
     command: Option<String>,
@@ -50,18 +49,11 @@ impl Leases {
     }
 
     fn read_from(space: &Space, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
-        let (mut leases, living) = (Self::default(), Mark::living(space)?);
-        for (mark, &process) in &living {
-            if mark.depth() == 0 && mark.record(space).is_none() {
-                let Some(job) = Holder::of_orphan(process) else { continue };
-                let held = units.iter().filter(|(_, unit)| mark.may_hold(unit));
-                leases.holders.extend(held.map(|(&index, _)| (index, job.clone())));
-            }
-        }
+        let mut leases = Self::default();
         for number in space.all_used(HOLDERS.start..TICKETS.end)? {
             let record = Record { space, number };
             let Some([count, 0]) = record.get(Field::Demand)? else { continue };
-            let Some(job) = Holder::of(record, &living)? else { continue };
+            let Some(job) = Holder::from_record(record)? else { continue };
             let named = units.iter().zip(record.names(units.values())?);
             let named = named.filter_map(|(unit, is_named)| is_named.then_some(unit));
             if HOLDERS.contains(&number) {
@@ -90,28 +82,15 @@ fn units_by_index(listing: &Listing) -> BTreeMap<usize, Unit> {
 
 impl Holder {
     /// `None` if the job has just ended.
-    fn of(record: Record, living: &BTreeMap<Mark, u32>) -> io::Result<Option<Self>> {
-        let fields = record.get(Field::UserAndStart)?.zip(record.get(Field::Process)?);
-        let Some(([user, since], [first, namespace])) = fields else { return Ok(None) };
-        let mut process = (namespace == processes::own_namespace()).then_some(first);
-        if let Some(mark) = Mark::of(record)? {
-            // The first process may have ended, and its id gone to another.
-            let is_jobs = |&id: &u32| marks::of(id) == Some(mark.0) && holding::is_at_work(id);
-            process = process.filter(is_jobs).or(living.get(&mark).copied());
-        }
-        Ok(Some(Self::new(user, since, process)))
-    }
-
-    /// Its record is lost, so one of its processes stands for it.
-    fn of_orphan(process: u32) -> Option<Self> {
-        let (user, since) = processes::owner_and_start(process)?;
-        Some(Self::new(user, since, Some(process)))
-    }
-
-    fn new(user: u32, since: u32, process: Option<u32>) -> Self {
+    fn from_record(record: Record) -> io::Result<Option<Self>> {
+        let Some([user, since]) = record.get(Field::UserAndStart)? else { return Ok(None) };
+        let process = match (record.process(), record.get(Field::Keepers)?) {
+            (Some(_), Some(keepers)) => keepers.into_iter().find_map(keeper::kept_process),
+            (run, _) => run,
+        };
         let command = process.and_then(processes::command_line);
         let user = users::name_of(user).unwrap_or(user.to_string());
-        Self { pid: process.filter(|_| command.is_some()), user, command, since }
+        Ok(Some(Self { pid: process.filter(|_| command.is_some()), user, command, since }))
     }
 }
 

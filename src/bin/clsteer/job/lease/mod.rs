@@ -5,18 +5,12 @@
 
 mod choices;
 mod holder;
-mod holding;
-mod mark;
-mod nesting;
 mod queue;
 mod record;
 mod space;
 mod unit;
-mod watch;
 
 pub use choices::{Choice, choices, for_lease, has_gpus_to_offer};
 pub use holder::{Holder, Leases, Waiter};
-pub use holding::{Lease, watch_job};
-pub use nesting::Nesting;
-pub use queue::Place;
+pub use queue::{Lease, Nesting, Place};
 pub use space::{DEFAULT_DIRECTORY, FILE_NAME, Space, make_file};

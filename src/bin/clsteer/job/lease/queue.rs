@@ -1,22 +1,27 @@
 //! First come, first served: no job takes a GPU for which an earlier one waits.
 
-use std::io;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
+use std::{io, thread};
 
+use clsteer::config::{LEASE_VARIABLE, split_list};
 use clsteer::host::Variables;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::choices::Choice;
-use super::holding::{self, Lease};
-use super::mark::Mark;
-use super::nesting::Nesting;
 use super::record::{self, Field, Record};
-use super::space::{DEPTHS, Space, TICKETS, overlap, within};
+use super::space::{DEPTHS, HOLDERS, Space, TICKETS, overlap, within};
 use super::unit::Unit;
-use super::watch::{Obstacle, POLL, Watch};
 use crate::failure::{Failure, Result};
-use crate::system::byte_locks::Bytes;
-use crate::system::files;
+use crate::system::byte_locks::{self, Bytes};
+use crate::system::{keeper, processes};
 
+/// The ids of the leases that a job is inside, from the outermost on.
+const IDS_VARIABLE: &str = "CLSTEER_LEASE_IDS";
+/// How often to look where the kernel will not wake us.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How many seconds a waiter sleeps at the head of the queue, and at most further back. Each look
 /// costs more in a longer queue.
 const NAP: [u32; 2] = [5, 120];
@@ -31,11 +36,8 @@ pub struct Place {
     count: usize,
     /// What our record names.
     wanted: Vec<Unit>,
-    /// What the last try ran into.
-    obstacles: Vec<Obstacle>,
-    /// As far as we know. To find them takes a look at every process, so only a job whose turn it
-    /// is does that.
-    orphans: Vec<Mark>,
+    /// The locked bytes that the last try ran into.
+    obstacles: Vec<i64>,
     /// How long until the next try at the latest.
     nap: Duration,
     watch: Watch,
@@ -51,13 +53,12 @@ impl Place {
             return Err(Failure::new(format!("leases nest at most {} deep", DEPTHS.end)));
         }
         let (space, watch) = (Space::create(variables)?, Watch::new(Space::create(variables)?));
-        files::prepare_to_pass_on(&space.file).map_err(failure)?;
         let last = space.last_used(TICKETS).map_err(failure)?;
         let tickets = (last.map_or(TICKETS.start, |last| last + 1)..TICKETS.end).chain(TICKETS);
         let record = Record::take(&space, tickets, [count as u32, nesting.depth()]);
         let ticket = record.map_err(failure)?.number;
-        let (wanted, obstacles, orphans) = Default::default();
-        Ok(Self { space, ticket, nesting, count, wanted, obstacles, orphans, nap: POLL, watch })
+        let (wanted, obstacles) = Default::default();
+        Ok(Self { space, ticket, nesting, count, wanted, obstacles, nap: POLL_INTERVAL, watch })
     }
 
     /// Takes the first free ones of `choices`, or else queues for them.
@@ -70,25 +71,22 @@ impl Place {
 
     /// Sleeps until it is worth trying again, for at most `limit`.
     pub fn wait(&mut self, limit: Duration) {
-        let gone = self.watch.wait(&self.obstacles, limit.min(self.nap));
-        self.orphans.retain(|&mark| !gone.contains(&Obstacle::Orphan(mark)));
+        self.watch.wait(&self.obstacles, limit.min(self.nap));
     }
 
     /// How many of `choices` no job holds.
-    pub fn count_free(&mut self, choices: &[Choice]) -> usize {
-        let _ = self.find_orphans();
-        let is_free =
-            |unit| matches!(self.lease_on(unit), Ok(None)) && self.orphan_on(unit).is_none();
-        choices.iter().filter(|choice| is_free(&choice.unit)).count()
+    pub fn count_free(&self, choices: &[Choice]) -> usize {
+        choices.iter().filter(|choice| matches!(self.lease_on(&choice.unit), Ok(None))).count()
     }
 
-    /// Whether jobs that we see at work leave too few of `choices`, so that no lease which is just
+    /// Whether jobs whose `run` is alive leave too few of `choices`, so that no lease which is just
     /// ending could help.
     pub fn is_shut_out(&self, choices: &[Choice]) -> bool {
         let mut left: Vec<&Unit> = choices.iter().map(|choice| &choice.unit).collect();
-        for (mark, process) in Mark::living(&self.space).unwrap_or_default() {
-            let counts = mark.depth() >= self.nesting.depth() && holding::is_at_work(process);
-            if let Some(record) = mark.record(&self.space).filter(|_| counts) {
+        for number in self.space.all_used(HOLDERS).unwrap_or_default() {
+            let record = Record { space: &self.space, number };
+            let is_rival = matches!(record.get(Field::Demand), Ok(Some([_, depth])) if depth >= self.nesting.depth());
+            if is_rival && record.process().and_then(processes::command_line).is_some() {
                 let mut held = record.names(left.iter().copied()).unwrap_or_default().into_iter();
                 left.retain(|_| held.next() != Some(true));
             }
@@ -126,7 +124,7 @@ impl Place {
             }
             let awaited = earlier.names(open.iter().map(|choice| &choice.unit))?;
             if awaited.contains(&true) {
-                self.obstacles.push(Obstacle::LockedByte(earlier.sign_of_life()));
+                self.obstacles.push(earlier.sign_of_life());
                 let mut awaited = awaited.into_iter();
                 open.retain(|_| awaited.next() == Some(false));
             }
@@ -143,10 +141,8 @@ impl Place {
                 continue;
             }
             if let Some((byte, lease)) = self.lease_on(&choice.unit)? {
-                self.obstacles.push(Obstacle::LockedByte(byte));
+                self.obstacles.push(byte);
                 leases.push(lease);
-            } else if let Some(orphan) = self.orphan_on(&choice.unit) {
-                self.obstacles.push(Obstacle::Orphan(orphan));
             } else {
                 free.push(choice.clone());
             }
@@ -161,32 +157,23 @@ impl Place {
         for choice in &free {
             // Another job that came at the same instant, or a waiter that is just being woken.
             if !self.space.try_lock(&self.bytes_of(&choice.unit))? {
-                return self.give_back(POLL);
+                self.nap = POLL_INTERVAL;
+                return self.space.clear(self.nesting.depth().into()).map(|()| None);
             }
         }
-        // Only now that we have the locks, as a job can become an orphan at any time.
-        self.find_orphans()?;
-        if free.iter().any(|choice| self.orphan_on(&choice.unit).is_some()) {
-            return self.give_back(Duration::ZERO);
-        }
         self.space.clear(self.ticket)?;
-        Lease::hold(&self.space, free, &self.nesting).map(Some)
-    }
-
-    fn give_back(&mut self, nap: Duration) -> io::Result<Option<Lease>> {
-        self.nap = nap;
-        self.space.clear(self.nesting.depth().into()).map(|()| None)
-    }
-
-    fn find_orphans(&mut self) -> io::Result<()> {
-        self.orphans = Mark::living(&self.space)?.into_keys().collect();
-        self.orphans.retain(|mark| mark.record(&self.space).is_none());
-        Ok(())
-    }
-
-    fn orphan_on(&self, unit: &Unit) -> Option<Mark> {
-        let mut orphans = self.orphans.iter().copied();
-        orphans.find(|mark| mark.depth() >= self.nesting.depth() && mark.may_hold(unit))
+        // At random, so that the variables of an ended lease do not name a later one.
+        let numbers = (fastrand::i64(HOLDERS)..HOLDERS.end).chain(HOLDERS);
+        let record = Record::take(&self.space, numbers, [free.len() as u32, self.nesting.depth()])?;
+        record.set_units(&Vec::from_iter(free.iter().map(|choice| choice.unit.clone())))?;
+        // The start time was locked through this open file, so only another one can read it.
+        let id = Record { space: &self.watch.space, number: record.number }.id();
+        Ok(Some(Lease {
+            space: Space { file: self.space.file.try_clone()? },
+            record: record.number,
+            taken: free,
+            ids: self.nesting.ids.iter().copied().chain(id).collect(),
+        }))
     }
 
     fn bytes_of(&self, unit: &Unit) -> Bytes {
@@ -203,5 +190,108 @@ impl Place {
             }
         }
         Ok(None)
+    }
+}
+
+/// GPUs that this process has taken.
+pub struct Lease {
+    space: Space,
+    record: i64,
+    taken: Vec<Choice>,
+    /// The leases around this one, and then its own.
+    ids: Vec<i64>,
+}
+
+impl Lease {
+    /// The environment variables that limit the program to the lease.
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        let selectors = Vec::from_iter(self.taken.iter().map(|choice| choice.selector.as_str()));
+        let keys = Vec::from_iter(self.taken.iter().map(|choice| choice.unit.key.as_str()));
+        let ids = Vec::from_iter(self.ids.iter().map(i64::to_string));
+        [
+            ("CLSTEER_ONLY", selectors.join(",")),
+            (LEASE_VARIABLE, keys.join(",")),
+            (IDS_VARIABLE, ids.join(",")),
+        ]
+    }
+
+    /// Makes the lease last as long as the job. Returns in a new process, which is to become the
+    /// program.
+    pub fn start_job(self) -> Result {
+        let record = Record { space: &self.space, number: self.record };
+        keeper::start(&self.space.file, |keepers| record.set(Field::Keepers, keepers))
+            .map_err(failure)
+    }
+}
+
+/// The leases that this process is inside. Each depth has its own locks, as a job's sub-jobs compete
+/// only with each other.
+pub struct Nesting {
+    /// From the outermost lease up to the innermost one that still holds.
+    ids: Vec<i64>,
+    /// The environment names a lease that has ended.
+    pub is_outdated: bool,
+}
+
+impl Nesting {
+    pub fn current(variables: &Variables) -> Self {
+        let list = variables.text(IDS_VARIABLE).unwrap_or_default();
+        let mut ids: Vec<i64> = split_list(&list).flat_map(str::parse).collect();
+        let (space, named) = (Space::existing(variables), ids.len());
+        let holds = |&id: &i64| {
+            let record = space.as_ref().map(|space| Record { space, number: id >> 32 });
+            HOLDERS.contains(&(id >> 32)) && record.and_then(Record::id) == Some(id)
+        };
+        ids.truncate(ids.iter().rposition(holds).map_or(0, |innermost| innermost + 1));
+        Self { is_outdated: ids.len() < named, ids }
+    }
+
+    fn depth(&self) -> u32 {
+        self.ids.len() as u32
+    }
+}
+
+/// Sleeps until another job releases a lock. The kernel wakes us, so waiting costs nothing.
+struct Watch {
+    /// Not the open file that holds our locks, which a wait would change.
+    space: Arc<Space>,
+    /// A thread waits for each of these bytes, as one call can wait for only one.
+    watched: BTreeSet<i64>,
+    sender: Sender<i64>,
+    released: Receiver<i64>,
+}
+
+impl Watch {
+    fn new(space: Space) -> Self {
+        let (sender, released) = channel();
+        Self { space: space.into(), watched: BTreeSet::new(), sender, released }
+    }
+
+    /// Returns as soon as one of `bytes` may be free, or after `timeout`.
+    fn wait(&mut self, bytes: &[i64], mut timeout: Duration) {
+        for &byte in bytes {
+            if !self.watched.contains(&byte) && self.start(byte).is_err() {
+                timeout = timeout.min(POLL_INTERVAL);
+            }
+        }
+        for byte in self.released.recv_timeout(timeout).into_iter().chain(self.released.try_iter())
+        {
+            self.watched.remove(&byte);
+        }
+    }
+
+    fn start(&mut self, byte: i64) -> io::Result<()> {
+        let (space, sender) = (self.space.clone(), self.sender.clone());
+        // The thread may outlast the wait, and must then not take the job's signals.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = thread::Builder::new().stack_size(64 * 1024).spawn(move || {
+            byte_locks::wait_until_free(&space.file, byte)
+                .unwrap_or_else(|_| thread::sleep(POLL_INTERVAL));
+            let _ = sender.send(byte);
+        });
+        mask.thread_set_mask()?;
+        thread?;
+        self.watched.insert(byte);
+        Ok(())
     }
 }

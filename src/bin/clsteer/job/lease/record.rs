@@ -17,12 +17,12 @@ pub enum Field {
     Demand,
     /// The user, and the time in seconds since 1970.
     UserAndStart,
-    /// The process, and the namespace in which it has that id.
+    /// The process of `run`, and the namespace in which it has that id.
     Process,
     /// The time by which a waiter will have renewed this, unless it is stopped.
     Deadline,
-    /// The two halves of a holder's mark.
-    Mark,
+    /// The ids of a holder's two keepers. Release 0.3 has another use for field 4.
+    Keepers = 5,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +50,18 @@ impl<'a> Record<'a> {
             }
         }
         Err(io::Error::other("another program has locked the whole file"))
+    }
+
+    /// Tells this job from others that had the record before. `None` if it has ended.
+    pub fn id(self) -> Option<i64> {
+        let [_, start] = self.get(Field::UserAndStart).ok()??;
+        Some(self.number << 32 | i64::from(start))
+    }
+
+    /// The process of `run`, if it is in our namespace.
+    pub fn process(self) -> Option<u32> {
+        let [process, namespace] = self.get(Field::Process).ok()??;
+        (namespace == processes::own_namespace()).then_some(process)
     }
 
     /// This is locked for as long as the record has a job.

@@ -49,10 +49,6 @@ impl Unit {
         }
     }
 
-    pub fn card_number(&self) -> u32 {
-        (self.bytes.start >> 8) as u32
-    }
-
     pub fn overlaps(&self, other: &Self) -> bool {
         overlap(&self.bytes, &other.bytes)
     }
