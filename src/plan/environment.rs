@@ -39,7 +39,7 @@ pub fn job_id(environment: &Variables) -> Option<&str> {
     JOB_IDS.iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()))
 }
 
-pub(super) fn is_drivers_variable(name: &str) -> bool {
+pub fn is_drivers_variable(name: &str) -> bool {
     DRIVERS_VARIABLES.iter().any(|start| name.starts_with(start))
 }
 

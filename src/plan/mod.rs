@@ -38,7 +38,7 @@ pub use bound::{Bound, Grant, Place};
 pub use candidate::{Candidate, Slot};
 pub use container::Container;
 pub use decide::{Selection, decide};
-pub use environment::drivers_variables;
+pub use environment::{drivers_variables, is_drivers_variable};
 pub use machine::Machine;
 pub use seen::Seen;
 pub use verdict::Verdict;

@@ -11,7 +11,7 @@ use super::{Scratch, Target, assert_fit_to_show};
 use crate::arguments::Format;
 use crate::flatpak::overrides;
 use crate::render::variables;
-use crate::service::{Manager, Setting, Unit, UnitName, Units, drop_in};
+use crate::service::{Manager, Setting, Unit, UnitName, drop_in};
 use crate::survey::assignments;
 use crate::survey::launchers::{Launcher, desktop};
 
@@ -20,9 +20,9 @@ pub const TARGETS: &[Target] = &[
         name: "unit",
         check: unit,
         seeds: &[
-            "[Service]\nExecStart=-/bin/clsteer run \\\n# why\n 'a %i'\nUser=nobody\nGroup=7\n\
-             Environment=\"HSA_OVERRIDE_GFX_VERSION=10.3.0\" LD_PRELOAD=%h/%%n A=%N\n\
-             UnsetEnvironment=A\nEnvironment=\nEnvironment=B=1 B=2\n[Install]\nA=b\n",
+            "ExecStart={ path=/bin/clsteer ; argv[]=/bin/clsteer run a ; pid=0 }\nUser=nobody\n\
+             Group=7\nEnvironment=\"HSA_OVERRIDE_GFX_VERSION=10.3.0\" LD_PRELOAD=/a A=1 B=1 B=2\n\
+             UnsetEnvironment=A\nDeviceAllow=char-drm rw\nLoadState=loaded\n",
         ],
     },
     Target { name: "unit-name", check: unit_name, seeds: &["a-b\\x2dc@1.service", "ollama"] },
@@ -79,22 +79,21 @@ fn assert_only_about_gpus(launcher: &Launcher) {
     }
 }
 
-fn read_unit(scratch: &Scratch, text: impl AsRef<[u8]>) -> Option<Unit> {
-    scratch.write("etc/systemd/system/a@.service", text);
-    Units::of_system(scratch.root()).find(&"a@b".parse().unwrap())
+/// A unit of which `systemctl show` prints these lines.
+fn shown_unit(lines: &str) -> Option<Unit> {
+    Unit::parse(Manager::System, &format!("Id=a@b.service\nFragmentPath=\nDropInPaths=\n{lines}"))
 }
 
 fn unit(bytes: &[u8]) {
-    // It would lead to any file of this machine.
-    if decode(bytes).contains("EnvironmentFile") {
+    let text = decode(bytes);
+    // They would lead to any file of this machine.
+    if ["EnvironmentFiles", "FragmentPath", "DropInPaths"].iter().any(|key| text.contains(key)) {
         return;
     }
-    let scratch = Scratch::new();
-    let Some(unit) = read_unit(&scratch, bytes) else { return };
-    let (assignments, mut names) = (unit.assignments(), BTreeSet::new());
-    for Setting { name, line, .. } in &assignments {
-        assert!(names.insert(name), "{name} counts twice");
-        assert_line_exists(bytes, *line);
+    let Some(unit) = shown_unit(&text) else { return };
+    let mut names = BTreeSet::new();
+    for Setting { name, .. } in unit.assignments(|_| true) {
+        assert!(names.insert(name.clone()), "{name} counts twice");
     }
     assert_only_about_gpus(&Launcher::of_unit(&unit));
 }
@@ -103,7 +102,7 @@ fn unit(bytes: &[u8]) {
 fn unit_name(bytes: &[u8]) {
     let Ok(name) = String::from_utf8_lossy(bytes).parse::<UnitName>() else { return };
     assert!(name.to_string().parse() == Ok(name.clone()));
-    assert!(name.drop_in_directories().iter().all(|name| !name.contains('/') && name.len() < 256));
+    assert!(!name.stem().contains('/') && format!("{name}.env").len() < 256);
     let words = shlex::split(&drop_in::install_command(&name, Manager::User)).unwrap();
     assert!(words.len() == 4 && words[3].parse() == Ok(name), "{words:?}");
 }
@@ -112,15 +111,16 @@ fn unit_name(bytes: &[u8]) {
 fn environment_file(bytes: &[u8]) {
     let scratch = Scratch::new();
     let path = scratch.write("variables", bytes);
-    let unit = read_unit(&scratch, format!("[Service]\nEnvironmentFile=-{}", path.display()));
+    let unit = shown_unit(&format!("EnvironmentFiles={} (ignore_errors=yes)", path.display()));
     let unit = unit.unwrap();
-    unit.assignments().iter().for_each(|setting| assert_line_exists(bytes, setting.line));
+    unit.assignments(|_| true).iter().for_each(|setting| assert_line_exists(bytes, setting.line));
 
     let (value, mut changes) = (decode(bytes).replace('\0', ""), Changes::default());
     changes.set(OVERRIDE, &value);
     let line = |format| variables::lines(format, &changes).next().unwrap();
     scratch.write("variables", line(Format::Systemd).unwrap());
-    let read: Vec<_> = unit.assignments().into_iter().map(|own| (own.name, own.value)).collect();
+    let read: Vec<_> =
+        unit.assignments(|_| true).into_iter().map(|own| (own.name, own.value)).collect();
     assert_eq!(read, [(OVERRIDE.into(), value.clone())]);
 
     let words = shlex::bytes::split(&line(Format::Sh).unwrap()).unwrap();

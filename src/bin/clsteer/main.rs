@@ -107,9 +107,12 @@ fn execute(command: &Command) -> Result {
         Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { directory } => manual::man(directory.as_deref()),
-        Command::ServiceStart { user, unit, file } => {
+        Command::ServiceStart { user, child, unit, file } => {
             let manager = if *user { Manager::User } else { Manager::System };
-            service_start::write_variables(context, unit, manager, file)
+            match child {
+                true => service_start::answer(context, unit, manager),
+                false => service_start::prepare(context, unit, manager, file),
+            }
         }
         Command::KeepLease => Ok(()),
         Command::Probe { steer, agents, api, flags, libraries } => {

@@ -238,12 +238,15 @@ pub enum Command {
         /// Where to write one page for each command
         directory: Option<PathBuf>,
     },
-    /// What a unit's drop-in runs, to write the unit's variables into a file.
+    /// What the helper unit runs, to write the unit's variables into a file.
     #[command(name = "__service", hide = true)]
     ServiceStart {
         /// The unit is a user's own
         #[arg(long)]
         user: bool,
+        /// Become the unit's user, and print its variables
+        #[arg(long)]
+        child: bool,
         unit: UnitName,
         file: PathBuf,
     },

@@ -16,6 +16,7 @@ use crate::edit::program_names::ProgramNames;
 use crate::failure::{Failure, Result};
 use crate::job;
 use crate::render::{findings, observations, output, reach};
+use crate::service::Units;
 use crate::survey::Survey;
 use crate::system::shell::sudo_clsteer;
 use crate::system::users;
@@ -55,7 +56,12 @@ pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) 
     let rules = surveying::current_rules(context);
     let mut survey = match &other.launcher {
         Some(service) if service.is_steered && !other.has_started => {
-            let exports = job::service::variables(context, &mut Ok(()))?;
+            let unit = service
+                .unit()
+                .and_then(|(name, _)| Units::meant_by(&name, None, &callers.variables).find(&name));
+            let steering =
+                unit.map(|unit| job::service::steering(context, &context.variables, &unit));
+            let exports = steering.transpose()?.map(|own| own.variables).unwrap_or_default();
             surveying::of_service(context, &rules, context.inherited.with(&exports))?
         }
         Some(_) => surveying::of_service(context, &rules, context.inherited.clone())?,

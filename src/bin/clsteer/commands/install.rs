@@ -61,23 +61,23 @@ pub fn uninstall_flatpak(context: &Context, target: &Target) -> Result {
 pub fn install_service(context: &Context, target: &Target, name: &UnitName) -> Result {
     let layout = Layout::new(target)?;
     let units = Units::meant_by(name, layout.root.as_deref(), &context.variables);
-    let unit = units.get(name)?;
+    let name = &units.resolve(name)?;
     let _lock = layout.lock();
-    let for_unit = || services::set_up(&layout, &units, &unit);
+    let for_unit = || services::set_up(&layout, &units, name);
     let steps = match units.manager {
         Manager::System => set_up_and(context, target, &layout, for_unit)?,
         Manager::User => take(context, target, &layout, for_unit()?)?,
     };
-    let restart = drop_in::restart_command(&unit.name, units.manager);
-    conclude(&steps, target, &format!("{} is steered from its next start.", unit.name))?;
+    let restart = drop_in::restart_command(name, units.manager);
+    conclude(&steps, target, &format!("{name} is steered from its next start."))?;
     if target.dry_run { Ok(()) } else { output::print_line(format!("To restart it: {restart}")) }
 }
 
 pub fn uninstall_service(context: &Context, target: &Target, name: &UnitName) -> Result {
     let layout = Layout::new(target)?;
     let units = Units::meant_by(name, layout.root.as_deref(), &context.variables);
-    let name = &match units.get(name) {
-        Ok(unit) => unit.name,
+    let name = &match units.resolve(name) {
+        Ok(name) => name,
         // The drop-in can outlast its unit.
         Err(_) if files::is_there(&drop_in::path(&units, name)) => name.clone(),
         Err(failure) => return Err(failure),
@@ -87,7 +87,7 @@ pub fn uninstall_service(context: &Context, target: &Target, name: &UnitName) ->
     if target.dry_run {
         return Ok(());
     }
-    if let Some(path) = units.find(name).and_then(|unit| unit.drop_in().cloned()) {
+    if let Some(path) = units.drop_in_of(name) {
         return Err(Failure::new(format!("{name} is still steered, by {}", path.display())));
     }
     conclude(&steps, target, &format!("{name} has no drop-in of clsteer's."))?;

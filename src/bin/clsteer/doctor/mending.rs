@@ -196,15 +196,14 @@ impl Mending {
                 )));
             }
         };
-        let unit = units.get(name)?;
-        if unit.drop_in().is_some() {
+        if units.drop_in_of(name).is_some() {
             return Ok(());
         }
-        let (path, steps) =
-            (drop_in::path(&units, name), services::set_up(&of_system()?, &units, &unit)?);
+        let (path, name) = (drop_in::path(&units, name), name.clone());
+        let steps = services::set_up(&of_system()?, &units, &name)?;
         if files::may_write(&path) {
             self.description.extend(steps.iter().map(Step::to_string));
-            let planner = move |layout: &_| services::set_up(layout, &units, &unit);
+            let planner = move |layout: &_| services::set_up(layout, &units, &name);
             self.actions.push(Action::InSystem(Box::new(planner)));
         } else {
             self.leave_to_root(&path);

@@ -76,13 +76,12 @@ impl OtherProgram {
                 .set("HOME", User::from_uid(id).ok().flatten().map_or("/".into(), |user| user.dir));
         }
         variables.set("PATH", SYSTEMDS_PATH);
-        variables = unit.variables_over(variables);
-        if unit.drop_in().is_some() {
+        variables = unit.variables_over(variables, |_| true);
+        if unit.is_steered {
             let choice = drop_in::choice_of_rules(&unit.name, unit.manager, &variables);
             variables = variables.with(&choice);
         }
-        let command = unit.words("ExecStart");
-        let command: Vec<&str> = command.iter().map(String::as_str).collect();
+        let command = unit.command();
         Ok(Self {
             name: unit.name.to_string(),
             variables,

@@ -43,9 +43,7 @@ impl<'a> ProgramNames<'a> {
     }
 
     fn has_service(&self, name: &str) -> bool {
-        name.parse::<UnitName>().is_ok_and(|name| {
-            let names = Units::meant_by(&name, None, self.variables).names();
-            names.iter().any(|other| other.prefix() == name.prefix())
-        })
+        name.parse::<UnitName>()
+            .is_ok_and(|name| Units::meant_by(&name, None, self.variables).has(&name))
     }
 }

@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::logins::{self, Reach};
 use super::record::Record;
 use super::step::Step;
-use super::{flatpak, getting_ahead, registering, system_files, vendors};
+use super::{flatpak, getting_ahead, registering, services, system_files, vendors};
 use crate::failure::Result;
 use crate::survey::set_aside;
 
@@ -20,6 +20,7 @@ pub fn plan(layout: &Layout, exclusive: bool, reach: Reach) -> Result<Vec<Step>>
     let mut for_files = reopen(layout, &record);
     for_files.extend(registering::set_up(layout, &mut record)?);
     for_files.extend(system_files::set_up(layout, &mut record)?);
+    for_files.extend(services::upgrade(layout, &mut record));
     for_files.extend(logins::set_up(layout, &mut record, reach));
     for_files.extend(flatpak::keep_current(layout, &mut record));
     let mut for_vendors = vendors::link_orphans(layout);

@@ -10,6 +10,7 @@ use clsteer::host::Variables;
 use super::lease_files;
 use crate::failure::{Failure, Result};
 use crate::flatpak::overrides;
+use crate::service::Units;
 use crate::survey::{Prober, State};
 use crate::system::{atomic, files};
 
@@ -66,6 +67,7 @@ pub enum Step {
     /// A file or a directory of a run that was killed.
     RemoveLeftover(PathBuf),
     RemoveIfEmpty(PathBuf),
+    ReloadSystemd,
 }
 
 impl Step {
@@ -112,6 +114,9 @@ impl Step {
                 std::os::unix::fs::symlink(target, path).map_err(Failure::io("create", path))
             }
             Self::Rename { from, to } => fs::rename(from, to).map_err(Failure::io("rename", from)),
+            Self::ReloadSystemd => {
+                Units::of_system(Path::new("/")).systemctl(&["daemon-reload"]).map(drop)
+            }
             Self::ShareRules(path) => overrides::add_entry(path),
             Self::UnshareRules(path) => overrides::remove_entry(path),
             Self::RemoveLeftover(path) if path.is_dir() => {
@@ -142,6 +147,7 @@ fn check_library(path: &Path, variables: &Variables) -> Result {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::ReloadSystemd => f.write_str("reload systemd"),
             Self::Tell(message) => f.write_str(message),
             Self::MakeDirectory(path) => {
                 write!(f, "create {}", path.display())

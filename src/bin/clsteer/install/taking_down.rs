@@ -8,7 +8,7 @@ use clsteer::host::file;
 use super::layout::Layout;
 use super::record::Record;
 use super::step::Step;
-use super::{flatpak, getting_ahead, registering, system_files, vendors, zprofile};
+use super::{flatpak, getting_ahead, registering, services, system_files, vendors, zprofile};
 use crate::failure::Result;
 use crate::system::{atomic, files};
 
@@ -24,6 +24,7 @@ pub fn plan(layout: &Layout) -> Result<Vec<Step>> {
     steps.extend(zprofile::take_back(layout));
     let others = record.files.paths(layout).into_iter().filter(|path| *path != layout.registration);
     steps.extend(others.filter_map(|path| record.files.remove(layout, &path)));
+    steps.extend(services::remove_runtime_files(layout));
     steps.extend(system_files::remove_locks(layout, &record));
 
     // The record goes as late as it can, as it is what a second run needs.

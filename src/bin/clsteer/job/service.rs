@@ -1,29 +1,61 @@
-//! The variables that a service gets at its start.
+//! The environment variables, and for ollama the device cgroup, that a service gets at its start.
+
+use std::path::Path;
 
 use clsteer::config::Api;
+use clsteer::host::text::file_name;
 use clsteer::host::{Changes, Variables};
-use clsteer::inventory::addresses;
+use clsteer::inventory::{Access, RenderNode, addresses};
 use clsteer::plan::exported::Route;
-use clsteer::plan::{Machine, cuda, hip, rocr};
+use clsteer::plan::{AmdLists, Machine, cuda, hip, rocr};
 
 use super::delivery::Delivery;
 use super::outlook::Outlook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::install::installed_stub;
-use crate::render::warnings;
-use crate::survey::Listing;
+use crate::render::{output, warnings};
+use crate::service::{Manager, Unit, devices};
+use crate::survey::{Listing, Survey};
 
-/// The installed library steers its OpenCL, so they are only the vendors'. `shortfall` is set if
-/// they are sound, but give less than was asked for.
-pub fn variables(context: &Context, shortfall: &mut Result) -> Result<Changes> {
-    let outlook = Outlook::new("".as_ref(), false, context.rules.clone(), &context.variables)?;
-    let listing = outlook.listing();
-    let mut delivery = Delivery::to_installed(context, &listing, None)?;
-    *shortfall = delivery.add_plan(&listing);
-    if listing.pin_fails() {
-        *shortfall = Err(warnings::before_failing(&listing, Failure::reported()));
+pub struct Steering {
+    /// The vendors' environment variables. The installed library steers OpenCL.
+    pub variables: Changes,
+    /// The render nodes that a device cgroup must keep from the unit. The masks do not count them.
+    pub withheld: Vec<RenderNode>,
+    /// An error if the unit gets less than the rules ask for.
+    pub outcome: Result,
+}
+
+/// `for_drivers` is the environment in which a driver is started, if the rules need one.
+pub fn steering(context: &Context, for_drivers: &Variables, unit: &Unit) -> Result<Steering> {
+    let mut outlook = Outlook::new("".as_ref(), false, context.rules.clone(), for_drivers)?;
+    let own_list = devices::own_list(unit);
+    if let Some(list) = &own_list {
+        let allows = |file: &Path, groups: &[&str]| devices::allows(list, file, groups);
+        outlook.survey.machine = in_cgroup(&outlook.survey.machine, allows);
     }
+    let mut listing = outlook.listing();
+    let mut delivery = Delivery::to_installed(context, &listing, None)?;
+    let pin_outcome = match listing.pin_fails() {
+        true => Err(warnings::before_failing(&listing, Failure::reported())),
+        false => Ok(()),
+    };
+    let mut withheld = Vec::new();
+    if is_ollama(unit) && listing.rules.steers(Api::Hip) {
+        let may_withhold = unit.manager == Manager::System && own_list.is_none();
+        withheld = avoid_renumbering(&mut listing, may_withhold);
+    }
+    let survey;
+    if !withheld.is_empty() {
+        let allows = |file: &Path, _: &[&str]| !withheld.iter().any(|node| file == path_of(*node));
+        let mut machine = in_cgroup(&outlook.survey.machine, allows);
+        // This has the plan write a mask, in case the kernel does not enforce the cgroup.
+        machine.environment.set(rocr::VISIBLE_DEVICES, "");
+        survey = Survey { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None };
+        listing.survey = &survey;
+    }
+    let outcome = pin_outcome.and(delivery.add_plan(&listing));
     let mut keeps_override = false;
     let wanted = delivery.outcome();
     for name in delivery.to_be_unset() {
@@ -32,11 +64,69 @@ pub fn variables(context: &Context, shortfall: &mut Result) -> Result<Changes> {
             None => keeps_override |= name == rocr::OVERRIDE,
         }
     }
-    let needs_hooks = keeps_override || listing.plan.needs_hooks(&outlook.survey.machine);
+    let needs_hooks = keeps_override || listing.plan.needs_hooks(&listing.survey.machine);
     if listing.rules.steers(Api::Hip) && needs_hooks {
         delivery.preload(&installed_stub());
     }
-    Ok(delivery.changes(Route::Shell))
+    // In the cgroup the unit's own masks would name other GPUs, so ours must not be taken back.
+    let route = if withheld.is_empty() { Route::Shell } else { Route::Job };
+    Ok(Steering { variables: delivery.changes(route), withheld, outcome })
+}
+
+fn is_ollama(unit: &Unit) -> bool {
+    unit.name.prefix() == "ollama" || unit.command().iter().any(|word| file_name(word) == "ollama")
+}
+
+/// Changes the plan so that each AMD GPU's place in the mask is its index without the mask, and
+/// returns the render nodes that must be withheld for that.
+///
+/// ollama 0.30 validates each GPU with `ROCR_VISIBLE_DEVICES` set to its place in the masked list,
+/// so under a mask that renumbers it tests another GPU, and drops this one.
+fn avoid_renumbering(listing: &mut Listing, may_withhold: bool) -> Vec<RenderNode> {
+    let (machine, lists) = (&listing.survey.machine, &mut listing.plan.amd);
+    let (bare, all) = (AmdLists::unsteered(machine), rocr::numbered(&machine.gpus));
+    let (kept, hidden): (Vec<_>, Vec<_>) =
+        all.iter().copied().partition(|gpu| lists.hip.contains(&gpu.address));
+    let kept = addresses(&kept);
+    let renumbers = !addresses(&all).starts_with(&kept);
+    // A cgroup would also renumber the unit's own per-node overrides.
+    let may_withhold =
+        may_withhold && rocr::overrides(&machine.environment).all(|own| own.0 == rocr::OVERRIDE);
+    if kept.len() == bare.hip.len() {
+        *lists = bare;
+    } else if !renumbers || may_withhold {
+        *lists = AmdLists { rocr: kept.clone(), opencl: kept.clone(), hip: kept };
+        return hidden.iter().filter(|_| renumbers).filter_map(|gpu| gpu.render_node).collect();
+    } else if listing.rules.is_pinned() {
+        output::tell("this unit cannot get a device cgroup, so ollama may drop the pinned GPU");
+    } else {
+        output::tell("this unit cannot get a device cgroup, so ollama's HIP keeps the hidden GPUs");
+        *lists = bare;
+    }
+    Vec::new()
+}
+
+fn path_of(node: RenderNode) -> std::path::PathBuf {
+    node.to_string().into()
+}
+
+/// The machine as a process sees it in a device cgroup. `allows` takes a device file, and its
+/// driver's names in `/proc/devices`.
+fn in_cgroup(machine: &Machine, allows: impl Fn(&Path, &[&str]) -> bool) -> Machine {
+    let mut hardware = machine.hardware.clone();
+    let is_withheld =
+        |node: Option<RenderNode>| node.is_some_and(|node| !allows(&path_of(node), &["drm"]));
+    hardware.kfd.retain(|node| !is_withheld(node.render_node));
+    for device in hardware.pci.iter_mut().filter(|device| is_withheld(device.render_node)) {
+        device.access = Some(Access::Withheld);
+    }
+    for gpu in &mut hardware.nvidia {
+        let file = gpu.minor.map(|minor| format!("/dev/nvidia{minor}"));
+        if file.is_some_and(|file| !allows(file.as_ref(), &["nvidia", "nvidia-frontend"])) {
+            gpu.access = Some(Access::Withheld);
+        }
+    }
+    machine.clone().on(hardware)
 }
 
 /// An environment file cannot unset, so this is a value that has the same effect among `wanted`.

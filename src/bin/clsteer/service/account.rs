@@ -6,10 +6,9 @@ use std::path::Path;
 
 use nix::unistd::{self, Gid, Group, Uid, User};
 
-use super::unit::Manager;
-use super::unit::Unit;
+use super::{Manager, Unit};
 
-/// It stands in for a user whom systemd makes up at each start.
+/// The placeholder for a `DynamicUser=`, who exists only while the unit runs.
 const NOBODY: u32 = 65534;
 
 pub struct Account {
@@ -31,15 +30,16 @@ fn group_named(name: &str) -> Option<Gid> {
 impl Account {
     /// `None` if it runs as its manager does.
     pub fn of_unit(unit: &Unit) -> Option<Self> {
-        let is_on = |word: String| ["yes", "true", "on", "1"].contains(&&*word.to_lowercase());
-        let (name, is_dynamic) = (unit.words("User").pop(), unit.words("DynamicUser").pop());
-        if unit.manager == Manager::User || (name.is_none() && !is_dynamic.is_some_and(is_on)) {
+        let name = unit.value("User");
+        if unit.manager == Manager::User || (name.is_empty() && unit.value("DynamicUser") != "yes")
+        {
             return None;
         }
         let mut account = Self { user: NOBODY.into(), group: NOBODY.into(), more_groups: vec![] };
-        if let Some(user) = name.as_deref().and_then(user_named) {
-            let groups = unistd::getgrouplist(&CString::new(user.name).ok()?, user.gid);
-            account = Self { user: user.uid, group: user.gid, more_groups: groups.ok()? };
+        if let Some(user) = user_named(name) {
+            let name = CString::new(user.name).unwrap_or_default();
+            let more_groups = unistd::getgrouplist(&name, user.gid).unwrap_or_default();
+            account = Self { user: user.uid, group: user.gid, more_groups };
         }
         let groups = |key| unit.words(key).into_iter().filter_map(|name| group_named(&name));
         account.group = groups("Group").next_back().unwrap_or(account.group);

@@ -1,34 +1,73 @@
-//! The drop-in, which has systemd ask us for a unit's variables at each start.
+//! The files that steer a unit: its drop-in, and the helper unit that the drop-in pulls in.
 
 use std::path::PathBuf;
 
 use clsteer::config::SYSTEM_RULES_VARIABLE;
 use clsteer::host::{Changes, Variables};
 
-use super::name::UnitName;
-use super::unit::{DROP_IN, Manager};
-use super::units::Units;
+use super::{Manager, UnitName, Units, devices};
 use crate::edit::app_blocks::AppBlock;
 use crate::system::shell::{quote, sudo_clsteer};
 
+/// The drop-in's name. It sorts after `override.conf`, so that our environment file is read last.
+pub const NAME: &str = "zz-clsteer.conf";
+/// The directory of the environment files, in the manager's runtime directory.
+pub const DIRECTORY: &str = "clsteer-services";
+/// The helper unit's template, without `@.service`.
+pub const HELPER: &str = "clsteer-env";
+/// The environment file that leaves a unit no GPU. It lies beside the helper unit.
+pub const NO_GPU: &str = "clsteer-no-gpu.env";
+
 pub fn path(units: &Units, name: &UnitName) -> PathBuf {
-    units.own_directory.join(format!("{name}.d")).join(DROP_IN)
+    units.own_directory.join(format!("{name}.d")).join(NAME)
 }
 
-/// systemd reads the environment file before each command, so the last start's must go before we
-/// look at the unit's own variables. It finds the command in `/usr/local/bin` or `/usr/bin`. With
-/// `-` the unit starts without it, and `+` lifts the unit's user and sandbox.
-pub fn text(manager: Manager) -> String {
-    let flag = if manager == Manager::User { " --user" } else { "" };
-    let file = "%t/clsteer-services/%n.env";
+/// The drop-in adds no command to the unit. With `Wants=` and `-`, the unit starts without clsteer.
+pub fn text() -> String {
     format!(
         "# Written by `clsteer install --service`. `clsteer uninstall --service` removes it.\n\
+         [Unit]\n\
+         Wants={HELPER}@%N.service\n\
+         After={HELPER}@%N.service\n\
          [Service]\n\
-         ExecStartPre=-+/bin/rm -f {file}\n\
-         ExecStartPre=-+clsteer __service{flag} %n {file}\n\
-         EnvironmentFile=-{file}\n\
-         ExecStopPost=-+/bin/rm -f {file}\n"
+         EnvironmentFile=-%t/{DIRECTORY}/%n.env\n"
     )
+}
+
+/// The paths and texts of the files that a manager's steered units share.
+///
+/// The helper unit does not stay active, so systemd runs it again for every start or restart. It
+/// removes the last start's files without clsteer's help, as clsteer may be gone.
+pub fn helper_files(units: &Units) -> [(PathBuf, String); 2] {
+    let file = format!("%t/{DIRECTORY}/%i.service.env");
+    let start = match units.manager {
+        Manager::User => format!("ExecStart=-clsteer __service --user %i.service {file}"),
+        Manager::System => format!(
+            "ExecStart=-/bin/sh -c 'command -v clsteer >/dev/null || \
+             {{ rm \"$$0\" 2>/dev/null && systemctl daemon-reload; }}' {}/%i.service.d/{}\n\
+             ExecStart=-clsteer __service %i.service {file}",
+            devices::RUNTIME_UNITS,
+            devices::DROP_IN
+        ),
+    };
+    let helper = format!(
+        "# Written by `clsteer install --service`.\n\
+         [Unit]\n\
+         Description=Choose the GPUs of %i.service\n\
+         After=nss-user-lookup.target\n\
+         StartLimitIntervalSec=0\n\
+         [Service]\n\
+         Type=oneshot\n\
+         TimeoutStartSec=180\n\
+         ExecStart=-/bin/rm -f {file}\n\
+         {start}\n"
+    );
+    let no_gpu = "# What a pinned unit gets if clsteer fails to choose its GPUs.\n\
+                  ROCR_VISIBLE_DEVICES=-1\nHIP_VISIBLE_DEVICES=\nCUDA_VISIBLE_DEVICES=\n\
+                  VK_DRIVER_FILES=/dev/null\nVK_ICD_FILENAMES=/dev/null\n\
+                  OCL_ICD_VENDORS=/dev/null/\nOCL_ICD_FILENAMES=\n";
+    [(NO_GPU.into(), no_gpu.into()), (format!("{HELPER}@.service"), helper)]
+        .map(|(name, text)| (units.own_directory.join(name), text))
 }
 
 /// The variables by which we, and the library inside the service, find its rules. `own` are the

@@ -1,16 +1,12 @@
-//! systemd's services, and the drop-in that steers one.
-//!
-//! Units are read from their files. That needs no running systemd, and tells each setting's line.
+//! systemd's services: their settings, and the drop-in and the helper unit that steer one.
 
 mod account;
+pub mod devices;
 pub mod drop_in;
 mod environment_file;
 mod name;
-mod obstacles;
 mod unit;
-mod units;
 
 pub use account::Account;
 pub use name::UnitName;
-pub use unit::{Manager, Setting, Unit};
-pub use units::Units;
+pub use unit::{Manager, Setting, Unit, Units, is_systemd_running};

@@ -80,22 +80,4 @@ impl UnitName {
         self.instance().filter(|instance| !instance.is_empty())?;
         Some(Self(format!("{}@", self.prefix())))
     }
-
-    /// The name of the unit for which this one is an alias, given the file that it links to.
-    pub fn resolved_to(&self, target: Self) -> Self {
-        match self.instance() {
-            Some(instance) if target.is_template() => Self(target.0 + instance),
-            _ => target,
-        }
-    }
-
-    /// The names of the directories with its drop-ins, the most specific first.
-    pub fn drop_in_directories(&self) -> Vec<String> {
-        let mut names = vec![self.to_string()];
-        names.extend(self.template().map(String::from));
-        let dashes = self.prefix().rmatch_indices('-');
-        names.extend(dashes.map(|(place, _)| format!("{}{SUFFIX}", &self.0[..=place])));
-        names.push("service".into());
-        names.into_iter().map(|name| name + ".d").collect()
-    }
 }

@@ -1,17 +1,24 @@
-//! What a service's files say.
+//! Asks systemd for its services and their settings, through `systemctl`.
 
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use clsteer::host::text::decode;
+use clsteer::host::text::{closest, decode};
 use clsteer::host::{Variables, file};
+use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
-use super::environment_file;
 use super::name::UnitName;
-use crate::system::key_file::{self, Line, words};
+use super::{drop_in, environment_file};
+use crate::failure::{Failure, Result};
+use crate::system::key_file::{self, words};
+use crate::system::users;
 
-/// The name of ours. It sorts after `override.conf`, so that our environment file is read last.
-pub const DROP_IN: &str = "zz-clsteer.conf";
+const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,\
+    ExecStart,Environment,EnvironmentFiles,UnsetEnvironment,User,Group,SupplementaryGroups,\
+    DynamicUser,DevicePolicy,DeviceAllow,ProtectSystem,ReadWritePaths,PrivateTmp";
 
 /// The system's systemd, or a user's own.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +27,128 @@ pub enum Manager {
     User,
 }
 
-/// A key or a variable, and where it is given its value.
+/// The test of sd_booted(3).
+pub fn is_systemd_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+/// The services of one manager.
+pub struct Units {
+    pub manager: Manager,
+    /// Where the administrator's or the user's own unit files go.
+    pub own_directory: PathBuf,
+    root: PathBuf,
+    /// Under sudo, the user whose manager this is.
+    sudoer: Option<User>,
+}
+
+impl Units {
+    pub fn of_system(root: &Path) -> Self {
+        let own_directory = file::below(root, "/etc/systemd/system");
+        Self { manager: Manager::System, own_directory, root: root.into(), sudoer: None }
+    }
+
+    /// `None` for a user with no home.
+    pub fn of_user(variables: &Variables) -> Option<Self> {
+        let own_directory = users::config_home(variables)?.join("systemd/user");
+        let sudoer = users::sudoer(variables);
+        Some(Self { manager: Manager::User, own_directory, root: "/".into(), sudoer })
+    }
+
+    /// The caller's own units if one of them has this name, and else the system's.
+    pub fn meant_by(name: &UnitName, root: Option<&Path>, variables: &Variables) -> Self {
+        let may_be_users = root.is_none() && users::own_id() != 0;
+        let of_user = Self::of_user(variables).filter(|_| may_be_users);
+        let has_it = |units: &Self| drop_in::path(units, name).exists() || units.has(name);
+        of_user.filter(has_it).unwrap_or_else(|| Self::of_system(root.unwrap_or(Path::new("/"))))
+    }
+
+    /// Runs `systemctl` for this manager, and returns its output.
+    pub fn systemctl(&self, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new("systemctl");
+        if self.manager == Manager::User {
+            command.arg("--user");
+        } else if self.root != Path::new("/") {
+            command.arg("--root").arg(&self.root);
+        }
+        if let Some(User { uid, gid, .. }) = &self.sudoer {
+            command.uid(uid.as_raw()).gid(gid.as_raw());
+            command.env("XDG_RUNTIME_DIR", format!("/run/user/{uid}"));
+        }
+        let failure = |cause: &str| Failure::new(format!("systemctl {}: {cause}", arguments[0]));
+        let output =
+            command.args(arguments).output().map_err(|error| failure(&error.to_string()))?;
+        if !output.status.success() {
+            return Err(failure(decode(&output.stderr).lines().next().unwrap_or("failed")));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// The services that have a unit file, each with whether it is masked. This needs no running
+    /// systemd.
+    fn unit_files(&self) -> Result<BTreeMap<UnitName, bool>> {
+        let table = self.systemctl(&["list-unit-files", "--type=service", "--no-legend"])?;
+        let row = |line: &str| {
+            let (name, state) = line.split_once(' ')?;
+            Some((UnitName::of_file(name)?, state.trim_start().starts_with("masked")))
+        };
+        Ok(table.lines().filter_map(row).collect())
+    }
+
+    /// Whether there is a unit file for this name, or a template with its prefix.
+    pub fn has(&self, name: &UnitName) -> bool {
+        self.unit_files().is_ok_and(|all| all.keys().any(|other| other.prefix() == name.prefix()))
+    }
+
+    /// Checks that the service exists, and resolves an alias if systemd is running.
+    pub fn resolve(&self, name: &UnitName) -> Result<UnitName> {
+        if let Some(unit) = self.find(name) {
+            return Ok(unit.name);
+        }
+        let all = self.unit_files()?;
+        let is_masked = all.get(name).or_else(|| all.get(&name.template()?));
+        let hint = match (is_masked, closest(name.stem(), all.keys().map(UnitName::stem))) {
+            (Some(false), _) => return Ok(name.clone()),
+            (Some(true), _) => "it is masked".into(),
+            (None, Some(similar)) => format!("did you mean `{similar}`?"),
+            _ if users::own_id() == 0 => "for a user's own unit, leave out sudo".into(),
+            _ => "`systemctl list-unit-files --type=service` shows them all".into(),
+        };
+        Err(Failure::usage(format!("there is no unit {name}; {hint}")))
+    }
+
+    /// The services that systemd has loaded, which include the enabled and the running ones.
+    pub fn loaded(&self) -> Vec<Unit> {
+        self.show("*.service").unwrap_or_default()
+    }
+
+    /// `None` also for a masked unit or a template, and where systemd is not running.
+    pub fn find(&self, name: &UnitName) -> Option<Unit> {
+        self.show(&name.to_string()).ok()?.pop()
+    }
+
+    pub fn get(&self, name: &UnitName) -> Result<Unit> {
+        self.show(&name.to_string())?.pop().ok_or_else(|| {
+            self.resolve(name).err().unwrap_or(Failure::new(format!("systemd cannot load {name}")))
+        })
+    }
+
+    fn show(&self, pattern: &str) -> Result<Vec<Unit>> {
+        let text = self.systemctl(&["show", "--all", PROPERTIES, "--", pattern])?;
+        let units = text.split("\n\n").filter_map(|text| Unit::parse(self.manager, text));
+        Ok(units
+            .map(|unit| Unit { is_steered: self.drop_in_of(&unit.name).is_some(), ..unit })
+            .collect())
+    }
+
+    /// Finds our drop-in of a unit, which may be its template's.
+    pub fn drop_in_of(&self, name: &UnitName) -> Option<PathBuf> {
+        let names = [Some(name.clone()), name.template()].into_iter().flatten();
+        names.map(|name| drop_in::path(self, &name)).find(|path| path.exists())
+    }
+}
+
+/// An environment variable, and where it is given its value.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setting {
     pub name: String,
@@ -39,95 +167,105 @@ impl Setting {
     }
 }
 
+/// A service as systemd has loaded it, with its drop-ins applied and its specifiers expanded.
 pub struct Unit {
     pub name: UnitName,
     pub manager: Manager,
-    /// Its own, and then the drop-ins.
+    /// Its unit file, and then the drop-ins.
     pub files: Vec<PathBuf>,
-    /// Those of `[Service]`, but for ours.
-    settings: Vec<Setting>,
-    home: PathBuf,
+    /// It has our drop-in, which systemd may not have loaded yet.
+    pub is_steered: bool,
+    properties: String,
 }
 
 impl Unit {
-    pub(super) fn read(manager: Manager, home: &Path, files: Vec<PathBuf>, name: UnitName) -> Self {
-        let mut settings: Vec<Setting> = Vec::new();
-        for path in files.iter().filter(|path| !path.ends_with(DROP_IN)) {
-            for Line { number, section, key, value } in key_file::lines_of_unit(path) {
-                if section == "Service" && value.is_empty() {
-                    settings.retain(|earlier| earlier.name != key);
-                } else if section == "Service" {
-                    settings.push(Setting::new(&key, &value, path, number));
-                }
-            }
-        }
-        Self { name, manager, files, settings, home: home.to_owned() }
+    /// Takes one unit's lines of `systemctl show`. `None` if the unit is missing or masked.
+    pub fn parse(manager: Manager, properties: &str) -> Option<Self> {
+        let id = properties.lines().find_map(|line| line.strip_prefix("Id="))?;
+        let name = UnitName::of_file(id)?;
+        let mut unit = Self {
+            name,
+            manager,
+            files: Vec::new(),
+            is_steered: false,
+            properties: properties.into(),
+        };
+        unit.files.push(unit.value("FragmentPath").into());
+        unit.files.extend(unit.words("DropInPaths").into_iter().map(PathBuf::from));
+        (!["not-found", "masked"].contains(&unit.value("LoadState"))).then_some(unit)
     }
 
-    /// Ours, which may be its template's.
-    pub fn drop_in(&self) -> Option<&PathBuf> {
-        self.files.iter().find(|path| path.ends_with(DROP_IN) && path.is_file())
+    /// The values of a property that has a line for each.
+    pub fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+        let values = self.properties.lines().filter_map(|line| line.split_once('='));
+        values.filter(move |&(own, value)| own == key && !value.is_empty()).map(|(_, value)| value)
     }
 
-    pub(super) fn settings(&self, key: &str) -> impl Iterator<Item = &Setting> {
-        self.settings.iter().filter(move |setting| setting.name == key)
+    /// Empty if the property is not set.
+    pub fn value(&self, key: &str) -> &str {
+        self.values(key).next().unwrap_or_default()
     }
 
-    /// Of all the lines with this key.
+    /// The items of a property that is a list on one line.
     pub fn words(&self, key: &str) -> Vec<String> {
-        let all = self.settings(key).flat_map(|setting| words(&setting.value));
-        all.map(|word| self.expanded(&word)).collect()
+        words(self.value(key))
     }
 
-    pub(super) fn environment_files(&self) -> impl Iterator<Item = (PathBuf, &Setting)> {
-        let path = |setting: &Setting| self.expanded(setting.value.trim_start_matches('-')).into();
-        self.settings("EnvironmentFile").map(move |setting| (path(setting), setting))
+    /// The words of its first `ExecStart=`.
+    pub fn command(&self) -> Vec<&str> {
+        let mut fields = self.value("ExecStart").split(" ; ");
+        fields.find_map(|field| field.strip_prefix("argv[]=")).unwrap_or("").split(' ').collect()
     }
 
-    /// The one that counts of each variable. A file that we may not read adds none.
-    pub fn assignments(&self) -> Vec<Setting> {
+    /// The last assignment of each of the unit's own environment variables that `is_wanted`.
+    /// An environment file that we may not read adds none.
+    pub fn assignments(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Setting> {
         let mut all = Vec::new();
-        for setting in self.settings("Environment") {
-            for word in words(&setting.value).iter().map(|word| self.expanded(word)) {
-                let Some((name, value)) = word.split_once('=') else { continue };
-                all.push(Setting { name: name.into(), value: value.into(), ..setting.clone() });
+        for word in self.words("Environment") {
+            if let Some((name, value)) = word.split_once('=').filter(|(name, _)| is_wanted(name)) {
+                let (path, line) = self.line_that_sets(name).unwrap_or((&self.files[0], 1));
+                all.push(Setting::new(name, value, path, line));
             }
         }
-        for (path, _) in self.environment_files() {
-            let text = decode(&file::read(&path, 1024).unwrap_or_default());
-            for (line, name, value) in environment_file::parse(&text) {
-                all.push(Setting::new(name, &value, &path, line));
-            }
+        let patterns = self.values("EnvironmentFiles").filter_map(|line| line.rsplit_once(" ("));
+        let paths = patterns.flat_map(|(pattern, _)| glob::glob(pattern)).flatten().flatten();
+        for path in paths.filter(|path| !path.with_file_name("").ends_with(drop_in::DIRECTORY)) {
+            let text = key_file::read(&path);
+            let found = environment_file::parse(&text).into_iter().filter(|own| is_wanted(own.1));
+            all.extend(found.map(|(line, name, value)| Setting::new(name, &value, &path, line)));
         }
-        let (unset, mut counting) = (self.words("UnsetEnvironment"), Vec::<Setting>::new());
-        for assignment in all.into_iter().filter(|assignment| !unset.contains(&assignment.name)) {
-            counting.retain(|earlier| earlier.name != assignment.name);
-            counting.push(assignment);
+        let mut last = Vec::<Setting>::new();
+        for assignment in all {
+            last.retain(|earlier| earlier.name != assignment.name);
+            last.push(assignment);
         }
-        counting
+        let unset = self.words("UnsetEnvironment");
+        last.retain(|Setting { name, value, .. }| {
+            !unset.contains(name) && !unset.contains(&format!("{name}={value}"))
+        });
+        last
     }
 
-    /// Adds the unit's variables to these.
-    pub fn variables_over(&self, mut variables: Variables) -> Variables {
-        for Setting { name, value, .. } in self.assignments() {
+    /// Finds the `Environment=` line to cite for a variable, which systemd does not tell.
+    fn line_that_sets(&self, name: &str) -> Option<(&PathBuf, usize)> {
+        let sets_it = |line: &key_file::Line| {
+            let is_it = |word: &String| word.split('=').next() == Some(name);
+            line.key == "Environment" && words(&line.value).iter().any(is_it)
+        };
+        self.files.iter().rev().find_map(|path| {
+            Some((path, key_file::lines_of_unit(path).into_iter().rfind(sets_it)?.number))
+        })
+    }
+
+    /// Adds the unit's own environment variables that `is_wanted` to these.
+    pub fn variables_over(
+        &self,
+        mut variables: Variables,
+        is_wanted: fn(&str) -> bool,
+    ) -> Variables {
+        for Setting { name, value, .. } in self.assignments(is_wanted) {
             variables.set(&name, value);
         }
         variables
-    }
-
-    /// Specifiers that we do not know stay as they are, and so does a template's instance.
-    fn expanded(&self, text: &str) -> String {
-        let mut parts: Vec<String> = text.split("%%").map(Into::into).collect();
-        for part in &mut parts {
-            if let Some(instance) = self.name.instance().filter(|_| !self.name.is_template()) {
-                *part = part.replace("%i", instance).replace("%I", instance);
-            }
-            *part = part
-                .replace("%n", &self.name.to_string())
-                .replace("%N", self.name.stem())
-                .replace("%p", self.name.prefix())
-                .replace("%h", &self.home.to_string_lossy());
-        }
-        parts.join("%")
     }
 }

@@ -222,16 +222,3 @@ fn a_list_that_names_only_what_the_rules_hide_is_a_problem() {
     bed.clsteer("install").expect(0);
     bed.after_login("clsteer doctor").expect(1).says(&["unset HIP_VISIBLE_DEVICES", "1 problem."]);
 }
-
-#[test]
-fn a_services_variable_is_to_be_removed_in_its_unit() {
-    let bed = desktop(&[RX_7900], "", "");
-    let script = r#"
-        printf '[Service]\nExecStart=/bin/true\nEnvironment=LD_PRELOAD=%s KFD_SIM_ROOT=%s %s\n' \
-            "$LD_PRELOAD" "$KFD_SIM_ROOT" HIP_VISIBLE_DEVICES=-1 >/etc/systemd/system/ollama.service
-        clsteer doctor --service ollama"#;
-    std::fs::create_dir_all(bed.path("system/etc/systemd/system")).unwrap();
-    let said = bed.in_old_session(script).expect(1);
-    let said = said.says(&["in /etc/systemd/system/ollama.service:3", "systemctl restart ollama"]);
-    assert!(!said.stdout.contains("unset"), "{}", said.stdout);
-}

@@ -24,8 +24,9 @@ fn a_machine_with_none_hears_nothing_of_them() {
     let system = installed();
     system.unit("web.service", "ExecStart=true\nEnvironment=PORT=80");
     system.unit("cron.service.d/gpu.conf", &format!("Environment={OVERRIDE}"));
-    let said =
-        system.shell("clsteer hide --system integrated; bash -lc 'clsteer doctor'").expect(0);
+    let said = system
+        .beside_systemd("clsteer hide --system integrated; bash -lc 'clsteer doctor'")
+        .expect(0);
     assert!(!said.stdout.contains("service") && !said.stdout.contains("Units"), "{said:?}");
 }
 
@@ -42,7 +43,7 @@ fn a_list_from_another_machine_is_named_with_the_line_that_counts() {
     system.unit("reset.service", "Environment=ROCR_VISIBLE_DEVICES=7\nEnvironment=");
     system.unit("cpu.service", "Environment=ROCR_VISIBLE_DEVICES=-1");
     system.unit("job@.service", "Environment=ROCR_VISIBLE_DEVICES=%i");
-    system.bed.clsteer("doctor").expect(1).says(&[
+    system.beside_systemd("clsteer doctor").expect(1).says(&[
         "llm.service gets ROCR_VISIBLE_DEVICES=`2,3,1,0` from \
          /etc/systemd/system/llm.service.d/override.conf:3",
         "AMD's runtime has none of its 2",
@@ -51,12 +52,11 @@ fn a_list_from_another_machine_is_named_with_the_line_that_counts() {
         "3 problems",
     ]);
     check!(
-        ids(&system.bed.clsteer("doctor --service llm --json").expect(1)),
+        ids(&system.beside_systemd("clsteer doctor --service llm --json").expect(1)),
         ["variable-hides-gpus"]
     );
     system
-        .bed
-        .clsteer("doctor --service job@1")
+        .beside_systemd("clsteer doctor --service job@1")
         .expect(0)
         .says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
 }
@@ -76,7 +76,7 @@ fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
         &home.join("flatpak/overrides/org.darktable.Darktable"),
         format!("[Environment]\n{OVERRIDE}\n"),
     );
-    let said = bed.clsteer("doctor").expect(1).says(&[
+    let said = system.beside_systemd("clsteer doctor").expect(1).says(&[
         "llm.service gets HSA_OVERRIDE_GFX_VERSION=`11.0.0` from /etc/systemd/system/llm.service:3",
         "does not run on 0000:15:00.0",
         "applications/blender.desktop:3",
@@ -85,10 +85,13 @@ fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
     ]);
     assert!(!said.stdout.contains("wrapped.desktop"));
 
-    let report = bed.clsteer("report").expect(0).stdout;
+    let report = system.beside_systemd("clsteer report").expect(0).stdout;
     assert!(!report.contains("secret") && !report.contains(home.to_str().unwrap()), "{report}");
     write(&bed.path("report.toml"), report);
-    bed.clsteer("doctor --fix --yes").expect(1).says(&["llm.service (steered)", "2 problems"]);
+    system
+        .beside_systemd("clsteer doctor --fix --yes")
+        .expect(1)
+        .says(&["llm.service (steered)", "2 problems"]);
     std::fs::remove_dir_all(bed.path(UNITS)).unwrap();
     let replayed = bed.clsteer("doctor --json --machine report.toml").expect(1);
     assert_eq!(ids(&replayed), serde_json::json!(vec!["incompatible-override"; 3]));
@@ -100,19 +103,21 @@ fn fix_takes_no_card_from_a_service() {
     system.unit("boinc-client.service", "ExecStart=/usr/bin/boinc");
     let script = "as_ada clsteer pin --app 'science*' vendor=amd; as_ada clsteer hide discrete
                   SUDO_USER=ada clsteer doctor --fix --yes";
-    system.shell(script).expect(0).says(&[
+    system.beside_systemd(script).expect(0).says(&[
         "boinc-client.service does not read that file",
         "Note: The service boinc-client.service gets 0000:03:00.0",
         "Nothing of clsteer's own needs to change",
     ]);
     system.rules("[[app]]\nmatch = 'boinc-client'\nonly = '0000:77:00.0'");
-    system.bed.clsteer("doctor --fix --yes").expect(1).says(&["The rules then leave it no GPU"]);
+    system
+        .beside_systemd("clsteer doctor --fix --yes")
+        .expect(1)
+        .says(&["The rules then leave it no GPU"]);
     assert!(!system.bed.path(&format!("{UNITS}/boinc-client.service.d")).exists());
 
     system.rules("hide = 'integrated'");
     system
-        .bed
-        .clsteer("doctor --fix --yes")
+        .beside_systemd("clsteer doctor --fix --yes")
         .expect(0)
         .says(&["is not steered, so in HIP", "(steered)"]);
 }
@@ -123,9 +128,9 @@ fn a_service_and_a_process_are_judged_as_their_users() {
     system.unit("ollama.service", "User=ollama");
     system.unit("member.service", "User=ollama\nSupplementaryGroups=video");
     let close = "chgrp video dev/kfd dev/dri/*; chmod 660 dev/kfd dev/dri/*";
-    let said = system.shell(&format!("{close}; clsteer doctor --service ollama"));
+    let said = system.beside_systemd(&format!("{close}; clsteer doctor --service ollama"));
     said.expect(1).says(&["as its user.", "HIP: no GPU", "SupplementaryGroups=video"]);
-    system.bed.clsteer("doctor --service member").expect(1).says(&[
+    system.beside_systemd("clsteer doctor --service member").expect(1).says(&[
         "HIP takes the iGPU first",
         "hide --app member integrated",
         "install --service member",
@@ -153,15 +158,14 @@ fn a_unit_is_found_by_a_process_that_holds_a_gpu() {
                   LD_PRELOAD= sh -c 'exec 3>/dev/kfd; echo $$ >/tmp/pid; exec sleep 60' &
                   mount --bind /tmp/cgroup /proc/$(cat /tmp/pid)/cgroup
                   clsteer doctor";
-    system.shell(script).expect(1).says(&["The service render.service is not steered"]);
+    system.beside_systemd(script).expect(1).says(&["The service render.service is not steered"]);
 }
 
 #[test]
-fn a_users_directory_that_a_steered_unit_has_been_given_since_is_a_problem() {
+fn a_services_variable_is_to_be_removed_in_its_unit() {
     let system = installed();
-    system.unit("llm.service", "User=ollama\nEnvironment=HIP_VISIBLE_DEVICES=1");
-    system.bed.clsteer("install --service llm").expect(0);
-    system.unit("llm.service.d/later.conf", "Environment=LD_LIBRARY_PATH=lib");
-    let said = ["llm.service must not keep clsteer's drop-in", "uninstall --service llm.service"];
-    system.bed.clsteer("doctor --service llm").expect(1).says(&said);
+    system.unit("ollama.service", "ExecStart=true\nEnvironment=HIP_VISIBLE_DEVICES=-1");
+    let said = system.beside_systemd("clsteer doctor --service ollama").expect(1);
+    let said = said.says(&["in /etc/systemd/system/ollama.service:3", "systemctl restart ollama"]);
+    assert!(!said.stdout.contains("unset"), "{}", said.stdout);
 }

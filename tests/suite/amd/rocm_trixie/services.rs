@@ -1,5 +1,6 @@
 //! Services under a real systemd, which has mock cgroups.
 
+use crate::amd::hip::buses;
 use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
 use crate::vulkan;
@@ -29,7 +30,7 @@ impl System {
             &format!(
                 "Type=oneshot\nStandardOutput=append:/tmp/out\nStandardError=append:/tmp/err\n\
                  Environment=LD_PRELOAD={} KFD_SIM_ROOT={directory}\nBindPaths={directory}\n\
-                 BindReadOnlyPaths={}\n[Unit]\nDefaultDependencies=no",
+                 BindReadOnlyPaths={}\n[Unit]\nDefaultDependencies=no\nStartLimitIntervalSec=0",
                 simulator.display(),
                 // A unit with its own /tmp would not see a checkout that is in there.
                 built("").display()
@@ -45,7 +46,12 @@ impl System {
         system
     }
 
+    /// systemd keeps it loaded, as it does an enabled unit, but does not start it.
     pub fn unit(&self, name: &str, settings: &str) {
+        if name.ends_with(".service") && !name.contains('@') {
+            let reference = self.bed.path(&format!("{UNITS}/nothing.target.d/{name}.conf"));
+            write(&reference, format!("[Unit]\nAfter={name}\n"));
+        }
         write(&self.bed.path(&format!("{UNITS}/{name}")), format!("[Service]\n{settings}\n"));
     }
 
@@ -80,12 +86,16 @@ impl System {
         self.bed.command("sh").args(["-ec", &Self::with_functions(script)]).run()
     }
 
-    /// Runs the script beside systemd.
+    /// Runs a script that must succeed beside systemd.
     fn boot(&self, script: &str) -> Output {
+        self.beside_systemd(script).expect(0)
+    }
+
+    pub fn beside_systemd(&self, script: &str) -> Output {
         let mock = compiled("mock_cgroups.c", "libmock_cgroups.so", &["-shared", "-ldl"]);
         let boot = self.bed.path("systemd.sh");
         std::fs::copy(repository().join("tests/hosts/systemd.sh"), &boot).unwrap();
-        self.bed.command("sh").arg(boot).arg(mock).arg(Self::with_functions(script)).run().expect(0)
+        self.bed.command("sh").arg(boot).arg(mock).arg(Self::with_functions(script)).run()
     }
 
     fn steer(&self, names: &[&str]) {
@@ -115,8 +125,6 @@ fn each_start_goes_by_the_rules_and_the_units_variables_as_they_are_then() {
     let system = System::new();
     system.rules("[[app]]\nmatch = 'llm'\nonly = 'discrete'");
     system.probing_unit("llm.service", "hip", "EnvironmentFile=-/etc/llm");
-    // As after a power cut on a system whose /run is a disk, the last start's file is left.
-    system.unit("llm.service.d/zzz.conf", "ExecStopPost=");
     system.steer(&["llm"]);
     let seen = system.boot(
         "start llm
@@ -179,16 +187,17 @@ fn a_users_own_unit_loosens_what_the_login_exported() {
          for unit in bare llm; do
              printf '[Service]\nExecStart={} libOpenCL.so.1 hip\n' >{units}/$unit.service
          done
-         {{
-             as_ada clsteer hide integrated; as_ada clsteer show --app llm integrated
-             as_ada clsteer install --service llm
-         }} >&2
          as_ada env LD_PRELOAD={} /usr/lib/systemd/systemd --user --unit=paths.target &
          until [ -S /tmp/ada/run/systemd/private ]; do kill -0 $!; sleep 0.05; done
+         {{
+             as_ada clsteer hide --apis all integrated; as_ada clsteer show --app llm integrated
+             as_ada clsteer install --service llm; as_ada systemctl --user daemon-reload
+         }} >&2
          login=$(as_ada clsteer env --login); eval \"$login\"
          as_ada systemctl --user import-environment ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CLSTEER_EXPORTED
          for unit in bare llm; do as_ada systemctl --user start $unit; done; cat /tmp/ada/out
-         as_ada clsteer uninstall --service llm >&2; test ! -e {units}/llm.service.d",
+         as_ada clsteer uninstall --service llm >&2; test ! -e {units}/llm.service.d
+         test ! -e {units}/clsteer-env@.service",
         probe.display(),
         built("libmock_cgroups.so").display(),
     ));
@@ -230,7 +239,8 @@ fn only_our_drop_ins_are_removed() {
     system.shell("cp -a /etc/systemd/system before").expect(0);
     bed.clsteer("install --service alone --dry-run").expect(0).says(&["would write", DROP_IN]);
     assert!(!drop_in("alone").exists());
-    system.steer(&["alone", "edited", "gone", "alias"]);
+    system.steer(&["alone", "edited", "gone"]);
+    system.boot("clsteer install --service alias");
     assert!(drop_in("own").exists());
     bed.clsteer("install --service alone")
         .expect(0)
@@ -249,13 +259,9 @@ fn only_our_drop_ins_are_removed() {
 }
 
 #[test]
-fn a_unit_that_cannot_be_steered_is_refused_and_nothing_is_installed() {
+fn a_name_that_is_no_units_is_refused_and_nothing_is_installed() {
     let system = System::new();
     system.unit("ollama.service", "ExecStart=true");
-    system.unit("jail.service", "RootDirectory=/srv");
-    system.unit("file.service", "User=ada\nEnvironmentFile=-/tmp/ada/env");
-    system.unit("path.service", "User=ada\nEnvironment=LD_LIBRARY_PATH=/usr/lib:/tmp/ada/lib");
-    system.unit("near.service", "DynamicUser=yes\nEnvironment=LD_LIBRARY_PATH=/usr/lib:");
     std::os::unix::fs::symlink("/dev/null", system.bed.path(&format!("{UNITS}/off.service")))
         .unwrap();
     for (name, status, words) in [
@@ -263,14 +269,6 @@ fn a_unit_that_cannot_be_steered_is_refused_and_nothing_is_installed() {
         ("off", 2, "masked"),
         ("../x", 2, "no service can have this name"),
         ("'a%n$b'", 2, "no service can have this name"),
-        ("jail", 1, "RootDirectory (/etc/systemd/system/jail.service:2)"),
-        (
-            "file",
-            1,
-            "EnvironmentFile (/etc/systemd/system/file.service:3) names a place that others",
-        ),
-        ("path", 1, "LD_LIBRARY_PATH (/etc/systemd/system/path.service:3)"),
-        ("near", 1, "LD_LIBRARY_PATH"),
     ] {
         system.shell(&format!("clsteer install --service {name}")).expect(status).says(&[words]);
     }
@@ -293,4 +291,210 @@ fn a_units_block_reaches_vulkan() {
     system.unit("ollama.service", &settings);
     system.steer(&["ollama"]);
     assert_eq!(system.boot("start bare; start ollama").stdout, "03 15\n03\n");
+}
+
+/// Each unit's settings lead to a library of its user's, which notes who loads it.
+#[test]
+fn nothing_that_a_unit_names_is_loaded_or_shown_by_root() {
+    let system = System::new();
+    let marker = compiled("load_marker.c", "libload_marker.so", &["-shared"]);
+    let leads_there = "LD_LIBRARY_PATH=/tmp/ada/lib LD_AUDIT=/tmp/ada/lib/libOpenCL.so.1 \
+                       VIRTUAL_ENV=/tmp/ada CLSTEER_VENDORS=/tmp/ada/lib OCL_ICD_VENDORS=/tmp/ada/lib";
+    // Only OpenCL's drivers know what an index means, so this pin has them started.
+    let user = "User=ada\nEnvironment=CLSTEER_ONLY=0\nExecStart=printenv HIP_VISIBLE_DEVICES";
+    system.unit("direct.service", &format!("{user}\nEnvironment={leads_there}"));
+    system.unit("later.service", user);
+    system.unit("job@.service", &format!("{user}\nEnvironmentFile=/tmp/%i/*.env"));
+    let named = "User=ada\nEnvironment=CLSTEER_CONFIG=/etc/secret.toml";
+    system.probing_unit("named.service", "hip", named);
+    system.steer(&["direct", "later", "job@", "named"]);
+    system.unit("later.service.d/zzz.conf", "EnvironmentFile=/tmp/ada/own.env");
+    // The drivers that we start have the helper unit's environment, so this notes their user.
+    let (marker, simulator) = (marker.display(), built("libkfd_sim.so"));
+    let watch = format!("Environment=LD_PRELOAD={}:/tmp/watch.so", simulator.display());
+    system.unit("clsteer-env@.service.d/watch.conf", &watch);
+    let said = system.boot(&format!(
+        "install -m 666 /dev/null /tmp/loaded; cp {marker} /tmp/watch.so; as_ada mkdir /tmp/ada/lib
+         cd /tmp/ada/lib; for name in libOpenCL.so.1 libhsa-runtime64.so.1; do as_ada cp {marker} $name; done
+         echo $PWD/libOpenCL.so.1 >own.icd
+         printf '%s\\n' {leads_there} LD_PRELOAD=$PWD/libOpenCL.so.1 >../own.env
+         echo 'swordfish = 1' >/etc/secret.toml; chmod 600 /etc/secret.toml
+         for unit in direct later job@ada named; do start $unit; done; cat /tmp/err >&2
+         sort -u /tmp/loaded | grep -e /tmp/ada -e __probe | cut -d ' ' -f 1,2 | sort -u"
+    ));
+    assert_eq!(said.stdout, "0\n0\n0\n[]\n1000 /tmp/ada/lib/libOpenCL.so.1\n1000 /tmp/watch.so\n");
+    assert!(!said.says(&["/etc/secret.toml", "Permission denied"]).stderr.contains("swordfish"));
+}
+
+#[test]
+fn a_units_own_mask_counts_wherever_systemd_finds_it() {
+    let system = System::new();
+    system.rules("order = 'discrete'");
+    system.probing_unit("job@.service", "hip", "User=ollama\nEnvironmentFile=/etc/%i.d/*.env");
+    system.unit("job@unset.service.d/own.conf", "UnsetEnvironment=HIP_VISIBLE_DEVICES=0");
+    system.steer(&["job@"]);
+    let seen = system.boot(
+        "umask 077; mkdir /etc/private.d; ln -s private.d /etc/unset.d
+         echo HIP_VISIBLE_DEVICES=0 >/etc/private.d/a.env; start job@private; start job@unset",
+    );
+    check!(seen.json(), [[IGPU], [XTX, IGPU]]);
+}
+
+#[test]
+fn a_restart_gets_the_present_rules_whoever_asks_for_it() {
+    let system = System::new();
+    system.rules("only = 'discrete'");
+    let settings = "Type=exec\nRestart=always\nExecStart=sh /etc/serve";
+    system.unit("llm.service", "");
+    system.unit("llm.service.d/own.conf", settings);
+    let serve = format!("{} none hip; exec sleep 100", built("examples/probe").display());
+    write(&system.bed.path("system/etc/serve"), serve);
+    system.steer(&["llm"]);
+    let seen = system.boot(
+        "lines() { until [ $(wc -l </tmp/out) = $1 ]; do sleep 0.05; done; }
+         systemctl start llm; lines 1
+         clsteer pin --system integrated >&2; systemctl restart llm; lines 2
+         clsteer pin --system discrete >&2; kill $(systemctl show -P MainPID llm); lines 3
+         cat /tmp/out",
+    );
+    check!(seen.json(), [[XTX], [IGPU], [XTX]]);
+}
+
+#[test]
+fn a_pin_holds_in_a_units_own_pre_start_command_and_after_a_reset() {
+    let system = System::new();
+    system.rules("only = 'discrete'");
+    let before = format!("ExecStartPre={} none hip", built("examples/probe").display());
+    system.probing_unit("early.service", "hip", &before);
+    system.probing_unit("reset.service", "hip", "");
+    system.unit("reset.service.d/zzz.conf", "ExecStartPre=");
+    system.steer(&["early", "reset"]);
+    check!(system.boot("start early; start reset").json(), [[XTX], [XTX], [XTX]]);
+}
+
+#[test]
+fn with_no_room_for_its_variables_only_a_pinned_unit_loses_its_gpus() {
+    let system = System::new();
+    system.rules("hide = 'integrated'\n[[app]]\nmatch = 'pinned'\nonly = 'discrete'");
+    system.probing_unit("pinned.service", "hip targets", "");
+    system.probing_unit("free.service", "hip", "");
+    system.steer(&["pinned", "free"]);
+    let seen = system.boot(
+        "files=/run/clsteer-services; mkdir $files; mount -t tmpfs -o size=4k none $files
+         head -c 4096 /dev/zero >$files/filler; start pinned; start free
+         rm $files/*; mount -o remount,ro $files
+         systemctl start pinned && exit 1; start free",
+    );
+    check!(seen.json(), [[], [], [IGPU, XTX], [IGPU, XTX]]);
+}
+
+#[test]
+fn a_unit_that_starts_before_the_kernel_driver_waits_for_it() {
+    let system = System::new();
+    system.rules("hide = 'integrated'");
+    system.probing_unit("llm.service", "hip", "");
+    system.steer(&["llm"]);
+    let seen = system.boot(
+        "LD_PRELOAD= mv sys/class/kfd/kfd/topology/nodes later; start llm & sleep 2
+         LD_PRELOAD= mv later sys/class/kfd/kfd/topology/nodes; wait $!",
+    );
+    check!(seen.json(), [XTX]);
+}
+
+#[test]
+fn an_upgrade_replaces_every_old_drop_in() {
+    let system = System::new();
+    system.rules("hide = 'integrated'");
+    let old = std::fs::read_to_string(repository().join("tests/released/drop-in-1.conf")).unwrap();
+    let drop_in = |unit| system.bed.path(&format!("{UNITS}/{unit}.service.d/{DROP_IN}"));
+    for (unit, text) in [("llm", old.clone()), ("job@", old + "Nice=1\n")] {
+        system.probing_unit(&format!("{unit}.service"), "hip", "User=ollama");
+        write(&drop_in(unit), text);
+    }
+    let seen = system.boot(
+        "systemctl show -P ExecStartPre llm | grep -q __service; clsteer install --unattended >&2
+         test -z \"$(systemctl show -P ExecStartPre -P ExecStopPost llm job@a)\"
+         start llm; start job@a; clsteer install --unattended >&2",
+    );
+    check!(seen.says(&["reload systemd", "Nothing to do"]).json(), [[XTX], [XTX]]);
+    let kept = std::fs::read_to_string(drop_in("job@").with_extension("conf.old")).unwrap();
+    assert!(kept.ends_with("Nice=1\n"));
+}
+
+/// It prints the GPUs that ollama lists, and then the one on which it validates each: for that it
+/// sets `ROCR_VISIBLE_DEVICES` to the GPU's place in the list. The simulator enforces the unit's
+/// device list, as the cgroups are mocks.
+const OLLAMA: &str = r#"
+    nodes=$(systemctl show -P DeviceAllow ollama | sed -nE 's,^/dev/(char/226:|dri/renderD)([0-9]+).*,\2,p')
+    [ -z "$nodes" ] || export KFD_SIM_CGROUP=$(echo $nodes | tr ' ' ,)
+    listed=$("$1" none hip)
+    echo "$listed"
+    for place in $(seq 0 $(($(echo "$listed" | tr -cd @ | wc -c) - 1))); do
+        ROCR_VISIBLE_DEVICES=$place "$1" none hip
+    done
+"#;
+
+fn with_ollama(bed: Bed, rules: &str) -> System {
+    let system = System::on(bed);
+    system.rules(rules);
+    write(&system.bed.path("system/etc/ollama"), OLLAMA);
+    let command = format!("ExecStart=sh -e /etc/ollama {}", built("examples/probe").display());
+    system.unit("ollama.service", &command);
+    system.steer(&["ollama"]);
+    system
+}
+
+#[test]
+fn ollama_keeps_a_card_that_comes_after_the_hidden_igpu() {
+    let system = with_ollama(desktop(Runtime::Trixie), "hide = 'integrated'");
+    let seen = system.boot(
+        "start ollama; start ollama
+         echo 'only = \"integrated\"' >/etc/clsteer/config.toml
+         start ollama; echo 'only = \"discrete\"' >/etc/clsteer/config.toml; start ollama
+         rm /usr/local/bin/clsteer; start ollama",
+    );
+    let expected = serde_json::json!([
+        [XTX],
+        [XTX],
+        [XTX],
+        [XTX],
+        [IGPU],
+        [IGPU],
+        [XTX],
+        [XTX],
+        [IGPU, XTX],
+        [IGPU],
+        [XTX]
+    ]);
+    assert_eq!(seen.json(), expected);
+}
+
+#[test]
+fn ollamas_cards_stay_in_the_kernels_order() {
+    let system = with_ollama(amd(Runtime::Trixie, "four-mi210"), "only = ['c3:00.0', '43:00.0']");
+    let seen = system.boot(
+        "start ollama; echo 'order = \"c3:00.0\"' >/etc/clsteer/config.toml; start ollama
+         clsteer hide --system 43:00.0 >&2; systemctl start ollama; clsteer uninstall >&2
+         test -z \"$(systemctl show -P DeviceAllow ollama)\"",
+    );
+    let (pinned, all) = (["43", "c3"], ["63", "43", "e3", "c3"]);
+    let validated = |list: &[&'static str]| -> Vec<Vec<&str>> {
+        [list.to_vec()].into_iter().chain(list.iter().map(|&bus| vec![bus])).collect()
+    };
+    assert_eq!(buses(&seen.json()), [validated(&pinned), validated(&all)].concat());
+}
+
+#[test]
+fn a_units_own_device_list_is_never_widened_and_the_masks_count_within_it() {
+    let system = with_ollama(amd(Runtime::Trixie, "four-mi210"), "hide = '63:00.0'");
+    let seen = system.boot(
+        "systemctl start ollama; : >/tmp/out
+         printf '[Service]\\nDeviceAllow=/dev/dri/renderD%s\\n' 130 131 \\
+             >/etc/systemd/system/ollama.service.d/own.conf
+         echo 'hide = \"e3:00.0\"' >/etc/clsteer/config.toml; systemctl daemon-reload; start ollama
+         test $(systemctl show -P DeviceAllow ollama | wc -l) = 2
+         echo 'hide = \"c3:00.0\"' >/etc/clsteer/config.toml; start ollama; cat /tmp/err >&2",
+    );
+    let seen = seen.says(&["cannot get a device cgroup"]).json();
+    assert_eq!(buses(&seen), [&["e3", "c3"][..], &["e3"], &["c3"], &["e3"], &["e3"]]);
 }

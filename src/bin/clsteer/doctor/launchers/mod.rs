@@ -17,7 +17,6 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     for launched in &subject.launchers.all {
         let machine = &machine_of(launched, subject);
         let mut own = variables::check(launched, machine, subject);
-        own.extend(services::obstacle(launched));
         own.extend(services::access(launched, machine));
         // The drop-in could not give it what its own variables take away.
         if !own.iter().any(Finding::is_problem) {

@@ -26,20 +26,6 @@ pub fn access(Launched { launcher, .. }: &Launched, machine: &Machine) -> Option
     Some(finding.only_a_note_if(machine.has_nvidias()))
 }
 
-/// `install` refuses such a unit, but the setting may have been added since.
-pub fn obstacle(Launched { launcher, .. }: &Launched) -> Option<Finding> {
-    let (name, _) = launcher.unit().filter(|_| launcher.is_steered)?;
-    let cause = format!(
-        "{} must not keep clsteer's drop-in: {}",
-        title(launcher),
-        launcher.obstacle.as_ref()?
-    );
-    let finding = Finding::problem(Id::ServiceNotSteered, cause)
-        .say("Remove it, and put `clsteer run --` before the unit's command:")
-        .run(format!("{} uninstall --service {}", sudo_clsteer(), quote(name.to_string())));
-    Some(finding)
-}
-
 pub fn rules(launched: &Launched, machine: &Machine, callers: &Rules) -> Option<Finding> {
     let Launched { launcher, rules, has_block } = launched;
     let (_, manager) = launcher.unit().filter(|_| !rules.is_disabled)?;
@@ -120,11 +106,6 @@ pub fn advise_hiding_from(
 
 pub fn advise_steering(mut finding: Finding, launcher: &Launcher, hides_igpus: bool) -> Finding {
     let Some((name, manager)) = launcher.unit() else { return finding };
-    if let (Some(obstacle), false) = (&launcher.obstacle, launcher.is_steered) {
-        return finding.say(format!(
-            "Put `clsteer run --` before its command. It cannot have the drop-in: {obstacle}."
-        ));
-    }
     if !launcher.is_steered {
         finding = finding.run(drop_in::install_command(&name, manager));
     }

@@ -25,8 +25,6 @@ pub struct Launcher {
     /// Its command is `clsteer run`.
     #[serde(default)]
     pub is_wrapped: bool,
-    /// Why it cannot have the drop-in.
-    pub obstacle: Option<String>,
     /// The groups of the GPUs' device files that its user may not open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_groups: Vec<String>,
@@ -75,17 +73,20 @@ fn is_gpus_variable(name: &str) -> bool {
         || name.starts_with(rocr::OVERRIDE)
 }
 
+/// Whether it is a driver's or clsteer's. Other environment variables may hold secrets.
+fn is_reported(name: &str) -> bool {
+    is_gpus_variable(name) || name == "CUDA_DEVICE_ORDER" || name.starts_with("CLSTEER_")
+}
+
 fn is_clsteer(word: &str) -> bool {
     file_name(word) == "clsteer"
 }
 
 impl Launcher {
     fn new(kind: Kind, name: String, mut variables: Vec<Setting>) -> Self {
-        variables.retain(|Setting { name, .. }| {
-            is_gpus_variable(name) || name == "CUDA_DEVICE_ORDER" || name.starts_with("CLSTEER_")
-        });
+        variables.retain(|setting| is_reported(&setting.name));
         let (is_steered, is_wrapped, missing_groups) = (false, false, Vec::new());
-        Self { kind, name, is_steered, is_wrapped, obstacle: None, missing_groups, variables }
+        Self { kind, name, is_steered, is_wrapped, missing_groups, variables }
     }
 
     fn sets_gpus_variable(&self) -> bool {
@@ -121,7 +122,6 @@ impl Launcher {
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let of_variables =
             self.variables.iter_mut().flat_map(|own| [&mut own.file, &mut own.value]);
-        let others = self.obstacle.iter_mut().chain(&mut self.missing_groups);
-        of_variables.chain(others).chain([&mut self.name])
+        of_variables.chain(&mut self.missing_groups).chain([&mut self.name])
     }
 }

@@ -1,13 +1,13 @@
 //! Finds the services that use GPUs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clsteer::host::text::file_name;
 use clsteer::host::{Variables, file};
 
-use super::{Kind, Launcher, holders, is_clsteer};
-use crate::service::{Account, Manager, Unit, Units};
+use super::{Kind, Launcher, holders, is_clsteer, is_reported};
+use crate::service::{Account, Manager, Unit, Units, drop_in};
 use crate::system::users;
 
 /// The names of units, or the starts of their programs' names.
@@ -33,16 +33,7 @@ pub fn with_gpus(callers: &Variables) -> Vec<Launcher> {
     let (holders, mut found) = (holders::units(), Vec::new());
     for units in [Some(Units::of_system(Path::new("/"))), Units::of_user(callers)].iter().flatten()
     {
-        let held = holders.iter().filter(|(_, manager)| *manager == units.manager);
-        let held: BTreeSet<_> = held.map(|(name, _)| name.clone()).collect();
-        let all = &units.names() | &held;
-        let all = all.iter().filter_map(|name| units.find(name));
-        let mut by_name = BTreeMap::from_iter(all.map(|unit| (unit.name.clone(), unit)));
-        // Its instances stand for a template.
-        for template in Vec::from_iter(by_name.keys().filter_map(|name| name.template())) {
-            by_name.remove(&template);
-        }
-        for unit in by_name.values().filter(|unit| runs_its_own_program(unit)) {
+        for unit in units.loaded().iter().filter(|unit| runs_its_own_program(unit)) {
             // A desktop's own services hold GPUs for the programs that the user starts.
             let is_chosen =
                 unit.manager == Manager::System || unit.files[0].starts_with(&units.own_directory);
@@ -50,7 +41,7 @@ pub fn with_gpus(callers: &Variables) -> Vec<Launcher> {
             if launcher.is_steered
                 || launcher.sets_gpus_variable()
                 || is_known(unit)
-                || (is_chosen && held.contains(&unit.name))
+                || (is_chosen && holders.contains(&(unit.name.clone(), unit.manager)))
             {
                 found.push(Launcher::of_unit(unit));
             }
@@ -60,12 +51,12 @@ pub fn with_gpus(callers: &Variables) -> Vec<Launcher> {
 }
 
 fn program_of(unit: &Unit) -> String {
-    let first = unit.words("ExecStart").into_iter().next().unwrap_or_default();
-    file_name(first.trim_start_matches(['-', '@', '+', '!', ':'])).to_lowercase()
+    file_name(unit.command()[0]).to_lowercase()
 }
 
 fn runs_its_own_program(unit: &Unit) -> bool {
     !STARTS_OTHERS.contains(&unit.name.prefix())
+        && unit.name.prefix() != drop_in::HELPER
         && !unit.name.prefix().starts_with("nvidia-")
         && !ENGINES.contains(&program_of(unit).as_str())
 }
@@ -78,19 +69,16 @@ fn is_known(unit: &Unit) -> bool {
 impl Launcher {
     pub fn of_unit(unit: &Unit) -> Self {
         let missing_groups = Account::of_unit(unit).map(missing_groups).unwrap_or_default();
-        Self { obstacle: unit.obstacle(), missing_groups, ..Self::of_variables(unit) }
+        Self { missing_groups, ..Self::of_variables(unit) }
     }
 
     /// With no look-up of a user, which can be slow.
     fn of_variables(unit: &Unit) -> Self {
         let kind = if unit.manager == Manager::User { Kind::UserService } else { Kind::Service };
-        let mut assignments = unit.assignments();
-        // We cannot tell what a specifier that is left stands for.
-        assignments.retain(|assignment| !assignment.value.contains('%'));
         Self {
-            is_steered: unit.drop_in().is_some(),
-            is_wrapped: unit.words("ExecStart").iter().any(|word| is_clsteer(word)),
-            ..Self::new(kind, unit.name.to_string(), assignments)
+            is_steered: unit.is_steered,
+            is_wrapped: unit.command().into_iter().any(is_clsteer),
+            ..Self::new(kind, unit.name.to_string(), unit.assignments(is_reported))
         }
     }
 }
