@@ -1,6 +1,6 @@
 //! What NVIDIA's kernel driver says in `/proc/driver/nvidia`.
 
-use super::hardware::NvidiaGpu;
+use super::hardware::{Access, NvidiaGpu};
 use super::ids::PciAddress;
 use super::sysfs::{SystemRoot, attribute, entries_named};
 use crate::host::text::decimal;
@@ -11,6 +11,10 @@ pub(super) fn read(root: &SystemRoot) -> Vec<NvidiaGpu> {
         let mut gpu =
             parse(address, &attribute(&directory.join("information")).unwrap_or_default());
         gpu.access = gpu.minor.and_then(|minor| root.access(&format!("/dev/nvidia{minor}")));
+        // The first CUDA program creates the file, unless this is a container's or a sandbox's
+        // `/dev`, which lacks `kmsg` too.
+        gpu.access
+            .take_if(|access| *access == Access::Missing && root.locate("/dev/kmsg").exists());
         gpus.push(gpu);
     }
     gpus

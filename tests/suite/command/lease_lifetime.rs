@@ -291,6 +291,12 @@ fn run_stops_and_continues_with_the_program() {
 }
 
 #[test]
+fn activated_sockets_are_the_programs() {
+    let script = r#"LISTEN_PID=$$ exec "$0" run --lease sh -c '[ "$LISTEN_PID" = $$ ]'"#;
+    cards().command("sh").args(["-c", script]).arg(built("clsteer")).run().expect(0);
+}
+
+#[test]
 fn the_program_reads_the_terminal() {
     let line = "run --lease sh -c 'read -r word </dev/tty; echo got $word; exit 4'";
     cards().clsteer_on_terminal(line, "typed\n").expect(4).says(&["got typed"]);

@@ -119,3 +119,22 @@ fn with_no_installation_the_first_job_makes_it_for_all_and_leaves_no_more() {
     let found = bed.bare_command("find").args(["a", "-printf", "%p %m\\n"]).run().stdout;
     assert_eq!(found, "a 755\na/locks 1777\na/locks/leases 666\n");
 }
+
+/// The `TaskProlog` that the manual gives.
+pub fn slurm_prolog() -> String {
+    let manual = fs::read_to_string(repository().join("docs/clusters.md")).unwrap();
+    manual.split_once("#!/bin/sh\n").unwrap().1.split_once("```").unwrap().0.into()
+}
+
+#[test]
+fn the_manuals_prolog_finds_a_packages_command_whatever_the_jobs_path() {
+    let bed = cards().env("CLSTEER_ONLY", "63:00.0");
+    write(&bed.path("prolog"), slurm_prolog());
+    let script = r#"
+        mkdir package
+        cp "$clsteer" package/clsteer
+        mount -t tmpfs tmpfs /usr/local/bin
+        mount -t overlay -o lowerdir=package:/usr/bin overlay /usr/bin
+        PATH=/nowhere /bin/sh prolog"#;
+    on_own_host(&bed, script).says(&["export ROCR_VISIBLE_DEVICES="]);
+}

@@ -12,7 +12,7 @@ mod jobs;
 mod large_configs;
 pub mod lease;
 mod lease_lifetime;
-mod lease_space;
+pub mod lease_space;
 mod list;
 mod login;
 mod login_files;

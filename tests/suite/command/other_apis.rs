@@ -102,6 +102,18 @@ fn run_and_leases_start_no_opencl_driver_unless_a_rule_needs_one() {
 }
 
 #[test]
+fn nvidias_gpus_are_steered_before_their_device_files_exist_unless_in_a_container() {
+    let machine = mixed_machine(true).set("nvidia.0.access", "missing");
+    let bed = machine.set("nvidia.1.access", "missing").bed().env("CLSTEER_LOCKS", "locks");
+    bed.clsteer("list").expect(0).says(&["was not given it"]);
+    write(&bed.path("dev/kmsg"), "");
+    assert!(!bed.clsteer("list").expect(0).stdout.contains("was not given it"));
+    for flags in ["--hide 41:00.0", "--only 42:00.0", "--lease --only 42:00.0"] {
+        assert_eq!(of_cuda(&bed, flags), SECOND, "{flags}");
+    }
+}
+
+#[test]
 fn a_lease_binds_cuda_and_excludes_other_jobs() {
     let bed = mixed(true);
     let inner =

@@ -7,7 +7,6 @@ mod carrying_out;
 pub mod flatpak;
 mod getting_ahead;
 mod layout;
-mod lease_files;
 mod lease_space;
 mod libraries;
 mod logins;

@@ -7,7 +7,7 @@ use std::{fmt, fs};
 
 use clsteer::host::Variables;
 
-use super::lease_files;
+use super::lease_space;
 use crate::failure::{Failure, Result};
 use crate::flatpak::overrides;
 use crate::service::Units;
@@ -100,7 +100,7 @@ impl Step {
                 atomic::write(path, bytes, 0o644).map_err(Failure::io("write", path))
             }
             Self::MakeLeaseSpace(path) => {
-                lease_files::make(path).map_err(Failure::io("set up", path))
+                lease_space::make(path).map_err(Failure::io("set up", path))
             }
             Self::OpenToAll { path, mode } => {
                 fs::set_permissions(path, fs::Permissions::from_mode(*mode))

@@ -2,6 +2,7 @@
 
 use crate::amd::hip::buses;
 use crate::bed::*;
+use crate::command::lease_space::slurm_prolog;
 
 fn node() -> Bed {
     let bed = amd(Runtime::Trixie, "four-mi210").with_own_system().with_daemons();
@@ -78,7 +79,7 @@ fn ranks_get_a_gpu_each_and_a_job_with_no_gpu_is_warned() {
 #[test]
 fn a_task_prolog_steers_jobs_whose_users_change_nothing() {
     let bed = node();
-    write_script(&bed, "prolog", "/usr/local/bin/clsteer env --format slurm\nexit 0");
+    write_script(&bed, "prolog", &slurm_prolog());
     let jobs = "
         sbatch --gres=gpu:1 --wrap 'see first; until [ -e over ]; do sleep 0.1; done'
         until [ -e first0 ]; do sleep 0.1; done
@@ -104,7 +105,7 @@ fn a_task_prolog_steers_jobs_whose_users_change_nothing() {
 #[ignore = "needs conda-forge"]
 fn under_the_prolog_a_conda_environment_that_the_job_chooses_keeps_its_driver() {
     let bed = node().env("PROBE", built("examples/probe")).env("CHOSEN", dependency("pocl-7"));
-    write_script(&bed, "prolog", "/usr/local/bin/clsteer env --format slurm\nexit 0");
+    write_script(&bed, "prolog", &slurm_prolog());
     let job = "CONDA_PREFIX=$CHOSEN $PROBE $CHOSEN/lib/libOpenCL.so.1 devices";
     let devices = submit(&bed, "", &format!("srun --gres=gpu:1 sh -c '{job}'")).stdout;
     assert!(devices.contains("cpu-") && devices.matches("gfx90a").count() == 1, "{devices}");

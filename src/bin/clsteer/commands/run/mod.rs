@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{self, Command};
 
 use clsteer::config::Api;
 use clsteer::host::text::{decimal, quoted};
@@ -40,10 +40,16 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
             quoted(&command[0].to_string_lossy())
         )));
     }
-    let (changes, lease) = environment(context, share, command, &executable)?;
+    let (mut changes, lease) = environment(context, share, command, &executable)?;
     let command = flatpak::admitting_library(command, &changes, &context.variables)?;
     if let Some(lease) = lease {
+        let is_for_us =
+            context.variables.text("LISTEN_PID") == Some(process::id().to_string().into());
         lease.start_job()?;
+        // systemd's socket activation names the one process that may use the sockets.
+        if is_for_us {
+            changes.set("LISTEN_PID", process::id().to_string());
+        }
     }
     Err(become_program(&command, &changes))
 }

@@ -19,6 +19,8 @@ pub fn check(command: &[OsString], share: &ShareFlags, context: &Context) -> Res
     let has_option = |prefixes: &[&str]| {
         arguments.iter().any(|word| prefixes.iter().any(|prefix| word.starts_with(prefix)))
     };
+    let takes_all_gpus =
+        has_option(&["--gpus=all"]) || words.windows(2).any(|pair| pair == ["--gpus", "all"]);
     let leaves_gpus_to_others = || {
         let nvidias = context.gpus().iter().filter(|gpu| gpu.is_nvidias_own()).count();
         share.takes_gpus() && nvidias > share.lease.unwrap_or(1)
@@ -38,8 +40,8 @@ pub fn check(command: &[OsString], share: &ShareFlags, context: &Context) -> Res
         ("docker", ["run", rest @ ..]) if share.lease.is_some() && detaches(rest) => {
             "docker run -d ... IMAGE clsteer run ... -- PROGRAM".into()
         }
-        ("docker" | "podman", ["run", rest @ ..])
-            if takes_all_gpus(rest) && !has_option(&["-e", "--env"]) && leaves_gpus_to_others() =>
+        ("docker" | "podman", ["run", ..])
+            if takes_all_gpus && !has_option(&["-e", "--env"]) && leaves_gpus_to_others() =>
         {
             format!(
                 "clsteer run ... -- sh -c '{program} run $(clsteer env --format {program}) IMAGE'"
@@ -88,8 +90,4 @@ fn is_for_running_tmux(command: &[OsString], arguments: &[&str]) -> bool {
 fn detaches(arguments: &[&str]) -> bool {
     let rest = after_options(arguments, &["--rm", "-i", "-t", "-it"], &["--name", "--gpus", "-e"]);
     matches!(rest, ["-d" | "--detach" | "-dit" | "-itd", ..])
-}
-
-fn takes_all_gpus(arguments: &[&str]) -> bool {
-    arguments.contains(&"--gpus=all") || arguments.windows(2).any(|pair| pair == ["--gpus", "all"])
 }

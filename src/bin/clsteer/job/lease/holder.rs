@@ -7,9 +7,8 @@ use clsteer::host::Variables;
 use clsteer::host::text::shortened;
 use serde::Serialize;
 
-use super::record::{Field, Record};
-use super::space::{HOLDERS, Space, TICKETS};
-use super::unit::Unit;
+use super::choices::Unit;
+use super::lock_file::{Field, HOLDERS, Record, Space, TICKETS};
 use crate::survey::Listing;
 use crate::system::{keeper, processes, users};
 

@@ -5,12 +5,10 @@
 
 mod choices;
 mod holder;
+mod lock_file;
 mod queue;
-mod record;
-mod space;
-mod unit;
 
 pub use choices::{Choice, choices, for_lease, has_gpus_to_offer};
 pub use holder::{Holder, Leases, Waiter};
+pub use lock_file::{DEFAULT_DIRECTORY, FILE_NAME, Space, make_file};
 pub use queue::{Lease, Nesting, Place};
-pub use space::{DEFAULT_DIRECTORY, FILE_NAME, Space, make_file};

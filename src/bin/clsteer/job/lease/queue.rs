@@ -1,4 +1,4 @@
-//! First come, first served: no job takes a GPU for which an earlier one waits.
+//! The queue for leases. First come, first served: no job takes a GPU that an earlier one waits for.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,10 +10,8 @@ use clsteer::config::{LEASE_VARIABLE, split_list};
 use clsteer::host::Variables;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::choices::Choice;
-use super::record::{self, Field, Record};
-use super::space::{DEPTHS, HOLDERS, Space, TICKETS, overlap, within};
-use super::unit::Unit;
+use super::choices::{Choice, Unit};
+use super::lock_file::{DEPTHS, Field, HOLDERS, Record, Space, TICKETS, now, overlap, within};
 use crate::failure::{Failure, Result};
 use crate::system::byte_locks::{self, Bytes};
 use crate::system::{keeper, processes};
@@ -24,9 +22,9 @@ const IDS_VARIABLE: &str = "CLSTEER_LEASE_IDS";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How many seconds a waiter sleeps at the head of the queue, and at most further back. Each look
 /// costs more in a longer queue.
-const NAP: [u32; 2] = [5, 120];
+const SLEEP_SECONDS: [u32; 2] = [5, 120];
 /// A waiter that oversleeps by so many seconds is stopped, as by Ctrl-Z, and others may pass it.
-const LENIENCE: u32 = 10;
+const GRACE_SECONDS: u32 = 10;
 
 /// A job's place in the queue.
 pub struct Place {
@@ -39,7 +37,7 @@ pub struct Place {
     /// The locked bytes that the last try ran into.
     obstacles: Vec<i64>,
     /// How long until the next try at the latest.
-    nap: Duration,
+    sleep: Duration,
     watch: Watch,
 }
 
@@ -58,7 +56,7 @@ impl Place {
         let record = Record::take(&space, tickets, [count as u32, nesting.depth()]);
         let ticket = record.map_err(failure)?.number;
         let (wanted, obstacles) = Default::default();
-        Ok(Self { space, ticket, nesting, count, wanted, obstacles, nap: POLL_INTERVAL, watch })
+        Ok(Self { space, ticket, nesting, count, wanted, obstacles, sleep: POLL_INTERVAL, watch })
     }
 
     /// Takes the first free ones of `choices`, or else queues for them.
@@ -71,7 +69,7 @@ impl Place {
 
     /// Sleeps until it is worth trying again, for at most `limit`.
     pub fn wait(&mut self, limit: Duration) {
-        self.watch.wait(&self.obstacles, limit.min(self.nap));
+        self.watch.wait(&self.obstacles, limit.min(self.sleep));
     }
 
     /// How many of `choices` no job holds.
@@ -97,9 +95,9 @@ impl Place {
     fn renew(&mut self, choices: &[Choice]) -> io::Result<()> {
         let record = Record { space: &self.space, number: self.ticket };
         let head = self.space.any_used(TICKETS.start..self.ticket)?.unwrap_or(self.ticket);
-        let nap = (NAP[0] + (self.ticket - head) as u32 / 10).min(NAP[1]);
-        self.nap = Duration::from_secs(nap.into());
-        record.set(Field::Deadline, [record::now().saturating_add(nap + LENIENCE), 0])?;
+        let sleep = (SLEEP_SECONDS[0] + (self.ticket - head) as u32 / 10).min(SLEEP_SECONDS[1]);
+        self.sleep = Duration::from_secs(sleep.into());
+        record.set(Field::Deadline, [now().saturating_add(sleep + GRACE_SECONDS), 0])?;
         if !self.wanted.iter().eq(choices.iter().map(|choice| &choice.unit)) {
             self.wanted = choices.iter().map(|choice| choice.unit.clone()).collect();
             record.set_units(&self.wanted)?;
@@ -117,9 +115,7 @@ impl Place {
             let earlier = Record { space: &self.space, number };
             let is_rival =
                 earlier.get(Field::Demand)?.is_some_and(|[_, depth]| depth == self.nesting.depth());
-            if !is_rival
-                || earlier.get(Field::Deadline)?.is_none_or(|[time, _]| time < record::now())
-            {
+            if !is_rival || earlier.get(Field::Deadline)?.is_none_or(|[time, _]| time < now()) {
                 continue;
             }
             let awaited = earlier.names(open.iter().map(|choice| &choice.unit))?;
@@ -157,7 +153,7 @@ impl Place {
         for choice in &free {
             // Another job that came at the same instant, or a waiter that is just being woken.
             if !self.space.try_lock(&self.bytes_of(&choice.unit))? {
-                self.nap = POLL_INTERVAL;
+                self.sleep = POLL_INTERVAL;
                 return self.space.clear(self.nesting.depth().into()).map(|()| None);
             }
         }
