@@ -13,6 +13,9 @@ AutoProv: no
 %global debug_package %{nil}
 %global _build_id_links none
 
+# Neither an upgrade nor a trigger undoes an administrator's `clsteer uninstall`.
+%global is_installed [ -e /etc/clsteer/installation.toml ] || grep -qs ^/usr/lib/clsteer/ /etc/OpenCL/vendors/clsteer.icd
+
 %description
 clsteer registers as an OpenCL driver and steers the real ones: it gives devices a fixed order,
 hides those that a rule matches, and repairs what an override made false. The same rules hold
@@ -24,11 +27,12 @@ dpkg-deb --extract %{_topdir}/clsteer.deb %{buildroot}
 mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site-functions
 
 %post
-/usr/bin/clsteer install --unattended
+# $1 is the number of versions that are there now.
+if [ "$1" = 1 ] || %{is_installed}; then /usr/bin/clsteer install --unattended; fi
 
-%transfiletriggerin -- /etc/OpenCL/vendors
-# A driver's new file may come before ours. That does not undo an administrator's `clsteer uninstall`.
-if [ -e /etc/OpenCL/vendors/clsteer.icd ]; then /usr/bin/clsteer install --unattended; fi
+%transfiletriggerin -- /etc/OpenCL/vendors /etc/X11/xinit/xinitrc.d
+# A driver's new file may come before ours, and X11 may be installed after us.
+if %{is_installed}; then /usr/bin/clsteer install --unattended; fi
 
 %preun
 # An upgrade runs this after the new version's set-up, with $1 the number of versions that remain.

@@ -203,6 +203,24 @@ fn the_records_of_every_release_still_uninstall_and_a_later_one_is_refused() {
 }
 
 #[test]
+fn a_damaged_record_stops_neither_an_upgrade_nor_the_removal() {
+    for damage in [&b"version = 1\nexclus"[..], b"version = 1\nfiles = 3", b"\xff\0\x01", b"# Wri"]
+    {
+        let bed = machine_with_prefix();
+        let vendor_files = tree(&bed.path(VENDORS));
+        bed.clsteer("install --prefix prefix --exclusive").expect(0);
+        let record = bed.path("prefix/etc/clsteer/installation.toml");
+        for (command, devices) in [("install", &STEERED[..]), ("uninstall", &BARE[..])] {
+            write(&record, damage);
+            bed.clsteer(&format!("{command} --prefix prefix")).expect(0);
+            check!(see(&bed, "devices"), devices);
+        }
+        assert_tree(&bed, VENDORS, &vendor_files);
+        assert!(!record.exists());
+    }
+}
+
+#[test]
 fn without_the_right_to_write_it_names_the_path_and_changes_nothing() {
     let bed = machine_with_prefix();
     set_mode(&bed.path("prefix/etc"), 0o555);

@@ -81,3 +81,27 @@ fn zshs_profile_is_left_alone_if_it_needs_no_line_or_is_a_link() {
     std::os::unix::fs::symlink("managed", bed.path(ZPROFILE)).unwrap();
     assert!(!plan(&bed).warns(&["zprofile is a link"]).stdout.contains("zprofile"));
 }
+
+#[test]
+fn x11_sessions_get_the_script_where_their_directory_exists() {
+    let scripts =
+        ["root/etc/X11/Xsession.d/90clsteer", "root/etc/X11/xinit/xinitrc.d/90-clsteer.sh"];
+    for script in scripts {
+        let bed = with_zprofile("");
+        fs::create_dir_all(bed.path(script).parent().unwrap()).unwrap();
+        let before = tree(&bed.path("root"));
+        for (flags, has_logins) in [("", true), (" --apis opencl", false), ("", true)] {
+            bed.clsteer(&format!("install --root root{flags}")).expect(0).quiet();
+            let expected = scripts.map(|any| has_logins && any == script);
+            assert_eq!(scripts.map(|any| bed.path(any).exists()), expected, "{flags}");
+        }
+        assert_eq!(read(&bed, script), read(&bed, FILES[0]));
+        bed.clsteer("uninstall --root root").expect(0).quiet();
+        assert_tree(&bed, "root", &before);
+
+        bed.clsteer("install --root root").expect(0);
+        fs::remove_file(bed.path("root/etc/clsteer/installation.toml")).unwrap();
+        bed.clsteer("uninstall --root root").expect(0);
+        assert!(!bed.path(script).exists());
+    }
+}

@@ -230,7 +230,7 @@ impl Mending {
                 Action::Edit { path, change, items, app } => {
                     let edit = Edit { change: *change, items, apis: None };
                     edit::rewrite(path, |text| edit::apply(text, &edit, app.as_ref()))?;
-                    flatpak::pass_on_rules(path)?;
+                    crate::install::pass_on_edit(path, variables)?;
                 }
                 Action::Install { layout, exclusive } => {
                     // An edit may have made a directory since the steps were shown.

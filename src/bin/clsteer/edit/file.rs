@@ -88,7 +88,11 @@ impl<'a> Locked<'a> {
         let acting = ActingAs::owner_around(&real).map_err(Failure::io("write", path))?;
         files::with_umask(0o022, || std::fs::create_dir_all(directory))
             .map_err(Failure::io("create", directory))?;
-        let lock = files::lock_directory(directory, Duration::from_secs(10));
+        // `install` writes beside the system's file too, under the root directory's lock. With two
+        // locks, each would take the other's unfinished file for a killed run's, and remove it.
+        let locked =
+            if path == Path::new(config::SYSTEM_FILE) { Path::new("/") } else { directory };
+        let lock = files::lock_directory(locked, Duration::from_secs(10));
         for leftover in atomic::unfinished_in(directory) {
             // In a shared directory it may be another user's, and then it is not ours to remove.
             let _ = std::fs::remove_file(leftover);

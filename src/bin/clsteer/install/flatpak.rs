@@ -61,7 +61,7 @@ pub(super) fn keep_current(layout: &Layout, record: &mut Record) -> Vec<Step> {
 }
 
 /// Follows an edit of a config file. If that is the system's, it renews the Flatpaks' copy.
-pub fn pass_on_rules(edited: &Path) -> Result {
+pub(super) fn pass_on_rules(edited: &Path) -> Result {
     let variables = &Variables::default();
     let flatpak = Installations::new(None, variables);
     if !edited.starts_with(Path::new(SYSTEM_FILE).with_file_name(""))

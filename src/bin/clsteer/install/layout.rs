@@ -18,6 +18,7 @@ use crate::system::{atomic, files, vulkan_manifest};
 pub const COMMAND: &str = "/usr/local/bin/clsteer";
 pub const PACKAGED_COMMAND: &str = "/usr/bin/clsteer";
 pub const PACKAGED_LIBRARY: &str = "/usr/lib/clsteer/libclsteer.so";
+pub const GENERATOR: &str = "/etc/systemd/user-environment-generators/90-clsteer";
 pub const REGISTRATION: &str = "clsteer.icd";
 
 /// Every path includes `--root`.
@@ -49,6 +50,9 @@ pub struct SystemFiles {
     pub default_apis: PathBuf,
     /// For POSIX shells, for fish, and for the user's systemd.
     pub login_files: [PathBuf; 3],
+    /// Copies of the first, for X11 sessions: LightDM reads no profile. Debian has the one
+    /// directory, and other distributions the other.
+    pub x11_files: [PathBuf; 2],
     pub zprofile: PathBuf,
     pub vulkan_manifest: PathBuf,
     /// With these, version 0.2 set `HSA_TOOLS_LIB`.
@@ -103,9 +107,15 @@ impl Layout {
                 login_files: [
                     logins::PROFILE_SCRIPT,
                     "/etc/fish/conf.d/zz-clsteer.fish",
-                    "/etc/systemd/user-environment-generators/90-clsteer",
+                    GENERATOR,
                 ]
                 .map(|path| below(&base, path)),
+                // Debian's sorts before the script that passes the variables on to D-Bus.
+                x11_files: [
+                    "etc/X11/Xsession.d/90clsteer",
+                    "etc/X11/xinit/xinitrc.d/90-clsteer.sh",
+                ]
+                .map(|path| base.join(path)),
                 vulkan_manifest: base.join("etc").join(vulkan_manifest::IN_CONFIG_DIRECTORY),
                 zprofile: base.join("etc/zsh/zprofile"),
                 retired_files: ["etc/environment.d/50-clsteer.conf", "etc/profile.d/clsteer.sh"]
@@ -154,7 +164,8 @@ impl Layout {
         let mut files = vec![&self.record, &self.library, &self.registration];
         if let Some(own) = &self.system {
             files.extend([&own.command, &own.tmpfiles_entry, &own.default_apis, &own.zprofile]);
-            files.extend(own.login_files.iter().chain([&own.vulkan_manifest]));
+            files
+                .extend(own.login_files.iter().chain(&own.x11_files).chain([&own.vulkan_manifest]));
         }
         files.iter().flat_map(|file| atomic::unfinished_in(&file.with_file_name(""))).collect()
     }

@@ -38,14 +38,18 @@ pub fn set_up(layout: &Layout, record: &mut Record, reach: Reach) -> Vec<Step> {
     }
     if record.without_logins {
         steps.extend(zprofile::take_back(layout));
-        steps
-            .extend(system.login_files.iter().filter_map(|path| record.files.remove(layout, path)));
+        let files = system.login_files.iter().chain(&system.x11_files);
+        steps.extend(files.filter_map(|path| record.files.remove(layout, path)));
         return steps;
     }
     let scripts = texts::login_scripts(layout.packaged_library.is_some());
-    for (path, text) in system.login_files.iter().zip(scripts) {
+    for (path, text) in system.login_files.iter().zip(&scripts) {
         let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
         steps.extend(record.files.write(layout, path, text.as_bytes(), mode));
+    }
+    for path in system.x11_files.iter().filter(|path| path.with_file_name("").is_dir()) {
+        // Arch reads only the files that are executable.
+        steps.extend(record.files.write(layout, path, scripts[0].as_bytes(), 0o755));
     }
     steps.extend(zprofile::add(layout));
     steps

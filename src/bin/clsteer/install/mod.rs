@@ -20,11 +20,23 @@ mod system_files;
 pub mod taking_down;
 mod texts;
 mod unrecorded;
+mod user_managers;
 mod vendors;
 mod zprofile;
 
+use std::path::Path;
+
+use clsteer::host::Variables;
+
+use crate::failure::Result;
 pub use carrying_out::Installer;
 pub use layout::{Layout, installed_stub};
 pub use logins::Reach;
 pub use registering::register_driver;
 pub use step::Step;
+
+/// Follows an edit of a config file, for all that keep a copy of the rules or of their result.
+pub fn pass_on_edit(edited: &Path, variables: &Variables) -> Result {
+    user_managers::renew(edited, variables);
+    flatpak::pass_on_rules(edited)
+}

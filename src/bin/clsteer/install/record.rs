@@ -51,17 +51,20 @@ struct OlderRecord {
 }
 
 impl Record {
-    /// An empty file, as a full disk leaves it, counts as none.
+    /// A damaged file, as a full disk leaves it, counts as none. That of a later release is an error.
     pub fn read(layout: &Layout) -> Result<Self> {
         let text = match file::read(&layout.record, 1024) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             other => decode(&other.map_err(Failure::io("read", &layout.record))?),
         };
-        if text.trim_matches(['\0', ' ', '\r', '\n']).is_empty() {
-            let files = unrecorded::own_files(layout, &Hints::default());
-            return Ok(Self { version: VERSION, files, ..Self::default() });
-        }
-        let mut record = Self { is_stored: true, ..stored::parse(&layout.record, &text, VERSION)? };
+        let mut record = match stored::parse(&layout.record, &text, VERSION) {
+            Ok(record) => Self { is_stored: true, ..record },
+            Err(failure) if stored::is_later(&text, VERSION) => return Err(failure),
+            Err(_) => {
+                let files = unrecorded::own_files(layout, &Hints::default());
+                return Ok(Self { version: VERSION, files, ..Self::default() });
+            }
+        };
         if let OlderRecord { files: None, has_command } =
             stored::parse(&layout.record, &text, VERSION)?
         {

@@ -54,7 +54,10 @@ pub fn own_files(layout: &Layout, hints: &Hints) -> OwnFiles {
             paths.push(&system.default_apis);
         }
         let logins = [false, true].map(texts::login_scripts).into_iter();
-        let logins = logins.flat_map(|scripts| system.login_files.iter().zip(scripts));
+        let logins = logins.flat_map(|scripts| {
+            let for_x11 = system.x11_files.each_ref().map(|path| (path, scripts[0].clone()));
+            system.login_files.iter().zip(scripts).chain(for_x11)
+        });
         let retired = libraries.iter().map(|library| texts::retired(library));
         let retired = retired.flat_map(|texts| system.retired_files.iter().zip(texts));
         let written = logins.chain(retired).filter(|(path, text)| has(path, text.as_bytes()));

@@ -13,7 +13,7 @@ use nix::sys::{prctl, signal::Signal};
 
 use super::users::Credentials;
 
-/// Makes a probe give up root, and root's terminal, before the dynamic linker runs.
+/// Makes a child process give up root, and root's terminal, before the dynamic linker runs.
 pub fn run_as(probe: &mut Command, credentials: Credentials) {
     let drop_root = move || Ok(nix::unistd::setsid().and_then(|_| credentials.assume())?);
     // SAFETY: the closure only makes system calls, and neither allocates nor locks.

@@ -14,6 +14,11 @@ struct Versioned {
     version: u32,
 }
 
+/// Whether the text states a version that only a later release knows.
+pub fn is_later(text: &str, newest: u32) -> bool {
+    toml::from_str(text).is_ok_and(|Versioned { version }| version > newest)
+}
+
 /// Takes every version up to `newest`. The error has the line, and is short.
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest: u32) -> Result<T> {
     let mistake = |error: toml::de::Error| {

@@ -175,3 +175,14 @@ fn a_runtime_that_cannot_take_the_library_is_named() {
     let hide = format!("clsteer hide --app {DARKTABLE} integrated");
     desktop.shell(&hide).expect(1).warns(&["does not take freedesktop's GL extensions"]);
 }
+
+#[test]
+fn racing_edits_of_the_systems_rules_all_succeed_and_reach_the_copy() {
+    let desktop = Desktop::new("raphael-xtx");
+    desktop.shell("clsteer install --flatpak").expect(0);
+    let race = "seq 24 | xargs -P 24 -I N clsteer hide --system --app programN integrated";
+    desktop.shell(race).expect(0);
+    let rules = fs::read_to_string(desktop.path("etc/clsteer/config.toml")).unwrap();
+    assert_eq!(rules.matches("integrated").count(), 24);
+    check!(findings(&desktop), []);
+}

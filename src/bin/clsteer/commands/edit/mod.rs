@@ -20,7 +20,7 @@ use crate::context::Context;
 use crate::edit::program_names::ProgramNames;
 use crate::edit::{self, Change, Edit, TargetApp};
 use crate::failure::{Failure, Result};
-use crate::install::flatpak::pass_on_rules;
+use crate::install::pass_on_edit;
 use crate::render::{output, warnings};
 use crate::survey::{ListedGpu, Listing, Survey};
 use crate::system::users;
@@ -40,7 +40,12 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
 
     let items = lasting::texts(&selectors);
     let change = if key == Key::Only { Change::Replace(key) } else { Change::Add(key) };
-    rewrite(&path, &Edit { change, items: &items, apis: apis.as_ref() }, scope)?;
+    rewrite(
+        &path,
+        &Edit { change, items: &items, apis: apis.as_ref() },
+        scope,
+        &context.variables,
+    )?;
     let is_for_a_flatpak = flatpaks::check_reach(&path, scope, &context.variables)?;
     let rules = report_effect(context, &survey, scope)?;
     let after = Listing::new(&survey, &rules);
@@ -59,7 +64,12 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result {
 pub fn reset(context: &Context, scope: &Scope) -> Result {
     let scope = &under_sudo(scope, &context.variables);
     let (path, survey) = (edit::file_to_edit(scope.system, &context.variables)?, context.survey()?);
-    rewrite(&path, &Edit { change: Change::Reset, items: &[], apis: None }, scope)?;
+    rewrite(
+        &path,
+        &Edit { change: Change::Reset, items: &[], apis: None },
+        scope,
+        &context.variables,
+    )?;
     let rules = report_effect(context, &survey, scope)?;
     if scope.app.is_none() {
         staying::mention_other_sources(&rules);
@@ -80,7 +90,7 @@ pub fn reset_all(context: &Context, scope: &Scope) -> Result {
         Some(copy) => format!("Emptied {}; a copy is in {}", path.display(), copy.display()),
         None => format!("Nothing to change in {}", path.display()),
     })?;
-    pass_on_rules(&path)?;
+    pass_on_edit(&path, variables)?;
     let rules = context.read_rules();
     other_apis::report_when_they_obey(context, &rules)?;
     if let Some((key, rule)) = rules.selectors().first() {
@@ -98,13 +108,13 @@ fn under_sudo(scope: &Scope, variables: &Variables) -> Scope {
     Scope { system: scope.system || is_for_all, app: scope.app.clone() }
 }
 
-fn rewrite(path: &Path, edit: &Edit, scope: &Scope) -> Result {
+fn rewrite(path: &Path, edit: &Edit, scope: &Scope, variables: &Variables) -> Result {
     let app = scope.app.as_deref().map(TargetApp::named);
     let difference = edit::rewrite(path, |text| edit::apply(text, edit, app.as_ref()))?;
     let outcome = if difference.is_empty() { "Nothing to change in" } else { "Changed" };
     output::print_line(format!("{outcome} {}", path.display()))?;
     difference.iter().try_for_each(|line| output::print_line(format!("  {line}")))?;
-    pass_on_rules(path)
+    pass_on_edit(path, variables)
 }
 
 /// Names the devices that the edit has hidden or shown, and gives the new rules.
