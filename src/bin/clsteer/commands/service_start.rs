@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::arguments::Format;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::install::services;
 use crate::job;
 use crate::render::{output, variables};
 use crate::service::{Account, Manager, Unit, UnitName, Units, devices, drop_in};
@@ -70,7 +71,11 @@ pub fn prepare(own: &Context, name: &UnitName, manager: Manager, path: &Path) ->
     if manager == Manager::System && unit?.value("ActiveState") != "active" {
         devices::withhold(&units, name, answer.as_ref().map_or(&[], |answer| &answer.withheld))?;
     }
-    atomic::write(path, &answer?.environment_file, 0o600).map_err(Failure::io("write", path))
+    atomic::write(path, &answer?.environment_file, 0o600).map_err(Failure::io("write", path))?;
+    match manager {
+        Manager::User => services::upgrade_users(&units, name, &own.inherited),
+        Manager::System => Ok(()),
+    }
 }
 
 /// Makes the directory of the environment file.

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::host::file;
+use clsteer::host::{Variables, file};
 
 use super::layout::{COMMAND, Layout, PACKAGED_COMMAND};
 use super::own_files::Found;
 use super::record::Record;
 use super::step::Step;
+use crate::arguments::Target;
 use crate::failure::{Failure, Result};
 use crate::service::{Manager, UnitName, Units, devices, drop_in, is_systemd_running};
 use crate::system::shell::sudo_clsteer;
@@ -57,6 +58,16 @@ pub(super) fn upgrade(layout: &Layout, record: &mut Record) -> Vec<Step> {
     // Until it is reloaded, systemd goes on running an old drop-in's commands as root.
     steps.extend(reload_after(layout, &steps));
     steps
+}
+
+/// Replaces the old drop-in of a user's unit, which root's `install` does not reach.
+pub fn upgrade_users(units: &Units, name: &UnitName, variables: &Variables) -> Result {
+    let layout = &Layout::new(&Target { prefix: None, root: None, dry_run: false })?;
+    let names = [Some(name.clone()), name.template()].into_iter().flatten();
+    for name in names.filter(|name| is_old(&drop_in::path(units, name))) {
+        set_up(layout, units, &name)?.iter().try_for_each(|step| step.take(variables))?;
+    }
+    Ok(())
 }
 
 fn write_helper(layout: &Layout, units: &Units, record: &mut Record) -> Vec<Step> {

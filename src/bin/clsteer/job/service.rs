@@ -74,7 +74,8 @@ pub fn steering(context: &Context, for_drivers: &Variables, unit: &Unit) -> Resu
 }
 
 fn is_ollama(unit: &Unit) -> bool {
-    unit.name.prefix() == "ollama" || unit.command().iter().any(|word| file_name(word) == "ollama")
+    let serves = |words: &[&str]| file_name(words[0]) == "ollama" && words[1] == "serve";
+    unit.name.prefix() == "ollama" || unit.command().windows(2).any(serves)
 }
 
 /// Changes the plan so that each AMD GPU's place in the mask is its index without the mask, and

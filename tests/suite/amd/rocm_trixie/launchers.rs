@@ -25,7 +25,7 @@ fn a_machine_with_none_hears_nothing_of_them() {
     system.unit("web.service", "ExecStart=true\nEnvironment=PORT=80");
     system.unit("cron.service.d/gpu.conf", &format!("Environment={OVERRIDE}"));
     let said = system
-        .beside_systemd("clsteer hide --system integrated; bash -lc 'clsteer doctor'")
+        .beside_systemd("clsteer hide --system --apis all integrated; bash -lc 'clsteer doctor'")
         .expect(0);
     assert!(!said.stdout.contains("service") && !said.stdout.contains("Units"), "{said:?}");
 }
@@ -101,7 +101,8 @@ fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
 fn fix_takes_no_card_from_a_service() {
     let system = installed();
     system.unit("boinc-client.service", "ExecStart=/usr/bin/boinc");
-    let script = "as_ada clsteer pin --app 'science*' vendor=amd; as_ada clsteer hide discrete
+    let script = "systemctl start dbus; as_ada clsteer pin --app 'science*' vendor=amd
+                  as_ada clsteer hide --apis all discrete
                   SUDO_USER=ada clsteer doctor --fix --yes";
     system.beside_systemd(script).expect(0).says(&[
         "boinc-client.service does not read that file",
@@ -115,7 +116,7 @@ fn fix_takes_no_card_from_a_service() {
         .says(&["The rules then leave it no GPU"]);
     assert!(!system.bed.path(&format!("{UNITS}/boinc-client.service.d")).exists());
 
-    system.rules("hide = 'integrated'");
+    system.rules("hide = 'integrated'\napis = 'all'");
     system
         .beside_systemd("clsteer doctor --fix --yes")
         .expect(0)

@@ -7,6 +7,7 @@ use crate::vulkan;
 
 pub const UNITS: &str = "system/etc/systemd/system";
 const DROP_IN: &str = "zz-clsteer.conf";
+const OLD_DROP_IN: &str = include_str!("../../../released/drop-in-1.conf");
 
 /// The desktop, with the users `ollama` and `ada`.
 pub struct System {
@@ -35,6 +36,12 @@ impl System {
                 // A unit with its own /tmp would not see a checkout that is in there.
                 built("").display()
             ),
+        );
+        // Only root can ask systemd without D-Bus, which must not get the settings above.
+        system.unit("dbus.service.d/bed.conf", "[Unit]\nDefaultDependencies=no");
+        write(
+            &system.bed.path(&format!("{UNITS}/dbus.socket.d/bed.conf")),
+            "[Unit]\nDefaultDependencies=no\n",
         );
         system
             .shell(
@@ -175,8 +182,9 @@ fn a_confined_unit_is_kept_off_a_gpu_that_takes_the_runtime_down() {
 }
 
 #[test]
-fn a_users_own_unit_loosens_what_the_login_exported() {
+fn a_users_own_unit_loosens_what_the_login_exported_and_loses_its_old_drop_in() {
     let system = System::new();
+    write(&system.bed.path("old.conf"), OLD_DROP_IN);
     system.bed.clsteer("install").expect(0);
     let probe = built("examples/probe");
     let units = "/tmp/ada/.config/systemd/user";
@@ -184,9 +192,12 @@ fn a_users_own_unit_loosens_what_the_login_exported() {
         "as_ada mkdir -p {units} /tmp/ada/run; export XDG_RUNTIME_DIR=/tmp/ada/run
          as_ada cp -r /etc/systemd/system/service.d {units}
          sed -i '/^Bind/d; s|/tmp/[oe]|/tmp/ada/&|; s|ada//tmp|ada|' {units}/service.d/bed.conf
-         for unit in bare llm; do
+         for unit in bare llm old; do
              printf '[Service]\nExecStart={} libOpenCL.so.1 hip\n' >{units}/$unit.service
          done
+         as_ada mkdir {units}/old.service.d
+         sed 's/__service/& --user/' old.conf >{units}/old.service.d/{DROP_IN}
+         chown -R ada {units}
          as_ada env LD_PRELOAD={} /usr/lib/systemd/systemd --user --unit=paths.target &
          until [ -S /tmp/ada/run/systemd/private ]; do kill -0 $!; sleep 0.05; done
          {{
@@ -195,13 +206,20 @@ fn a_users_own_unit_loosens_what_the_login_exported() {
          }} >&2
          login=$(as_ada clsteer env --login); eval \"$login\"
          as_ada systemctl --user import-environment ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CLSTEER_EXPORTED
-         for unit in bare llm; do as_ada systemctl --user start $unit; done; cat /tmp/ada/out
+         for unit in bare llm; do as_ada systemctl --user start $unit; done
+         as_ada systemctl --user unset-environment ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES
+         for time in 1 2; do as_ada systemctl --user start old; as_ada systemctl --user daemon-reload; done
+         cat /tmp/ada/out; cmp {units}/old.service.d/{DROP_IN} {units}/llm.service.d/{DROP_IN}
+         as_ada clsteer uninstall --service old >&2
          as_ada clsteer uninstall --service llm >&2; test ! -e {units}/llm.service.d
          test ! -e {units}/clsteer-env@.service",
         probe.display(),
         built("libmock_cgroups.so").display(),
     ));
-    check!(seen.says(&["systemctl --user restart llm.service"]).json(), [[XTX], [XTX, IGPU]]);
+    check!(
+        seen.says(&["systemctl --user restart llm.service"]).json(),
+        [[XTX], [XTX, IGPU], [XTX], [XTX]]
+    );
 }
 
 #[test]
@@ -210,7 +228,7 @@ fn fix_steers_a_service_that_gets_the_igpu_which_the_user_has_hidden() {
     system.probing_unit("ollama.service", "hip", "User=ollama");
     system.bed.clsteer("install").expect(0);
     let seen = system.boot(
-        "as_ada clsteer hide integrated >&2; start ollama
+        "systemctl start dbus; as_ada clsteer hide --apis all integrated >&2; start ollama
          as_ada clsteer doctor >&2 && exit 1
          SUDO_USER=ada clsteer doctor --fix --yes >&2
          systemctl daemon-reload; start ollama
@@ -405,9 +423,8 @@ fn a_unit_that_starts_before_the_kernel_driver_waits_for_it() {
 fn an_upgrade_replaces_every_old_drop_in() {
     let system = System::new();
     system.rules("hide = 'integrated'");
-    let old = std::fs::read_to_string(repository().join("tests/released/drop-in-1.conf")).unwrap();
     let drop_in = |unit| system.bed.path(&format!("{UNITS}/{unit}.service.d/{DROP_IN}"));
-    for (unit, text) in [("llm", old.clone()), ("job@", old + "Nice=1\n")] {
+    for (unit, text) in [("llm", OLD_DROP_IN.into()), ("job@", format!("{OLD_DROP_IN}Nice=1\n"))] {
         system.probing_unit(&format!("{unit}.service"), "hip", "User=ollama");
         write(&drop_in(unit), text);
     }
