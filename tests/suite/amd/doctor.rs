@@ -34,9 +34,9 @@ fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
         &format!("; ROCm {major}.{minor}"),
         "is a gfx1036, but HSA_OVERRIDE_GFX_VERSION (/etc/environment:2) makes OpenCL and HIP",
     ]);
-    bed.clsteer("doctor --fix --yes").expect(0).says(&["write /etc/OpenCL/vendors/clsteer.icd"]);
-    check!(bed.see("targets"), [XTX]);
-    bed.clsteer("reset --system").expect(0);
+    // The iGPU comes first, so only the user can decide to hide it from HIP.
+    let said = ["write /etc/OpenCL/vendors/clsteer.icd", "clsteer hide --apis all integrated"];
+    bed.clsteer("doctor --fix --yes").expect(1).says(&said);
     check!(bed.see("targets"), [XTX, IGPU]);
     bed.clsteer("doctor").expect(1).says(&["makes HIP compile for gfx1100"]);
 }
@@ -70,7 +70,7 @@ fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runt
         ["hide", "skip", "unset"].iter().all(|advice| !output.stdout.contains(advice)),
         "{output:?}"
     );
-    bed.clsteer("doctor --fix --yes").expect(1).says(&["In HIP", "Logins are not set up"]);
+    bed.clsteer("doctor --fix --yes").expect(1).says(&["unset HSA_OVERRIDE_GFX_VERSION"]);
     check!(bed.see("targets"), ["gfx1100@15"]);
 }
 
@@ -116,7 +116,7 @@ fn hips_variables_are_checked_too(runtime: Runtime) {
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "0"), 0), ["gpu-filtered"]);
 
     let hidden = desktop(runtime).config("hide = 'integrated'");
-    let said = ["In HIP, a program still gets 0000:15:00.0", "Logins are not set up"];
+    let said = ["In HIP, a program still gets 0000:15:00.0", "does not renumber"];
     hidden.clsteer("doctor").expect(1).says(&said);
 }
 

@@ -25,7 +25,8 @@ const LISTS: [&str; 9] = [
 
 /// Each with whether it hides a chip on a bus.
 type Rule = (&'static str, fn(&Chip, &str) -> bool);
-const RULES: [Rule; 8] = [
+const RULES: [Rule; 9] = [
+    ("hide = 'integrated'\napis = 'all'", |chip, _| chip.is_integrated),
     ("hide = 'integrated'", |chip, _| chip.is_integrated),
     ("hide = '03:00.0'", |_, bus| bus == "03"),
     ("only = 'discrete'", |chip, _| chip.is_integrated),
@@ -140,6 +141,9 @@ fn check_seed(seed: u64, runtime: Runtime) {
         "seed {seed}: {case:#?}\n{:?}\n{}\n{}{}\n{:?}\n{}",
         before.1, before.0.stdout, fixing.stdout, fixing.stderr, after.1, after.0.stdout
     );
+    assert!(!fixing.stdout.contains("+ apis"), "{story}");
+    let advises_login = after.0.stdout.contains("Log in again");
+    assert!(!advises_login, "a login is advised right after one, {story}");
     for (doctor, apis) in [&before, &after] {
         assert!(doctor.code <= 1 && fixing.code <= 1, "{story}");
         let is_well =

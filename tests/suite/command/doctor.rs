@@ -278,10 +278,13 @@ fn a_conda_environment_needs_its_own_install() {
 #[test]
 fn with_only_a_wheels_hip_the_igpu_that_it_takes_first_is_the_problem() {
     let bed = Machine::named("raphael-xtx").without("platform").without("environment").bed();
-    let said =
-        ["HIP takes the iGPU first", "reasoned from the kernel's GPUs", "clsteer hide integrated"];
+    let said = [
+        "HIP takes the iGPU first",
+        "reasoned from the kernel's GPUs",
+        "hide --apis all integrated",
+    ];
     finds(&bed, &["igpu-first"], &said);
-    bed.clsteer("hide integrated").expect(0);
+    bed.clsteer("hide --apis all integrated").expect(0);
     let mut shell = bed.command("sh");
     shell.args(["-c", r#"eval "$("$0" env --login)"; "$0" doctor"#]).arg(built("clsteer"));
     shell

@@ -275,7 +275,7 @@ fn no_driver_is_started() {
 
 #[test]
 fn an_edit_says_once_if_it_changes_what_a_login_exports() {
-    let bed = desktop().bed();
+    let bed = card_first().bed();
     for (edit, is_told) in [
         ("hide integrated", true),
         ("hide integrated", false),
@@ -296,13 +296,11 @@ fn an_edit_says_once_if_it_changes_what_a_login_exports() {
 }
 
 #[test]
-fn an_edit_warns_of_a_variable_that_is_set_after_the_login() {
-    for (name, value) in [(HIP, "1"), (ROCR, "1"), (CUDA, "1"), ("GPU_DEVICE_ORDINAL", "1")] {
+fn an_edit_warns_of_the_users_own_mask_beside_the_full_masks() {
+    for (name, value) in [HIP, ROCR, CUDA, "GPU_DEVICE_ORDINAL"].map(|name| (name, "0,1")) {
         let bed = desktop().bed().env(name, value);
         write(&bed.path("home/.bashrc"), format!("export AMD_LOG_LEVEL=0\nexport {name}={value}"));
-        // The login knows of this one.
-        write(&bed.path("home/.config/environment.d/gpu.conf"), format!("{name}={value}"));
-        bed.clsteer("hide integrated").expect(0).warns(&[".bashrc:2 sets", name, "clashes"]);
+        bed.clsteer("hide -a integrated").expect(0).warns(&[".bashrc:2 sets", name, "can clash"]);
         bed.clsteer("reset").expect(0).quiet();
     }
 }

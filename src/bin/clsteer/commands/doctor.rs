@@ -17,9 +17,8 @@ use crate::failure::{Failure, Result};
 use crate::job;
 use crate::render::{findings, observations, output, reach};
 use crate::service::Units;
-use crate::survey::Survey;
+use crate::survey::{Survey, thorough};
 use crate::system::shell::sudo_clsteer;
-use crate::system::users;
 
 /// One fix can bring the next problem to light, as an installation does a loader that is too early.
 const MOST_ROUNDS: usize = 4;
@@ -33,17 +32,14 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
             Subject { left_out, ..Subject::new(&survey, rules, apps, None, &context.variables) };
         return report(&subject, as_json);
     }
-    let under_sudo =
-        users::sudoer(&context.variables).map(|_| surveying::with_users_overrides(context));
-    let context = under_sudo.as_ref().unwrap_or(context);
-    let rules = surveying::current_rules(context);
-    let survey = surveying::of_shell(context, &rules)?;
-    report(&subject_of_shell(context, &survey, &rules), as_json)
+    surveying::with_users_scan(context, |context, rules, survey| {
+        report(&subject_of_shell(context, &survey, rules), as_json)
+    })
 }
 
 fn subject_of_shell<'a>(context: &'a Context, survey: &'a Survey, rules: &'a Rules) -> Subject<'a> {
-    let shell = users::sudoer(&context.variables).is_none().then_some(&context.inherited);
-    Subject::new(survey, rules, apps(context, rules, true), shell, &context.variables)
+    let apps = apps(context, rules, true);
+    Subject::new(survey, rules, apps, Some(&context.inherited), &context.variables)
 }
 
 pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) -> Result {
@@ -62,10 +58,9 @@ pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) 
             let steering =
                 unit.map(|unit| job::service::steering(context, &context.variables, &unit));
             let exports = steering.transpose()?.map(|own| own.variables).unwrap_or_default();
-            surveying::of_service(context, &rules, context.inherited.with(&exports))?
+            thorough(context, &rules, &context.inherited.with(&exports), false)?
         }
-        Some(_) => surveying::of_service(context, &rules, context.inherited.clone())?,
-        None => surveying::of_shell(context, &rules)?,
+        launcher => thorough(context, &rules, &context.inherited, launcher.is_none())?,
     };
     if let Some(setup) = &mut survey.setup {
         setup.launchers = Vec::from_iter(other.launcher);
@@ -78,7 +73,12 @@ pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) 
     subject.service = subject.setup.and_then(|setup| setup.launchers.first());
     if !as_json {
         let user = if has_its_user { "its user" } else { "you, for want of sudo" };
-        output::print_line(format!("Judging {} as {user}.", other.name))?;
+        let basis = if other.has_started {
+            ""
+        } else {
+            " No process of it could be read, so this goes by its unit."
+        };
+        output::print_line(format!("Judging {} as {user}.{basis}", other.name))?;
     }
     report(&subject, as_json)
 }
@@ -99,21 +99,22 @@ fn report(subject: &Subject, as_json: bool) -> Result {
 }
 
 pub fn mend(context: &Context, flags: &FixFlags) -> Result {
-    let context = &surveying::with_users_overrides(context);
     let (mut round, mut restarts) = (0, BTreeSet::new());
     loop {
-        let rules = surveying::current_rules(context);
-        let survey = surveying::of_shell(context, &rules)?;
-        let subject = subject_of_shell(context, &survey, &rules);
-        let findings = doctor::examine(&subject);
-        print(&subject, &findings)?;
-
+        let (findings, summary, is_installed) =
+            surveying::with_users_scan(context, |context, rules, survey| {
+                let subject = subject_of_shell(context, &survey, rules);
+                let findings = doctor::examine(&subject);
+                print(&subject, &findings)?;
+                let summary = last_summary(&subject, &findings);
+                Ok((findings, summary, subject.is_installed()))
+            })?;
         let mut remedies: Vec<Remedy> =
             findings.iter().flat_map(|finding| finding.remedies.clone()).collect();
         remedies.dedup();
-        let mending = Mending::plan(&remedies, subject.is_installed(), &context.variables)?;
+        let mending = Mending::plan(&remedies, is_installed, &context.variables)?;
         if mending.is_empty() || round == MOST_ROUNDS {
-            output::print_line(last_summary(&subject, &findings))?;
+            output::print_line(summary)?;
             mending.left.iter().for_each(output::tell);
             if round == 0 && mending.left.is_empty() {
                 output::print_line("Nothing of clsteer's own needs to change.")?;

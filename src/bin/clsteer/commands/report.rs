@@ -19,11 +19,9 @@ const STAND_INS: &str =
     "# Serial numbers and UUIDs are stand-ins. `clsteer report --keep-ids` has the real ones.\n";
 
 pub fn report(context: &Context, keeps_ids: bool) -> Result {
-    let under_sudo =
-        users::sudoer(&context.variables).map(|_| surveying::with_users_overrides(context));
-    let context = under_sudo.as_ref().unwrap_or(context);
-    let mut survey = surveying::of_shell(context, &context.rules)?;
-    let names = PersonalNames::of(&context.variables);
+    let (mut survey, names) = surveying::with_users_scan(context, |context, _, survey| {
+        Ok((survey, PersonalNames::of(&context.variables)))
+    })?;
     for platform in &mut survey.platforms {
         platform.library = names.remove_from(&platform.library);
     }

@@ -1,6 +1,6 @@
 //! Something that is wrong or worth knowing, and what to do about it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clsteer::config::{Driver, Family, Key};
 use clsteer::host::text::printable;
@@ -45,6 +45,15 @@ pub enum Remedy {
 
 impl Remedy {
     pub const INSTALL: Self = Self::Install { prefix: None, exclusive: false };
+
+    /// The file or the prefix that it changes, unless that is the system's.
+    pub fn users_path(&self) -> Option<&Path> {
+        match self {
+            Self::Replace(_, _, path) | Self::Install { prefix: path, .. } => path.as_deref(),
+            _ => None,
+        }
+        .filter(|path| !path.starts_with("/etc/clsteer"))
+    }
 
     /// `--fix` restarts nothing itself.
     pub fn restart_command(&self) -> Option<String> {

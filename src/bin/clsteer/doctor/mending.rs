@@ -61,6 +61,11 @@ impl Mending {
         let mut exclusive_by_prefix = BTreeMap::new();
         let mut services = Vec::new();
         for remedy in remedies {
+            if let (Some(_), Some(path)) = (users::sudoer(variables), remedy.users_path()) {
+                let path = path.display();
+                mending.left.push(format!("for {path}, run `clsteer doctor --fix` without sudo"));
+                continue;
+            }
             let (change, items, path) = match remedy.clone() {
                 Remedy::Add(key, items) => (Change::Add(key), items, None),
                 Remedy::Replace(key, items, path) => (Change::Replace(key), items, path),

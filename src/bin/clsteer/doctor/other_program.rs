@@ -65,6 +65,12 @@ impl OtherProgram {
 
     pub fn of_service(name: &UnitName, callers: &Variables) -> Result<Self> {
         let unit = Units::meant_by(name, None, callers).get(name)?;
+        // A service that is stopped has the process id 0.
+        let pid = unit.value("MainPID").parse().ok();
+        if let Some(Ok(process)) = pid.map(|pid| Self::of_process(pid, callers)) {
+            let (name, launcher) = (unit.name.to_string(), Some(Launcher::of_unit(&unit)));
+            return Ok(Self { name, launcher, ..process });
+        }
         let (mut variables, mut account) = (Variables::default(), Account::of_unit(&unit));
         if unit.manager == Manager::User {
             variables = users::only_home(callers);

@@ -42,10 +42,13 @@ impl<'s> Judgement<'s> {
             if !is_explained(observation, subject, earlier) {
                 self.findings.extend(trials::finding(&entry, cure, subject, earlier));
             }
-        } else if let Some(fault) = Fault::of(observation.settled(), observation, subject) {
+        } else if let Some(fault) = Fault::of(&observation.now, observation, subject)
+            .and(Fault::of(observation.settled(), observation, subject))
+        {
             self.add_fault(observation, &fault);
         } else {
             self.shortfalls.extend(shortfall::until_login(observation, subject));
+            self.shortfalls.extend(shortfall::in_another_order(observation, subject));
             self.findings.extend(left_without(observation, subject, earlier));
             self.findings.extend(left_with_igpu(observation, subject, earlier));
         }
@@ -74,9 +77,12 @@ impl<'s> Judgement<'s> {
             Fault::IgpuFirst(gpu) => {
                 self.findings.extend(igpu::comes_first(*gpu, observation, subject))
             }
-            Fault::Hidden(_) => {
-                self.shortfalls.push(lacking(shortfall::lack_for_hiding(observation.api, subject)));
-            }
+            Fault::Hidden(_) => match clash_with_own_mask(observation, subject) {
+                Some(finding) => self.findings.push(finding),
+                None => self
+                    .shortfalls
+                    .push(lacking(shortfall::lack_for_hiding(observation.api, subject))),
+            },
         }
     }
 }
@@ -135,16 +141,15 @@ fn left_without(
         return None;
     }
     let names = describe_all(&subject.gpus_at(hidden));
-    if let Some(list) = list_at_odds_with_rules(observation, subject) {
-        let cause = format!("HIP has no GPU, as the rules hide {names}, and {list} hides the rest");
-        return Some(subject.advise_unsetting(Finding::problem(Id::ClashingFilters, cause), list));
+    if let Some(finding) = clash_with_own_mask(observation, subject) {
+        return Some(finding);
     }
     let cause = format!("{api} has no GPU, as the rules hide {names}");
     Some(Finding::note(Id::AllHidden, cause).run("clsteer list"))
 }
 
-/// The user's own list, if the rules alone would leave HIP a GPU.
-fn list_at_odds_with_rules(hip: &Observation, subject: &Subject) -> Option<&'static str> {
+/// For a visibility mask of the user's that names only GPUs which the rules hide.
+fn clash_with_own_mask(hip: &Observation, subject: &Subject) -> Option<Finding> {
     let (gpus, environment) = (&subject.view.gpus, &subject.machine.environment);
     let is_left = |gpu: &&Gpu| gpu.is_ours() && !hip.hidden.contains(&gpu.address);
     let has_choice = hip.api == Api::Hip && subject.unsteered.grant.is_none();
@@ -152,7 +157,11 @@ fn list_at_odds_with_rules(hip: &Observation, subject: &Subject) -> Option<&'sta
         .filter(|&name| hip::inner_lists(gpus).any(|list| list == name));
     let of_rocr = Some(rocr::VISIBLE_DEVICES)
         .filter(|name| environment.has(name) && !subject.is_set_by_run(name));
-    of_hip.or(of_rocr).filter(|_| has_choice && rocr::numbered(gpus).iter().any(is_left))
+    let clashes = has_choice && hip.planned.is_empty() && rocr::numbered(gpus).iter().any(is_left);
+    let mask = of_hip.or(of_rocr).filter(|_| clashes && subject.rules.steers(Api::Hip))?;
+    let names = describe_all(&subject.gpus_at(&hip.hidden));
+    let cause = format!("The rules hide {names}, and {mask} hides the other GPUs from HIP");
+    Some(subject.advise_unsetting(Finding::problem(Id::ClashingFilters, cause), mask))
 }
 
 /// A HIP can be older than the card, whatever OpenCL's runtime takes.

@@ -166,7 +166,14 @@ fn advise_on_pin(
     subject: &Subject,
 ) -> Finding {
     let (Some(card), Origin::Line(path, _)) = (moved_card(&pin.value, subject), &pin.origin) else {
-        return subject.advise_going_to(finding, &pin.origin);
+        let is_systems =
+            matches!(&pin.origin, Origin::Line(path, _) if path.starts_with("/etc/clsteer"));
+        let sudo = if is_systems { "sudo " } else { "" };
+        let flag = app.map(|app| format!(" --app {}", quote(&app.name))).unwrap_or_default();
+        return subject
+            .advise_going_to(finding, &pin.origin)
+            .say("Or remove the pin, with that file's `hide` and `show`:")
+            .run(format!("{sudo}clsteer reset{flag}"));
     };
     finding.cause += &format!(". If the card was moved, it is now {}", describe(card));
     let selector = pin.value.following(card, &subject.view.gpus).to_string();

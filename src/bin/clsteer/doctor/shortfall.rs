@@ -1,6 +1,6 @@
 //! Findings for the APIs that work, but do not get here what the rules say.
 
-use clsteer::config::Api;
+use clsteer::config::{Api, Origin, Rules};
 use clsteer::inventory::PciAddress;
 
 use super::fault::Fault;
@@ -9,8 +9,8 @@ use super::id::Id;
 use super::launchers::services;
 use super::subject::{Subject, joined};
 use crate::job::login;
-use crate::survey::Observation;
-use crate::system::shell::sudo_clsteer;
+use crate::survey::{Observation, logins};
+use crate::system::shell::{quote, sudo_clsteer};
 
 /// What it takes for an API to get what the rules say. All APIs that lack the same share a finding.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +38,7 @@ pub fn until_login<'s>(observation: &'s Observation, subject: &Subject) -> Optio
     let effect = match &fault {
         Some(fault) => fault.effect(now, subject),
         None if now.addresses() == later.addresses() => return None,
+        None if Fault::of(later, observation, subject).is_some() => return None,
         None => format!(
             "gets {}, and by the rules {}",
             list(&now.addresses()),
@@ -52,6 +53,18 @@ pub fn until_login<'s>(observation: &'s Observation, subject: &Subject) -> Optio
         effect,
         is_problem: is_unfit || (fault.is_some() && subject.is_in_use(observation)),
     })
+}
+
+/// For a HIP that has the right GPUs, in an order that a login does not change.
+pub fn in_another_order<'s>(hip: &'s Observation, subject: &Subject) -> Option<Shortfall<'s>> {
+    let (seen, planned) = (hip.now.addresses(), &hip.planned);
+    let is_reordered = seen != *planned && seen.len() == planned.len();
+    (hip.api == Api::Hip && is_reordered && subject.no_hip_mask(subject.rules).is_some()).then(
+        || {
+            let effect = format!("gets {}, and by the rules {}", list(&seen), list(planned));
+            Shortfall { observation: hip, lack: Lack::Run, effect, is_problem: false }
+        },
+    )
 }
 
 fn list(gpus: &[PciAddress]) -> String {
@@ -127,8 +140,38 @@ fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) ->
                 .say("Log in again. For this shell:")
                 .run(login::command_for_this_shell(variables))
         }
-        (Lack::Run, _) => finding
-            .say("No login can mend that here, so start such programs with:")
-            .run("clsteer run -- PROGRAM"),
+        (Lack::Run, _) => {
+            let has_hip = shortfalls.iter().any(|found| found.observation.api == Api::Hip);
+            let reason = subject
+                .no_hip_mask(subject.rules)
+                .filter(|_| has_hip && !subject.rules.has_own_block);
+            let why = reason.map_or("A new login would not change that", logins::explain);
+            let finding = finding
+                .say(format!("{why}. Start such programs with:"))
+                .run("clsteer run -- PROGRAM");
+            match reason {
+                Some(_) => advise_all_apis(finding, subject.rules),
+                None => finding,
+            }
+        }
     })
+}
+
+/// Adds the edit that saves a rule again, with the setting under which a login exports full masks.
+fn advise_all_apis(finding: Finding, rules: &Rules) -> Finding {
+    let (verb, saved) = match (rules.pinned(), rules.hide.first()) {
+        ([], Some(hide)) => ("hide", std::slice::from_ref(&hide.rule)),
+        (pins, _) => ("pin", pins),
+    };
+    let advice = "Or accept that for all programs, from the next login";
+    let Some(first) = saved.first() else {
+        return finding.say(format!("{advice}, with apis = \"all\" in the config file."));
+    };
+    let is_systems =
+        matches!(&first.origin, Origin::Line(path, _) if path.starts_with("/etc/clsteer"));
+    let command = if is_systems { sudo_clsteer() } else { "clsteer".into() };
+    let selectors: Vec<String> = saved.iter().map(|rule| rule.value.to_string()).collect();
+    finding
+        .say(format!("{advice}:"))
+        .run(format!("{command} {verb} --apis all {}", quote(selectors.join(","))))
 }

@@ -10,12 +10,13 @@ use clsteer::opencl::model::{PlatformClaims, View};
 use clsteer::opencl::registration::SYSTEM_VENDORS;
 use clsteer::plan::Machine;
 use clsteer::plan::exported::{self, Route};
+use clsteer::plan::login::{Login, NoMask};
 
 use super::finding::Finding;
 use super::launched::Launchers;
 use crate::service::drop_in;
 use crate::survey::launchers::Launcher;
-use crate::survey::{Entry, Host, Observation, Setup, State, Survey};
+use crate::survey::{Entry, Host, Observation, Setup, State, Survey, assignments};
 use crate::system::shell::quote;
 
 pub struct Subject<'a> {
@@ -24,7 +25,7 @@ pub struct Subject<'a> {
     pub setup: Option<&'a Setup>,
     pub rules: &'a Rules,
     pub apps: Vec<AppRules>,
-    /// The user's variables with our exports still in them. A report has none, and sudo drops them.
+    /// The user's variables with our exports still in them. A report has none.
     pub shell: Option<&'a Variables>,
     pub launchers: Launchers<'a>,
     /// The variables are this service's, and not a shell's.
@@ -95,6 +96,13 @@ impl<'a> Subject<'a> {
     /// `None` for a machine file that does not say.
     pub fn has_logins(&self) -> Option<bool> {
         self.setup?.installation.logins
+    }
+
+    /// Why a login does not give HIP what these rules say. A service has no login.
+    pub fn no_hip_mask(&self, rules: &Rules) -> Option<NoMask> {
+        let is_submit_host = self.host().is_some_and(|host| host.is_submit_host);
+        let reason = Login::new(self.machine, rules, is_submit_host).no_hip_mask;
+        reason.filter(|_| self.service.is_none())
     }
 
     /// As in a prefix, from which `--fix` is not to spread to the whole system.
@@ -200,10 +208,7 @@ impl<'a> Subject<'a> {
 
     /// The files and lines that set a variable.
     pub fn places_of(&self, name: &str) -> Option<String> {
-        let assignments = self.host()?.assignments.iter().filter(|found| found.name == name);
-        let places: Vec<String> =
-            assignments.map(|found| format!("{}:{}", found.file, found.line)).collect();
-        (!places.is_empty()).then(|| joined(&places))
+        assignments::places(&self.host()?.assignments, name)
     }
 
     /// Adds the files that set a variable, and the command that changes it in this shell. No shell

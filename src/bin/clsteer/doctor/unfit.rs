@@ -36,7 +36,8 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     };
     // With `apis`, the user has said that no program brings a HIP that matters.
     let counts = |found: &&Observation| !found.is_reasoned() || subject.rules.steers(found.api);
-    for observation in subject.observations().iter().filter(counts) {
+    let is_seen = |found: &&Observation| !unfit_gpus(found.api, &found.now, subject).is_empty();
+    for observation in subject.observations().iter().filter(counts).filter(is_seen) {
         for (gpu, target) in unfit_gpus(observation.api, observation.settled(), subject) {
             // Once clsteer is installed, the rule that hides it will hold.
             let awaits_rule =

@@ -33,10 +33,6 @@ pub fn plan(machine: &Machine, rules: &Rules, variables: &Variables) -> Login {
     Login::new(machine, rules, is_submit_host(variables))
 }
 
-pub fn variables_on(machine: &Machine, rules: &Rules) -> Changes {
-    plan(machine, rules, &Variables::of_process()).changes
-}
-
 /// The command that gives a running shell the environment of a login.
 pub fn command_for_this_shell(variables: &Variables) -> &'static str {
     match variables.path("SHELL") {
@@ -45,7 +41,7 @@ pub fn command_for_this_shell(variables: &Variables) -> &'static str {
     }
 }
 
-fn is_submit_host(variables: &Variables) -> bool {
+pub fn is_submit_host(variables: &Variables) -> bool {
     let is_on_path = |command: &&str| which::which_in(command, variables.raw("PATH"), "/").is_ok();
     SUBMIT_COMMANDS.iter().any(is_on_path) || Path::new(FLUX_CONFIG).exists()
 }

@@ -52,6 +52,7 @@ fn reach(subject: &Subject) -> String {
         subject.setup.is_some_and(|setup| setup.installation.vulkan_layer == Some(true));
     let way = |api| match api {
         Api::OpenCl if subject.is_installed() => WAYS[0],
+        Api::Hip if subject.no_hip_mask(subject.rules).is_some() => WAYS[2],
         Api::Hip | Api::Cuda if subject.has_logins() == Some(true) => WAYS[1],
         Api::Vulkan if subject.has_logins() == Some(true) && has_layer => WAYS[1],
         _ => WAYS[2],

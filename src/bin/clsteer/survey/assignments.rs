@@ -1,6 +1,6 @@
 //! Finds the lines of the usual shell and login files that set a variable. No file is run.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clsteer::host::text::decode;
 use clsteer::host::{Variables, file};
@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::sources::conda_prefix;
 use super::suspects;
-use crate::system::users;
 
 /// A directory stands for the files in it.
 const SYSTEM_FILES: [&str; 13] = [
@@ -44,20 +43,6 @@ const HOME_FILES: [&str; 16] = [
     ".config/fish/conf.d",
     ".config/fish/fish_variables",
 ];
-/// How the paths of those end that are read before a login's export.
-const BEFORE_LOGIN: [&str; 11] = [
-    "/etc/environment",
-    "environment.d",
-    "pam_env.conf",
-    ".pam_environment",
-    "/etc/profile",
-    "/etc/profile.d",
-    "zshenv",
-    ".zshenv",
-    "/etc/zsh/zprofile",
-    "fish/conf.d",
-    "fish_variables",
-];
 
 /// This is a `[[setup.host.assignment]]` of a machine file.
 #[derive(Serialize, Deserialize)]
@@ -65,28 +50,11 @@ pub struct Assignment {
     pub name: String,
     pub file: String,
     pub line: usize,
-    /// If it is a plain word, which no shell would expand.
-    #[serde(skip)]
-    pub value: Option<String>,
 }
 
-impl Assignment {
-    /// Whether its file is read after a login's export, which then cannot take it into account.
-    pub fn comes_after_login(&self) -> bool {
-        let path = Path::new(&self.file);
-        let is_in = |place: &&str| path.ancestors().take(2).any(|found| found.ends_with(place));
-        !BEFORE_LOGIN.iter().any(is_in)
-    }
-}
-
-/// Under sudo, they are those of the user who called it.
-pub fn of_user(variables: &Variables) -> Vec<Assignment> {
-    let home = users::sudoer(variables).map(|user| user.dir).or(variables.home());
-    find(home.as_deref(), conda_prefix(variables))
-}
-
-/// Those of the variables that matter to GPUs.
-fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
+/// The lines that may have given a GPU's or the dynamic linker's variable the value that it has.
+pub fn find(variables: &Variables) -> Vec<Assignment> {
+    let (home, conda) = (variables.home(), conda_prefix(variables));
     let mut places = Vec::from(SYSTEM_FILES.map(PathBuf::from));
     places.extend(home.iter().flat_map(|home| HOME_FILES.map(|name| home.join(name))));
     places.extend(conda.map(|prefix| prefix.join("etc/conda/activate.d")));
@@ -98,14 +66,11 @@ fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
         let text = decode(&file::read(&path, 1024).unwrap_or_default());
         for (line, content) in (1..).zip(text.lines()) {
             for (name, value) in set_by(content) {
-                if suspects::concerns_gpus(name) || suspects::OF_LINKER.contains(&name) {
-                    let file = path.display().to_string();
-                    found.push(Assignment {
-                        name: name.to_owned(),
-                        file,
-                        line,
-                        value: plain(value),
-                    });
+                let matters = suspects::concerns_gpus(name) || suspects::OF_LINKER.contains(&name);
+                let is_seen = |seen| plain(value).is_none_or(|value| value == seen);
+                if matters && variables.get(name).is_some_and(is_seen) {
+                    let (name, file) = (name.to_owned(), path.display().to_string());
+                    found.push(Assignment { name, file, line });
                 }
             }
         }
@@ -113,8 +78,15 @@ fn find(home: Option<&Path>, conda: Option<&Path>) -> Vec<Assignment> {
     found
 }
 
+/// The files and lines that set this variable, such as `/home/ada/.profile:3`.
+pub fn places(assignments: &[Assignment], name: &str) -> Option<String> {
+    let of_name = assignments.iter().filter(|found| found.name == name);
+    let places: Vec<_> = of_name.map(|found| format!("{}:{}", found.file, found.line)).collect();
+    (!places.is_empty()).then(|| places.join(" and "))
+}
+
 /// The word without its quotes, if it is made of letters, digits and dots.
-pub fn plain(word: &str) -> Option<String> {
+fn plain(word: &str) -> Option<String> {
     let is_plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
     // fish stores a dot as an escape.
     let [text] = shlex::split(&word.replace(r"\x2e", "."))?.try_into().ok()?;

@@ -37,7 +37,6 @@ pub use libraries::installed_apis;
 pub use listing::{ListedGpu, Listing};
 pub use machine_file::Survey;
 pub use observation::{Observation, Outcome};
-pub use observer::Environments;
 pub use prober::{LAST_WORDS, Prober};
 pub use runtimes::{ask_cuda_for_its_order, ask_rocr_for_its_age, ask_runtimes};
 pub use setup::{Conflict, DeadPath, DeviceNode, Setup};

@@ -18,19 +18,13 @@ use super::setup::Setup;
 use crate::failure::Result;
 use crate::system::progress::Progress;
 
-pub struct Environments {
-    /// With what we have exported still in it.
-    pub now: Variables,
-    /// `None` if a login would change nothing.
-    pub after_login: Option<Variables>,
-    /// The rules that a login reads. Under sudo they are not root's.
-    pub users_rules: Rules,
-}
-
 pub struct Observer<'a> {
     pub survey: &'a Survey,
     pub rules: &'a Rules,
-    pub environments: &'a Environments,
+    /// The environment, with our exports still in it.
+    pub now: &'a Variables,
+    /// `None` if a new login would change nothing.
+    pub after_login: Option<Variables>,
     /// It has the variables without our exports.
     pub prober: &'a Prober,
 }
@@ -38,7 +32,7 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     /// Each API that is installed and could have a GPU here, and HIP wherever the kernel offers it.
     pub fn observe_all(&self, setup: &Setup) -> Result<Vec<Observation>> {
-        let (machine, variables) = (&self.survey.machine, &self.environments.now);
+        let (machine, variables) = (&self.survey.machine, self.now);
         let has_gpu = |is_fit: fn(&Gpu) -> bool| machine.gpus.iter().any(is_fit);
         let mut apis: Vec<(Api, Option<PathBuf>)> = Vec::new();
         // A driver that hangs would only cost the same wait again.
@@ -95,16 +89,14 @@ impl Observer<'_> {
     }
 
     fn observe(&self, api: Api, library: Option<PathBuf>) -> Result<Observation> {
-        let Environments { now, after_login, users_rules } = self.environments;
+        let Self { now, after_login, .. } = self;
         let outcome = |variables: &Variables| match &library {
             Some(library) => {
                 self.prober.with(variables.clone()).start_api(api, library).map(Outcome::from)
             }
             None => Ok(reasoned_for_hip(&self.survey.machine, variables)),
         };
-        // Our library reads the rules in the probe. The other APIs obey only a login's variables.
-        let rules = if matches!(api, Api::Hip | Api::Cuda) { users_rules } else { self.rules };
-        let Intentions { planned, hidden, rules } = Intentions::new(api, self.survey, rules);
+        let Intentions { planned, hidden, rules } = Intentions::new(api, self.survey, self.rules);
         let mut observation = Observation {
             api,
             library: library.as_ref().map(|path| path.display().to_string()),

@@ -14,22 +14,26 @@ use super::flatpaks::Flatpaks;
 use super::host::Host;
 use super::installed::Installed;
 use super::machine_file::Survey;
-use super::observer::{Environments, Observer};
+use super::observer::Observer;
 use super::prober::Prober;
 use super::setup::Setup;
 use super::setup::{Conda, DeadPath, DeviceNode};
 use super::sources::{Sources, conda_prefix};
-use super::{experiment, launchers, libraries, runtimes, take};
+use super::{experiment, libraries, logins, runtimes, take};
+use crate::context::Context;
 use crate::failure::Result;
 use crate::system::progress::Progress;
 use crate::system::users;
 
-/// Skipped drivers are tried too.
+/// Starts every driver, skipped ones too, and each API in the environment `now`. With `has_login`,
+/// the APIs are tried with a new login's exports as well. The caller adds the launchers.
 pub fn thorough(
+    context: &Context,
     rules: &Rules,
-    variables: &Variables,
-    environments: &Environments,
+    now: &Variables,
+    has_login: bool,
 ) -> Result<Survey> {
+    let variables = &context.variables;
     let progress = Progress::show("Starting the drivers");
     let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
     let sources = Sources::of_programs(variables);
@@ -43,7 +47,6 @@ pub fn thorough(
     setup.flatpak = Flatpaks::examine(variables);
     setup.dead_path = DeadPath::find(variables);
     setup.host = Host::read(variables);
-    setup.launchers = launchers::all(variables);
     for entry in &mut setup.entries {
         let bare_name = entry.missing_file().filter(|name| !name.contains('/'));
         let directory = bare_name.and_then(|name| libraries::directory_with(name, variables));
@@ -60,7 +63,8 @@ pub fn thorough(
     setup.misses_unversioned_loader = misses_unversioned_loader(&setup, &prober, variables)?;
     drop(progress);
 
-    let observer = Observer { survey: &survey, rules, environments, prober: &prober };
+    let after_login = logins::renewed_environment(context, &survey.machine).filter(|_| has_login);
+    let observer = Observer { survey: &survey, rules, now, after_login, prober: &prober };
     setup.observations = observer.observe_all(&setup)?;
     setup.trials = experiment::trials(&survey, &setup, rules, variables)?;
     Ok(Survey { setup: Some(setup), ..survey })

@@ -57,6 +57,26 @@ impl Credentials {
     }
 }
 
+/// While this lives, root has another user's real and effective ids, and so have its children.
+pub struct AsUser(Credentials);
+
+impl AsUser {
+    /// Root stays root in a user namespace that lacks this user.
+    pub fn new(id: u32) -> Self {
+        let groups = unistd::getgroups().unwrap_or_default();
+        let own = Credentials { user: geteuid(), group: getegid(), groups };
+        let _ = Credentials::for_user(id).assume();
+        Self(own)
+    }
+}
+
+impl Drop for AsUser {
+    fn drop(&mut self) {
+        // If this fails, the command goes on with fewer rights, which does no harm.
+        let _ = seteuid(self.0.user).and_then(|()| self.0.assume());
+    }
+}
+
 /// While this lives, root acts as another user.
 pub struct ActingAs {
     own_group: Gid,

@@ -119,7 +119,7 @@ fn doctor_notices_a_driver_that_got_ahead_since(loader: Loader) {
     // Even with no override, as `skip-gpus` or a later override would then do nothing.
     let bed = overtaken(loader).unset("HSA_OVERRIDE_GFX_VERSION");
     assert_eq!(findings(&bed, i32::from(!loader.is_ocl_icd()))[0], "too-late");
-    bed.clsteer("doctor --fix --yes").expect(0);
+    bed.clsteer("doctor --fix --yes").says(&["have loaders read clsteer before"]);
     let bed = bed.env("HSA_OVERRIDE_GFX_VERSION", "11.0.0").env("CLSTEER_SHOW", "integrated");
     check!(bed.see("targets"), [XTX, IGPU]);
     assert!(!bed.clsteer("doctor --json").stdout.contains("too-late"));

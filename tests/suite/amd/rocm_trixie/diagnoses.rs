@@ -29,7 +29,7 @@ fn commands(output: &Output) -> Vec<String> {
 
 #[test]
 fn one_override_problem_has_one_fix() {
-    let bed = desktop(&[RAPHAEL, RX_7800], "export HSA_OVERRIDE_GFX_VERSION=11.0.0", "");
+    let bed = desktop(&[RX_7800, RAPHAEL], "export HSA_OVERRIDE_GFX_VERSION=11.0.0", "");
     let fixes = || commands(&bed.after_login("clsteer doctor --json").expect(1));
     assert!(matches!(&fixes()[..], [fix] if fix.ends_with("clsteer doctor --fix")));
     bed.clsteer("install").expect(0);
@@ -221,4 +221,62 @@ fn a_list_that_names_only_what_the_rules_hide_is_a_problem() {
     let bed = bed.user_config("hide = 'integrated'");
     bed.clsteer("install").expect(0);
     bed.after_login("clsteer doctor").expect(1).says(&["unset HIP_VISIBLE_DEVICES", "1 problem."]);
+}
+
+#[test]
+fn list_names_the_line_of_a_stale_override_and_advises_no_further_login() {
+    let bed = desktop(&[RX_7900], "", "");
+    write(&bed.path("home/.profile"), format!("# GPUs\n{OVERRIDE}\n"));
+    bed.in_old_session("clsteer install; clsteer pin 15:00.0").expect(0);
+    for line in ["clsteer list", "clsteer doctor"] {
+        let said = bed.after_login(line).says(&[".profile:2", "unset HSA_OVERRIDE_GFX_VERSION"]);
+        assert!(!said.stdout.contains("Log in again"), "{}", said.stdout);
+    }
+}
+
+#[test]
+fn an_override_that_no_shell_has_is_not_acted_on() {
+    let bed = desktop(&[MI210, RX_6700], "", &format!("unused() {{\n{OVERRIDE}\n}}"));
+    write(&bed.path("home/.zshrc"), OVERRIDE);
+    for sudo in ["", "sudo"] {
+        let said = bed.in_old_session(&format!("{sudo} clsteer doctor --fix --yes")).expect(0);
+        assert!(!said.stdout.contains("HSA_OVERRIDE"), "{}", said.stdout);
+    }
+    assert!(!bed.path("system/etc/clsteer/config.toml").exists());
+}
+
+#[test]
+fn under_sudo_the_callers_pin_on_a_card_that_is_gone_is_named() {
+    let bed = desktop(&[RX_7800], "", "").user_config("only = '15:00.0 1002:744c'");
+    bed.clsteer("install").expect(0);
+    let said = bed.after_login("sudo clsteer doctor --fix --yes").expect(1);
+    let said = said.says(&[".config/clsteer/config.toml:1", "clsteer reset", "1 problem."]);
+    assert!(!said.stdout.contains("new login"), "{}", said.stdout);
+}
+
+#[test]
+fn where_a_login_would_renumber_gpus_the_edit_and_doctor_offer_what_works() {
+    for (chips, rule) in
+        [([RAPHAEL, RX_7900], "hide integrated"), ([RX_7800, RX_7900], "pin 03:00.0")]
+    {
+        let bed = desktop(&chips, "", "");
+        bed.clsteer("install").expect(0);
+        let offers = ["does not renumber", "clsteer run", "--apis all"];
+        assert!(!bed.clsteer(rule).expect(0).says(&offers).stdout.contains("HIP and CUDA obey"));
+        bed.after_login("clsteer list").expect(0).says(&offers);
+        let said = bed.after_login("clsteer doctor --fix --yes").expect(1).says(&offers);
+        assert!(!said.stdout.contains("Log in again"), "{}", said.stdout);
+        assert_eq!(bed.after_login("probe hip").json().as_array().unwrap().len(), 2);
+
+        let fixes = commands(&bed.after_login("clsteer doctor --json"));
+        bed.in_old_session(fixes.last().unwrap()).expect(0).says(&["from your next login"]);
+        check!(bed.after_login("clsteer doctor >&2 && probe hip").json(), ["gfx1100@03"]);
+    }
+}
+
+#[test]
+fn an_order_that_a_login_does_not_give_hip_is_noted() {
+    let bed = desktop(&[RX_7800, RX_7900], "", "").user_config("order = '03:00.0'");
+    bed.clsteer("install").expect(0);
+    bed.after_login("clsteer doctor").expect(0).says(&["Note: In HIP", "does not renumber"]);
 }

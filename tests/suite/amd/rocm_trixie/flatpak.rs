@@ -38,10 +38,8 @@ fn doctor_offers_it_and_darktable_gets_the_order_and_the_cure() {
     let plain = desktop.shell("unset HSA_OVERRIDE_GFX_VERSION; clsteer doctor");
     assert!(!plain.stdout.contains("Flatpak"), "{plain:?}");
 
-    // Outside, the fake driver cannot be spared the override, so the fix also hides the iGPU.
-    desktop.shell("clsteer doctor --fix --yes").expect(0);
-    check!(desktop.see(DARKTABLE, "reachable"), [XTX]);
-    desktop.shell("clsteer reset --all").expect(0);
+    // The override stays a problem for HIP, which takes the iGPU first.
+    desktop.shell("clsteer doctor --fix --yes").expect(1).says(&["1 problem."]);
     check!(desktop.see(DARKTABLE, "targets"), [XTX, IGPU]);
     check!(findings(&desktop), []);
     desktop.shell("clsteer install --flatpak").expect(0).quiet().says(&["Nothing to do"]);

@@ -170,3 +170,16 @@ fn a_services_variable_is_to_be_removed_in_its_unit() {
     let said = said.says(&["in /etc/systemd/system/ollama.service:3", "systemctl restart ollama"]);
     assert!(!said.stdout.contains("unset"), "{}", said.stdout);
 }
+
+#[test]
+fn a_running_service_is_judged_by_its_process_and_not_by_its_unit() {
+    let system = installed();
+    system.unit("llm.service", "User=ollama");
+    // The unit's own settings do not show this mask.
+    let command = "ExecStart=env HIP_VISIBLE_DEVICES=1 sh -c 'echo >/tmp/ready; sleep 60; :'";
+    system.unit("llm.service.d/z.conf", &format!("Type=exec\n{command}"));
+    let script =
+        "mkfifo -m 666 /tmp/ready; start llm; cat /tmp/ready; clsteer doctor --service llm";
+    let said = system.boot(script).says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
+    assert!(!said.stdout.contains("goes by its unit"), "{said:?}");
+}

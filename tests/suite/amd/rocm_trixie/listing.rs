@@ -26,6 +26,10 @@ fn list_says_what_programs_get_until_they_get_its_table() {
 
     bed.clsteer("install").expect(0);
     bed.clsteer("hide integrated").expect(0);
+    let (said, _) = listed_and_seen(&bed, "-lec");
+    assert!(said.contains("does not renumber") && !said.contains("Log in"), "{said}");
+
+    bed.clsteer("hide --apis all integrated").expect(0);
     let (said, seen) = listed_and_seen(&bed, "-ec");
     let expected = "Programs of this shell do not get this yet: HIP has #1 as gfx1100, #0; Vulkan \
                     has #0, #1. Log in again, or run: eval \"$(clsteer env --login)\"";

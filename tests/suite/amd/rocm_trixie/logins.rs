@@ -100,7 +100,7 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     let bed = desktop(Runtime::Trixie).with_own_system();
     bed.clsteer("install").expect(0);
     fs::remove_file(bed.path("system/etc/profile.d/zz-clsteer.sh")).unwrap();
-    bed.clsteer("hide --system integrated").expect(0).says(&["install` sets logins up"]);
+    bed.clsteer("hide -a --system integrated").expect(0).says(&["install` sets logins up"]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&[
         "steers OpenCL; HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
         "In HIP, a program still gets 0000:15:00.0",
@@ -110,6 +110,7 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     ]);
     let findings = in_login(&bed, SHELLS[0], "clsteer doctor --json").json();
     check!(findings["findings"], []);
-    let loosened = "clsteer reset --system; ! clsteer doctor";
-    in_login(&bed, SHELLS[0], loosened).says(&["From your next login, HIP takes the iGPU first"]);
+    // This shell still has only the card, whatever a later login will have.
+    in_login(&bed, SHELLS[0], "clsteer reset --system; clsteer doctor")
+        .says(&["No problem found."]);
 }

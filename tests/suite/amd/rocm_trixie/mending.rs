@@ -86,11 +86,10 @@ fn killed_at_any_step_it_is_completed_by_a_second_run() {
 }
 
 #[test]
-fn under_sudo_it_takes_the_callers_override_and_names_the_variables_that_it_lacks() {
+fn under_sudo_it_judges_the_callers_environment() {
     let bed = desktop_of(&[RAPHAEL, RX_7900], Runtime::Trixie, "", "");
-    let line = "HSA_OVERRIDE_GFX_VERSION=11.0.0 HSA_XNACK=0 sudo clsteer doctor";
-    let said = ["HIP: 0000:15:00.0 as gfx1100", "sudo did not pass on your HSA_XNACK, so"];
-    bed.in_old_session(line).expect(1).says(&said);
+    let line = "HSA_OVERRIDE_GFX_VERSION=11.0.0 HIP_VISIBLE_DEVICES=0 sudo clsteer doctor";
+    bed.in_old_session(line).expect(1).says(&["HIP: 0000:15:00.0 as gfx1100 Vulkan"]);
 }
 
 #[test]

@@ -68,3 +68,11 @@ fn a_root_process_in_another_mount_namespace_chooses_no_library() {
         clsteer doctor --pid $(cat /tmp/pid) | grep 'HIP: *0000:03:00.0 as gfx1100$'";
     assert_eq!(users_who_load(script), "");
 }
+
+#[test]
+fn under_sudo_doctor_has_its_callers_permissions_and_fixes_as_root() {
+    let script = "chmod 600 dev/kfd; SUDO_USER=ada clsteer doctor --fix --yes | grep 'may not open'
+        chmod 666 dev/kfd; as_ada clsteer hide integrated; SUDO_USER=ada clsteer doctor --fix --yes || :
+        stat -c 'owner %u %g' /etc/profile.d/zz-clsteer.sh";
+    System::new().shell(script).expect(0).says(&["/dev/kfd", "owner 0 0"]);
+}

@@ -94,7 +94,7 @@ impl System {
     }
 
     /// Runs a script that must succeed beside systemd.
-    fn boot(&self, script: &str) -> Output {
+    pub fn boot(&self, script: &str) -> Output {
         self.beside_systemd(script).expect(0)
     }
 

@@ -5,36 +5,31 @@ use std::collections::BTreeSet;
 use clsteer::config::{Api, Rules};
 use clsteer::host::Changes;
 use clsteer::inventory::Gpu;
-use clsteer::plan::{drivers_variables, hip, rocr, vulkan};
+use clsteer::plan::login::Login;
+use clsteer::plan::{Plan, hip, rocr, vulkan};
 
 use crate::context::Context;
 use crate::failure::Result;
 use crate::job::login;
 use crate::render::output;
 use crate::survey::assignments::{self, Assignment};
-use crate::survey::{Listing, logins};
+use crate::survey::{self, Listing, logins};
 use crate::system::shell::sudo_clsteer;
 
 /// If the edit changes their variables, says when it holds. `rules` are the new ones.
 pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
-    let mut later = assignments::of_user(&context.variables);
-    later.retain(Assignment::comes_after_login);
-    // A login does not yet have what those files have given this shell.
-    let mut at_login = context.variables.clone();
-    let of_drivers = drivers_variables(&at_login);
-    for found in later.iter().filter(|found| of_drivers.has(&found.name)) {
-        at_login.remove(&found.name);
-    }
-    let exports = login::variables(rules, &at_login);
-    let mut before = login::variables(&context.rules, &at_login);
+    let machine = &survey::of_kernel(rules, &context.variables).machine;
+    let Login { changes: exports, no_hip_mask } = login::plan(machine, rules, &context.variables);
+    let earlier = login::plan(machine, &context.rules, &context.variables);
+    let mut before = earlier.changes;
     // Once the layer is enabled, it follows each edit by itself.
     let enables_layer = exports.touches(vulkan::ENABLE) && !before.touches(vulkan::ENABLE);
-    let mut after = exports.clone();
+    let mut after = exports;
     before.unset(vulkan::ENABLE);
     after.unset(vulkan::ENABLE);
     let now = login::command_for_this_shell(&context.variables);
     if context.flags.app.is_some() {
-        if after != before {
+        if after != before || no_hip_mask != earlier.no_hip_mask {
             output::print_line("HIP and CUDA obey a program's own rules only under `clsteer run`")?;
         }
         if enables_layer && logins::are_set_up() {
@@ -42,7 +37,16 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
         }
         return Ok(());
     }
+    let for_hip = |rules| Plan::new(machine, rules, None).amd.hip;
+    let is_news = no_hip_mask != earlier.no_hip_mask || for_hip(rules) != for_hip(&context.rules);
+    if let Some(reason) = no_hip_mask.filter(|_| is_news) {
+        let why = logins::explain(reason);
+        output::print_line(format!(
+            "{why}. Start HIP programs with `clsteer run`, or repeat this edit with `--apis all`"
+        ))?;
+    }
     let who = match (after != before, enables_layer) {
+        (true, _) if no_hip_mask.is_some() => "Apart from that, programs obey",
         (true, true) => "Vulkan compute, HIP and CUDA obey",
         (true, false) => "HIP and CUDA obey",
         (false, true) => "Vulkan compute obeys",
@@ -58,10 +62,10 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
         ))?;
     }
     let gpus = context.gpus();
-    for Assignment { name, file, line, .. } in &later {
-        if clashes(name, &exports, &gpus) {
+    for Assignment { name, file, line } in assignments::find(&context.variables) {
+        if clashes(&name, &after, &gpus) {
             output::warn(format!(
-                "{file}:{line} sets {name}, which clashes with what a login now exports; remove that line"
+                "{file}:{line} sets {name}, which can clash with what a login now exports; check with `clsteer doctor` after the next one"
             ));
         }
     }

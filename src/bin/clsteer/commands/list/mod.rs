@@ -47,7 +47,7 @@ pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Re
         output::print(table::of(&listing, &leases, Stream::Output))?;
         if let Some(found) = is_this_machine.then(|| shortfall::find(context, &listing)).flatten() {
             output::print(format!("\n{}\n", output::wrapped(&found.sentence, "", "")))?;
-            output::print_line(found.advice)?;
+            found.advice.lines().try_for_each(output::print_line)?;
         }
     }
 

@@ -1,14 +1,14 @@
 //! Where a program that is started here and now gets something else than the rules give.
 
 use clsteer::config::Api;
-use clsteer::host::{Program, Variables};
-use clsteer::inventory::Isa;
+use clsteer::host::Variables;
+use clsteer::inventory::{Fit, Isa};
 use clsteer::opencl::model::Device;
 use clsteer::plan::{Seen, exported, rocr, vulkan};
 
 use crate::context::Context;
 use crate::job::login;
-use crate::survey::{Entry, Listing, State, logins};
+use crate::survey::{Entry, Listing, State, assignments, logins};
 use crate::system::shell::sudo_clsteer;
 use crate::system::vulkan_manifest;
 
@@ -40,14 +40,15 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
         return None;
     }
 
-    // A login knows nothing of `--app`.
-    let stored = Context::of_program(shell.clone(), Program::default()).rules;
-    let after_login = context.variables.with(&login::variables_on(&survey.machine, &stored));
-    let login_helps = !is_by_command && in_others(&after_login, true) != others;
+    let renewed = logins::renewed_environment(context, &survey.machine);
+    let login_helps =
+        !is_by_command && in_others(renewed.as_ref().unwrap_or(shell), true) != others;
+    let hip_differs = others.iter().any(|(api, _)| *api == Api::Hip);
+    let no_hip_mask = login::plan(&survey.machine, rules, &context.variables).no_hip_mask;
     let lacks_layer = !has_layer && others.iter().any(|(api, _)| *api == Api::Vulkan);
     let run = "Start programs with `clsteer run`";
     let install = format!("Run `{} install`", sudo_clsteer());
-    let (cause, advice) = if !is_installed {
+    let (cause, mut advice) = if !is_installed {
         let again = if login_helps { ", and log in again" } else { "" };
         ("Programs do not get this yet, as clsteer is not installed", format!("{install}{again}."))
     } else if login_helps && (lacks_layer || !logins::are_set_up()) {
@@ -56,13 +57,32 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
     } else if login_helps {
         let now = login::command_for_this_shell(shell);
         ("Programs of this shell do not get this yet", format!("Log in again, or run: {now}"))
+    } else if let Some(advice) = stale_override(shell, listing).filter(|_| hip_differs) {
+        ("Programs that are started from here do not get this", advice)
     } else if !rules.concern_gpus() && listing.view.grant.is_none() && !is_by_command {
         let cause = "With no rule, only OpenCL is steered";
         (cause, format!("{run}, or make a rule with `clsteer hide` or `pin`."))
     } else {
         ("Programs that are started from here do not get this", format!("{run}."))
     };
+    if let Some(reason) = no_hip_mask.filter(|_| hip_differs && !is_by_command) {
+        let why = logins::explain(reason);
+        advice += &format!("\n{why}. Use `clsteer run`, or repeat the edit with `--apis all`.");
+    }
     Some(Shortfall { sentence: format!("{cause}: {}.", summary(&all)), advice })
+}
+
+/// The advice to remove the user's override, if it is compatible with no GPU that the rules give HIP.
+fn stale_override(shell: &Variables, Listing { plan, survey, .. }: &Listing) -> Option<String> {
+    let name = rocr::OVERRIDE;
+    let asked = Isa::from_override(shell.get(name)?)?;
+    let mut isas = plan.amd.hip.iter().filter_map(|&gpu| survey.machine.gpu_at(gpu)?.isa);
+    if exported::route_of(name, shell).is_some() || isas.any(|own| asked.fit_on(own) != Fit::No) {
+        return None;
+    }
+    let places = assignments::places(&assignments::find(shell), name);
+    let place = places.map_or("where it is set".into(), |places| format!("in {places}"));
+    Some(format!("Remove {name} {place}. For this shell: unset {name}"))
 }
 
 /// Such as `OpenCL and HIP have #1, #0; CUDA has no GPU`.

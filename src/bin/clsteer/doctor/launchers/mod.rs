@@ -4,12 +4,11 @@ pub mod services;
 mod variables;
 
 use clsteer::host::Variables;
-use clsteer::plan::{AmdStart, Machine};
+use clsteer::plan::{AmdStart, Machine, drivers_variables};
 
 use super::finding::Finding;
 use super::launched::Launched;
 use super::subject::Subject;
-use crate::job::login;
 use crate::survey::launchers::{Kind, Launcher};
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
@@ -29,22 +28,18 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
 
 /// With the variables that its program starts with, before any drop-in.
 fn machine_of(Launched { launcher, .. }: &Launched, subject: &Subject) -> Machine {
-    let mut inherited = Variables::default();
-    let is_in_session = matches!(launcher.kind, Kind::MenuEntry | Kind::Flatpak);
-    if is_in_session {
-        inherited = subject.machine.environment.clone();
-    }
-    let mut machine = Machine {
-        environment: inherited,
+    let inherited = match launcher.kind {
+        Kind::MenuEntry | Kind::Flatpak => {
+            drivers_variables(subject.shell.unwrap_or(&subject.machine.environment))
+        }
+        Kind::Service | Kind::UserService => Variables::default(),
+    };
+    Machine {
+        environment: launcher.variables_over(inherited),
         amd_runtime: AmdStart::default(),
         cuda: None,
         ..subject.machine.clone()
-    };
-    if is_in_session && subject.has_logins() == Some(true) {
-        let of_login = login::variables_on(&machine, &subject.launchers.callers_rules);
-        machine.environment = machine.environment.with(&of_login);
     }
-    Machine { environment: launcher.variables_over(machine.environment.clone()), ..machine }
 }
 
 /// As a sentence starts.
