@@ -1,6 +1,7 @@
 //! What earlier releases wrote, or users wrote for them. The files in `tests/released` never change.
 //!
-//! Those named `-1` are of version 0.1. Version 0.2 wrote the others, on AMD's runtime over the simulator.
+//! Those named `-1` are of version 0.1. The others were written by the version in their names, on
+//! AMD's runtime over the simulator.
 
 use std::fs;
 
@@ -51,24 +52,43 @@ fn a_released_report_gives_the_released_findings() {
 }
 
 #[test]
-fn the_config_and_report_of_0_2_give_its_list_and_its_findings() {
-    let bed = with_samples(Machine::default().bed()).env("CLSTEER_CONFIG", "config-0.2.toml");
-    let replay = |line: &str| bed.clsteer(&format!("{line} --json --machine machine-0.2.toml"));
-    let (listed, released) =
-        (replay("list").expect(0).quiet().json(), sample(&bed, "list-0.2.json"));
-    for part in ["devices", "gpus"] {
-        for field in released[part][0].as_object().unwrap().keys() {
-            assert_eq!(each(&listed[part], field), each(&released[part], field), "{field}");
+fn a_later_releases_config_and_report_give_its_list_and_its_findings() {
+    for (version, pin) in [("0.2", "GPU-1111aaaa2222bbbb"), ("0.3", "0000:03:00.0 1002:747e")] {
+        let bed = with_samples(Machine::default().bed());
+        let bed = bed.env("CLSTEER_CONFIG", format!("config-{version}.toml"));
+        let replay =
+            |line: &str| bed.clsteer(&format!("{line} --json --machine machine-{version}.toml"));
+        let listed = replay("list").expect(0).quiet().json();
+        let released = sample(&bed, &format!("list-{version}.json"));
+        for part in ["devices", "gpus"] {
+            for field in released[part][0].as_object().unwrap().keys() {
+                assert_eq!(each(&listed[part], field), each(&released[part], field), "{field}");
+            }
+        }
+        let of_app = |app: &str| replay(&format!("list --app {app}")).expect(0).quiet().json();
+        check!(each(&of_app("ffmpeg")["devices"], "visible"), [true, true]);
+        let reason = &of_app("hashcat")["devices"][0]["reason"];
+        assert!(reason.as_str().unwrap().contains(&format!("only `{pin}`")), "{reason}");
+
+        let found = replay("doctor").expect(1).json();
+        let released = sample(&bed, &format!("doctor-{version}.json"));
+        for field in ["id", "severity"] {
+            assert_eq!(each(&found["findings"], field), each(&released["findings"], field));
         }
     }
-    let of_app = |app: &str| replay(&format!("list --app {app}")).expect(0).quiet().json();
-    check!(each(&of_app("ffmpeg")["devices"], "visible"), [true, true]);
-    let reason = &of_app("hashcat")["devices"][0]["reason"];
-    assert!(reason.as_str().unwrap().contains("only `GPU-1111aaaa2222bbbb`"), "{reason}");
+}
 
-    let (found, released) = (replay("doctor").expect(1).json(), sample(&bed, "doctor-0.2.json"));
-    for field in ["id", "severity"] {
-        assert_eq!(each(&found["findings"], field), each(&released["findings"], field));
+/// The sample is what `install --apis all --exclusive` left, but for the binaries.
+#[test]
+fn an_installation_of_0_3_is_upgraded_and_removed_whole() {
+    for commands in [&["uninstall"][..], &["install", "uninstall"]] {
+        let bed = with_samples(Machine::default().bed());
+        for command in commands {
+            bed.clsteer(&format!("{command} --root installed-0.3")).expect(0).quiet();
+        }
+        let list = "cd installed-0.3; find . -not -type d | sort; cat etc/zsh/zprofile";
+        let left = bed.bare_command("sh").args(["-c", list]).run().expect(0).stdout;
+        assert_eq!(left, "./etc/OpenCL/vendors/amdocl64.icd\n./etc/zsh/zprofile\n# zsh\n");
     }
 }
 
