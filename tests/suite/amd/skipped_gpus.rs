@@ -35,12 +35,7 @@ fn two_files_make_a_program_compute_beside_a_skipped_card_and_an_overridden_igpu
     assert!(!bed.probe_command("saxpy").run().stdout.contains(ALL_RIGHT));
     bed.take_dispatches();
 
-    for (file, installed) in [
-        (library(), "system/usr/local/lib/libclsteer.so"),
-        (repository().join("icd/clsteer.icd"), "system/etc/OpenCL/vendors/clsteer.icd"),
-    ] {
-        write(&bed.path(installed), std::fs::read(file).unwrap());
-    }
+    bed.unpack_tarball();
     check!(bed.probe("devices saxpy saxpy:15").json(), [[XTX, IGPU], ALL_RIGHT, ALL_RIGHT]);
     assert_eq!(bed.take_saxpy_gpus(), [XTX, IGPU]);
 }
