@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use clsteer::config::{Rules, Source};
-use clsteer::host::{Program, Variables};
+use clsteer::host::{Changes, Program, Variables};
 use clsteer::plan::exported::{self, Route};
 use clsteer::plan::login::NoMask;
-use clsteer::plan::{Machine, drivers_variables};
+use clsteer::plan::{Machine, drivers_variables, rocr};
 
 use crate::context::Context;
 use crate::job::login;
@@ -29,22 +29,33 @@ pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Varia
     let mut for_all = variables.clone();
     for_all.remove("CLSTEER_APP");
     let rules = Rules::load(Source::default(), &for_all, Program::default);
-    let exports = login::plan(machine, &rules, variables).changes;
-    let mut renewed =
-        variables.with(&exported::recorded(exports, Route::Login, variables, boot.as_deref()));
-    // Whatever set the user's own variables would set them again.
     let for_drivers = |variables: &Variables| {
         let mut picked = drivers_variables(variables);
         picked.remove(exported::RECORD);
         picked
     };
     let present = for_drivers(inherited);
-    for (name, value) in present.untrusted() {
-        if exported::route_of(name, inherited).is_none() {
-            renewed.set(name, value);
+    // The user's own variables will be set again, and nothing tells whether before the login's
+    // exports or after them.
+    let renew = |(is_override_later, is_rest_later)| {
+        let (mut at_login, mut own) = (variables.clone(), Changes::default());
+        for (name, value) in present.untrusted() {
+            if exported::route_of(name, inherited).is_none() {
+                own.set(name, value);
+                let is_override = name.starts_with(rocr::OVERRIDE);
+                if (is_override && is_override_later) || (!is_override && is_rest_later) {
+                    at_login.remove(name);
+                }
+            }
         }
-    }
-    (for_drivers(&renewed) != present).then_some(renewed)
+        let machine = Machine { environment: drivers_variables(&at_login), ..machine.clone() };
+        let exports = login::plan(&machine, &rules, &at_login).changes;
+        let exports = exported::recorded(exports, Route::Login, &at_login, boot.as_deref());
+        at_login.with(&exports).with(&own)
+    };
+    // A login achieves least in the first order.
+    let all = [(true, false), (true, true), (false, false), (false, true)].map(renew);
+    all.iter().all(|renewed| for_drivers(renewed) != present).then(|| all[0].clone())
 }
 
 /// A sentence, without its full stop, that says why a login leaves HIP as it is.

@@ -280,3 +280,12 @@ fn an_order_that_a_login_does_not_give_hip_is_noted() {
     bed.clsteer("install").expect(0);
     bed.after_login("clsteer doctor").expect(0).says(&["Note: In HIP", "does not renumber"]);
 }
+
+#[test]
+fn no_login_is_advised_against_an_override_that_is_set_after_it() {
+    let bed = desktop(&[RAPHAEL, RX_7800], "", OVERRIDE);
+    let advice = "Remove HSA_OVERRIDE_GFX_VERSION in";
+    bed.in_old_session("clsteer doctor --fix --yes").expect(1).says(&[advice]);
+    let said = bed.after_login("clsteer doctor").expect(1).says(&[advice]);
+    assert!(!said.stdout.contains("Log in again"), "{}", said.stdout);
+}
