@@ -80,7 +80,7 @@ fn environment(
             chosen.set("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?);
         } else if let Some(count) = share.lease {
             let lease = waiting::for_lease(context, count, share.patience(), &mut outlook, look)?;
-            lease.variables().into_iter().for_each(|(name, value)| chosen.set(name, value));
+            lease.variables.iter().for_each(|(name, value)| chosen.set(name, value));
             held = Some(lease);
         }
         outlook.rules = outlook.rules.narrowed_by(&Variables::default().with(&chosen));

@@ -164,12 +164,16 @@ impl Place {
         record.set_units(&Vec::from_iter(free.iter().map(|choice| choice.unit.clone())))?;
         // The start time was locked through this open file, so only another one can read it.
         let id = Record { space: &self.watch.space, number: record.number }.id();
-        Ok(Some(Lease {
-            space: Space { file: self.space.file.try_clone()? },
-            record: record.number,
-            taken: free,
-            ids: self.nesting.ids.iter().copied().chain(id).collect(),
-        }))
+        let ids = Vec::from_iter(self.nesting.ids.iter().chain(&id).map(i64::to_string));
+        let selectors = Vec::from_iter(free.iter().map(|choice| choice.selector.as_str()));
+        let keys = Vec::from_iter(free.iter().map(|choice| choice.unit.key.as_str()));
+        let variables = [
+            ("CLSTEER_ONLY", selectors.join(",")),
+            (LEASE_VARIABLE, keys.join(",")),
+            (IDS_VARIABLE, ids.join(",")),
+        ];
+        let space = Space { file: self.space.file.try_clone()? };
+        Ok(Some(Lease { space, record: record.number, variables }))
     }
 
     fn bytes_of(&self, unit: &Unit) -> Bytes {
@@ -193,24 +197,11 @@ impl Place {
 pub struct Lease {
     space: Space,
     record: i64,
-    taken: Vec<Choice>,
-    /// The leases around this one, and then its own.
-    ids: Vec<i64>,
+    /// The environment variables that limit the program to the lease.
+    pub variables: [(&'static str, String); 3],
 }
 
 impl Lease {
-    /// The environment variables that limit the program to the lease.
-    pub fn variables(&self) -> [(&'static str, String); 3] {
-        let selectors = Vec::from_iter(self.taken.iter().map(|choice| choice.selector.as_str()));
-        let keys = Vec::from_iter(self.taken.iter().map(|choice| choice.unit.key.as_str()));
-        let ids = Vec::from_iter(self.ids.iter().map(i64::to_string));
-        [
-            ("CLSTEER_ONLY", selectors.join(",")),
-            (LEASE_VARIABLE, keys.join(",")),
-            (IDS_VARIABLE, ids.join(",")),
-        ]
-    }
-
     /// Makes the lease last as long as the job. Returns in a new process, which is to become the
     /// program.
     pub fn start_job(self) -> Result {
