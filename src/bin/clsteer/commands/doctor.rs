@@ -43,6 +43,7 @@ fn subject_of_shell<'a>(context: &'a Context, survey: &'a Survey, rules: &'a Rul
 }
 
 pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) -> Result {
+    other.enter_its_cgroup();
     let has_its_user = other.take_on_its_user()?;
     // The library in our probes is to apply the program's block.
     if let (Some(name), false) = (other.program.names.last(), other.variables.has("CLSTEER_APP")) {
@@ -56,7 +57,7 @@ pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) 
                 .unit()
                 .and_then(|(name, _)| Units::meant_by(&name, None, &callers.variables).find(&name));
             let steering =
-                unit.map(|unit| job::service::steering(context, &context.variables, &unit));
+                unit.map(|unit| job::service::steering(context, &context.variables, &unit, false));
             let exports = steering.transpose()?.map(|own| own.variables).unwrap_or_default();
             thorough(context, &rules, &context.inherited.with(&exports), false)?
         }

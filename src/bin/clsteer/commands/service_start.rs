@@ -157,7 +157,7 @@ pub fn answer(own: &Context, name: &UnitName, manager: Manager) -> Result {
         None => for_drivers.remove(PRELOAD),
     }
     let (mut withheld, mut outcome) = (Vec::new(), Ok(()));
-    match job::service::steering(context, &for_drivers, &unit) {
+    match job::service::steering(context, &for_drivers, &unit, true) {
         Ok(steering) => {
             changes.extend(steering.variables);
             (withheld, outcome) = (steering.withheld, steering.outcome);

@@ -8,7 +8,8 @@ use clsteer::host::{Program, Variables};
 use nix::unistd::User;
 
 use crate::failure::{Failure, Result};
-use crate::service::{Account, Manager, UnitName, Units, drop_in};
+use crate::render::output;
+use crate::service::{Account, Manager, UnitName, Units, devices, drop_in};
 use crate::survey::concerns_gpus;
 use crate::survey::launchers::{self, Launcher};
 use crate::system::shell::sudo_clsteer;
@@ -96,6 +97,19 @@ impl OtherProgram {
             has_started: false,
             account,
         })
+    }
+
+    /// Has root share the device cgroup of a running service.
+    pub fn enter_its_cgroup(&self) {
+        let Some((name, Manager::System)) = self.launcher.as_ref().and_then(Launcher::unit) else {
+            return;
+        };
+        if self.has_started && users::own_id() == 0 {
+            let unit = Units::of_system(Path::new("/")).find(&name);
+            if let Some(Err(error)) = unit.as_ref().map(devices::enter_cgroup) {
+                output::tell(format!("cannot enter the device cgroup of {name}: {error}"));
+            }
+        }
     }
 
     /// Its variables choose the libraries that we load, so root must not stay root. Gives whether we

@@ -1,6 +1,6 @@
 //! The environment variables, and for ollama the device cgroup, that a service gets at its start.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clsteer::config::Api;
 use clsteer::host::text::file_name;
@@ -27,11 +27,17 @@ pub struct Steering {
     pub outcome: Result,
 }
 
-/// `for_drivers` is the environment in which a driver is started, if the rules need one.
-pub fn steering(context: &Context, for_drivers: &Variables, unit: &Unit) -> Result<Steering> {
+/// `for_drivers` is the environment in which a driver is started, if the rules need one. Without
+/// `for_cgroup` the masks count as they do outside the unit's device cgroup.
+pub fn steering(
+    context: &Context,
+    for_drivers: &Variables,
+    unit: &Unit,
+    for_cgroup: bool,
+) -> Result<Steering> {
     let mut outlook = Outlook::new("".as_ref(), false, context.rules.clone(), for_drivers)?;
     let own_list = devices::own_list(unit);
-    if let Some(list) = &own_list {
+    if let (Some(list), true) = (&own_list, for_cgroup) {
         let allows = |file: &Path, groups: &[&str]| devices::allows(list, file, groups);
         outlook.survey.machine = in_cgroup(&outlook.survey.machine, allows);
     }
@@ -47,7 +53,7 @@ pub fn steering(context: &Context, for_drivers: &Variables, unit: &Unit) -> Resu
         withheld = avoid_renumbering(&mut listing, may_withhold);
     }
     let survey;
-    if !withheld.is_empty() {
+    if for_cgroup && !withheld.is_empty() {
         let allows = |file: &Path, _: &[&str]| !withheld.iter().any(|node| file == path_of(*node));
         let mut machine = in_cgroup(&outlook.survey.machine, allows);
         // This has the plan write a mask, in case the kernel does not enforce the cgroup.
@@ -107,7 +113,7 @@ fn avoid_renumbering(listing: &mut Listing, may_withhold: bool) -> Vec<RenderNod
     Vec::new()
 }
 
-fn path_of(node: RenderNode) -> std::path::PathBuf {
+fn path_of(node: RenderNode) -> PathBuf {
     node.to_string().into()
 }
 

@@ -2,6 +2,7 @@
 //! keep GPUs from it.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clsteer::inventory::RenderNode;
@@ -36,6 +37,16 @@ pub fn allows(list: &[&str], file: &Path, groups: &[&str]) -> bool {
         Some(pattern) => groups.iter().any(|group| WildMatch::new(pattern).matches(group)),
         None => Path::new(entry).canonicalize().unwrap_or(entry.into()) == file,
     })
+}
+
+/// Moves this process into a running unit's cgroup if that has a device list, as the unit's masks
+/// count within it. Only root can.
+pub fn enter_cgroup(unit: &Unit) -> io::Result<()> {
+    if unit.value("DeviceAllow").is_empty() {
+        return Ok(());
+    }
+    let members = format!("/sys/fs/cgroup{}/cgroup.procs", unit.value("ControlGroup"));
+    fs::OpenOptions::new().write(true).open(members)?.write_all(b"0")
 }
 
 /// Keeps exactly these render nodes from a unit of the system, from its next start.

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 const SUFFIX: &str = ".service";
-/// It must fit a file's name, with all that is appended to it.
-const LONGEST: usize = 240;
+/// It must fit into a file's name, and into the helper unit's.
+const LONGEST: usize = 230;
 
 /// Without its suffix. It has only the characters that systemd allows, so no `/`, `%`, `$` or space.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

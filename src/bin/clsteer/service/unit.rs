@@ -18,7 +18,7 @@ use crate::system::users;
 
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,\
     ExecStart,Environment,EnvironmentFiles,UnsetEnvironment,User,Group,SupplementaryGroups,\
-    DynamicUser,DevicePolicy,DeviceAllow,ProtectSystem,ReadWritePaths,PrivateTmp";
+    DynamicUser,DevicePolicy,DeviceAllow,ControlGroup";
 
 /// The system's systemd, or a user's own.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,7 +7,7 @@ use crate::vulkan;
 
 pub const UNITS: &str = "system/etc/systemd/system";
 const DROP_IN: &str = "zz-clsteer.conf";
-const OLD_DROP_IN: &str = include_str!("../../../released/drop-in-1.conf");
+const OLD_DROP_IN: &str = include_str!("../../../released/drop-in-0.3.conf");
 
 /// The desktop, with the users `ollama` and `ada`.
 pub struct System {
@@ -398,9 +398,9 @@ fn with_no_room_for_its_variables_only_a_pinned_unit_loses_its_gpus() {
     system.probing_unit("free.service", "hip", "");
     system.steer(&["pinned", "free"]);
     let seen = system.boot(
-        "files=/run/clsteer-services; mkdir $files; mount -t tmpfs -o size=4k none $files
-         head -c 4096 /dev/zero >$files/filler; start pinned; start free
-         rm $files/*; mount -o remount,ro $files
+        "mount -o remount,size=1m /run; head -c 2M /dev/zero >/run/filler && exit 1
+         start pinned; start free
+         rm /run/filler; mount -t tmpfs -o ro none /run/clsteer-services
          systemctl start pinned && exit 1; start free",
     );
     check!(seen.json(), [[], [], [IGPU, XTX], [IGPU, XTX]]);
@@ -484,6 +484,21 @@ fn ollama_keeps_a_card_that_comes_after_the_hidden_igpu() {
         [XTX]
     ]);
     assert_eq!(seen.json(), expected);
+}
+
+/// A card with no unique id is named by its index, which differs inside the cgroup.
+#[test]
+fn doctor_counts_ollamas_mask_within_its_cgroup() {
+    let machine = Machine::named("raphael-xtx").without("kfd.2.unique_id");
+    let system = with_ollama(machine.on(Runtime::Trixie), "hide = 'integrated'");
+    system.unit("ollama.service.d/own.conf", "Type=exec\nExecStart=\nExecStart=sleep 100");
+    let said = system.boot(
+        "clsteer doctor --service ollama; systemctl start ollama
+         grep -x 'ROCR_VISIBLE_DEVICES=\"0\"' /run/clsteer-services/ollama.service.env
+         members=/sys/fs/cgroup$(systemctl show -P ControlGroup ollama)/cgroup.procs; : >$members
+         clsteer doctor --service ollama >/dev/null || true; test -s $members",
+    );
+    said.says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
 }
 
 #[test]
