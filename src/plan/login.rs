@@ -93,12 +93,12 @@ impl Login {
         }
         let environment = &machine.environment;
         let kept = &bare[..wanted.len()];
-        self.no_hip_mask = if wanted.is_empty() {
-            Some(NoMask::NoGpuLeft)
-        } else if environment.has(rocr::VISIBLE_DEVICES)
-            || hip::list_variable(environment).is_some()
-        {
+        let has_own_mask =
+            environment.has(rocr::VISIBLE_DEVICES) || hip::list_variable(environment).is_some();
+        self.no_hip_mask = if has_own_mask {
             Some(NoMask::UsersOwnMask)
+        } else if wanted.is_empty() {
+            Some(NoMask::NoGpuLeft)
         } else if kept == bare || !kept.iter().all(|gpu| wanted.contains(gpu)) {
             Some(NoMask::WouldRenumber)
         } else {
