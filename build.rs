@@ -61,7 +61,7 @@ fn satisfy_cl_sys(out: &Path) {
 fn build_library(out: &Path) -> PathBuf {
     let sources = fs::read_dir("src").expect("src exists").flatten().map(|entry| entry.path());
     for path in sources
-        .filter(|path| !path.ends_with("bin"))
+        .filter(|path| !path.ends_with("cli"))
         .chain(["Cargo.toml".into(), "Cargo.lock".into()])
     {
         println!("cargo::rerun-if-changed={}", path.display());
@@ -96,7 +96,7 @@ fn build_stub(out: &Path) -> PathBuf {
     let stub = out.join("libclsteer-stub.so");
     let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();
     compiler.args(sysroot_flags());
-    compiler.args(["-shared", "-s", "-o"]).arg(&stub).args(["src/stub.c", "-ldl"]);
+    compiler.args(["-shared", "-s", "-o"]).arg(&stub).args(["src/rocr/stub.c", "-ldl"]);
     assert!(compiler.status().expect("cc runs").success(), "the stub does not build");
     stub
 }

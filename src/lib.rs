@@ -8,28 +8,25 @@
 
 use std::ffi::{c_char, c_void};
 
-use host::Variables;
-use opencl::ffi::sys::*;
-use opencl::shim::copies::{self, EntryPoints};
-use opencl::shim::{icd, layer};
+use crate::opencl::ffi::sys::*;
+use crate::opencl::loader::{self, EntryPoints};
+use crate::opencl::{icd, layer};
+use crate::rocr::{hooks, tool};
+use crate::sys::{Variables, dl, logging, sync};
+use crate::vulkan::layer::{Negotiation, negotiate};
 
 // Each module uses only those above it.
 #[doc(hidden)]
-pub mod host;
+pub mod sys;
 
 #[doc(hidden)]
-pub mod inventory;
+pub mod gpu;
 
 #[doc(hidden)]
 pub mod config;
 
 #[doc(hidden)]
-pub mod plan;
-
-mod reentry;
-
-#[doc(hidden)]
-pub mod settings;
+pub mod policy;
 
 #[doc(hidden)]
 pub mod rocr;
@@ -56,11 +53,11 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 extern "C" fn on_load() {
     // There is nobody to report a panic to, and the library works without what failed.
     let _ = std::panic::catch_unwind(|| {
-        host::lock::hold_across_forks();
+        sync::hold_across_forks();
         // The command and the tests have this code in their executables.
-        if host::image::Image::own().is_some_and(|own| !own.is_executable()) {
-            host::messages::start();
-            copies::find_leader();
+        if dl::Image::own().is_some_and(|own| !own.is_executable()) {
+            logging::init();
+            loader::find_leader();
             // ocl-icd starts the drivers whose files come before ours without asking us first.
             clsteer_hook_amd_runtimes();
         }
@@ -71,8 +68,8 @@ extern "C" fn on_load() {
 #[unsafe(no_mangle)]
 pub extern "C" fn clsteer_hook_amd_runtimes() {
     let _ = std::panic::catch_unwind(|| {
-        if copies::other_leader().is_none() && !Variables::of_process().is_on("CLSTEER_DISABLE") {
-            rocr::install();
+        if loader::other_leader().is_none() && !Variables::of_process().is_on("CLSTEER_DISABLE") {
+            hooks::install();
         }
     });
 }
@@ -84,7 +81,7 @@ fn leading_copy() -> &'static EntryPoints {
         get_platform_info: icd::get_platform_info,
         init_layer: layer::init,
     };
-    copies::other_leader().unwrap_or(&OWN)
+    loader::other_leader().unwrap_or(&OWN)
 }
 
 /// # Safety
@@ -168,10 +165,8 @@ pub unsafe extern "C" fn clInitLayerWithProperties(
 /// Vulkan's loader calls this first. Our manifest gives it as `vkNegotiateLoaderLayerInterfaceVersion`,
 /// a name that the library must not export, as any program may load it.
 #[unsafe(no_mangle)]
-pub extern "system" fn clsteer_negotiate_vulkan(
-    negotiation: &mut vulkan::layer::Negotiation,
-) -> ash::vk::Result {
-    vulkan::layer::negotiate(negotiation)
+pub extern "system" fn clsteer_negotiate_vulkan(negotiation: &mut Negotiation) -> ash::vk::Result {
+    negotiate(negotiation)
 }
 
 /// AMD's runtime calls this at the end of its start. A `false` would make it close the library.
@@ -180,15 +175,15 @@ pub extern "system" fn clsteer_negotiate_vulkan(
 /// `table` is the runtime's table of functions.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn OnLoad(
-    table: *mut rocr::tool::ApiTable,
+    table: *mut tool::ApiTable,
     _runtime_version: u64,
     _failed_tool_count: u64,
     _failed_tool_names: *const *const c_char,
 ) -> bool {
     // The runtime calls the leading copy too.
-    if copies::other_leader().is_none() {
+    if loader::other_leader().is_none() {
         // SAFETY: the runtime passes its own table, before any program can call through it.
-        let _ = std::panic::catch_unwind(|| unsafe { rocr::tool::on_load(table) });
+        let _ = std::panic::catch_unwind(|| unsafe { tool::on_load(table) });
     }
     true
 }

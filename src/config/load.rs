@@ -5,14 +5,15 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::file::{App, ConfigFile};
-use super::key::Key;
-use super::mistake::Mistake;
-use super::origin::{Origin, Problem, Sourced};
-use super::rules::Rules;
-use super::source::{Source, parse_rules};
-use crate::host::text::decode;
-use crate::host::{Program, Variables, file, flatpak};
+use log::warn;
+use once_cell::race::OnceBox;
+
+use super::Rules;
+use super::error::{Mistake, Origin, Problem, Sourced};
+use super::layer::{Key, Source, parse_rules};
+use super::parse::{App, ConfigFile};
+use crate::sys::text::decode;
+use crate::sys::{Program, Variables, fs, logging, process};
 
 pub const SYSTEM_FILE: &str = "/etc/clsteer/config.toml";
 /// The GPUs of a lease, which no other setting can widen. `clsteer run --lease` sets it.
@@ -31,8 +32,8 @@ pub fn user_file(variables: &Variables) -> Option<PathBuf> {
 }
 
 fn system_file(variables: &Variables) -> PathBuf {
-    match flatpak::app_id(variables) {
-        Some(_) => flatpak::extension().join(flatpak::SYSTEM_FILE),
+    match process::flatpak_app_id(variables) {
+        Some(_) => process::flatpak_extension().join(process::FLATPAK_SYSTEM_FILE),
         None => SYSTEM_FILE.into(),
     }
 }
@@ -93,7 +94,7 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     let is_null = |found: std::fs::Metadata| {
         found.file_type().is_char_device() && found.rdev() == libc::makedev(1, 3)
     };
-    match file::read(path, 1024) {
+    match fs::read(path, 1024) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(error),
         Err(_) if path.metadata().is_ok_and(is_null) => Ok(Vec::new()),
         result => result,
@@ -190,11 +191,49 @@ fn block_that_counts(
     }
     let first_for = |names: &[String]| apps.iter().position(|app| app.matches(names));
     let chosen_name = variables.text("CLSTEER_APP");
-    let id = flatpak::app_id(variables);
+    let id = process::flatpak_app_id(variables);
     let first = first_for(chosen_name.as_slice())
         .or_else(|| apps.iter().position(|app| id.as_ref().is_some_and(|id| app.spells_out(id))))
         .or_else(|| first_for(&[&program.names, id.as_slice()].concat()))?;
     Some(apps.swap_remove(first))
+}
+
+// The variables and the configuration, read once in a process.
+
+pub struct Settings {
+    /// As they were at start-up, when the drivers read theirs.
+    pub variables: Variables,
+    pub rules: Rules,
+}
+
+static SETTINGS: OnceBox<Settings> = OnceBox::new();
+
+/// For the command's probing child, which gets its rules from its parent.
+pub fn preset(settings: Settings) {
+    assert!(SETTINGS.set(Box::new(settings)).is_ok(), "the settings have been read already");
+}
+
+/// Threads that come at once each read the files, and one result is kept. None waits for another,
+/// so a forked child cannot wait for a thread that it does not have.
+pub fn get() -> &'static Settings {
+    if let Some(settings) = SETTINGS.get() {
+        return settings;
+    }
+    let is_first = SETTINGS.set(Box::new(read())).is_ok();
+    let settings = SETTINGS.get().expect("it was just set");
+    if is_first {
+        for line in Problem::summarize(&settings.rules.problems) {
+            warn!("{line}");
+        }
+    }
+    settings
+}
+
+fn read() -> Settings {
+    let variables = Variables::of_process();
+    logging::set_filter(&variables);
+    let rules = Rules::load(Source::default(), &variables, Program::of_process);
+    Settings { variables, rules }
 }
 
 #[cfg(test)]

@@ -5,19 +5,21 @@
 //! that is linked into something else shares its strings with code of any size and content. That one
 //! is known by what it asks of us, and by assumptions under which a pin holds.
 
-#![forbid(unsafe_code)]
-
 use std::cell::Cell;
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use log::debug;
 use serde::{Deserialize, Serialize};
 
-use super::registration::{self, Form, SYSTEM_VENDORS, WHEEL_VENDORS};
-use crate::host::Variables;
-use crate::host::image::Image;
+use super::ffi::platform::is_clsteer;
+use super::ffi::sys::{self, GetAddress, GetInfo, GetPlatformIds, InitLayer};
+use super::vendors::{self, Form, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS};
+use crate::sys::Variables;
+use crate::sys::dl::{Image, Library};
 
 /// How far a linked-in loader's strings can lie from one another, where the linker keeps their order.
 const STRINGS_RADIUS: usize = 32 * 1024;
@@ -197,13 +199,13 @@ impl Loader {
     pub fn libraries(&self, variables: &Variables) -> Vec<PathBuf> {
         let source = self.named_source(variables).unwrap_or(self.built_in_vendors.clone());
         let mut found = if self.is_ocl_icd {
-            registration::in_source(&source, 1)
+            vendors::in_source(&source, 1)
         } else {
-            registration::in_directory(&source, 0)
+            vendors::in_directory(&source, 0)
         };
         if let Some(Ok(directory)) = self.path.parent().map(Path::canonicalize) {
             if directory.ends_with(WHEEL_VENDORS) {
-                found.extend(registration::in_directory(&directory, 0));
+                found.extend(vendors::in_directory(&directory, 0));
             }
         }
         let mut libraries = self.named_libraries(variables);
@@ -214,5 +216,97 @@ impl Loader {
             }
         }
         libraries
+    }
+}
+
+// Finds the loader that is calling us.
+
+/// Tells the loaders of a process apart: the address of one's image, or 0 if we cannot find it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct LoaderId(usize);
+
+impl LoaderId {
+    pub fn of(image: Option<&Image>) -> Self {
+        Self(image.map_or(0, Image::base))
+    }
+}
+
+/// The first image on the stack beyond clsteer's own. It stays loaded from here on, so that
+/// what we keep of it stays valid if the host closes it.
+pub fn calling_image() -> Option<Image> {
+    let (own, mut frames) = (Image::own()?, [null_mut(); 64]);
+    // One frame at a time, as those of the host can crash the unwinder. Wine's do.
+    for depth in 1..=frames.len() {
+        // SAFETY: the buffer has at least as many entries as we say.
+        if unsafe { libc::backtrace(frames.as_mut_ptr(), depth as c_int) } < depth as c_int {
+            break;
+        }
+        let is_own = |frame: &*mut c_void| own.contains(frame.addr());
+        let (last, inner) = frames[..depth].split_last()?;
+        // A sanitizer's wrapper of `backtrace` may come before our own frames.
+        if is_own(last) || !inner.iter().any(is_own) {
+            continue;
+        }
+        if let Some(caller) = Image::containing(last.addr()).filter(|image| !is_clsteer(image)) {
+            caller.keep_loaded();
+            return Some(caller);
+        }
+    }
+    None
+}
+
+// Makes several copies of clsteer in one process act as one.
+//
+// The copy that was loaded first leads, and the others pass their entry points on to it. It is
+// also the one that a loader finds under our SONAME in `OPENCL_LAYERS`.
+
+/// The entry points that only the leading copy serves.
+pub struct EntryPoints {
+    pub get_address: GetAddress,
+    pub get_platform_ids: GetPlatformIds,
+    pub get_platform_info: GetInfo,
+    pub init_layer: InitLayer,
+}
+
+static OTHER_LEADER: OnceLock<EntryPoints> = OnceLock::new();
+
+/// The entry points of the leading copy, unless that is this one.
+pub fn other_leader() -> Option<&'static EntryPoints> {
+    OTHER_LEADER.get()
+}
+
+/// Runs while we are being loaded. At any later time, a call to the dynamic linker could clear an
+/// error that the host has yet to fetch with `dlerror`.
+pub fn find_leader() {
+    let Some(first) = Library::loaded(Path::new(SONAME)) else { return };
+    if is_own(first) {
+        return;
+    }
+    if let Some(entry_points) = EntryPoints::of(first) {
+        OTHER_LEADER.get_or_init(|| entry_points);
+    }
+}
+
+/// Whether our SONAME leads to this copy. It does not if a packager has changed it.
+pub fn is_found_by_soname() -> bool {
+    Library::loaded(Path::new(SONAME)).is_some_and(is_own)
+}
+
+fn is_own(library: Library) -> bool {
+    Image::own().is_some_and(|own| own.keep_loaded() == Some(library))
+}
+
+impl EntryPoints {
+    fn of(copy: Library) -> Option<Self> {
+        let export = |name: &CStr| Some(copy.symbol(name)?.as_ptr());
+        // SAFETY: the exports of clsteer keep their types in every release.
+        unsafe {
+            Some(Self {
+                get_address: sys::function(export(c"clGetExtensionFunctionAddress")?)?,
+                get_platform_ids: sys::function(export(c"clIcdGetPlatformIDsKHR")?)?,
+                get_platform_info: sys::function(export(c"clGetPlatformInfo")?)?,
+                init_layer: sys::function(export(c"clInitLayer")?)?,
+            })
+        }
     }
 }

@@ -1,11 +1,21 @@
-//! Everything that is particular to OpenCL. Each module uses only those above it.
+//! The OpenCL ICD and layer.
 
-pub mod model;
-
-pub mod registration;
-
-pub mod loader;
-
+pub mod code_object;
+pub mod device;
+pub mod device_info;
 pub mod ffi;
+pub mod hooks;
+pub mod icd;
+pub mod identify;
+pub mod layer;
+pub mod loader;
+pub mod patch;
+pub mod platforms;
+pub mod state;
+pub mod vendors;
+pub mod view;
 
-pub(crate) mod shim;
+pub use code_object::Relabelling;
+pub use device::{Device, DeviceClaims, DeviceType, PlatformClaims};
+pub use identify::Location;
+pub use view::View;

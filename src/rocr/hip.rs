@@ -5,11 +5,14 @@
 
 #![forbid(unsafe_code)]
 
-use log::info;
+use log::{info, warn};
 
-use crate::host::image::Image;
-use crate::inventory::{Gpu, PciAddress, addresses};
-use crate::plan::{AmdLists, AmdStart, IsaChange, Machine, hip};
+use super::startup::Start;
+use crate::gpu::{Gpu, PciAddress, addresses};
+use crate::policy::env::drivers_variables;
+use crate::policy::{AmdLists, AmdStart, IsaChange, Machine, amd};
+use crate::sys::Variables;
+use crate::sys::dl::Image;
 
 const IN_HIPS_NAME: &str = "amdhip";
 
@@ -40,7 +43,7 @@ pub fn withhold_surprises(
     // A program that has loaded HIP may count its GPUs by the variables, as PyTorch does.
     let is_loaded = Image::all_named(IN_HIPS_NAME).iter().any(is_hip);
     let (has_list, of_hip) =
-        (hip::list_variable(&real.environment).is_some(), AmdLists::unsteered(real).hip);
+        (amd::hip_mask_name(&real.environment).is_some(), AmdLists::unsteered(real).hip);
     let would_meet = |gpu: &&Gpu| match has_list {
         true => of_hip.contains(&gpu.address) && (is_loaded || of_hip.len() > 1),
         false => is_loaded,
@@ -53,4 +56,63 @@ pub fn withhold_surprises(
         changes.isas.extend((asked != given).then_some(IsaChange { address, asked, given }));
     }
     addresses(&kept)
+}
+
+// The GPUs that the HSA tool lists to HIP and to OpenCL, so that the indexes in their visibility
+// masks name the same GPUs as without clsteer.
+
+/// The GPUs to list to HIP, out of those that the runtime has, which are `present`.
+///
+/// A GPU whose ISA the environment does not show is listed only if HIP would get no other.
+pub fn for_hip(start: &Start, present: &[PciAddress]) -> Vec<PciAddress> {
+    // A program may set HIP's mask at any time before HIP starts.
+    let environment = drivers_variables(&Variables::of_process());
+    let mask = amd::hip_mask(&environment);
+    list_for("HIP", mask, &start.surprising, start, present)
+}
+
+/// The GPUs to list to OpenCL. `None` if the runtime's own list is right.
+pub fn for_opencl(start: &Start, present: &[PciAddress]) -> Option<Vec<PciAddress>> {
+    let environment = drivers_variables(&Variables::of_process());
+    let mask = environment.get(amd::GPU_DEVICE_ORDINAL).filter(|_| start.lists_skipped_gpu())?;
+    Some(list_for("OpenCL", Some(mask), &[], start, present))
+}
+
+fn list_for(
+    api: &str,
+    mask: Option<&str>,
+    last_resort: &[PciAddress],
+    start: &Start,
+    present: &[PciAddress],
+) -> Vec<PciAddress> {
+    let mut counted: Vec<&Gpu> =
+        start.listed.iter().filter_map(|&gpu| start.machine.gpu_at(gpu)).collect();
+    counted.retain(|gpu| {
+        present.contains(&gpu.address) || start.machine.amd_runtime.skips(gpu.address)
+    });
+    let mut wanted = amd::apply_mask(&counted, mask);
+    wanted.retain(|gpu| present.contains(&gpu.address));
+    let is_preferred = |gpu: &&Gpu| !last_resort.contains(&gpu.address);
+    if wanted.iter().any(is_preferred) {
+        wanted.retain(is_preferred);
+    }
+    let Some(mask) = mask else { return addresses(&wanted) };
+    with_places_kept(&wanted, &counted, mask).unwrap_or_else(|| {
+        warn!("{api}'s visibility mask names a GPU that it cannot have, so it gets none; use `clsteer run`");
+        Vec::new()
+    })
+}
+
+/// A list in which the mask's entries, which count in `counted`, find just the `wanted` GPUs. `None`
+/// if they would find a GPU twice.
+fn with_places_kept(wanted: &[&Gpu], counted: &[&Gpu], list: &str) -> Option<Vec<PciAddress>> {
+    let places = amd::indexes_in_mask(counted, list);
+    let Some(&last_place) = places.iter().take(wanted.len()).max() else { return Some(Vec::new()) };
+    // The API never looks at an index that its mask does not name.
+    let mut handed = vec![wanted[0]; last_place + 1];
+    for (&place, &gpu) in places.iter().zip(wanted) {
+        handed[place] = gpu;
+    }
+    let found = addresses(&amd::apply_mask(&handed, Some(list)));
+    (found == addresses(wanted)).then(|| addresses(&handed))
 }

@@ -3,19 +3,17 @@
 //! The runtime takes any loaded library that exports `HSA_AMD_TOOL_PRIORITY` for a tool, which may
 //! change its table of functions. The types are those of `hsa_api_trace.h`.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use log::warn;
 
-use super::agents::{Agent, Functions, GetAgentInfo, IterateAgents, SUCCESS, Status, Visit};
-use super::start::{self, Start};
-use super::{agent_list, hip};
-use crate::host::image::Image;
-use crate::host::latest::Latest;
-use crate::host::lock::Locked;
-use crate::inventory::PciAddress;
-use crate::reentry::protected;
+use super::hip;
+use super::startup::{self, Start};
+use crate::gpu::{PciAddress, Topology};
+use crate::sys::dl::{Image, Library};
+use crate::sys::sync::{Latest, Locked, protected};
 
 /// How every table starts.
 #[repr(C)]
@@ -62,7 +60,7 @@ impl Version {
 /// # Safety
 /// `table` is NULL, or the runtime's own, which no other thread uses while it starts.
 pub unsafe fn on_load(table: *mut ApiTable) {
-    let Some(start) = start::complete().filter(|start| start.has_work_for_tool()) else { return };
+    let Some(start) = startup::complete().filter(|start| start.has_work_for_tool()) else { return };
     // SAFETY: the table is NULL or the runtime's.
     let core = unsafe { core_table(table) };
     if core.and_then(|core| replace_function(core, start)).is_none() {
@@ -145,9 +143,96 @@ fn agents_for(visit: Visit, Runtime { own, start }: &Runtime) -> Option<Vec<Agen
         return None;
     }
     let gpus = protected(|| match is_hip {
-        true => Some(agent_list::for_hip(start, &present)),
-        false => agent_list::for_opencl(start, &present),
+        true => Some(hip::for_hip(start, &present)),
+        false => hip::for_opencl(start, &present),
     })?;
     let (cpus, gpus) = (at(None), gpus.into_iter().flat_map(|gpu| at(Some(gpu))));
     Some(cpus.chain(gpus).map(|&(agent, _)| agent).collect())
+}
+
+// The runtime's CPUs and GPUs, which it calls agents. The types are those of `hsa.h`.
+
+pub type Status = c_int;
+pub const SUCCESS: Status = 0;
+const DEVICE_TYPE_GPU: u32 = 1;
+
+/// The attributes of an agent that we ask for. Each is a 32-bit number.
+#[derive(Clone, Copy)]
+enum Number {
+    DeviceType = 17,
+    BusDeviceFunction = 0xA006,
+    Domain = 0xA00F,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Agent(u64);
+
+/// The runtime lets a C++ exception pass from this callback to its own caller, and so do we.
+pub type Visit = unsafe extern "C-unwind" fn(Agent, *mut c_void) -> Status;
+pub type IterateAgents = unsafe extern "C-unwind" fn(Option<Visit>, *mut c_void) -> Status;
+pub type GetAgentInfo = unsafe extern "C" fn(Agent, u32, *mut c_void) -> Status;
+type Init = unsafe extern "C" fn() -> Status;
+
+/// One runtime's own functions.
+#[derive(Clone, Copy)]
+pub struct Functions {
+    pub iterate_agents: IterateAgents,
+    pub get_agent_info: GetAgentInfo,
+}
+
+/// Starts the runtime that this library is, and lists its GPUs. It is for a probing child.
+pub fn start_and_list_gpus(runtime: Library) -> Option<Vec<PciAddress>> {
+    let find = |name: &CStr| Some(runtime.symbol(name)?.as_ptr());
+    // SAFETY: each function has the type that hsa.h gives the one of that name.
+    let (init, iterate_agents, get_agent_info) = unsafe {
+        (
+            transmute::<*mut c_void, Init>(find(c"hsa_init")?),
+            transmute::<*mut c_void, IterateAgents>(find(c"hsa_iterate_agents")?),
+            transmute::<*mut c_void, GetAgentInfo>(find(c"hsa_agent_get_info")?),
+        )
+    };
+    // SAFETY: hsa_init has no preconditions.
+    if unsafe { init() } != SUCCESS {
+        return None;
+    }
+    let agents = Functions { iterate_agents, get_agent_info }.agents()?;
+    Some(agents.into_iter().filter_map(|(_, address)| address).collect())
+}
+
+impl Functions {
+    /// Each agent, with its address if it is a GPU.
+    pub fn agents(self) -> Option<Vec<(Agent, Option<PciAddress>)>> {
+        let with_address = |agent| match self.number(agent, Number::DeviceType)? {
+            DEVICE_TYPE_GPU => Some((agent, Some(self.address_of(agent)?))),
+            _ => Some((agent, None)),
+        };
+        self.all_agents()?.into_iter().map(with_address).collect()
+    }
+
+    fn all_agents(self) -> Option<Vec<Agent>> {
+        unsafe extern "C-unwind" fn collect(agent: Agent, list: *mut c_void) -> Status {
+            // SAFETY: `list` is the vector below, which nothing else uses during the call.
+            unsafe { &mut *list.cast::<Vec<Agent>>() }.push(agent);
+            SUCCESS
+        }
+        let mut agents: Vec<Agent> = Vec::new();
+        // SAFETY: `collect` takes a pointer to just such a vector.
+        let status = unsafe { (self.iterate_agents)(Some(collect), (&raw mut agents).cast()) };
+        (status == SUCCESS).then_some(agents)
+    }
+
+    fn number(self, agent: Agent, attribute: Number) -> Option<u32> {
+        let mut value = 0_u32;
+        // SAFETY: the agent is this runtime's, and a `Number` has 32 bits.
+        let status =
+            unsafe { (self.get_agent_info)(agent, attribute as u32, (&raw mut value).cast()) };
+        (status == SUCCESS).then_some(value)
+    }
+
+    fn address_of(self, agent: Agent) -> Option<PciAddress> {
+        let topology =
+            Topology::from_packed(self.number(agent, Number::BusDeviceFunction)?.try_into().ok()?);
+        Some(PciAddress { domain: self.number(agent, Number::Domain)?, topology })
+    }
 }

@@ -1,18 +1,16 @@
 //! The functions through which the loader puts us into an instance's chain.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::transmute;
 use std::panic::catch_unwind;
 use std::ptr::null;
 
 use ash::vk;
 
-pub use super::chain::Negotiation;
-use super::instance::{Instance, function};
-use super::reach::{self, Names};
-use super::{chain, enumeration};
-use crate::reentry::protected;
-use crate::settings;
+use super::enumerate::{self, Instance, function};
+use super::select::{self, Names};
+use crate::config::load;
+use crate::sys::sync::protected;
 
 /// Without them, an instance of Vulkan 1.0 cannot ask for a device's address and UUID. The loader
 /// keeps each from a driver that lacks it.
@@ -20,10 +18,10 @@ const NEEDED_EXTENSIONS: [&CStr; 2] =
     [vk::KHR_GET_PHYSICAL_DEVICE_PROPERTIES2_NAME, vk::KHR_EXTERNAL_MEMORY_CAPABILITIES_NAME];
 
 pub fn negotiate(negotiation: &mut Negotiation) -> vk::Result {
-    if negotiation.interface_version < chain::INTERFACE_VERSION {
+    if negotiation.interface_version < INTERFACE_VERSION {
         return vk::Result::ERROR_INITIALIZATION_FAILED;
     }
-    negotiation.interface_version = chain::INTERFACE_VERSION;
+    negotiation.interface_version = INTERFACE_VERSION;
     negotiation.get_instance_proc_addr = Some(get_proc_addr);
     negotiation.get_device_proc_addr = null();
     negotiation.get_physical_device_proc_addr = null();
@@ -48,11 +46,9 @@ unsafe extern "system" fn get_proc_addr(
             // SAFETY: this is the very call that the caller meant to make.
             let next = unsafe { (instance.get_proc_addr)(handle, name) }?;
             match (wanted, &instance.steering) {
-                (b"vkEnumeratePhysicalDevices", Some(_)) => enumeration::devices as _,
-                (b"vkEnumeratePhysicalDeviceGroups", Some(_)) => enumeration::groups::<false> as _,
-                (b"vkEnumeratePhysicalDeviceGroupsKHR", Some(_)) => {
-                    enumeration::groups::<true> as _
-                }
+                (b"vkEnumeratePhysicalDevices", Some(_)) => enumerate::devices as _,
+                (b"vkEnumeratePhysicalDeviceGroups", Some(_)) => enumerate::groups::<false> as _,
+                (b"vkEnumeratePhysicalDeviceGroupsKHR", Some(_)) => enumerate::groups::<true> as _,
                 _ => return Some(next),
             }
         }
@@ -69,7 +65,7 @@ unsafe extern "system" fn create_instance(
     handle: *mut vk::Instance,
 ) -> vk::Result {
     // SAFETY: `info` is a valid structure with the loader's links in its chain.
-    let (mut info, get) = unsafe { (*info, chain::advance(&*info)) };
+    let (mut info, get) = unsafe { (*info, advance(&*info)) };
     let Some(get) = get else { return vk::Result::ERROR_INITIALIZATION_FAILED };
     // SAFETY: this is a global function of that type.
     let create = unsafe {
@@ -86,7 +82,7 @@ unsafe extern "system" fn create_instance(
         }
     };
     // After a panic of ours the program runs as it would without us.
-    let is_steered = catch_unwind(|| protected(|| reach::is_steered(&names, settings::get())));
+    let is_steered = catch_unwind(|| protected(|| select::is_steered(&names, load::get())));
     let is_steered = is_steered.unwrap_or(false);
     let extensions;
     if is_steered {
@@ -130,4 +126,60 @@ unsafe extern "system" fn destroy_instance(
         // SAFETY: this is the very call that the caller meant to make.
         protected(|| unsafe { destroy(handle, allocator) });
     }
+}
+
+// The structures of `vk_layer.h`, through which the loader links its layers. They are no part of
+// the API, so `ash` lacks them. See `LoaderLayerInterface.md` in Khronos' Vulkan-Loader.
+
+/// The first in which a layer names its functions by negotiation.
+pub const INTERFACE_VERSION: u32 = 2;
+const LINK_INFO: c_int = 0;
+
+#[repr(C)]
+pub struct Negotiation {
+    structure_type: c_int,
+    next: *mut c_void,
+    pub interface_version: u32,
+    pub get_instance_proc_addr: Option<vk::PFN_vkGetInstanceProcAddr>,
+    pub get_device_proc_addr: *const c_void,
+    pub get_physical_device_proc_addr: *const c_void,
+}
+
+/// The loader puts several into the chain of a `VkInstanceCreateInfo`.
+#[repr(C)]
+struct LoaderInfo {
+    structure_type: vk::StructureType,
+    next: *mut c_void,
+    function: c_int,
+    /// A union, of which this is the member for [`LINK_INFO`].
+    link: *mut Link,
+}
+
+#[repr(C)]
+struct Link {
+    next: *mut Link,
+    get_instance_proc_addr: Option<vk::PFN_vkGetInstanceProcAddr>,
+}
+
+/// Gives the way to the next layer's functions, and moves the loader's list on to that layer.
+///
+/// # Safety
+/// `info` is what the loader has passed to a layer's `vkCreateInstance`.
+pub unsafe fn advance(info: &vk::InstanceCreateInfo) -> Option<vk::PFN_vkGetInstanceProcAddr> {
+    let mut entry = info.p_next.cast::<vk::BaseInStructure>();
+    // SAFETY: each entry of a chain starts as a `BaseInStructure` does, and its type says what
+    // follows. The loader's own entries are writable, and every layer is to move the list on.
+    unsafe {
+        while !entry.is_null() {
+            let loaders = entry.cast::<LoaderInfo>().cast_mut();
+            let is_loaders = (*entry).s_type == vk::StructureType::LOADER_INSTANCE_CREATE_INFO;
+            if is_loaders && (*loaders).function == LINK_INFO {
+                let link = (*loaders).link.as_ref()?;
+                (*loaders).link = link.next;
+                return link.get_instance_proc_addr;
+            }
+            entry = (*entry).p_next;
+        }
+    }
+    None
 }

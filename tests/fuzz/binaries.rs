@@ -1,6 +1,6 @@
 //! The binaries that programs pass to `clCreateProgramWithBinary`.
 
-use clsteer::opencl::model::Relabelling;
+use clsteer::opencl::Relabelling;
 
 use super::Target;
 

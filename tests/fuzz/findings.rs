@@ -1,9 +1,11 @@
 //! What the fuzzer has found, and a short seeded run of every target.
 
+use super as fuzz;
+
 #[test]
 fn every_target_survives_its_seeds_and_mutations_of_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for target in super::all() {
+    for target in fuzz::all() {
         for round in 0..100 {
             let mut input = target.seeds[round % target.seeds.len()].as_bytes().to_vec();
             for _ in 0..round % 4 {
@@ -38,6 +40,6 @@ fn what_the_fuzzer_found_stays_fixed() {
             br#"CLSTEER_EXPORTED={"changes":[{"name":"DRI_PRIME","from":"\u0000","by":"job"}]}"#,
         ),
     ] {
-        (super::named(target).check)(input);
+        (fuzz::named(target).check)(input);
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use clsteer::host::text::decode;
-use clsteer::host::{Changes, Variables};
-use clsteer::plan::rocr::OVERRIDE;
+use clsteer::policy::amd::OVERRIDE;
+use clsteer::sys::text::decode;
+use clsteer::sys::{Changes, Variables};
 
 use super::{Scratch, Target};
-use crate::arguments::Format;
-use crate::flatpak::overrides;
-use crate::render::variables;
-use crate::service::{Manager, Setting, Unit, UnitName, drop_in};
-use crate::survey::assignments;
-use crate::survey::launchers::{Launcher, desktop};
+use crate::args::Format;
+use crate::doctor::settings::{self, Launcher};
+use crate::flatpak::extension;
+use crate::launch::env;
+use crate::systemd::drop_in;
+use crate::systemd::unit::{Manager, Setting, Unit, UnitName};
 
 pub const TARGETS: &[Target] = &[
     Target {
@@ -117,7 +117,7 @@ fn environment_file(bytes: &[u8]) {
 
     let (value, mut changes) = (decode(bytes).replace('\0', ""), Changes::default());
     changes.set(OVERRIDE, &value);
-    let line = |format| variables::lines(format, &changes).next().unwrap();
+    let line = |format| env::lines(format, &changes).next().unwrap();
     scratch.write("variables", line(Format::Systemd).unwrap());
     let read: Vec<_> =
         unit.assignments(|_| true).into_iter().map(|own| (own.name, own.value)).collect();
@@ -135,7 +135,8 @@ fn menu_entry(bytes: &[u8]) {
     scratch.write(".local/share/applications/a.desktop", bytes);
     scratch.write(".local/share/flatpak/overrides/a", bytes);
     let user = at_home(&scratch);
-    for launcher in desktop::menu_entries(&user).iter().chain(&desktop::flatpak_overrides(&user)) {
+    for launcher in settings::menu_entries(&user).iter().chain(&settings::flatpak_overrides(&user))
+    {
         assert_only_about_gpus(launcher);
         let is_ours = |setting: &&Setting| {
             scratch.root().to_str().is_some_and(|root| setting.file.starts_with(root))
@@ -152,16 +153,16 @@ fn menu_entry(bytes: &[u8]) {
 fn flatpak_overrides(bytes: &[u8]) {
     let scratch = Scratch::new();
     let path = scratch.write("global", bytes);
-    if overrides::has_entry(&path) {
+    if extension::has_entry(&path) {
         return;
     }
     let before = meaning(&decode(bytes));
-    if overrides::add_entry(&path).is_err() {
+    if extension::add_entry(&path).is_err() {
         return assert_eq!(fs::read(&path).unwrap(), bytes);
     }
-    assert!(overrides::has_entry(&path) && overrides::shares_rules(&path).is_some());
-    overrides::remove_entry(&path).unwrap();
-    assert!(!overrides::has_entry(&path));
+    assert!(extension::has_entry(&path) && extension::shares_rules(&path).is_some());
+    extension::remove_entry(&path).unwrap();
+    assert!(!extension::has_entry(&path));
     assert_eq!(meaning(&decode(&fs::read(&path).unwrap_or_default())), before);
 }
 
@@ -189,7 +190,7 @@ fn start_up_file(bytes: &[u8]) {
     environment.set(OVERRIDE, &text);
     let found_in = |bytes: &[u8]| {
         let path = scratch.write(".bashrc", bytes);
-        let all = assignments::find(&environment).into_iter();
+        let all = settings::find(&environment).into_iter();
         all.filter(move |found| path.to_str() == Some(&found.file))
     };
     for found in found_in(bytes) {
@@ -199,7 +200,7 @@ fn start_up_file(bytes: &[u8]) {
     let mut changes = Changes::default();
     changes.set(OVERRIDE, &text);
     for format in [Format::Sh, Format::Fish] {
-        let line = variables::lines(format, &changes).next().unwrap().unwrap();
+        let line = env::lines(format, &changes).next().unwrap().unwrap();
         assert!(found_in(&line).next().is_some(), "{text:?}");
     }
 }

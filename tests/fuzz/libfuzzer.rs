@@ -4,16 +4,17 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{env, fs, process, slice};
 
+use super as fuzz;
+
 use super::Target;
 
-static CHOSEN: LazyLock<&Target> =
-    LazyLock::new(|| super::named(&env::var("FUZZ_TARGET").unwrap()));
+static CHOSEN: LazyLock<&Target> = LazyLock::new(|| fuzz::named(&env::var("FUZZ_TARGET").unwrap()));
 
 /// Writes the seeds into the corpus, which libFuzzer reads next. With no corpus it lists the targets.
 #[unsafe(export_name = "LLVMFuzzerInitialize")]
 extern "C" fn initialize(_count: usize, _arguments: usize) -> i32 {
     let Ok(corpus) = env::var("FUZZ_CORPUS") else {
-        super::all().for_each(|target| println!("{}", target.name));
+        fuzz::all().for_each(|target| println!("{}", target.name));
         process::exit(0);
     };
     fs::create_dir_all(&corpus).unwrap();

@@ -1,6 +1,12 @@
 //! Fuzz targets for every parser that we wrote. Each must not panic or hang, and asserts what must
 //! hold for any input. They are a module of the command, whose parsers no other crate can reach.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clsteer::sys::text::is_unprintable;
+use tempfile::TempDir;
+
 mod binaries;
 #[cfg(test)]
 mod findings;
@@ -10,12 +16,6 @@ mod launchers;
 mod libfuzzer;
 mod processes;
 mod rules;
-
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use clsteer::host::text::is_unprintable;
-use tempfile::TempDir;
 
 struct Target {
     name: &'static str,

@@ -4,15 +4,18 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use clsteer::config::Rules;
-use clsteer::host::{Changes, Variables};
-use clsteer::plan::exported::{self, PRELOAD, RECORD, Route};
-use clsteer::plan::rocr::OVERRIDE;
+use clsteer::policy::amd::OVERRIDE;
+use clsteer::policy::env::RECORD;
+use clsteer::policy::env_journal::{self, PRELOAD, Route};
+use clsteer::sys::{Changes, Variables};
 
 use super::{Scratch, Target, assert_fit_to_show};
-use crate::job::lease::{Leases, Space, make_file};
-use crate::service::Account;
-use crate::survey::launchers::unit_in;
-use crate::survey::{Listing, Survey};
+use crate::lease::holders::Leases;
+use crate::lease::lock_file::{Space, make_file};
+use crate::probe::resolved::Listing;
+use crate::probe::scan::Survey;
+use crate::sys::users::Account;
+use crate::systemd::services::unit_in;
 
 pub const TARGETS: &[Target] = &[
     Target {
@@ -59,7 +62,7 @@ fn record(bytes: &[u8]) {
         line.split_once('=').inspect(|(name, value)| variables.set(name, value));
     }
     let undo = |variables: &Variables| {
-        exported::undo(variables, Some("b"), || SURVEY.machine.gpus.clone())
+        env_journal::undo(variables, Some("b"), || SURVEY.machine.gpus.clone())
     };
     let undoing = undo(&variables);
     for (name, value) in undoing.iter() {
@@ -72,7 +75,7 @@ fn record(bytes: &[u8]) {
     let (mut before, mut changes) = (variables.with(&undoing), Changes::default());
     changes.unset(OVERRIDE);
     changes.set(PRELOAD, before.get("A").unwrap_or("b"));
-    let after = before.with(&exported::recorded(changes, Route::Shell, &before, Some("b")));
+    let after = before.with(&env_journal::recorded(changes, Route::Shell, &before, Some("b")));
     let mut restored = after.with(&undo(&after));
     before.remove(RECORD);
     restored.remove(RECORD);

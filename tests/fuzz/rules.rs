@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use clsteer::config::{
-    ConfigFile, Facts, IsaRule, Key, Rule, Rules, Selector, Template, lasting_selector, split_list,
-};
-use clsteer::host::text::decode;
-use clsteer::inventory::{Hardware, id_files, kfd, nvidia};
-use clsteer::opencl::model::{PlatformClaims, View, attach};
-use clsteer::opencl::registration::{self, Content, Form};
-use clsteer::plan::{Machine, Plan};
+use clsteer::config::selector::split_list;
+use clsteer::config::stable_selector::lasting_selector;
+use clsteer::config::{ConfigFile, Facts, IsaRule, Key, Rule, Rules, Selector, Template, values};
+use clsteer::gpu::{Hardware, names, sysfs};
+use clsteer::opencl::identify::attach;
+use clsteer::opencl::vendors::{self, Content, Form};
+use clsteer::opencl::{PlatformClaims, View};
+use clsteer::policy::{Machine, Plan};
+use clsteer::sys::text::decode;
 
 use super::{Scratch, Target, assert_fit_to_show};
-use crate::edit::{self, Change, Edit, TargetApp};
-use crate::survey::Survey;
+use crate::edit::document::{self, Change, Edit, TargetApp};
+use crate::probe::scan::Survey;
 
 const MACHINES: &[&str] = &[
     include_str!("../machines/xtx-raphael.toml"),
@@ -133,7 +134,7 @@ fn isa_rule(bytes: &[u8]) {
     for text in split_list(&String::from_utf8_lossy(bytes)) {
         match text.parse::<IsaRule>() {
             Ok(rule) => {
-                if let clsteer::config::Target::Isa(isa) = rule.target {
+                if let values::Target::Isa(isa) = rule.target {
                     let numbers: Vec<u8> =
                         isa.as_override().split('.').map(|n| n.parse().unwrap()).collect();
                     assert!(matches!(numbers[..], [1..=63, _, _]), "{numbers:?}");
@@ -179,7 +180,7 @@ fn edit(bytes: &[u8]) {
         let target =
             app.map(|name: &str| TargetApp { paths: Vec::new(), ..TargetApp::named(name) });
         let edit = Edit { change, items: &["cu=7".into()], apis: None };
-        let new = edit::apply(&text, &edit, target.as_ref()).ok();
+        let new = document::apply(&text, &edit, target.as_ref()).ok();
         let Some((_, new)) = parse(&text).zip(new) else { continue };
         let ConfigFile { top, apps, .. } = parse(&new).unwrap_or_else(|| panic!("{new:?}"));
         let source = match app {
@@ -210,8 +211,8 @@ fn with_hardware(hardware: Hardware) -> MachineFile {
 
 fn properties(bytes: &[u8]) {
     let (mut hardware, text) = (MACHINE.machine.hardware.clone(), String::from_utf8_lossy(bytes));
-    hardware.kfd[2] = kfd::parse(2, &text);
-    hardware.nvidia = vec![nvidia::parse("01:00.0".parse().unwrap(), &text)];
+    hardware.kfd[2] = sysfs::parse_kfd_node(2, &text);
+    hardware.nvidia = vec![sysfs::parse_nvidia_gpu("01:00.0".parse().unwrap(), &text)];
     check_view(&with_hardware(hardware), &Rules::default());
 }
 
@@ -219,8 +220,7 @@ fn ids(bytes: &[u8]) {
     let mut hardware = MACHINE.machine.hardware.clone();
     let wanted = BTreeSet::from_iter(hardware.ids());
     hardware.models =
-        [id_files::parse_amdgpu_ids(bytes, &wanted), id_files::parse_pci_ids(bytes, &wanted)]
-            .concat();
+        [names::parse_amdgpu_ids(bytes, &wanted), names::parse_pci_ids(bytes, &wanted)].concat();
     assert!(hardware.models.iter().all(|line| wanted.contains(&line.id) && !line.name.is_empty()));
     let mut file = with_hardware(hardware);
     file.platforms[0].devices.iter_mut().for_each(|device| device.board = Some(String::new()));
@@ -228,13 +228,13 @@ fn ids(bytes: &[u8]) {
 }
 
 fn icd(bytes: &[u8]) {
-    if let Some(Content { library, .. }) = registration::parse(bytes) {
+    if let Some(Content { library, .. }) = vendors::parse(bytes) {
         // An empty name would open the host program itself.
         let name = library.as_os_str().as_encoded_bytes();
         assert!(!name.is_empty() && !name.contains(&0));
         // What `doctor` tells the user to write is clean, and means the same.
         assert_eq!(
-            registration::parse(&[name, b"\n"].concat()),
+            vendors::parse(&[name, b"\n"].concat()),
             Some(Content { library: library.clone(), form: Form::Clean })
         );
     }

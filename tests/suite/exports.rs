@@ -2,10 +2,10 @@
 //! grant and `run`. `amd/hip_variables.rs` checks the model of the variables against AMD's runtime.
 
 use clsteer::config::{Api, Key, Rules, Source};
-use clsteer::host::Variables;
-use clsteer::inventory::{Gpu, Hardware, PciAddress};
-use clsteer::plan::exported::{self, Route};
-use clsteer::plan::{AmdLists, Machine, Plan, cuda, hip, job, rocr};
+use clsteer::gpu::{Gpu, Hardware, PciAddress};
+use clsteer::policy::env_journal::{self, Route};
+use clsteer::policy::{AmdLists, Machine, Plan, amd, job, nvidia};
+use clsteer::sys::Variables;
 use fastrand::Rng;
 
 const BOOT: Option<&str> = Some("this boot");
@@ -45,8 +45,9 @@ fn random_list(random: &mut Rng, items: &[&str]) -> String {
 fn random_environment(random: &mut Rng) -> Variables {
     let mut environment = Variables::default();
     environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-    for name in
-        [hip::VISIBLE_DEVICES, cuda::VISIBLE_DEVICES].into_iter().chain(rocr::OPENCL_FILTERS)
+    for name in [amd::HIP_VISIBLE_DEVICES, nvidia::CUDA_VISIBLE_DEVICES]
+        .into_iter()
+        .chain(amd::OPENCL_MASKS)
     {
         if random.u8(..3) == 0 {
             let list = random_list(random, &["0", "1", "2", "3", "9", "GPU-2", "GPU-5"]);
@@ -54,7 +55,7 @@ fn random_environment(random: &mut Rng) -> Variables {
         }
     }
     if random.bool() {
-        environment.set(rocr::OVERRIDE, "11.0.0");
+        environment.set(amd::OVERRIDE, "11.0.0");
     }
     environment
 }
@@ -98,13 +99,17 @@ fn is_within(inner: &[Vec<PciAddress>; 3], outer: &[Vec<PciAddress>; 3]) -> bool
 /// The variables after a command has exported its plan, each step of which is checked.
 fn deliver(route: Route, hardware: &Hardware, rules: &Rules, inherited: &Variables) -> Variables {
     let gpus = Gpu::all(hardware);
-    let mut users = inherited.with(&exported::undo(inherited, BOOT, || gpus.clone()));
-    users =
-        users.with(&exported::recorded(job::deliver_once(&gpus, &users), Route::Job, &users, BOOT));
+    let mut users = inherited.with(&env_journal::undo(inherited, BOOT, || gpus.clone()));
+    users = users.with(&env_journal::recorded(
+        job::deliver_once(&gpus, &users),
+        Route::Job,
+        &users,
+        BOOT,
+    ));
     let machine = Machine::new(hardware.clone(), &users);
     let plan = Plan::new(&machine, rules, Some(&[]));
     let changes = plan.variables(&machine, &Api::ALL.into());
-    let after = users.with(&exported::recorded(changes.clone(), route, &users, BOOT));
+    let after = users.with(&env_journal::recorded(changes.clone(), route, &users, BOOT));
 
     let seen @ [of_hip, of_opencl, of_cuda] = &lists(hardware, &after);
     assert_eq!(of_hip, &plan.amd.hip);
@@ -116,9 +121,9 @@ fn deliver(route: Route, hardware: &Hardware, rules: &Rules, inherited: &Variabl
         assert_eq!(told.asked_isa(gpu).or(gpu.isa), plan.amd_start.isa_of(gpu, &machine));
     }
     // vLLM refuses two lists that differ.
-    if changes.touches(rocr::VISIBLE_DEVICES) && !machine.has_nvidias() {
-        let cudas = after.get(cuda::VISIBLE_DEVICES);
-        assert!(cudas.is_none() || cudas == after.get(hip::VISIBLE_DEVICES));
+    if changes.touches(amd::ROCR_VISIBLE_DEVICES) && !machine.has_nvidias() {
+        let cudas = after.get(nvidia::CUDA_VISIBLE_DEVICES);
+        assert!(cudas.is_none() || cudas == after.get(amd::HIP_VISIBLE_DEVICES));
     }
     after
 }
@@ -157,14 +162,14 @@ fn a_gpu_is_seen_if_the_rules_and_the_users_variables_leave_it() {
 fn with_no_rule_and_no_override_each_api_keeps_its_gpus_and_the_users_order() {
     for_each_seed(|_, hardware, variables| {
         let mut variables = variables.clone();
-        variables.remove(rocr::OVERRIDE);
+        variables.remove(amd::OVERRIDE);
         let after = deliver(Route::Job, hardware, &Rules::default(), &variables);
         let (bare, seen) = (lists(hardware, &variables), lists(hardware, &after));
         assert!(is_within(&bare, &seen));
         assert_eq!(seen[2], bare[2]);
-        if hip::list_variable(&variables).is_some() || variables.has(rocr::VISIBLE_DEVICES) {
-            let has_one_order = !variables.has(rocr::OPENCL_VISIBLE_DEVICES)
-                || hip::list_variable(&variables).is_some();
+        if amd::hip_mask_name(&variables).is_some() || variables.has(amd::ROCR_VISIBLE_DEVICES) {
+            let has_one_order =
+                !variables.has(amd::GPU_DEVICE_ORDINAL) || amd::hip_mask_name(&variables).is_some();
             assert!(seen[0] == bare[0] || !has_one_order);
         }
     });
@@ -189,8 +194,8 @@ fn an_index_that_the_user_sets_after_a_login_keeps_its_gpu() {
     for_each_seed(|random, hardware, variables| {
         let rules = random_rules(random);
         let mut login = deliver(Route::Login, hardware, &rules, variables);
-        login.set(hip::VISIBLE_DEVICES, "1");
-        let undone = login.with(&exported::undo(&login, BOOT, || Gpu::all(hardware)));
+        login.set(amd::HIP_VISIBLE_DEVICES, "1");
+        let undone = login.with(&env_journal::undo(&login, BOOT, || Gpu::all(hardware)));
         let is_ours = deliver(Route::Login, hardware, &rules, variables) == login;
         assert!(is_ours || lists(hardware, &undone)[0] == lists(hardware, &login)[0]);
     });
@@ -203,7 +208,10 @@ fn on_another_machine_all_that_we_exported_is_taken_back() {
         for route in [Route::Login, Route::Job, Route::Shell, Route::Job] {
             carried = deliver(route, hardware, &random_rules(random), &carried);
         }
-        assert_eq!(&carried.with(&exported::undo(&carried, Some("another"), Vec::new)), variables);
+        assert_eq!(
+            &carried.with(&env_journal::undo(&carried, Some("another"), Vec::new)),
+            variables
+        );
     });
 }
 
@@ -214,9 +222,11 @@ fn a_grant_holds_whatever_sbatch_carries_into_the_job() {
         let mut job = deliver(route, hardware, &random_rules(random), &Variables::default());
         let (mut grant, list) =
             (Variables::default(), random.choice(["0", "1", "0,1", "1,2"]).unwrap());
-        grant.set(rocr::VISIBLE_DEVICES, list);
+        grant.set(amd::ROCR_VISIBLE_DEVICES, list);
         job.set("SLURM_JOB_ID", "7");
-        for name in [rocr::VISIBLE_DEVICES, rocr::OPENCL_VISIBLE_DEVICES, cuda::VISIBLE_DEVICES] {
+        for name in
+            [amd::ROCR_VISIBLE_DEVICES, amd::GPU_DEVICE_ORDINAL, nvidia::CUDA_VISIBLE_DEVICES]
+        {
             job.set(name, list);
         }
         job.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");

@@ -115,7 +115,7 @@ fn a_selector_survives_printing_and_parsing() {
         let Ok(selector) = text.parse::<Selector>() else { continue };
         let printed = selector.to_string();
         assert_eq!(
-            clsteer::config::split_list(&printed).collect::<Vec<_>>(),
+            clsteer::config::selector::split_list(&printed).collect::<Vec<_>>(),
             [&printed],
             "seed {seed}: {text}"
         );

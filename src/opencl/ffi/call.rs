@@ -2,12 +2,10 @@
 
 use std::ffi::c_void;
 
-use super::ask::{ask_bytes, ask_handles};
 use super::device::{Device, DeviceId};
-use super::error::{Result, check};
-use super::functions::DriverFunctions;
-use super::platform::PlatformId;
-use super::reply::{InfoReply, ListReply};
+use super::guard::{Result, check};
+use super::platform::{DriverFunctions, PlatformId};
+use super::reply::{InfoReply, ListReply, ask_bytes, ask_handles};
 use super::sys::*;
 
 /// A call of `clGetDeviceIDs`, apart from its reply.

@@ -1,14 +1,15 @@
 //! A device of a real driver.
 
-use super::ask::{ask_handles, ask_text, ask_value};
-use super::error::{Result, check};
-use super::functions::DriverFunctions;
-use super::reply::InfoReply;
+use super::guard::{Error, Result, check};
+use super::platform::{DriverFunctions, Platform};
+use super::reply::{InfoReply, ask_handles, ask_text, ask_value};
 use super::sys::*;
+use crate::gpu::{PciAddress, Topology, Uuid, Vendor};
+use crate::opencl::device::{DeviceClaims, DeviceType, PlatformClaims};
 
 /// The address of a device. It tells devices apart, and gives no access to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DeviceId(pub(super) usize);
+pub struct DeviceId(pub usize);
 
 impl DeviceId {
     /// The handles as the value of a query.
@@ -82,4 +83,135 @@ impl Device {
             ask_handles(count as usize, |reply| self.info(CL_DEVICE_P2P_DEVICES_AMD, reply));
         Some(peers.unwrap_or_default().into_iter().map(DeviceId).collect())
     }
+}
+
+// Asks a driver about its devices. Any answer may be an error, or nonsense.
+
+/// A device that a platform lists, as opposed to a sub-device or one of AMD's offline devices.
+#[derive(Clone)]
+pub struct RootDevice {
+    pub device: Device,
+    pub type_bits: cl_device_type,
+    /// The driver lists it under `CL_DEVICE_TYPE_ALL`, as it need not a custom device.
+    pub is_in_all: bool,
+    /// The specification forbids a custom device to be the default, but some drivers have one.
+    pub can_be_default: bool,
+    pub claims: DeviceClaims,
+}
+
+#[derive(Clone, Default)]
+pub struct DeviceList {
+    /// In the driver's order.
+    pub devices: Vec<RootDevice>,
+    /// Why there are none, if the driver gave another reason than that there are none.
+    pub error: Option<Error>,
+}
+
+/// A device of several types counts as the first of these that it has.
+const TYPES: [(cl_device_type, DeviceType); 3] = [
+    (CL_DEVICE_TYPE_GPU, DeviceType::Gpu),
+    (CL_DEVICE_TYPE_ACCELERATOR, DeviceType::Accelerator),
+    (CL_DEVICE_TYPE_CPU, DeviceType::Cpu),
+];
+
+impl DeviceList {
+    /// Starts the devices, after which some drivers no longer survive a fork.
+    pub fn of(platform: &Platform) -> Self {
+        let (mut devices, error) = match platform.devices(CL_DEVICE_TYPE_ALL) {
+            Ok(devices) => (devices, None),
+            Err(CL_DEVICE_NOT_FOUND) => (Vec::new(), None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        let count_in_all = devices.len();
+        for custom in platform.devices(CL_DEVICE_TYPE_CUSTOM).unwrap_or_default() {
+            if devices.iter().all(|listed| listed.id() != custom.id()) {
+                devices.push(custom);
+            }
+        }
+        let examine = |(position, device): (usize, Device)| {
+            let type_bits = type_bits(platform, device);
+            RootDevice {
+                device,
+                type_bits,
+                is_in_all: position < count_in_all,
+                can_be_default: type_bits & CL_DEVICE_TYPE_CUSTOM == 0
+                    || is_listed_as(platform, device, CL_DEVICE_TYPE_DEFAULT),
+                claims: device_claims(device, type_bits),
+            }
+        };
+        Self { devices: devices.into_iter().enumerate().map(examine).collect(), error }
+    }
+
+    /// The platform's claims, with those of these devices.
+    pub fn claims(&self, platform: &Platform) -> PlatformClaims {
+        let devices = self.devices.iter().map(|device| device.claims.clone()).collect();
+        PlatformClaims { devices, ..platform.claims().clone() }
+    }
+}
+
+fn is_listed_as(platform: &Platform, device: Device, device_type: cl_device_type) -> bool {
+    let listed = platform.devices(device_type).unwrap_or_default();
+    listed.iter().any(|other| other.id() == device.id())
+}
+
+fn type_bits(platform: &Platform, device: Device) -> cl_device_type {
+    device.value(CL_DEVICE_TYPE).unwrap_or_else(|| {
+        TYPES.iter().map(|&(bit, _)| bit).filter(|&bit| is_listed_as(platform, device, bit)).sum()
+    })
+}
+
+pub fn device_claims(device: Device, type_bits: cl_device_type) -> DeviceClaims {
+    let number = |name| device.value::<u32>(name);
+    let known_type = TYPES.iter().find(|(bit, _)| type_bits & bit != 0);
+    let mut claims = DeviceClaims {
+        name: device.text(CL_DEVICE_NAME).unwrap_or_default(),
+        device_type: known_type.map_or(DeviceType::Custom, |&(_, device_type)| device_type),
+        vendor: device.text(CL_DEVICE_VENDOR).unwrap_or_default(),
+        vendor_id: number(CL_DEVICE_VENDOR_ID).unwrap_or(0),
+        driver_version: device.text(CL_DRIVER_VERSION).unwrap_or_default(),
+        compute_units: number(CL_DEVICE_MAX_COMPUTE_UNITS).filter(|&units| units > 0),
+        memory: device.value(CL_DEVICE_GLOBAL_MEM_SIZE).filter(|size| (1..1 << 60).contains(size)),
+        unified_memory: number(CL_DEVICE_HOST_UNIFIED_MEMORY).map(|flag| flag != 0),
+        uuid: device.value(CL_DEVICE_UUID_KHR).map(Uuid).filter(|uuid| uuid.0 != [0; 16]),
+        ..DeviceClaims::default()
+    };
+    if !claims.is_card() {
+        return claims;
+    }
+    claims.pci_bus_info = device.value(CL_DEVICE_PCI_BUS_INFO_KHR).and_then(full_address);
+    if claims.is_by(Vendor::Amd) {
+        claims.board = device.text(CL_DEVICE_BOARD_NAME_AMD);
+        claims.pcie_id = match number(CL_DEVICE_PCIE_ID_AMD) {
+            Some(id @ 1..) => id.try_into().ok(),
+            _ => None,
+        };
+        claims.topology = device.value(CL_DEVICE_TOPOLOGY_AMD).and_then(amd_topology);
+    } else if claims.is_by(Vendor::Nvidia) && claims.pci_bus_info.is_none() {
+        claims.nvidia_address = nvidia_address(device);
+    }
+    claims
+}
+
+fn amd_topology(answer: AmdTopology) -> Option<Topology> {
+    let [.., bus, device, function] = answer;
+    let is_pcie = answer.starts_with(&CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD.to_ne_bytes());
+    is_pcie.then_some(Topology { bus, device, function })
+}
+
+fn nvidia_address(device: Device) -> Option<PciAddress> {
+    let domain = device.value(CL_DEVICE_PCI_DOMAIN_ID_NV).unwrap_or(0);
+    let bus = device.value(CL_DEVICE_PCI_BUS_ID_NV)?;
+    let slot: u32 = device.value(CL_DEVICE_PCI_SLOT_ID_NV)?;
+    full_address([domain, bus, slot >> 3, slot & 7])
+}
+
+/// All zeros is the host bridge, which drivers give when they do not know.
+fn full_address(numbers: [u32; 4]) -> Option<PciAddress> {
+    let [domain, bus, device, function] = numbers;
+    let topology = Topology {
+        bus: bus.try_into().ok()?,
+        device: device.try_into().ok()?,
+        function: function.try_into().ok()?,
+    };
+    (topology.is_well_formed() && numbers != [0; 4]).then_some(PciAddress { domain, topology })
 }

@@ -4,8 +4,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use super::error::Result;
-use super::sys::{CL_OUT_OF_HOST_MEMORY, CL_SUCCESS, cl_int};
+use super::sys::{self, CL_OUT_OF_HOST_MEMORY, CL_SUCCESS, cl_int};
 
 /// A panic becomes the one error that the specification allows every call to give.
 fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -37,4 +36,14 @@ pub unsafe fn object(
         }
         null_mut()
     })
+}
+
+// OpenCL's error codes as a `Result`.
+
+/// An OpenCL error code, never `CL_SUCCESS`.
+pub type Error = sys::cl_int;
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+pub fn check(status: sys::cl_int) -> Result {
+    if status == sys::CL_SUCCESS { Ok(()) } else { Err(status) }
 }

@@ -1,6 +1,6 @@
 //! Which ISA's code fits which chip: the table against AMD's assembler, and what programs get.
 
-use clsteer::inventory::{Fit, Isa};
+use clsteer::gpu::{Fit, Isa};
 
 use super::execution::{RX_6700_XT, beside_an_rx_6700_xt, goes_wrong};
 use super::{XTX, findings};

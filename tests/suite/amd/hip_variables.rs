@@ -1,8 +1,8 @@
 //! Our model of AMD's variables against the runtime, and what `run` makes of them.
 
-use clsteer::host::Variables;
-use clsteer::inventory::{Gpu, Hardware};
-use clsteer::plan::{hip, rocr};
+use clsteer::gpu::{Gpu, Hardware};
+use clsteer::policy::amd;
+use clsteer::sys::Variables;
 
 use super::hip::buses;
 use crate::bed::*;
@@ -34,9 +34,9 @@ fn the_runtime_reads_its_variables_as_we_do(runtime: Runtime) {
         let environment = variables.iter().map(|&(name, value)| (name.into(), value.into()));
         let environment =
             Variables::from(environment.collect::<std::collections::BTreeMap<_, _>>());
-        let from_rocr = rocr::visible(&gpus, &environment);
-        let of_hip = buses_of(&hip::visible(&from_rocr, &environment));
-        let of_opencl = buses_of(&rocr::filter(&from_rocr, environment.get(OPENCL)));
+        let from_rocr = amd::visible_to_rocr(&gpus, &environment);
+        let of_hip = buses_of(&amd::visible_to_hip(&from_rocr, &environment));
+        let of_opencl = buses_of(&amd::apply_mask(&from_rocr, environment.get(OPENCL)));
 
         let bed = machine.on(runtime).mode(Mode::Absent);
         let bed = variables.iter().fold(bed, |bed, (name, value)| bed.env(name, value));

@@ -1,0 +1,248 @@
+//! What each distribution calls the packages that a fix needs.
+
+use clsteer::config::{Driver, Family};
+use clsteer::gpu::{Gpu, PciId, Vendor};
+use clsteer::sys::text::decimal;
+
+use super::finding::Finding;
+use super::subject::Subject;
+use crate::sys::output::quote;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Package {
+    Loader,
+    /// The name `libOpenCL.so`.
+    LoadersLink,
+    Rocm,
+    Mesa,
+    Nvidia,
+    Intel,
+    IntelLegacy,
+    Pocl,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Distribution {
+    Debian,
+    Ubuntu,
+    Fedora,
+    Arch,
+}
+
+/// A machine file that does not say is taken for Debian's.
+fn distribution(subject: &Subject) -> Option<Distribution> {
+    let ids = subject.host().and_then(|host| host.distribution.as_deref()).unwrap_or("debian");
+    ids.split(' ').find_map(|id| match id {
+        "debian" => Some(Distribution::Debian),
+        "ubuntu" => Some(Distribution::Ubuntu),
+        "fedora" => Some(Distribution::Fedora),
+        "arch" => Some(Distribution::Arch),
+        _ => None,
+    })
+}
+
+impl Package {
+    /// `None` if the distribution lacks it, or has it under no fixed name.
+    fn name(self, distribution: Distribution, version: Option<&str>) -> Option<&'static str> {
+        use Distribution::{Arch, Debian, Fedora, Ubuntu};
+        Some(match (self, distribution, version) {
+            (Self::Rocm, Debian, Some("11" | "12")) | (Self::Rocm, Ubuntu, Some("22.04")) => {
+                return None;
+            }
+            (Self::Intel, Debian, Some("13")) => return None,
+            (Self::Nvidia, Ubuntu, _) | (Self::IntelLegacy, ..) => return None,
+            (Self::Loader, Debian | Ubuntu, _) => "ocl-icd-libopencl1",
+            (Self::Loader, Fedora | Arch, _) => "ocl-icd",
+            (Self::LoadersLink, Debian | Ubuntu, _) => "ocl-icd-opencl-dev",
+            (Self::LoadersLink, Fedora, _) => "ocl-icd-devel",
+            (Self::LoadersLink, Arch, _) => "ocl-icd",
+            (Self::Rocm, Debian | Ubuntu, _) => "rocm-opencl-icd",
+            (Self::Rocm, Fedora, _) => "rocm-opencl",
+            (Self::Rocm, Arch, _) => "rocm-opencl-runtime",
+            (Self::Mesa, Debian | Ubuntu, _) => "mesa-opencl-icd",
+            (Self::Mesa, Fedora, _) => "mesa-libOpenCL",
+            (Self::Mesa, Arch, _) => "opencl-mesa",
+            (Self::Nvidia, Debian, _) => "nvidia-opencl-icd",
+            (Self::Nvidia, Fedora, _) => "xorg-x11-drv-nvidia-cuda",
+            (Self::Nvidia, Arch, _) => "opencl-nvidia",
+            (Self::Intel, Debian | Ubuntu, _) => "intel-opencl-icd",
+            (Self::Intel, Fedora, _) => "intel-opencl",
+            (Self::Intel, Arch, _) => "intel-compute-runtime",
+            (Self::Pocl, Debian | Ubuntu, _) => "pocl-opencl-icd",
+            (Self::Pocl, Fedora | Arch, _) => "pocl",
+        })
+    }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Loader => "the OpenCL loader ocl-icd",
+            Self::LoadersLink => "the development package of the OpenCL loader",
+            Self::Rocm => "ROCm's OpenCL driver, from AMD",
+            Self::Mesa => "Mesa's OpenCL driver rusticl",
+            Self::Nvidia => {
+                "the OpenCL part of NVIDIA's driver; on Ubuntu that is libnvidia-compute-N, for \
+                 your driver's version N"
+            }
+            Self::Intel => "Intel's compute-runtime, from its releases on GitHub",
+            Self::IntelLegacy => {
+                "Intel's legacy driver: intel-opencl-icd-legacy in Debian unstable, \
+                 intel-compute-runtime-legacy in Arch's AUR, or intel-opencl-icd-legacy1 from the \
+                 releases of Intel's compute-runtime"
+            }
+            Self::Pocl => "PoCL, which computes on the CPU",
+        }
+    }
+}
+
+pub fn advise_installing(finding: Finding, package: Package, subject: &Subject) -> Finding {
+    let version = subject.host().and_then(|host| host.distribution_version.as_deref());
+    let command = |distribution| {
+        let manager = match distribution {
+            Distribution::Debian | Distribution::Ubuntu => "apt install",
+            Distribution::Fedora => "dnf install",
+            Distribution::Arch => "pacman -S",
+        };
+        Some(format!("sudo {manager} {}", package.name(distribution, version)?))
+    };
+    match distribution(subject).and_then(command) {
+        Some(command) => finding.run(command),
+        None => finding.say(format!("Install {}.", package.description())),
+    }
+}
+
+pub fn advise_finding_package(finding: Finding, file: &str, subject: &Subject) -> Finding {
+    let command = match distribution(subject) {
+        Some(Distribution::Debian | Distribution::Ubuntu) => {
+            format!("apt-file search {}", quote(file))
+        }
+        Some(Distribution::Fedora) => format!("dnf provides {}", quote(format!("*/{file}"))),
+        Some(Distribution::Arch) => format!("pacman -F {}", quote(file)),
+        None => return finding.say(format!("Install the package that has {file}.")),
+    };
+    finding.say("Install the package that this names:").run(command)
+}
+
+/// `error` is the compiler's.
+pub fn advise_on_build(finding: Finding, error: &str, subject: &Subject) -> Finding {
+    const HEADER: &str = "opencl-c-base.h";
+    let llvm = error
+        .split_once("/usr/lib/llvm-")
+        .and_then(|(_, rest)| decimal::<u32>(rest.split('/').next()?));
+    match (error.contains(HEADER), llvm) {
+        // Only Debian's family has that directory.
+        (true, Some(version)) => {
+            finding.run(format!("sudo apt install libclang-common-{version}-dev"))
+        }
+        (true, None) => advise_finding_package(finding, HEADER, subject),
+        (false, _) => {
+            finding.say("The driver's compiler is at fault, so try another release of the driver.")
+        }
+    }
+}
+
+// What it takes to get OpenCL on a GPU that no driver shows.
+
+pub fn is_own_driver(driver: &Driver, vendor: Option<Vendor>) -> bool {
+    match vendor {
+        Some(Vendor::Amd) => driver.is_amd(),
+        Some(Vendor::Nvidia) => driver.is(Family::Nvidia),
+        // Intel's other driver is for CPUs.
+        _ => driver.is(Family::Intel) && !driver.file_name().starts_with("libintelocl"),
+    }
+}
+
+/// What is installed already comes first, and is never to be installed again.
+pub fn advise_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> Finding {
+    if is_too_old(gpu) {
+        return finding
+            .say("It is too old for the vendor's OpenCL driver, and for Mesa's rusticl.");
+    }
+    let gallium = match (gpu.vendor(), gpu.kernel_driver.as_deref()) {
+        (Some(Vendor::Nvidia), Some("nouveau")) => Some("nouveau"),
+        (Some(Vendor::Nvidia), _) => None,
+        (Some(Vendor::Amd), _) => Some("radeonsi"),
+        _ => Some("iris"),
+    };
+    let has_rusticl = subject.has_driver(|driver| driver.is(Family::Rusticl));
+    let enabled = subject.machine.environment.get("RUSTICL_ENABLE").unwrap_or_default();
+    let enable = |finding, gallium| {
+        let list = if enabled.is_empty() { "" } else { "\"$RUSTICL_ENABLE\"," };
+        let command = format!("export RUSTICL_ENABLE={list}{gallium}");
+        subject.advise_changing(finding, "RUSTICL_ENABLE", &command)
+    };
+    match gallium {
+        Some(gallium) if has_rusticl && !enabled.contains(gallium) => {
+            finding.cause += ". Mesa's rusticl is installed, but off for this GPU";
+            finding = enable(finding.say("Turn it on, here and in your login files:"), gallium);
+            advise_vendors_driver(finding.say("Or use the vendor's own driver."), gpu, subject)
+        }
+        Some(gallium) if !has_rusticl => {
+            finding = advise_vendors_driver(finding, gpu, subject).say("Or use Mesa's driver:");
+            enable(advise_installing(finding, Package::Mesa, subject), gallium)
+        }
+        _ => advise_vendors_driver(finding, gpu, subject),
+    }
+}
+
+fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> Finding {
+    let address = gpu.address;
+    match gpu.kernel_driver.as_deref() {
+        Some("radeon") => {
+            return finding.say("ROCm needs the kernel driver amdgpu, and it has radeon.");
+        }
+        Some("nouveau") => {
+            return finding
+                .say("NVIDIA's OpenCL needs NVIDIA's own kernel driver, and it has nouveau.");
+        }
+        None if gpu.render_node.is_none() && !gpu.is_nvidias_own() => {
+            finding =
+                finding.say(format!("It may lack a kernel driver; see `lspci -ks {address}`."));
+        }
+        _ => {}
+    }
+    let is_installed = subject.has_driver(|driver| is_own_driver(driver, gpu.vendor()));
+    let package = match gpu.vendor() {
+        Some(Vendor::Amd) if !is_installed => Package::Rocm,
+        Some(Vendor::Amd) if gpu.kfd_node.is_none() => {
+            return finding.say("The kernel's compute driver does not have it, so ROCm cannot; see `dmesg | grep kfd`.");
+        }
+        Some(Vendor::Amd) => {
+            let version = subject.host().and_then(|host| host.rocm_version.as_deref());
+            let rocm = version.map_or("This ROCm".into(), |version| format!("ROCm {version}"));
+            return finding
+                .say(format!("{rocm} does not take it. Try a release that supports its chip."));
+        }
+        Some(Vendor::Nvidia) if !is_installed => Package::Nvidia,
+        Some(Vendor::Nvidia) => {
+            return finding
+                .say("NVIDIA's driver is installed. After an upgrade it takes a reboot:")
+                .run("nvidia-smi");
+        }
+        _ if !is_installed => Package::Intel,
+        _ if needs_intels_legacy_driver(gpu) => {
+            finding = finding.say("Intel's driver is installed, but has dropped this generation.");
+            Package::IntelLegacy
+        }
+        _ => {
+            return finding
+                .say("Intel's driver is installed, but may be older than this GPU. Upgrade it.");
+        }
+    };
+    advise_installing(finding, package, subject)
+}
+
+/// AMD's chips before GCN, which our table lacks, and Intel's from Sandy Bridge to Haswell.
+fn is_too_old(gpu: &Gpu) -> bool {
+    const INTELS_HIGH_BYTES: [u16; 6] = [0x01, 0x04, 0x0a, 0x0c, 0x0d, 0x0f];
+    let is_intels =
+        |id: PciId| id.is_by(Vendor::Intel) && INTELS_HIGH_BYTES.contains(&(id.device >> 8));
+    (gpu.kernel_driver.as_deref() == Some("radeon") && gpu.chip.is_none())
+        || (gpu.pci_id.is_some_and(is_intels) && !needs_intels_legacy_driver(gpu))
+}
+
+/// Gen8 to Gen11, by `devices_base.inl` of Intel's compute-runtime 24.35, the last to have them.
+fn needs_intels_legacy_driver(gpu: &Gpu) -> bool {
+    const HIGH_BYTES: [u16; 12] =
+        [0x16, 0x19, 0x1a, 0x31, 0x3e, 0x45, 0x4e, 0x59, 0x5a, 0x8a, 0x98, 0x9b];
+    gpu.pci_id.is_some_and(|id| HIGH_BYTES.contains(&(id.device >> 8)) || id.device == 0x0a84)
+}

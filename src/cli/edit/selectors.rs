@@ -1,0 +1,189 @@
+//! Turns the selectors of a command line into those that a file can hold.
+
+use std::collections::BTreeSet;
+
+use clsteer::config::error::cite;
+use clsteer::config::selector::split_list;
+use clsteer::config::{Doubt, Facts, Key, Mistake, Selector};
+use clsteer::gpu::Vendor;
+use clsteer::policy::Verdict;
+use clsteer::sys::text::quoted;
+
+use crate::args::Scope;
+use crate::error::{Failure, Result};
+use crate::probe::resolved::Listing;
+use crate::sys::output::{self, quote};
+
+/// The selectors for a command line's list. A pin that would leave no device is refused.
+pub fn to_save(key: Key, list: &str, scope: &Scope, listing: &Listing) -> Result<Vec<Selector>> {
+    let mut saved = Vec::new();
+    for item in split_list(list) {
+        let forms = match meaning_of(item, listing)? {
+            Meaning::Selector(selector) => lasting_forms(key, &selector, listing)?,
+            Meaning::Models(found) => {
+                found.iter().map(|facts| of_model(key, facts, listing)).collect::<Result<_>>()?
+            }
+        };
+        for form in forms {
+            if !saved.contains(&form) {
+                saved.push(form);
+            }
+        }
+    }
+    if saved.is_empty() {
+        let message = "no selector is given; try `integrated`, or a number from `clsteer list`";
+        return Err(Failure::usage(message));
+    }
+    if key != Key::Only {
+        return Ok(saved);
+    }
+    let mut pinned = listing.numbered();
+    pinned.retain(|facts| facts.opencl.is_some() || listing.rules.steers_other_apis());
+    pinned.retain(|facts| saved.iter().any(|selector| selector.matches(facts)));
+    let verdicts: Vec<Verdict> = pinned
+        .iter()
+        .map(|facts| Verdict::by_hide_and_show(facts, Doubt::default(), listing.rules))
+        .collect();
+    if verdicts.iter().any(Verdict::is_visible) {
+        return Ok(saved);
+    }
+    let mut message = "that pin would leave no visible device, so it is not saved".to_owned();
+    if let Some(Verdict::Hidden(rule)) = verdicts.first() {
+        let system = if scope.system { " --system" } else { "" };
+        let app =
+            scope.app.as_ref().map(|name| format!(" --app {}", quote(name))).unwrap_or_default();
+        message += &format!(
+            "; {} wins over a pin. First run: clsteer show{system}{app} {}",
+            cite("hide", rule),
+            quote(texts(&saved).join(","))
+        );
+    }
+    Err(Failure::new(message))
+}
+
+pub fn texts(selectors: &[Selector]) -> Vec<String> {
+    selectors.iter().map(Selector::to_string).collect()
+}
+
+/// A name stands for the whole GPU, under every driver.
+fn of_model(key: Key, facts: &Facts, listing: &Listing) -> Result<Selector> {
+    match facts.address.map(Selector::at) {
+        Some(by_slot) if key == Key::Only => Ok(following(by_slot, facts, listing)),
+        Some(by_slot) => Ok(by_slot),
+        None => Selector::of_model(facts.model.as_deref().unwrap_or_default()).ok_or_else(|| {
+            Failure::new("that model's name is too long for a selector; give its #")
+        }),
+    }
+}
+
+/// An index holds in one environment only, so what it names is saved in its place.
+fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec<Selector>> {
+    let shown = quoted(&selector.to_string());
+    let mut matching = listing.numbered();
+    matching.retain(|facts| selector.matches(facts));
+    let Some(index) = selector.index() else {
+        if matching.is_empty() {
+            output::warn(format!("{shown} matches no device now"));
+        }
+        return Ok(vec![selector.clone()]);
+    };
+    let [facts] = matching[..] else {
+        return Err(Failure::new(if index >= SMALLEST_MODEL_NUMBER {
+            format!("there is no device #{index}, and no model here is named like {shown}")
+        } else {
+            format!("there is no device {shown}; several are written like 0,1")
+        }));
+    };
+    let twin = || {
+        Failure::new(format!("nothing lasting tells {shown} from its twin, so it cannot be saved"))
+    };
+    // `show` must save what `hide` does, to take it out of that list again.
+    let is_for_whole_gpu = key != Key::Only && listing.rules.steers_other_apis();
+    let lasting =
+        listing.without_index(if is_for_whole_gpu { Key::Hide } else { Key::Only }, selector);
+    let lasting = lasting.ok_or_else(twin)?;
+    if key == Key::Only {
+        return Ok(lasting.into_iter().map(|by_slot| following(by_slot, facts, listing)).collect());
+    }
+    Ok(lasting)
+}
+
+/// What follows the card to another slot, if that picks the same device and no other.
+fn following(by_slot: Selector, facts: &Facts, listing: &Listing) -> Selector {
+    let gpus = &listing.view.gpus;
+    let Some(gpu) = gpus.iter().find(|gpu| Some(gpu.address) == facts.address) else {
+        return by_slot;
+    };
+    let by_card = by_slot.following(gpu, gpus);
+    let agree = |other: &&Facts| by_card.matches(other) == by_slot.matches(other);
+    if listing.numbered().iter().all(agree) { by_card } else { by_slot }
+}
+
+// The words of a model's name, such as `7900` or `xtx`, in place of a selector.
+
+/// A shorter number is a slip for a `#` sooner than part of a name.
+pub const SMALLEST_MODEL_NUMBER: usize = 100;
+
+/// What one item of the command line's list stands for.
+pub enum Meaning<'l> {
+    Selector(Selector),
+    /// All of one model.
+    Models(Vec<&'l Facts>),
+}
+
+pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
+    let selector: std::result::Result<Selector, Mistake> = item.parse();
+    let may_be_model = match &selector {
+        Ok(selector) => selector
+            .index()
+            .is_some_and(|index| index >= SMALLEST_MODEL_NUMBER.max(listing.numbered().len())),
+        Err(_) => true,
+    };
+    let found = if may_be_model { named_by(item, listing) } else { Vec::new() };
+    let models: BTreeSet<&str> = found.iter().filter_map(|facts| facts.model.as_deref()).collect();
+    match models.len() {
+        0 => selector.map(Meaning::Selector).map_err(Failure::usage),
+        1 => Ok(Meaning::Models(found)),
+        _ => {
+            let vendor = Vendor::named(&item.to_lowercase());
+            let all = vendor.map(|vendor| format!(", or `vendor={}` for all", vendor.name()));
+            Err(Failure::usage(format!(
+                "{} is part of several models' names: {}; add a word, or give a #{}",
+                quoted(item),
+                Vec::from_iter(models).join(", "),
+                all.unwrap_or_default()
+            )))
+        }
+    }
+}
+
+/// Whole words come before parts, and then GPUs before other devices. So `7900 xt` leaves out an XTX
+/// beside an XT, and `780` a Ryzen 7 7800X3D beside a 780M.
+fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Facts> {
+    let wanted = words(item);
+    // Such a sign belongs to a selector that went wrong.
+    let is_plain =
+        !item.contains(['=', '<', '>', '*', '?', '!', ':', '.']) && !item.starts_with('-');
+    if wanted.is_empty() || !is_plain {
+        return Vec::new();
+    }
+    let of_gpus = listing.gpus.iter().map(|listed| &listed.facts);
+    let is_other =
+        |facts: &&Facts| listing.gpus.iter().all(|gpu| gpu.facts.address != facts.address);
+    let others = listing.view.devices.iter().map(|device| &device.facts).filter(is_other);
+    let rank = |facts: &Facts| {
+        let own = words(facts.model.as_deref()?);
+        let is_whole = wanted.iter().all(|word| own.contains(word));
+        let joined = own.concat();
+        let is_part = wanted.iter().all(|word| joined.contains(word));
+        is_part.then_some((is_whole, facts.kind.is_gpu()))
+    };
+    let all: Vec<&Facts> = of_gpus.chain(others).collect();
+    let best = all.iter().filter_map(|facts| rank(facts)).max();
+    all.into_iter().filter(|facts| best.is_some() && rank(facts) == best).collect()
+}
+
+fn words(text: &str) -> Vec<String> {
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
+}

@@ -1,0 +1,59 @@
+//! Why a command did not succeed, and its exit status.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+use clsteer::config::Problem;
+
+use crate::sys::output;
+
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub struct Failure {
+    pub status: u8,
+    pub lines: Vec<String>,
+}
+
+impl Failure {
+    pub const BUSY: u8 = 75;
+
+    pub fn with_status(status: u8, message: impl Display) -> Self {
+        Self { status, lines: vec![message.to_string()] }
+    }
+
+    pub fn new(message: impl Display) -> Self {
+        Self::with_status(1, message)
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::with_status(2, message)
+    }
+
+    /// For a failure that the output has already explained.
+    pub fn reported() -> Self {
+        Self { status: 1, lines: Vec::new() }
+    }
+
+    /// Fails if the configuration has problems, with the library's own words.
+    pub fn on_problems(problems: &[Problem]) -> Result {
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Self { status: 2, lines: Problem::summarize(problems) })
+        }
+    }
+
+    /// For `map_err`: `cannot ACTION PATH: cause`.
+    pub fn io(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| {
+            let mut message = format!("cannot {action} {}: {error}", path.display());
+            let is_systems = path.starts_with("/etc") || path.starts_with("/usr");
+            if is_systems && error.kind() == io::ErrorKind::PermissionDenied {
+                message += &format!("; run it as `{} ...`", output::sudo_clsteer());
+            }
+            Self::new(message)
+        }
+    }
+}

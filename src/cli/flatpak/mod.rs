@@ -1,0 +1,4 @@
+//! Steers Flatpak's apps.
+
+pub mod apps;
+pub mod extension;

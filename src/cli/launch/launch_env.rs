@@ -1,0 +1,221 @@
+//! All the changes to a program's environment with which `run`, `env` and a service's drop-in
+//! steer it.
+
+use std::env::join_paths;
+use std::ffi::OsString;
+use std::path::Path;
+
+use clsteer::config::load::FORCE_HIDE_VARIABLE;
+use clsteer::config::selector::split_list;
+use clsteer::config::{Api, Apis, Key, Origin, Rules, Selector};
+use clsteer::policy::env_journal::{PRELOAD, Route, VULKAN_DRIVERS};
+use clsteer::policy::graphics::ENABLE_LAYER;
+use clsteer::policy::{amd, nvidia};
+use clsteer::sys::text::quoted;
+use clsteer::sys::{Changes, Variables};
+
+use super::extracted_library::PrivateCopy;
+use super::loader;
+use crate::context::Context;
+use crate::error::{Failure, Result};
+use crate::probe::resolved::Listing;
+use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
+use crate::sys::{fs, users};
+
+pub struct Delivery<'a> {
+    context: &'a Context,
+    /// clsteer's own variables, and the loader's.
+    own: Changes,
+    vendors: Changes,
+}
+
+impl<'a> Delivery<'a> {
+    /// Puts the program's OpenCL under clsteer, and gives it the flags. A shell has no `command`.
+    pub fn new(
+        context: &'a Context,
+        listing: &Listing,
+        command: Option<&[OsString]>,
+    ) -> Result<Self> {
+        let mut delivery = Self::to_installed(context, listing, command)?;
+        delivery.own.extend(loader::steered(listing, command, &context.variables)?);
+        Ok(delivery)
+    }
+
+    /// For a program whose OpenCL the installed library steers.
+    pub fn to_installed(
+        context: &'a Context,
+        listing: &Listing,
+        command: Option<&[OsString]>,
+    ) -> Result<Self> {
+        let inherited = &context.variables;
+        let mut own = context.flags.as_variables(inherited);
+        if let Some(command) = command {
+            own.extend(for_program(command, listing.rules));
+        }
+        if listing.rules.steers_other_apis() && listing.rules.uses_indexes() {
+            own.extend(resolve(listing, &inherited.with(&own))?);
+        }
+        if inherited.is_on("CLSTEER_DISABLE") && !listing.rules.is_disabled {
+            own.unset("CLSTEER_DISABLE");
+        }
+        Ok(Self { context, own, vendors: Changes::default() })
+    }
+
+    /// For the pin and the lease of a job that takes whole GPUs.
+    pub fn add_rules(&mut self, variables: Changes) {
+        self.own.extend(variables);
+    }
+
+    /// If CUDA cannot be told its GPUs it gets none, and this fails.
+    pub fn add_plan(&mut self, Listing { plan, rules, survey, .. }: &Listing) -> Result {
+        self.vendors = plan.variables(&survey.machine, &rules.steered().collect::<Apis>());
+        if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
+            return Err(Failure::new(
+                "cannot steer CUDA: neither /proc/driver/nvidia nor NVIDIA's driver tells which GPUs \
+                 it has. Check `nvidia-smi -L`, or leave cuda out of --apis",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Brings our Vulkan layer within a program's reach, if the plan enables it.
+    pub fn add_layer(&mut self) -> Result {
+        if self.vendors.touches(ENABLE_LAYER) {
+            self.own.extend(finding_layer(&self.context.variables)?);
+        }
+        Ok(())
+    }
+
+    /// Brings our hooks into a HIP program.
+    pub fn add_stub(&mut self) -> Result {
+        self.preload(&PrivateCopy::with_stub(&self.context.variables)?.stub());
+        Ok(())
+    }
+
+    pub fn preload(&mut self, stub: &Path) {
+        let mut list = OsString::new();
+        // A sanitizer that the user preloads must stay first.
+        if let Some(earlier) = self.context.variables.path(PRELOAD) {
+            list.extend([earlier.as_os_str(), ":".as_ref()]);
+        }
+        list.push(stub);
+        self.vendors.set(PRELOAD, list);
+    }
+
+    /// The program's variables, by the plan.
+    pub fn outcome(&self) -> Variables {
+        self.context.variables.with(&self.vendors)
+    }
+
+    /// The names of those that it inherits and is not to have.
+    pub fn to_be_unset(&self) -> Vec<String> {
+        let outcome = self.outcome();
+        let names = self.context.inherited.untrusted().map(|(name, _)| name);
+        names.filter(|name| !outcome.has(name)).map(Into::into).collect()
+    }
+
+    pub fn set(&mut self, name: &str, value: String) {
+        self.vendors.set(name, value);
+    }
+
+    pub fn changes(self, route: Route) -> Changes {
+        let mut changes = self.context.exporting(self.vendors, route);
+        changes.extend(self.own);
+        changes
+    }
+}
+
+/// Leaves every steered API without a device.
+pub fn closed(context: &Context, route: Route) -> Changes {
+    let mut vendors = Changes::default();
+    for (api, name) in
+        [(Api::Hip, amd::HIP_VISIBLE_DEVICES), (Api::Cuda, nvidia::CUDA_VISIBLE_DEVICES)]
+    {
+        if context.rules.steers(api) {
+            vendors.set(name, "");
+        }
+    }
+    if context.rules.steers(Api::Vulkan) {
+        VULKAN_DRIVERS.iter().for_each(|name| vendors.set(name, "/dev/null"));
+    }
+    let mut changes = context.exporting(vendors, route);
+    changes.extend(loader::closed(&context.variables));
+    changes
+}
+
+// Turns the indexes in a job's rules into selectors that last.
+
+/// The vendors' variables change the numbering, so the job must not apply an index again.
+/// `variables` are the job's.
+pub fn resolve(listing: &Listing, variables: &Variables) -> Result<Changes> {
+    let mut changes = Changes::default();
+    let lists = [Key::Only, Key::Hide, Key::Show, Key::Order].into_iter();
+    let lists = lists.filter_map(|key| Some((key, key.variable()?)));
+    for (key, name) in lists.chain([(Key::Hide, FORCE_HIDE_VARIABLE)]) {
+        let list = variables.text(name).unwrap_or_default();
+        let selectors: Vec<Selector> = split_list(&list).flat_map(str::parse).collect();
+        if selectors.iter().all(|selector| selector.index().is_none()) {
+            continue;
+        }
+        let mut resolved = Vec::new();
+        for selector in &selectors {
+            let lasting = listing.without_index(key, selector).ok_or_else(|| {
+                let shown = quoted(&selector.to_string());
+                Failure::new(format!(
+                    "nothing tells {shown} from its twin in HIP or CUDA; add --apis opencl"
+                ))
+            })?;
+            resolved.extend(lasting.iter().map(Selector::to_string));
+        }
+        changes.set(name, resolved.join(","));
+    }
+    Ok(changes)
+}
+
+// Hands a file's pin to a program that may be unable to read that file.
+
+/// A Flatpak has its own config directory, and root's program may drop its privileges. Elsewhere
+/// the variable would needlessly outrank later edits, and the blocks of the program's children.
+pub fn for_program(command: &[OsString], rules: &Rules) -> Changes {
+    let mut changes = Changes::default();
+    let Some(Origin::Line(file, _)) = rules.only.as_ref().map(|only| &only.origin) else {
+        return changes;
+    };
+    if loader::is_started_by(command) || (users::own_id() == 0 && !fs::is_open_to_all(file)) {
+        let selectors = rules.pinned().iter().map(|rule| rule.value.to_string());
+        changes.set("CLSTEER_ONLY", selectors.collect::<Vec<_>>().join(","));
+    }
+    changes
+}
+
+// The variables that make a program's Vulkan loader find our layer.
+
+const CONFIG_DIRECTORIES: &str = "XDG_CONFIG_DIRS";
+const DEFAULT_DIRECTORY: &str = "/etc/xdg";
+/// While this is set, a recent loader looks nowhere else.
+const LAYER_PATH: &str = "VK_IMPLICIT_LAYER_PATH";
+
+pub fn finding_layer(inherited: &Variables) -> Result<Changes> {
+    let mut changes = Changes::default();
+    let mut layers = inherited.paths(LAYER_PATH);
+    // Another build may not know our variables.
+    let is_installed =
+        embedded::installed_library().is_some_and(|found| embedded::is_library(&found));
+    if is_installed && layers.is_empty() {
+        return Ok(changes);
+    }
+    let ours = PrivateCopy::with_manifest(inherited)?.config_directory();
+    if !layers.is_empty() {
+        layers.retain(|other| !other.ends_with(IN_CONFIG_DIRECTORY));
+        layers.insert(0, ours.join(IN_CONFIG_DIRECTORY));
+        changes.set(LAYER_PATH, join_paths(layers).map_err(Failure::new)?);
+    }
+    let mut directories = inherited.paths(CONFIG_DIRECTORIES);
+    directories.retain(|other| !PrivateCopy::is_config_directory(other));
+    if directories.is_empty() {
+        directories.push(DEFAULT_DIRECTORY.into());
+    }
+    directories.push(ours);
+    changes.set(CONFIG_DIRECTORIES, join_paths(directories).map_err(Failure::new)?);
+    Ok(changes)
+}

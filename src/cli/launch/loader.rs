@@ -1,0 +1,253 @@
+//! The variables that make a program's OpenCL loader load clsteer.
+//!
+//! Adding clsteer to a loader costs no program a driver, but old loaders take no notice of it.
+//! Redirecting steers every loader, but leaves no OpenCL to a program that cannot reach our files.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clsteer::config::{Api, Rules};
+use clsteer::opencl::loader::Loader;
+use clsteer::opencl::vendors::{
+    self, EXCLUSIVE_VENDORS, Form, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS,
+};
+use clsteer::policy::graphics;
+use clsteer::sys::{Changes, Variables, fs};
+
+use super::extracted_library::PrivateCopy;
+use crate::error::{Failure, Result};
+use crate::flatpak::apps::Installations;
+use crate::flatpak::extension;
+use crate::probe::resolved::Listing;
+use crate::probe::sources::{Sources, conda_prefix};
+use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
+use crate::sys::{libraries, output, process};
+
+const LOADER: &str = "libOpenCL.so.1";
+
+/// With no `command` they are for a shell, which may start any program.
+pub fn steered(
+    listing: &Listing,
+    command: Option<&[OsString]>,
+    inherited: &Variables,
+) -> Result<Changes> {
+    if let Some(command) = command.filter(|command| is_started_by(command)) {
+        if listing.rules.is_pinned() {
+            warn_unless_admitted(command, inherited);
+        }
+        return for_flatpak(inherited);
+    }
+    match library_to_add(listing, command, inherited)? {
+        Some(library) => adding(&library, inherited),
+        None => redirecting(listing.rules, inherited),
+    }
+}
+
+/// Leaves the loader no driver, and needs no library to do so.
+pub fn closed(inherited: &Variables) -> Changes {
+    let mut changes = reading("/dev/null/", inherited);
+    // The next `env` finds the drivers here.
+    if let Ok(drivers) = drivers(Sources::of_run(inherited).exclusive, inherited) {
+        changes.set("CLSTEER_VENDORS", drivers);
+    }
+    changes
+}
+
+/// A Flatpak has its own loader and drivers, and inherits our variables but not our files.
+fn for_flatpak(inherited: &Variables) -> Result<Changes> {
+    let mut changes = adding(&PrivateCopy::new(inherited)?.library(), inherited)?;
+    // An outer `run` or `env` has redirected the loader.
+    if inherited.has("CLSTEER_VENDORS") {
+        changes.unset("CLSTEER_VENDORS");
+        changes.unset("OCL_ICD_VENDORS");
+    }
+    Ok(changes)
+}
+
+/// `None` where a program would be steered less well than by a redirection.
+fn library_to_add(
+    listing: &Listing,
+    command: Option<&[OsString]>,
+    inherited: &Variables,
+) -> Result<Option<PathBuf>> {
+    if has_other_sources(inherited) {
+        return Ok(None);
+    }
+    let (mut ours, drivers): (Vec<Registration>, Vec<Registration>) =
+        vendors::in_directory(Path::new(SYSTEM_VENDORS), 0)
+            .into_iter()
+            .partition(Registration::names_clsteer);
+    ours.retain(libraries::is_64_bit_clsteer);
+    if drivers.iter().any(|driver| is_for_us_to_load(driver, listing.rules)) {
+        return Ok(None);
+    }
+    let Some(installed) = ours.first().and_then(Registration::library) else {
+        let spares_flatpaks = command.is_none() && is_installed();
+        if spares_flatpaks && !is_layer_too_late(listing) && have_layers(command, inherited) {
+            return Ok(Some(PrivateCopy::new(inherited)?.library()));
+        }
+        return Ok(None);
+    };
+    // Another build would be loaded first and lead, and may not know our variables.
+    let is_this_build = installed.is_absolute()
+        && ours.iter().all(|found| found.library() == Some(installed))
+        && embedded::is_library(installed);
+    // Without layers, we can order only the platforms that we load ourselves.
+    let exclusive = vendors::in_directory(Path::new(EXCLUSIVE_VENDORS), 0);
+    let needs_layers = !drivers.is_empty() && drivers.len() + exclusive.len() > 1;
+    let is_enough = is_this_build && (!needs_layers || have_layers(command, inherited));
+    Ok(is_enough.then(|| installed.to_owned()))
+}
+
+/// Only a redirection gives every loader the drivers that some loaders find.
+fn has_other_sources(inherited: &Variables) -> bool {
+    Loader::any().named_source(inherited).is_some()
+        || !inherited.paths("CLSTEER_VENDORS").is_empty()
+        || inherited.paths("OCL_ICD_FILENAMES").iter().any(|library| !library.ends_with(SONAME))
+        || conda_prefix(inherited).is_some_and(|prefix| prefix.join("lib").join(LOADER).exists())
+}
+
+/// A loader would load a driver that is skipped, and pass over an untidy file.
+fn is_for_us_to_load(driver: &Registration, rules: &Rules) -> bool {
+    let Ok(content) = &driver.content else { return false };
+    content.form != Form::Clean || is_skipped(&content.library, rules)
+}
+
+fn is_skipped(library: &Path, rules: &Rules) -> bool {
+    rules.skips_library(&library.to_string_lossy()).is_some()
+}
+
+/// A layer is loaded after AMD's runtime has started, so only variables can steer that start.
+fn is_layer_too_late(Listing { plan, rules, survey, .. }: &Listing) -> bool {
+    !plan.amd_start.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&survey.machine))
+}
+
+/// Whether all the loaders do that the dynamic linker may find, or that come with the program.
+fn have_layers(command: Option<&[OsString]>, inherited: &Variables) -> bool {
+    let mut loaders = libraries::named(Path::new(LOADER), inherited);
+    let executable = command.and_then(|words| process::executable(&words[0]).canonicalize().ok());
+    for directory in executable.iter().flat_map(|path| path.ancestors().skip(1).take(2)) {
+        loaders
+            .extend(["", "lib", "lib64", "libs"].map(|below| directory.join(below).join(LOADER)));
+    }
+    let has_layers = |bytes: Vec<u8>| memchr::memmem::find(&bytes, b"OPENCL_LAYERS").is_some();
+    loaders.retain(|loader| !libraries::is_32_bit(loader));
+    loaders.iter().flat_map(|loader| fs::read(loader, 16 * 1024)).all(has_layers)
+}
+
+/// Khronos' loader and its copies load `OCL_ICD_FILENAMES` before any driver, which is in time.
+fn adding(library: &Path, inherited: &Variables) -> Result<Changes> {
+    let mut changes = Changes::default();
+    for name in ["OPENCL_LAYERS", "OCL_ICD_FILENAMES"] {
+        let mut list = inherited.paths(name);
+        list.retain(|other| !other.ends_with(SONAME));
+        list.insert(0, library.to_owned());
+        changes.set(name, joined(list, name)?);
+    }
+    Ok(changes)
+}
+
+/// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
+/// this build, so its loader is given its drivers directly, and any 32-bit clsteer among them.
+fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
+    let sources = Sources::of_run(inherited).exclusive;
+    let found = vendors::in_exclusive_sources(&sources);
+    let for_32_bits: Vec<PathBuf> = found
+        .iter()
+        .filter_map(Registration::library)
+        .filter(|library| !is_skipped(library, rules))
+        .filter_map(|library| libraries::for_32_bits(library, inherited))
+        .collect();
+    // NVIDIA's and ROCm's loaders need the trailing slash.
+    let mut changes = reading(PrivateCopy::vendors(&for_32_bits, inherited)?.join(""), inherited);
+    changes.set("CLSTEER_VENDORS", drivers(sources, inherited)?);
+    Ok(changes)
+}
+
+fn reading(directory: impl Into<OsString>, inherited: &Variables) -> Changes {
+    let mut changes = Changes::default();
+    changes.set("OCL_ICD_VENDORS", directory);
+    if inherited.has("OCL_ICD_FILENAMES") {
+        changes.unset("OCL_ICD_FILENAMES");
+    }
+    changes
+}
+
+fn drivers(mut sources: Vec<PathBuf>, inherited: &Variables) -> Result<OsString> {
+    sources.retain(|source| !source.ends_with(SONAME));
+    // An empty value would stand for our default directory.
+    if sources.is_empty() {
+        sources.push(SYSTEM_VENDORS.into());
+    }
+    let earlier = inherited.paths("CLSTEER_VENDORS");
+    let are_defaults = earlier.is_empty() && Loader::any().named_source(inherited).is_none();
+    if are_defaults || earlier.contains(&LOADERS_OWN.into()) {
+        sources.push(LOADERS_OWN.into());
+    }
+    joined(sources, "CLSTEER_VENDORS")
+}
+
+fn joined(paths: Vec<PathBuf>, variable: &str) -> Result<OsString> {
+    std::env::join_paths(paths).map_err(|_| {
+        Failure::new(format!("a path to the drivers has a colon, which {variable} cannot hold"))
+    })
+}
+
+// Recognises a Flatpak, and lets our library into its sandbox.
+
+/// Also behind a wrapper such as `nice`, and through the script that Flatpak exports for an app.
+pub fn is_started_by(command: &[OsString]) -> bool {
+    let runs = |pair: &[OsString]| Path::new(&pair[0]).ends_with("flatpak") && pair[1] == "run";
+    place_for_options(command).is_some()
+        || process::executable(&command[0]).with_file_name("").ends_with("flatpak/exports/bin")
+        || command.windows(2).any(runs)
+}
+
+pub fn is_installed() -> bool {
+    which::which("flatpak").is_ok()
+}
+
+/// Adds the options that let the app read our files. Other commands stay as they are, as only they
+/// know what their words mean. `changes` are those to the app's variables.
+pub fn admitting_library(
+    command: &[OsString],
+    changes: &Changes,
+    variables: &Variables,
+) -> Result<Vec<OsString>> {
+    let mut command = command.to_vec();
+    if let Some(position) = place_for_options(&command) {
+        let library = PrivateCopy::new(variables)?.library();
+        let mut options = vec![option("--filesystem=", &library, ":ro")];
+        if variables.with(changes).has(graphics::ENABLE_LAYER) {
+            let directory = PrivateCopy::with_manifest(variables)?.config_directory();
+            let manifest = directory.join(IN_CONFIG_DIRECTORY);
+            options.push(option("--filesystem=", &manifest, ":ro"));
+            // Flatpak replaces XDG_CONFIG_DIRS, and an app may have its own.
+            options.push(option("--env=VK_ADD_IMPLICIT_LAYER_PATH=", &manifest, ""));
+        }
+        command.splice(position..position, options);
+    }
+    Ok(command)
+}
+
+fn option(start: &str, path: &Path, end: &str) -> OsString {
+    [start.as_ref(), path.as_os_str(), end.as_ref()].into_iter().collect()
+}
+
+pub fn warn_unless_admitted(command: &[OsString], variables: &Variables) {
+    let has_own_library = extension::is_there(&Installations::new(None, variables));
+    if place_for_options(command).is_none() && !has_own_library {
+        output::warn(
+            "this Flatpak's sandbox may keep the pin out; use `clsteer run -- flatpak run APP`, or \
+             `clsteer install --flatpak`",
+        );
+    }
+}
+
+/// After the `run` of `flatpak [OPTION...] run`.
+fn place_for_options(command: &[OsString]) -> Option<usize> {
+    let is_option = |word: &&OsString| word.as_encoded_bytes().starts_with(b"-");
+    let position = 1 + command[1..].iter().take_while(is_option).count();
+    let runs = Path::new(&command[0]).ends_with("flatpak") && command.get(position)? == "run";
+    runs.then_some(position + 1)
+}

@@ -1,0 +1,252 @@
+//! Reads what a login needs to know about this host. [`Login`] decides what it exports.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use clsteer::config::{Api, Rules, Source};
+use clsteer::gpu::{Access, Detail, Gpu, Hardware, names};
+use clsteer::policy::env::{self, drivers_variables};
+use clsteer::policy::env_journal::{self, Route};
+use clsteer::policy::login::{self, Login, NoMask};
+use clsteer::policy::{Machine, Plan, amd, graphics};
+use clsteer::sys::{Changes, Program, Variables};
+
+use crate::context::Context;
+use crate::doctor::settings::{self, Assignment};
+use crate::error::Result;
+use crate::probe::prober::Prober;
+use crate::probe::resolved::Listing;
+use crate::probe::scan;
+use crate::sys::output::{self, sudo_clsteer};
+
+/// In seconds. A library that hangs as it is loaded must not hold a login up.
+const PROBE_TIMEOUT: &str = "3";
+
+/// Slurm's and PBS's commands for submitting a job.
+const SUBMIT_COMMANDS: [&str; 2] = ["sbatch", "qsub"];
+/// Other programs are called `flux` too, so that scheduler is known by its configuration.
+const FLUX_CONFIG: &str = "/etc/flux";
+
+/// What a login with this environment exports now.
+pub fn variables(rules: &Rules, inherited: &Variables) -> Changes {
+    let machine = match login::may_steer_hip_or_cuda(rules, inherited) {
+        true => read_machine(rules, inherited),
+        false => Machine::new(Hardware::default(), inherited),
+    };
+    plan(&machine, rules, inherited).changes
+}
+
+/// What a login on this host exports, for a machine that has been read already.
+pub fn plan(machine: &Machine, rules: &Rules, variables: &Variables) -> Login {
+    Login::new(machine, rules, is_submit_host(variables))
+}
+
+/// The command that gives a running shell the environment of a login.
+pub fn command_for_this_shell(variables: &Variables) -> &'static str {
+    match variables.path("SHELL") {
+        Some(shell) if shell.ends_with("fish") => "clsteer env --login --format fish | source",
+        _ => "eval \"$(clsteer env --login)\"",
+    }
+}
+
+pub fn is_submit_host(variables: &Variables) -> bool {
+    let is_on_path = |command: &&str| which::which_in(command, variables.raw("PATH"), "/").is_ok();
+    SUBMIT_COMMANDS.iter().any(is_on_path) || Path::new(FLUX_CONFIG).exists()
+}
+
+/// Reads the machine without waking a GPU, unless the login may export a mask for it.
+fn read_machine(rules: &Rules, inherited: &Variables) -> Machine {
+    let mut hardware = Hardware::read(inherited.sysfs(), Detail::Quick);
+    if rules.needs_models() {
+        hardware.models = names::names_for(&hardware.ids());
+    }
+    let mut machine = Machine::new(with_access(hardware), inherited);
+    if login::needs_nvidia_uuids(&machine, rules) {
+        let hardware = scan::of_kernel(rules, inherited).machine.hardware;
+        machine = machine.on(with_access(hardware));
+    }
+
+    // Without an answer we go by a current runtime.
+    let mut for_probe = inherited.clone();
+    for_probe.set("CLSTEER_PROBE_TIMEOUT", PROBE_TIMEOUT);
+    if rules.apis.is_some() {
+        let _ = scan::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
+    } else if !rules.isa_rules().is_empty()
+        && !login::ruled_isas(&Plan::new(&machine, rules, None), &machine, rules).is_empty()
+    {
+        let answer = Prober::new(&for_probe).and_then(|prober| prober.has_node_overrides());
+        machine.has_node_overrides = answer.ok().flatten();
+    }
+    machine
+}
+
+/// Counts every device file as accessible, as a seat's user is given them only as the desktop starts.
+fn with_access(mut hardware: Hardware) -> Hardware {
+    let of_nvidia = hardware.nvidia.iter_mut().map(|gpu| &mut gpu.access);
+    let of_pci = hardware.pci.iter_mut().map(|device| &mut device.access);
+    let of_kfd = hardware.kfd.iter_mut().map(|node| &mut node.access);
+    for access in of_nvidia.chain(of_pci).chain(of_kfd) {
+        access.take_if(|access| *access == Access::Denied);
+    }
+    hardware
+}
+
+// Whether this system's logins call `clsteer env --login`, and what that would change here.
+
+/// The name sorts last, so that we know of the variables that the other scripts set.
+pub const PROFILE_SCRIPT: &str = "/etc/profile.d/zz-clsteer.sh";
+
+pub fn are_set_up() -> bool {
+    Path::new(PROFILE_SCRIPT).exists()
+}
+
+/// This environment with a new login's exports in place of the last one's. `None` if they are the
+/// same, and under `run` or `env`, whose environment a login leaves alone.
+pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Variables> {
+    let Context { inherited, variables, boot, .. } = context;
+    if env_journal::has_more_than_a_login(inherited, boot.as_deref()) {
+        return None;
+    }
+    // A login is for all programs, so no `[[app]]` block counts in it.
+    let mut for_all = variables.clone();
+    for_all.remove("CLSTEER_APP");
+    let rules = Rules::load(Source::default(), &for_all, Program::default);
+    let for_drivers = |variables: &Variables| {
+        let mut picked = drivers_variables(variables);
+        picked.remove(env::RECORD);
+        picked
+    };
+    let present = for_drivers(inherited);
+    // The user's own variables will be set again, and nothing tells whether before the login's
+    // exports or after them.
+    let renew = |(is_override_later, is_rest_later)| {
+        let (mut at_login, mut own) = (variables.clone(), Changes::default());
+        for (name, value) in present.untrusted() {
+            if env_journal::route_of(name, inherited).is_none() {
+                own.set(name, value);
+                let is_override = name.starts_with(amd::OVERRIDE);
+                if (is_override && is_override_later) || (!is_override && is_rest_later) {
+                    at_login.remove(name);
+                }
+            }
+        }
+        let machine = Machine { environment: drivers_variables(&at_login), ..machine.clone() };
+        let exports = plan(&machine, &rules, &at_login).changes;
+        let exports = env_journal::recorded(exports, Route::Login, &at_login, boot.as_deref());
+        at_login.with(&exports).with(&own)
+    };
+    // A login achieves least in the first order.
+    let all = [(true, false), (true, true), (false, false), (false, true)].map(renew);
+    all.iter().all(|renewed| for_drivers(renewed) != present).then(|| all[0].clone())
+}
+
+/// A sentence, without its full stop, that says why a login leaves HIP as it is.
+pub fn explain(reason: NoMask) -> &'static str {
+    match reason {
+        NoMask::WouldRenumber => {
+            "A login does not renumber AMD's GPUs for HIP, as indexes in scripts and in ollama \
+             would then name other GPUs"
+        }
+        NoMask::NoGpuLeft => {
+            "A login does not hide every AMD GPU from HIP, as a card that is plugged in later \
+             would not work"
+        }
+        NoMask::SubmitHost => {
+            "A login exports no visibility mask on this host, as jobs would carry it to other \
+             machines"
+        }
+        NoMask::UsersOwnMask => "A login leaves your own visibility mask for HIP as it is",
+    }
+}
+
+// What an edit means for the APIs that a login's variables steer.
+
+/// If the edit changes their variables, says when it holds. `rules` are the new ones.
+pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
+    let machine = &scan::of_kernel(rules, &context.variables).machine;
+    let Login { changes: exports, no_hip_mask } = plan(machine, rules, &context.variables);
+    let earlier = plan(machine, &context.rules, &context.variables);
+    let mut before = earlier.changes;
+    // Once the layer is enabled, it follows each edit by itself.
+    let enables_layer =
+        exports.touches(graphics::ENABLE_LAYER) && !before.touches(graphics::ENABLE_LAYER);
+    let mut after = exports;
+    before.unset(graphics::ENABLE_LAYER);
+    after.unset(graphics::ENABLE_LAYER);
+    let now = command_for_this_shell(&context.variables);
+    if context.flags.app.is_some() {
+        if after != before || no_hip_mask != earlier.no_hip_mask {
+            output::print_line("HIP and CUDA obey a program's own rules only under `clsteer run`")?;
+        }
+        if enables_layer && are_set_up() {
+            output::print_line(format!("Vulkan obeys from your next login; in this shell: {now}"))?;
+        }
+        return Ok(());
+    }
+    let for_hip = |rules| Plan::new(machine, rules, None).amd.hip;
+    let is_news = no_hip_mask != earlier.no_hip_mask || for_hip(rules) != for_hip(&context.rules);
+    if let Some(reason) = no_hip_mask.filter(|_| is_news) {
+        let why = explain(reason);
+        output::print_line(format!(
+            "{why}. Start HIP programs with `clsteer run`, or repeat this edit with `--apis all`"
+        ))?;
+    }
+    let who = match (after != before, enables_layer) {
+        (true, _) if no_hip_mask.is_some() => "Apart from that, programs obey",
+        (true, true) => "Vulkan compute, HIP and CUDA obey",
+        (true, false) => "HIP and CUDA obey",
+        (false, true) => "Vulkan compute obeys",
+        (false, false) => return Ok(()),
+    };
+    if are_set_up() {
+        output::print_line(format!("{who} from your next login; in this shell: {now}"))?;
+    } else {
+        output::print_line(format!(
+            "{who} only under `clsteer run` until `{} install` sets logins up; in this \
+             shell: {now}",
+            sudo_clsteer()
+        ))?;
+    }
+    let gpus = context.gpus();
+    for Assignment { name, file, line } in settings::find(&context.variables) {
+        if clashes(&name, &after, &gpus) {
+            output::warn(format!(
+                "{file}:{line} sets {name}, which can clash with what a login now exports; check with `clsteer doctor` after the next one"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the variable would replace one of ours, or count within our list and so name other GPUs.
+fn clashes(name: &str, exports: &Changes, gpus: &[Gpu]) -> bool {
+    exports.touches(name)
+        || (exports.touches(amd::ROCR_VISIBLE_DEVICES)
+            && amd::api_masks(gpus).any(|list| list == name))
+}
+
+pub fn report_cards_beyond_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
+    if !rules.pin_spares_other_vendors() {
+        return Ok(());
+    }
+    let mut kept = BTreeSet::new();
+    for gpu in gpus.iter().map(|listed| &listed.gpu) {
+        let has = |api| plan.position(api, gpu.address).is_some();
+        if plan.usable.contains(&gpu.address) {
+            continue;
+        } else if has(Api::Hip) {
+            kept.insert(("HIP keeps AMD's cards", "vendor=amd"));
+        } else if has(Api::Cuda) {
+            kept.insert(("CUDA keeps NVIDIA's cards", "vendor=nvidia"));
+        }
+    }
+    if kept.is_empty() {
+        return Ok(());
+    }
+    let (facts, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
+    output::print_line(format!(
+        "{}, as the pin names none of them; `clsteer hide {}` closes them too",
+        facts.join(" and "),
+        selectors.join(",")
+    ))
+}

@@ -1,0 +1,129 @@
+//! Who holds a lease, and who waits for one.
+
+use std::collections::BTreeMap;
+use std::{fmt, io};
+
+use clsteer::sys::Variables;
+use clsteer::sys::text::shortened;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use super::lock_file::{Field, HOLDERS, Record, Space, TICKETS};
+use super::{Unit, keeper};
+use crate::probe::resolved::Listing;
+use crate::sys::{process, users};
+
+#[derive(Clone, Serialize)]
+pub struct Holder {
+    /// The process that waits, or that keeps the lease. It is unknown if the job is in another
+    /// container, or `/proc` hides it.
+    pid: Option<u32>,
+    user: String,
+    command: Option<String>,
+    /// In seconds since 1970.
+    pub since: u32,
+}
+
+#[derive(Serialize)]
+pub struct Waiter {
+    #[serde(flatten)]
+    pub job: Holder,
+    /// It needs this many of `gpus`.
+    pub count: u32,
+    pub gpus: Vec<String>,
+}
+
+/// Jobs inside another job's lease are left out.
+#[derive(Default)]
+pub struct Leases {
+    /// By the index of the leased device or GPU.
+    pub holders: BTreeMap<usize, Holder>,
+    /// In their order.
+    pub waiters: Vec<Waiter>,
+}
+
+impl Leases {
+    pub fn read(listing: &Listing, variables: &Variables) -> Self {
+        let read = |space| Self::read_from(&space, &units_by_index(listing)).ok();
+        Space::existing(variables).and_then(read).unwrap_or_default()
+    }
+
+    fn read_from(space: &Space, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
+        let mut leases = Self::default();
+        for number in space.all_used(HOLDERS.start..TICKETS.end)? {
+            let record = Record { space, number };
+            let Some([count, 0]) = record.get(Field::Demand)? else { continue };
+            let Some(job) = Holder::from_record(record)? else { continue };
+            let named = units.iter().zip(record.names(units.values())?);
+            let named = named.filter_map(|(unit, is_named)| is_named.then_some(unit));
+            if HOLDERS.contains(&number) {
+                leases.holders.extend(named.map(|(&index, _)| (index, job.clone())));
+            } else {
+                let mut gpus: Vec<String> = named.map(|(_, unit)| unit.key.clone()).collect();
+                gpus.sort();
+                gpus.dedup();
+                leases.waiters.push(Waiter { job, count, gpus });
+            }
+        }
+        Ok(leases)
+    }
+}
+
+fn units_by_index(listing: &Listing) -> BTreeMap<usize, Unit> {
+    let mut units = BTreeMap::new();
+    for device in &listing.view.devices {
+        units.extend(Unit::of(device, &listing.view).map(|unit| (device.index, unit)));
+    }
+    for listed in listing.gpus_without_driver() {
+        units.extend(listed.facts.index.map(|index| (index, Unit::whole(listed.gpu.address))));
+    }
+    units
+}
+
+impl Holder {
+    /// `None` if the job has just ended.
+    fn from_record(record: Record) -> io::Result<Option<Self>> {
+        let Some([user, since]) = record.get(Field::UserAndStart)? else { return Ok(None) };
+        let process = match (record.process(), record.get(Field::Keepers)?) {
+            (Some(_), Some(keepers)) => keepers.into_iter().find_map(keeper::kept_process),
+            (run, _) => run,
+        };
+        let command = process.and_then(process::command_line);
+        let user = users::name_of(user).unwrap_or(user.to_string());
+        Ok(Some(Self { pid: process.filter(|_| command.is_some()), user, command, since }))
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self { pid: Some(pid), user, command: Some(command), .. } => {
+                write!(f, "{user} (process {pid}, {})", shortened(command, 60))
+            }
+            Self { user, .. } => write!(f, "{user} (hidden, or in another container)"),
+        }
+    }
+}
+
+// Holders and waiters as text.
+
+pub fn holder(holder: &Holder) -> String {
+    format!("leased by {holder}{}", since(holder))
+}
+
+pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
+    const MOST_SHOWN: usize = 4;
+    let wanted = match gpus.len() {
+        0 => "more GPUs than its rules leave".into(),
+        1..=MOST_SHOWN => format!("{count} of {}", gpus.join(", ")),
+        all => format!("{count} of {all} GPUs"),
+    };
+    format!("{job} waits for {wanted}{}", since(job))
+}
+
+/// In local time.
+fn since(job: &Holder) -> String {
+    let time = Timestamp::from_second(job.since.into()).unwrap_or_default();
+    time.to_zoned(TimeZone::system()).strftime(", since %F %T").to_string()
+}

@@ -1,0 +1,189 @@
+//! Leases, which keep jobs from sharing a GPU.
+
+pub mod holders;
+pub mod keeper;
+pub mod lock_file;
+pub mod queue;
+
+use std::collections::BTreeSet;
+
+use clsteer::config::error::cite;
+use clsteer::config::{Doubt, Facts, Rule, Rules};
+use clsteer::gpu::{Kind, PciAddress, Topology, Uuid, Vendor};
+use clsteer::opencl::{Device, View};
+use clsteer::policy::Verdict;
+
+use crate::probe::resolved::{ListedGpu, Listing};
+use lock_file::{Bytes, overlap};
+
+// What a job could lease.
+
+#[derive(Clone)]
+pub struct Choice {
+    pub unit: Unit,
+    /// Picks the unit's first visible device.
+    pub selector: String,
+    facts: Facts,
+}
+
+/// In the order that programs see.
+pub fn choices(listing: &Listing) -> Vec<Choice> {
+    let (among_gpus, among_devices) = (choices_among_gpus(listing), choices_among_devices(listing));
+    if among_gpus.is_empty() {
+        return among_devices;
+    }
+    let split = |card: Choice| {
+        let is_its_tile =
+            |other: &&Choice| other.unit != card.unit && other.unit.overlaps(&card.unit);
+        let tiles: Vec<Choice> = among_devices.iter().filter(is_its_tile).cloned().collect();
+        if tiles.is_empty() { vec![card] } else { tiles }
+    };
+    among_gpus.into_iter().flat_map(split).collect()
+}
+
+/// Those of [`choices`] that a lease may take, and why it may not take the others.
+pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
+    let Listing { rules, gpus, view, .. } = listing;
+    let has_card = gpus.iter().any(|listed| listed.facts.kind == Kind::Discrete);
+    let spares_igpus = has_card && rules.only.is_none() && view.grant.is_none();
+    let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
+    for choice in choices(listing) {
+        if let Some(rule) = rules.of_system.as_ref().and_then(|system| ban(system, &choice.facts)) {
+            reasons.insert(format!("leases keep to the system's {rule}"));
+        } else if spares_igpus && choice.facts.kind == Kind::Integrated {
+            reasons.insert("an iGPU is leased only if a pin names it, as `--only gpu` does".into());
+        } else {
+            allowed.push(choice);
+        }
+    }
+    (allowed, reasons)
+}
+
+/// The rule that keeps leases off a GPU. One that hides a driver's device leaves the GPU to others.
+fn ban(system: &Rules, device: &Facts) -> Option<String> {
+    let gpu = &Facts { opencl: None, ..device.clone() };
+    if let Verdict::Hidden(rule) = Verdict::by_hide_and_show(gpu, Doubt::WHOLE_GPU, system) {
+        return Some(cite("hide", &rule));
+    }
+    let pin = system.only.as_ref()?;
+    let is_named = pin.value.iter().any(|rule| rule.value.may_match(device, Doubt::WHOLE_GPU));
+    (!is_named).then(|| format!("pin ({})", pin.origin))
+}
+
+/// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
+/// which GPUs a driver has, and what an index means.
+pub fn has_gpus_to_offer(listing: &Listing) -> bool {
+    let is_intels_card = |ListedGpu { gpu, facts, .. }: &ListedGpu| {
+        gpu.vendor() == Some(Vendor::Intel) && facts.kind == Kind::Discrete
+    };
+    let needs_driver = |(_, rule): (_, Rule)| {
+        listing.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.facts))
+    };
+    !choices_among_gpus(listing).is_empty()
+        && !listing.rules.of_system.iter().flat_map(|system| system.selectors()).any(needs_driver)
+        && !listing.gpus.iter().any(is_intels_card)
+        && !listing.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
+}
+
+/// With other APIs steered, the whole GPUs on which a job can compute.
+fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
+    let Listing { plan, rules, gpus, .. } = listing;
+    let choice = |&address: &PciAddress| {
+        let ListedGpu { gpu, facts, .. } =
+            gpus.iter().find(|listed| listed.gpu.address == address)?;
+        let can_compute = match gpu.vendor()? {
+            Vendor::Amd => plan.amd.hip.contains(&address) && plan.amd.opencl.contains(&address),
+            Vendor::Nvidia => gpu.is_nvidias_own(),
+            _ => facts.kind == Kind::Discrete,
+        };
+        // The pin may also name a driver, which must hold in the job too.
+        let mut pins = rules.pinned().iter().map(|rule| &rule.value);
+        let selector = match pins.find(|pin| pin.may_match(facts, Doubt::WHOLE_GPU)) {
+            Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
+                listing.view.visible().find(|device| device.facts.address == Some(address))?;
+                format!("{address} {pin}")
+            }
+            _ => address.to_string(),
+        };
+        can_compute.then(|| Choice { unit: Unit::whole(address), selector, facts: facts.clone() })
+    };
+    if rules.steers_other_apis() {
+        plan.usable.iter().filter_map(choice).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+fn choices_among_devices(listing: &Listing) -> Vec<Choice> {
+    let mut choices: Vec<Choice> = Vec::new();
+    for device in listing.view.visible() {
+        let Some(unit) = Unit::of(device, &listing.view) else { continue };
+        let Some(selector) = listing.lasting_selector(&device.facts) else { continue };
+        if !choices.iter().any(|choice| choice.unit.overlaps(&unit)) {
+            choices.push(Choice {
+                unit,
+                selector: selector.to_string(),
+                facts: device.facts.clone(),
+            });
+        }
+    }
+    choices
+}
+
+/// Each of 2^32 cards has a byte for each of 256 tiles. Two units that came to share a byte would
+/// only be leased in turn.
+pub const UNIT_BYTES: Bytes = 0..1 << 40;
+
+/// What is leased as one: a card, a partition, or one tile of a card.
+#[derive(Clone, PartialEq)]
+pub struct Unit {
+    /// Names it under every driver.
+    pub key: String,
+    /// A whole card's include those of its tiles, so their leases exclude each other.
+    pub bytes: Bytes,
+}
+
+impl Unit {
+    pub fn whole(address: PciAddress) -> Self {
+        let Topology { bus, device, function } = address.topology;
+        let [high, low] = ((address.domain ^ (address.domain >> 16 << 12)) as u16).to_be_bytes();
+        Self::card(
+            address.to_string(),
+            u32::from_be_bytes([high, low, bus, device << 3 | function]),
+        )
+    }
+
+    fn card(key: String, number: u32) -> Self {
+        let start = i64::from(number) << 8;
+        Self { key, bytes: start..start + 256 }
+    }
+
+    /// Intel's driver numbers tiles in the last byte of their UUID.
+    fn tile(address: PciAddress, uuid: Uuid) -> Self {
+        let byte = Self::whole(address).bytes.start + i64::from(uuid.0[15]);
+        Self { key: uuid.to_string(), bytes: byte..byte + 1 }
+    }
+
+    /// `None` for what is no GPU, or has neither a known address nor a UUID.
+    pub fn of(device: &Device, view: &View) -> Option<Self> {
+        match (device.facts.address, device.facts.uuid) {
+            _ if !device.facts.kind.is_gpu() => None,
+            (Some(address), Some(uuid)) if is_tile(device, view) => Some(Self::tile(address, uuid)),
+            (Some(address), _) => Some(Self::whole(address)),
+            (None, uuid) => uuid.map(|uuid| Self::card(uuid.to_string(), crc32fast::hash(&uuid.0))),
+        }
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        overlap(&self.bytes, &other.bytes)
+    }
+}
+
+/// Intel's driver shows a card's tiles as devices with one address and different UUIDs.
+fn is_tile(device: &Device, view: &View) -> bool {
+    view.devices.iter().any(|other| {
+        other.platform == device.platform
+            && other.facts.address == device.facts.address
+            && other.facts.uuid != device.facts.uuid
+    })
+}

@@ -1,0 +1,146 @@
+//! `list --json`. Scripts rely on these fields, so one may be added but never changed.
+
+use std::collections::BTreeMap;
+
+use clsteer::config::Api;
+use clsteer::gpu::{Access, Isa, Kind, PciAddress, PciId, Uuid};
+use clsteer::opencl::{Device, DeviceType, Location};
+use serde::Serialize;
+
+use crate::lease::holders::{Holder, Leases, Waiter};
+use crate::probe::resolved::{ListedGpu, Listing};
+
+#[derive(Serialize)]
+pub struct Document<'a> {
+    version: u32,
+    devices: Vec<DeviceRecord<'a>>,
+    gpus: Vec<GpuRecord<'a>>,
+    grant: Option<&'a [PciAddress]>,
+    waiters: &'a [Waiter],
+}
+
+#[derive(Serialize)]
+struct DeviceRecord<'a> {
+    index: usize,
+    position: Option<String>,
+    name: &'a str,
+    reported_name: &'a str,
+    model: Option<&'a str>,
+    isa: Option<Isa>,
+    reported_isa: Option<Isa>,
+    compiles_for: Option<Isa>,
+    r#type: DeviceType,
+    kind: Kind,
+    vendor: Option<&'a str>,
+    driver: String,
+    platform: &'a str,
+    pci: Option<PciAddress>,
+    pci_candidates: &'a [PciAddress],
+    pci_id: Option<PciId>,
+    uuid: Option<Uuid>,
+    compute_units: Option<u32>,
+    reported_compute_units: Option<u32>,
+    memory: Option<u64>,
+    overridden: Option<bool>,
+    incompatible: Option<bool>,
+    duplicate: bool,
+    visible: bool,
+    reason: String,
+    selector: Option<String>,
+    lease: Option<&'a Holder>,
+}
+
+#[derive(Serialize)]
+struct GpuRecord<'a> {
+    index: Option<usize>,
+    pci: PciAddress,
+    pci_id: Option<PciId>,
+    vendor: Option<&'a str>,
+    kind: Kind,
+    model: Option<&'a str>,
+    isa: Option<Isa>,
+    compute_units: Option<u32>,
+    kernel_driver: Option<&'a str>,
+    render_node: Option<String>,
+    numa_node: Option<u32>,
+    unique_id: Option<String>,
+    accessible: Option<bool>,
+    selector: String,
+    devices: &'a [usize],
+    positions: BTreeMap<String, Option<usize>>,
+    lease: Option<&'a Holder>,
+}
+
+pub fn document<'a>(listing: &'a Listing, leases: &'a Leases) -> Document<'a> {
+    Document {
+        version: 1,
+        devices: listing.devices().map(|device| device_record(listing, device, leases)).collect(),
+        gpus: listing.gpus.iter().map(|listed| gpu_record(listing, listed, leases)).collect(),
+        grant: listing.view.grant.as_ref().map(|grant| &grant.gpus[..]),
+        waiters: &leases.waiters,
+    }
+}
+
+fn device_record<'a>(
+    listing: &'a Listing,
+    device: &'a Device,
+    leases: &'a Leases,
+) -> DeviceRecord<'a> {
+    let (view, Device { facts, claims, .. }) = (&listing.view, device);
+    DeviceRecord {
+        index: device.index,
+        position: view.position(device).map(|position| position.to_string()),
+        name: &view.naming(device).name,
+        reported_name: &claims.name,
+        model: facts.model.as_deref(),
+        isa: facts.isa,
+        reported_isa: device.compiles_for,
+        compiles_for: device.compiles_for.or(facts.isa),
+        r#type: claims.device_type,
+        kind: facts.kind,
+        vendor: facts.vendor.as_deref(),
+        driver: device.driver.name(),
+        platform: &listing.survey.platforms[device.platform].name,
+        pci: facts.address,
+        pci_candidates: match &device.location {
+            Location::OneOf(addresses) => addresses,
+            _ => &[],
+        },
+        pci_id: facts.pci_id,
+        uuid: facts.uuid,
+        compute_units: facts.compute_units,
+        reported_compute_units: claims.compute_units,
+        memory: facts.memory,
+        overridden: facts.is_overridden(),
+        incompatible: facts.is_incompatible(),
+        duplicate: facts.is_duplicate(),
+        visible: view.verdict(device).is_visible(),
+        reason: view.steps(device).join("; "),
+        selector: listing.lasting_selector(facts).map(|selector| selector.to_string()),
+        lease: leases.holders.get(&device.index),
+    }
+}
+
+fn gpu_record<'a>(listing: &Listing, listed: &'a ListedGpu, leases: &'a Leases) -> GpuRecord<'a> {
+    let ListedGpu { gpu, facts, devices, .. } = listed;
+    let position = |api: Api| (api.name(), listing.position(api, listed));
+    GpuRecord {
+        index: facts.index,
+        pci: gpu.address,
+        pci_id: gpu.pci_id,
+        vendor: facts.vendor.as_deref(),
+        kind: facts.kind,
+        model: facts.model.as_deref(),
+        isa: facts.isa,
+        compute_units: facts.compute_units,
+        kernel_driver: gpu.kernel_driver.as_deref(),
+        render_node: gpu.render_node.map(|node| node.to_string()),
+        numa_node: gpu.numa_node,
+        unique_id: gpu.printed_id(),
+        accessible: gpu.access.map(|access| access == Access::Allowed),
+        selector: gpu.address.to_string(),
+        devices,
+        positions: listing.rules.steered().map(position).collect(),
+        lease: facts.index.and_then(|index| leases.holders.get(&index)),
+    }
+}

@@ -1,0 +1,182 @@
+//! `clsteer list`
+
+pub mod json;
+pub mod table;
+
+use std::path::Path;
+
+use clsteer::config::error::cite;
+use clsteer::config::{Api, Problem};
+use clsteer::policy::job;
+use clsteer::sys::text::quoted;
+
+use crate::context::Context;
+use crate::edit::apps::AppBlock;
+use crate::error::{Failure, Result};
+use crate::launch::not_applied;
+use crate::lease::holders::Leases;
+use crate::probe::prober::{Entry, State};
+use crate::probe::resolved::Listing;
+use crate::probe::scan::{self, Survey};
+use crate::sys::{libraries, output};
+use table::Stream;
+
+// `clsteer list`
+
+const WHAT_TO_INSTALL: &str = "Install the loader and your GPU's driver, or pocl-opencl-icd for any \
+    CPU; `clsteer doctor` names the packages";
+
+pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
+    let rules = context.checked_rules()?;
+    let survey = match machine_file {
+        Some(path) => Survey::read(path)?,
+        None => {
+            let mut survey = context.survey()?;
+            scan::add_conflict(&mut survey, rules, &context.variables)?;
+            if let Some(setup) = &mut survey.setup {
+                setup.other_apis = libraries::installed_apis(&context.variables);
+            }
+            survey
+        }
+    };
+    let listing = Listing::new(&survey, rules);
+    let is_this_machine = machine_file.is_none();
+    let leases = if is_this_machine {
+        Leases::read(&listing, &context.variables)
+    } else {
+        Leases::default()
+    };
+    let lacks_opencl = listing.view.devices.is_empty();
+    let has_other = [Api::Hip, Api::Cuda].into_iter().any(|api| listing.kernel_offers(api));
+    if as_json {
+        output::print_json(&json::document(&listing, &leases))?;
+    } else {
+        output::print(table::of(&listing, &leases, Stream::Output))?;
+        if let Some(found) = is_this_machine.then(|| not_applied::find(context, &listing)).flatten()
+        {
+            output::print(format!("\n{}\n", output::wrapped(&found.sentence, "", "")))?;
+            found.advice.lines().try_for_each(output::print_line)?;
+        }
+    }
+
+    about(&listing);
+    warn_of_unknown_app(context);
+    if is_this_machine {
+        warn_of_ignored_filenames(context, &listing);
+    }
+    if lacks_opencl && !has_other {
+        return Err(Failure::new(why_empty(&listing)));
+    } else if lacks_opencl {
+        output::tell(why_empty(&listing));
+    }
+    if listing.pin_fails() || listing.pin_matches_nothing() {
+        Err(Failure::reported())
+    } else {
+        Ok(())
+    }
+}
+
+fn warn_of_unknown_app(context: &Context) {
+    let Some(name) = &context.flags.app else { return };
+    let blocks = AppBlock::all(&context.variables);
+    if !blocks.iter().any(|block| block.app.matches(std::slice::from_ref(name))) {
+        output::warn(format!("no [[app]] block matches {}", quoted(name)));
+    }
+}
+
+/// We list those drivers all the same, as `run` loads them, and other loaders do.
+fn warn_of_ignored_filenames(context: &Context, listing: &Listing) {
+    let Some(loader) = listing.survey.setup.as_ref().and_then(|setup| setup.loader.as_ref()) else {
+        return;
+    };
+    if loader.reads_filenames {
+        return;
+    }
+    for library in context.variables.paths("OCL_ICD_FILENAMES") {
+        if listing
+            .entries()
+            .any(|entry| entry.file.is_some() && library == Path::new(&entry.library))
+        {
+            continue;
+        }
+        output::warn(format!(
+            "the loader {} ignores OCL_ICD_FILENAMES, so its programs get {} from there only under \
+             `clsteer run`",
+            loader.path.display(),
+            library.display()
+        ));
+    }
+}
+
+fn why_empty(listing: &Listing) -> String {
+    let has_driver = listing.entries().any(|entry| entry.state != State::Clsteer)
+        || listing.survey.setup.as_ref().is_some_and(|setup| !setup.orphans.is_empty())
+        || !listing.survey.platforms.is_empty();
+    if has_driver {
+        "no OpenCL driver offers a device; `clsteer doctor` can say why".into()
+    } else {
+        format!("no OpenCL driver is installed. {WHAT_TO_INSTALL}")
+    }
+}
+
+// What the commands say about a listing on standard error.
+
+/// Tells of drivers that failed, and of rules that cannot hold on this machine.
+pub fn about(listing: &Listing) {
+    let Listing { view, rules, .. } = listing;
+    for trouble in listing.entries().filter_map(Entry::trouble) {
+        output::warn(format!("{trouble}; see `clsteer doctor`"));
+    }
+    for file in listing.survey.setup.iter().flat_map(|setup| &setup.orphans) {
+        output::warn(format!("nothing loads the driver of {file}; see `clsteer doctor`"));
+    }
+    for conflict in listing.survey.setup.iter().flat_map(|setup| &setup.conflict) {
+        output::warn(format!("{}; see `clsteer doctor`", conflict.trouble()));
+    }
+    if job::repetition_loses_gpus(&view.gpus, &listing.survey.machine.environment) {
+        output::warn(
+            "AMD's runtime applies this job's list of GPUs twice, and so loses some; `clsteer run` \
+             delivers it once",
+        );
+    }
+    if listing.has_gpu_for_other_apis() && !listing.pin_matches_nothing() {
+        return about_indexes(listing);
+    }
+    Problem::summarize(&view.problems(rules)).iter().for_each(output::warn);
+    if listing.hides_every_device() {
+        output::warn(
+            "every device is hidden; `clsteer reset`, with the same flags, undoes `clsteer hide`",
+        );
+    }
+}
+
+pub fn about_indexes(listing: &Listing) {
+    Problem::summarize(&listing.view.bad_indexes(listing.rules)).iter().for_each(output::warn);
+}
+
+/// For a job that did not choose its GPUs itself.
+pub fn about_unfit_gpus(listing: &Listing) {
+    for address in listing.unfit_gpus() {
+        output::warn(format!("kernels will not run on {address}; see `clsteer doctor`"));
+    }
+}
+
+pub fn if_not_installed(listing: &Listing) {
+    if listing.survey.setup.as_ref().is_some_and(|setup| !setup.installed) {
+        output::warn(format!(
+            "clsteer is not installed, so the rules hold only under `clsteer run`; install it with \
+             `{} install`",
+            output::sudo_clsteer()
+        ));
+    }
+}
+
+/// For a command that cannot go on: shows what there is, and hands the failure back.
+pub fn before_failing(listing: &Listing, failure: Failure) -> Failure {
+    about(listing);
+    if let Some(rule) = listing.hide_that_beats_pin() {
+        output::warn(format!("{} wins over a pin; lift it with --show", cite("hide", rule)));
+    }
+    output::print_to_stderr(&table::of(listing, &Leases::default(), Stream::Error));
+    failure
+}

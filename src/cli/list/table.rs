@@ -1,0 +1,341 @@
+//! Lays out the table of `list`, with notes under the rows that need them.
+
+use std::collections::BTreeSet;
+
+use clsteer::config::error::cite;
+use clsteer::config::{Api, Facts};
+use clsteer::gpu::{Access, Fit, Kind, PciAddress};
+use clsteer::opencl::{Device, Location};
+use clsteer::policy::{IsaChange, Verdict, amd, graphics, nvidia};
+use clsteer::sys::text::printable;
+use console::{Alignment, Style, Term, measure_text_width, pad_str};
+
+use crate::lease::holders::{self, Leases};
+use crate::probe::prober::State;
+use crate::probe::resolved::{ListedGpu, Listing, Seen};
+use crate::sys::output::{WIDTH, wrapped};
+
+/// When a terminal is too narrow, cells lose these starts, which say least. Only then are the
+/// columns of [`ELASTIC`] cut.
+const DISPENSABLE: [&str; 6] = ["0000:", "AMD ", "NVIDIA ", "Intel(R) ", "Radeon ", "GeForce "];
+const ELASTIC: [&str; 3] = ["MODEL", "NAME", "OPENCL"];
+const GAP: &str = "  ";
+
+/// Only a terminal gets colour, and cells that are cut to fit.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
+/// Its heading, and then a cell for each row.
+struct Column(Vec<String>);
+
+pub fn of(listing: &Listing, leases: &Leases, stream: Stream) -> String {
+    let (terminal, plain) = match stream {
+        Stream::Output => (Term::stdout(), Style::new()),
+        Stream::Error => (Term::stderr(), Style::new().for_stderr()),
+    };
+    let Rows { headings, rows, notes } = Rows::new(listing, leases);
+    let mut columns = Vec::new();
+    for (nth, heading) in headings.into_iter().enumerate() {
+        if rows.iter().any(|row| row.cells[nth].is_some()) {
+            let cells = rows.iter().map(|row| printable(row.cells[nth].as_deref().unwrap_or("-")));
+            columns.push(Column([heading].into_iter().chain(cells).collect()));
+        }
+    }
+    if terminal.is_term() {
+        let width = terminal.size_checked().map_or(WIDTH, |(_, width)| width.into());
+        shrink(&mut columns, width.max(WIDTH));
+    }
+    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
+    let line = |nth: usize, style: Style| {
+        let cells = columns.iter().zip(&widths);
+        let cells = cells.map(|(column, &width)| pad(&column.0[nth], width, None));
+        style.apply_to(cells.collect::<Vec<_>>().join(GAP).trim_end()).to_string()
+    };
+
+    let mut lines = Vec::from_iter((!rows.is_empty()).then(|| line(0, plain.clone().bold())));
+    for (nth, row) in rows.iter().enumerate() {
+        let style = if row.is_visible { plain.clone().green() } else { plain.clone().dim() };
+        lines.push(line(nth + 1, style));
+        for note in &row.notes {
+            let note = wrapped(note, "     ", "       ");
+            lines.push(plain.clone().yellow().apply_to(note).to_string());
+        }
+    }
+    lines.extend(notes.iter().map(|note| wrapped(note, "", "  ")));
+    lines.into_iter().map(|line| line + "\n").collect()
+}
+
+impl Column {
+    fn width(&self) -> usize {
+        self.0.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    }
+}
+
+fn pad(text: &str, width: usize, cut_mark: Option<&str>) -> String {
+    pad_str(text, width, Alignment::Left, cut_mark).into_owned()
+}
+
+fn shrink(columns: &mut [Column], limit: usize) {
+    let excess = |columns: &[Column]| {
+        let total: usize = columns.iter().map(|column| column.width() + GAP.len()).sum();
+        total.saturating_sub(limit + GAP.len())
+    };
+    for start in DISPENSABLE {
+        if excess(columns) > 0 {
+            for cell in columns.iter_mut().flat_map(|column| &mut column.0) {
+                *cell = cell.strip_prefix(start).unwrap_or(cell).to_owned();
+            }
+        }
+    }
+    let mut widths: Vec<usize> = columns.iter().map(Column::width).collect();
+    for _ in 0..excess(columns) {
+        let elastic = (0..widths.len()).filter(|&nth| ELASTIC.contains(&&*columns[nth].0[0]));
+        match elastic.max_by_key(|&nth| widths[nth]) {
+            Some(widest) if widths[widest] > 6 => widths[widest] -= 1,
+            _ => break,
+        }
+    }
+    for (column, width) in columns.iter_mut().zip(widths) {
+        for cell in column.0.iter_mut().filter(|cell| measure_text_width(cell) > width) {
+            *cell = pad(cell, width, Some("~"));
+        }
+    }
+}
+
+// What the table of `list` holds: a row for each device, and for each GPU that has none.
+
+const HEADINGS: [&str; 7] = ["#", "MODEL", "NAME", "KIND", "MEMORY", "PCI", "OPENCL"];
+
+pub struct Rows {
+    pub headings: Vec<String>,
+    pub rows: Vec<Row>,
+    /// For below the table.
+    pub notes: Vec<String>,
+}
+
+pub struct Row {
+    /// One for each heading. A column that has only `None` is left out.
+    pub cells: Vec<Option<String>>,
+    pub is_visible: bool,
+    pub notes: Vec<String>,
+    address: Option<PciAddress>,
+    kind: Kind,
+}
+
+impl Rows {
+    pub fn new(listing: &Listing, leases: &Leases) -> Self {
+        let of_devices =
+            listing.devices().map(|device| (device_row(listing, device), &device.facts));
+        let bare = listing.gpus.iter().filter(|listed| listed.devices.is_empty());
+        let of_gpus = bare.map(|listed| (gpu_row(listing, listed), &listed.facts));
+        let apis: Vec<_> = listing.other_apis().map(|api| (api, listing.seen_in(api))).collect();
+
+        let (mut rows, mut met) = (Vec::new(), BTreeSet::new());
+        for (mut row, facts) in of_devices.chain(of_gpus) {
+            let holder = facts.index.and_then(|index| leases.holders.get(&index));
+            row.notes.extend(holder.map(holders::holder));
+            let gpu = listing.gpus.iter().find(|listed| Some(listed.gpu.address) == row.address);
+            let is_repeated = gpu.is_some_and(|listed| !met.insert(listed.gpu.address));
+            for (api, seen) in &apis {
+                let cell = row.cell_for(*api, seen.as_deref().filter(|_| gpu.is_some()), listing);
+                row.is_visible |= !is_repeated && !matches!(&*cell, "-" | "?" | "");
+                row.cells.push(Some(if is_repeated { String::new() } else { cell }));
+            }
+            if let (Some(listed), false) = (gpu, is_repeated) {
+                row.notes.extend(about_other_apis(listing, listed));
+            }
+            rows.push(row);
+        }
+
+        let mut headings = Vec::from(HEADINGS.map(str::to_owned));
+        headings.extend(apis.iter().map(|(api, _)| api.name().to_uppercase()));
+        let mut notes = skipped_drivers(listing);
+        notes.extend(about_columns(listing));
+        notes.extend(leases.waiters.iter().map(holders::waiter));
+        Self { headings, rows, notes }
+    }
+}
+
+impl Row {
+    /// `name` is left out where it only repeats the model.
+    fn new(facts: &Facts, name: Option<&str>, memory: Option<u64>, opencl: Option<String>) -> Self {
+        let kind = match facts.kind {
+            Kind::Discrete => "dGPU",
+            Kind::Integrated => "iGPU",
+            Kind::Gpu => "GPU",
+            Kind::Cpu => "CPU",
+            Kind::Accelerator => "accel",
+            Kind::Custom => "custom",
+        };
+        let cells = vec![
+            facts.index.map(|index| index.to_string()),
+            facts.model.clone(),
+            name.filter(|name| Some(name.trim()) != facts.model.as_deref()).map(str::to_owned),
+            Some(kind.into()),
+            memory.map(size),
+            facts.address.map(|address| address.to_string()),
+            opencl,
+        ];
+        let Facts { address, kind, .. } = *facts;
+        Self { cells, is_visible: false, notes: Vec::new(), address, kind }
+    }
+
+    /// `seen` is `None` if we cannot tell.
+    fn cell_for(&self, api: Api, seen: Option<&[Seen]>, listing: &Listing) -> String {
+        let Some(seen) = seen else { return if self.kind.is_gpu() { "?" } else { "-" }.into() };
+        match seen.iter().position(|gpu| Some(gpu.address) == self.address) {
+            Some(_) if api == Api::Vulkan && !orders_vulkan(listing) => "yes".into(),
+            Some(index) => index.to_string(),
+            None => "-".into(),
+        }
+    }
+}
+
+/// Otherwise its loader chooses the order.
+fn orders_vulkan(Listing { rules, view, .. }: &Listing) -> bool {
+    rules.steers(Api::Vulkan) && (graphics::is_concerned_by(rules) || view.grant.is_some())
+}
+
+/// As a selector takes it. A card reports a little less than it is sold with.
+fn size(bytes: u64) -> String {
+    let mebibytes = bytes as f64 / f64::from(1 << 20);
+    match mebibytes / 1024.0 {
+        ..0.97 => format!("{mebibytes:.0}M"),
+        small @ ..10.0 if (small / small.round() - 1.0).abs() > 0.03 => format!("{small:.1}G"),
+        gibibytes => format!("{gibibytes:.0}G"),
+    }
+}
+
+fn device_row(listing: &Listing, device: &Device) -> Row {
+    let (view, facts) = (&listing.view, &device.facts);
+    let mut notes = view.steps(device);
+    if matches!(view.verdict(device), Verdict::Free) {
+        notes.remove(0);
+    }
+    if let (Some(isa), Some(target)) = (facts.isa, device.compiles_for) {
+        if device.fit() == Some(Fit::No) {
+            notes.push(format!("incompatible: it is a {isa}, and gets code for {target}"));
+        } else if isa != target {
+            notes.push(format!("it gets code for {target}"));
+        }
+    }
+    if facts.is_duplicate() {
+        notes.push("duplicate: a preferred driver offers this GPU too".into());
+    }
+    if let Location::OneOf(_) = device.location {
+        notes.push(format!("its address is {}; nothing tells which", device.location));
+    }
+    let position = view.position(device).map_or("-".into(), |position| position.to_string());
+    let opencl = format!("{position:3} {}", device.driver.name());
+    let naming = view.naming(device);
+    // Mesa's name is the model, and then its versions.
+    let is_models = facts.model.as_ref().is_some_and(|model| naming.name.starts_with(model));
+    let name = Some(&*naming.name).filter(|_| naming.chosen_by.is_some() || !is_models);
+    let is_visible = view.verdict(device).is_visible();
+    Row { notes, is_visible, ..Row::new(facts, name, facts.memory, Some(opencl)) }
+}
+
+fn gpu_row(listing: &Listing, listed: &ListedGpu) -> Row {
+    let ListedGpu { gpu, facts, .. } = listed;
+    let verdict = listing.verdict_on_gpu(facts);
+    let mut notes =
+        Vec::from_iter((!matches!(verdict, Verdict::Free)).then(|| verdict.to_string()));
+    if !listed.has_no_driver {
+        notes.push("in OpenCL it may be one of the devices with no address".into());
+    } else if !matches!(verdict, Verdict::Skipped(_) | Verdict::NotGranted | Verdict::NotLeased) {
+        notes.extend(why_no_driver_shows(listing, listed));
+    }
+    let hips = listing.seen_in(Api::Hip).into_iter().flatten();
+    let isa = hips.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
+    notes.extend(isa.map(|isa| format!("in HIP it gets code for {isa}")));
+    // The kernel tells the memory of a whole card.
+    let memory = facts.memory.filter(|_| !gpu.is_partition(&listing.view.gpus));
+    let opencl = (!listed.has_no_driver).then(|| "?".into());
+    Row { notes, ..Row::new(facts, facts.name.as_deref(), memory, opencl) }
+}
+
+fn why_no_driver_shows(listing: &Listing, ListedGpu { gpu, .. }: &ListedGpu) -> Option<String> {
+    let change = listing.survey.machine.amd_runtime.isa_at(gpu.address);
+    let reason = match (gpu.access, change) {
+        (Some(Access::Denied), _) => return Some("you may not open its device file".into()),
+        (Some(Access::Withheld | Access::Missing), _) => {
+            return Some("this job or container was not given it".into());
+        }
+        (_, Some(IsaChange { given: Some(isa), .. })) => {
+            format!("; it is given {isa}, which AMD's runtime may not know")
+        }
+        (_, Some(_)) => {
+            "; it is spared the override, and AMD's runtime may not know its chip".into()
+        }
+        // One line for all GPUs says so then.
+        (_, None) if listing.view.devices.is_empty() => return None,
+        (_, None) => String::new(),
+    };
+    Some(format!("no OpenCL driver shows it{reason}"))
+}
+
+fn about_other_apis(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
+    let (Listing { plan, rules, .. }, address) = (listing, listed.gpu.address);
+    let has = |api| rules.steers(api) && plan.position(api, address).is_some();
+    let mut notes = Vec::new();
+    let is_changed = plan.amd_start.isa_at(address).is_some() && !plan.amd.hip.is_empty();
+    let is_in_opencl = listing.position(Api::OpenCl, listed).is_some();
+    if rules.steers(Api::Hip) && is_changed && is_in_opencl && !has(Api::Hip) {
+        notes.push("not in HIP beside a GPU that keeps the override: launches would fail".into());
+    }
+    if let Verdict::NotPinned(_) = listing.verdict_on_gpu(&listed.facts) {
+        let own_api = [Api::Hip, Api::Cuda].into_iter().find(|&api| has(api));
+        notes.extend(
+            own_api.map(|api| format!("a stored pin leaves another vendor's card to {api}")),
+        );
+    }
+    if rules.apis.is_some() && rules.steers_other_apis() {
+        notes.extend(has(Api::OpenGl).then(|| "OpenGL prefers it under `clsteer run`".into()));
+        notes.extend(by_hand(listing, listed).map(|variable| format!("by hand: {variable}")));
+    }
+    notes
+}
+
+/// The vendor's own variable that picks this GPU, without clsteer.
+fn by_hand(listing: &Listing, ListedGpu { gpu, facts, .. }: &ListedGpu) -> Option<String> {
+    if listing.outside_the_job(facts).is_some() {
+        return None;
+    }
+    let numbered = amd::numbered(&listing.view.gpus);
+    Some(match numbered.iter().position(|other| other.address == gpu.address) {
+        Some(index) => format!("{}={index}", amd::ROCR_VISIBLE_DEVICES),
+        None if gpu.is_nvidias_own() => {
+            format!("{}=GPU-{}", nvidia::CUDA_VISIBLE_DEVICES, &facts.uuid?.digits()[..8])
+        }
+        None => format!("{}={}", graphics::MESA_GPU, graphics::mesa_name(gpu.address)),
+    })
+}
+
+fn about_columns(listing: &Listing) -> Vec<String> {
+    let Listing { plan, rules, .. } = listing;
+    let mut notes = Vec::new();
+    if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
+        notes.push("CUDA cannot be steered, as nothing tells which GPUs it has.".into());
+    }
+    if listing.other_apis().any(|api| api == Api::Vulkan) && orders_vulkan(listing) {
+        notes.push(
+            "Vulkan's games get this only under `clsteer run`, or by a rule with --app.".into(),
+        );
+    }
+    notes
+}
+
+/// A line for each driver that `skip-drivers` leaves out.
+fn skipped_drivers(listing: &Listing) -> Vec<String> {
+    let mut skipped = Vec::new();
+    for entry in listing.entries().filter(|entry| entry.state == State::Skipped) {
+        skipped
+            .extend(listing.rules.skips_library(&entry.library).map(|rule| (&entry.library, rule)));
+    }
+    skipped.extend(listing.view.skipped.iter().map(|(library, rule)| (library, rule)));
+    let line = |(library, rule)| format!("{library} is skipped by {}", cite("skip-drivers", rule));
+    skipped.into_iter().map(line).collect()
+}

@@ -1,0 +1,127 @@
+//! The `clsteer` command. It shares the library's code for identity and rules, so that what it
+//! shows is what programs see.
+//!
+//! The arguments become one [`Context`], a module of `commands` acts on that, and `render` prints.
+
+#![deny(unsafe_code)]
+#![cfg_attr(fuzzing, no_main, allow(unused))]
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use clsteer::config::{Api, Key};
+use clsteer::sys::{Variables, logging};
+use launch::{env, run};
+use probe::child;
+use sys::{output, process};
+use systemd::helper;
+use systemd::unit::Manager;
+
+use args::{Arguments, Command, Format};
+use container::Engine;
+use context::Context;
+use doctor::subject::OtherProgram;
+use error::Result;
+use lease::keeper;
+
+mod args;
+mod container;
+mod context;
+mod doctor;
+mod edit;
+mod error;
+mod flatpak;
+#[cfg(any(test, fuzzing))]
+#[path = "../../tests/fuzz/mod.rs"]
+mod fuzz;
+mod install;
+mod launch;
+mod lease;
+mod list;
+mod probe;
+mod report;
+mod sys;
+mod systemd;
+
+fn main() -> ExitCode {
+    process::allow_waiting_for_children();
+    match Arguments::read().and_then(|arguments| execute(&arguments.command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            failure.lines.iter().for_each(output::tell);
+            failure.status.into()
+        }
+    }
+}
+
+fn execute(command: &Command) -> Result {
+    // It starts with every job, and has no use for the rules.
+    if let Command::KeepLease = command {
+        keeper::keep(std::io::stdout().as_fd());
+    }
+    // What a probe writes to standard error is taken for its driver's words.
+    if !matches!(command, Command::Probe { .. }) {
+        logging::init_for_command(&Variables::of_process());
+    }
+    let context = &Context::new(command);
+    match command {
+        Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
+        Command::Run { share, command, .. } => run::run(context, share, command),
+        Command::Env { format: Format::Docker, .. } => {
+            container::print_flags(context, Engine::Docker)
+        }
+        Command::Env { format: Format::Podman, .. } => {
+            container::print_flags(context, Engine::Podman)
+        }
+        Command::Env { format, login: true, .. } => env::print_for_login(context, *format),
+        Command::Env { format, .. } => env::print(context, *format),
+        Command::Hide(rule) => edit::save(context, Key::Hide, rule),
+        Command::Pin(rule) => edit::save(context, Key::Only, rule),
+        Command::Show(rule) => edit::save(context, Key::Show, rule),
+        Command::Reset { all: false, scope } => edit::reset(context, scope),
+        Command::Reset { all: true, scope } => edit::reset_all(context, scope),
+        Command::Doctor { fix, .. } if fix.fix => doctor::mend(context, fix),
+        Command::Doctor { json, pid: Some(pid), .. } => doctor::examine_other(
+            context,
+            OtherProgram::of_process(*pid, &context.variables)?,
+            *json,
+        ),
+        Command::Doctor { json, service: Some(name), .. } => doctor::examine_other(
+            context,
+            OtherProgram::of_service(name, &context.variables)?,
+            *json,
+        ),
+        Command::Doctor { json, machine, .. } => {
+            doctor::examine(context, *json, machine.as_deref())
+        }
+        Command::Install { service: Some(name), target, .. } => {
+            install::install_service(context, target, name)
+        }
+        Command::Install { flatpak: true, target, .. } => install::install_flatpak(context, target),
+        Command::Install { exclusive, apis, unattended, target, .. } => {
+            install::install(context, target, *exclusive, apis, *unattended)
+        }
+        Command::Uninstall { flatpak: true, target, .. } => {
+            install::uninstall_flatpak(context, target)
+        }
+        Command::Uninstall { service: Some(name), target, .. } => {
+            install::uninstall_service(context, target, name)
+        }
+        Command::Uninstall { target, .. } => install::uninstall(context, target),
+        Command::Report { keep_ids } => report::report(context, *keep_ids),
+        Command::Completions { shell } => args::completions(*shell),
+        Command::Man { directory } => args::man(directory.as_deref()),
+        Command::ServiceStart { user, child, unit, file } => {
+            let manager = if *user { Manager::User } else { Manager::System };
+            match child {
+                true => helper::answer(context, unit, manager),
+                false => helper::prepare(context, unit, manager, file),
+            }
+        }
+        Command::KeepLease => Ok(()),
+        Command::Probe { steer, agents, api, flags, libraries } => {
+            let api = Api::ALL.into_iter().find(|known| Some(known.name()) == *api);
+            child::answer(context, steer.then_some(flags), *agents, api, libraries)
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Finds out what the machine has. Drivers are loaded only in child processes.
+
+pub mod apis;
+pub mod child;
+pub mod privileges;
+pub mod prober;
+pub mod resolved;
+pub mod scan;
+pub mod sources;

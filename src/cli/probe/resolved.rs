@@ -1,0 +1,373 @@
+//! A machine under some rules: all that `list` shows, and that other commands check against.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use clsteer::config::stable_selector::lasting_selector;
+use clsteer::config::{Api, Facts, Key, Rule, Rules, Selector};
+use clsteer::gpu::{Fit, Gpu, Isa, PciAddress};
+use clsteer::opencl::{Device, View};
+use clsteer::policy::env::drivers_variables;
+use clsteer::policy::select::decide;
+use clsteer::policy::{
+    AmdLists, Bound, Candidate, Machine, Place, Plan, Slot, Verdict, amd, graphics, nvidia,
+};
+use clsteer::sys::Variables;
+
+use super::prober::Entry;
+use super::scan::{self, Survey};
+use super::sources::Sources;
+use crate::error::Result;
+use crate::lease;
+
+pub struct Listing<'a> {
+    pub survey: &'a Survey,
+    pub rules: &'a Rules,
+    pub view: View,
+    /// In the default order.
+    pub gpus: Vec<ListedGpu>,
+    /// What the APIs other than OpenCL get, if they are steered.
+    pub plan: Plan,
+}
+
+pub struct ListedGpu {
+    pub gpu: Gpu,
+    /// The kernel's, completed by those of its first device.
+    pub facts: Facts,
+    /// The indexes of the devices that are at its address.
+    pub devices: Vec<usize>,
+    /// No device can be this GPU, so it has an index of its own.
+    pub has_no_driver: bool,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(survey: &'a Survey, rules: &'a Rules) -> Self {
+        let machine = &survey.machine;
+        let view = View::new(machine, &survey.platforms, rules);
+        let of_devices: Vec<&Facts> = view.devices.iter().map(|device| &device.facts).collect();
+        let without_device = view.gpus_without_device();
+        let mut gpus = Vec::new();
+        for gpu in &machine.gpus {
+            let mut facts = machine.facts_with_devices(gpu, &of_devices);
+            let at_its_address = of_devices.iter().filter(|device| device.address == facts.address);
+            let devices: Vec<usize> = at_its_address.filter_map(|device| device.index).collect();
+            let nth = without_device.iter().position(|other| other.address == gpu.address);
+            facts.index = nth.map(|nth| view.devices.len() + nth).or(facts.index);
+            if gpu.is_of_compute_vendor() || (facts.kind.is_gpu() && !devices.is_empty()) {
+                gpus.push(ListedGpu {
+                    gpu: gpu.clone(),
+                    facts,
+                    devices,
+                    has_no_driver: nth.is_some(),
+                });
+            }
+        }
+        gpus.sort_by_key(|listed| (listed.facts.kind, listed.gpu.address));
+        let mut listing = Self { survey, rules, view, gpus, plan: Plan::default() };
+        listing.plan = listing.plan_for_other_apis();
+        listing
+    }
+
+    fn plan_for_other_apis(&self) -> Plan {
+        let Survey { machine, has_asked_drivers, .. } = self.survey;
+        if !has_asked_drivers {
+            return Plan::new(machine, self.rules, None);
+        }
+        let devices: Vec<&Facts> = self.view.devices.iter().map(|device| &device.facts).collect();
+        Plan::new(machine, &self.rules_without_indexes(), Some(&devices))
+    }
+
+    pub fn rules_without_indexes(&self) -> Rules {
+        let resolve = |key, selector: &_| self.without_index(key, selector).unwrap_or_default();
+        self.rules.with_selectors_replaced(resolve)
+    }
+
+    /// The index that a program sees in a steered API. OpenCL's counts through all platforms.
+    pub fn position(&self, api: Api, listed: &ListedGpu) -> Option<usize> {
+        match api {
+            Api::OpenCl => {
+                self.view.visible().position(|device| listed.devices.contains(&device.index))
+            }
+            _ => self.plan.position(api, listed.gpu.address),
+        }
+    }
+
+    /// Those of HIP, CUDA and Vulkan that are installed, or that the kernel offers.
+    pub fn other_apis(&self) -> impl Iterator<Item = Api> {
+        let is_installed =
+            |api| self.survey.setup.as_ref().is_some_and(|setup| setup.other_apis.contains(&api));
+        let apis = [Api::Hip, Api::Cuda, Api::Vulkan].into_iter();
+        apis.filter(move |&api| is_installed(api) || self.kernel_offers(api))
+    }
+
+    /// A program may bring HIP or CUDA with it, and then needs only the kernel's driver.
+    pub fn kernel_offers(&self, api: Api) -> bool {
+        let machine = &self.survey.machine;
+        match api {
+            Api::Hip => machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()),
+            Api::Cuda => machine.has_nvidias(),
+            _ => false,
+        }
+    }
+
+    /// What the rules give one of [`Self::other_apis`]. `None` if only its driver can tell.
+    pub fn seen_in(&self, api: Api) -> Option<Vec<Seen>> {
+        Seen::by_plan(api, &self.plan, &self.survey.machine, self.rules)
+    }
+
+    /// What the rules say about one GPU, whatever they do to the others.
+    pub fn verdict_on_gpu(&self, facts: &Facts) -> Verdict {
+        self.outside_the_job(facts).unwrap_or_else(|| {
+            let alone = Candidate::new(facts, Slot::default(), Place::Within);
+            decide(&[alone], self.rules).decisions.remove(0).verdict
+        })
+    }
+
+    /// Selectors that name the same things in any process and any API. `None` if one has a twin.
+    pub fn without_index(&self, key: Key, selector: &Selector) -> Option<Vec<Selector>> {
+        if selector.index().is_none() {
+            return Some(vec![selector.clone()]);
+        }
+        let lasting = |facts: &Facts| match facts.address {
+            // With a `driver=` in it, the selector would hide the GPU from OpenCL alone.
+            Some(address) if key == Key::Hide && facts.kind.is_gpu() && !facts.is_duplicate() => {
+                Some(Selector::at(address))
+            }
+            _ => self.lasting_selector(facts),
+        };
+        self.numbered().into_iter().filter(|facts| selector.matches(facts)).map(lasting).collect()
+    }
+
+    /// Whether a steered API other than OpenCL may get a GPU.
+    pub fn has_gpu_for_other_apis(&self) -> bool {
+        let Self { rules, plan, .. } = self;
+        // A GPU of `skip-gpus` is of use only to Vulkan, so only a pin on it counts.
+        let is_pinned_for_vulkan = |listed: &ListedGpu| {
+            rules.skips_gpu(&listed.facts).is_some() && plan.vulkan.contains(&listed.gpu.address)
+        };
+        let pins_for_vulkan = rules.steers(Api::Vulkan)
+            && rules.only.is_some()
+            && self.gpus.iter().any(is_pinned_for_vulkan);
+        rules.steers_other_apis() && (!plan.usable.is_empty() || pins_for_vulkan)
+    }
+
+    /// Visible devices in the order that programs see, then hidden ones.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        let is_hidden = |device: &&Device| !self.view.verdict(device).is_visible();
+        self.view.visible().chain(self.view.devices.iter().filter(is_hidden))
+    }
+
+    /// In the order of their indexes.
+    pub fn gpus_without_driver(&self) -> impl Iterator<Item = &ListedGpu> {
+        self.gpus.iter().filter(|listed| listed.has_no_driver)
+    }
+
+    /// Everything that has a number in the `#` column.
+    pub fn numbered(&self) -> Vec<&Facts> {
+        let of_devices = self.view.devices.iter().map(|device| &device.facts);
+        of_devices.chain(self.gpus_without_driver().map(|listed| &listed.facts)).collect()
+    }
+
+    /// What picks this one of [`Self::numbered`] in any process.
+    pub fn lasting_selector(&self, facts: &Facts) -> Option<Selector> {
+        match (&facts.opencl, facts.address) {
+            (None, Some(address)) => Some(Selector::at(address)),
+            _ => {
+                let devices: Vec<&Facts> =
+                    self.view.devices.iter().map(|other| &other.facts).collect();
+                lasting_selector(facts, &devices)
+            }
+        }
+    }
+
+    /// The verdict on a GPU that this job's grant or lease leaves to other jobs.
+    pub fn outside_the_job(&self, facts: &Facts) -> Option<Verdict> {
+        let bound = Bound { lease: self.rules.lease.clone(), grant: self.view.grant.clone() };
+        match bound.place_of(facts) {
+            Place::NotGranted => Some(Verdict::NotGranted),
+            Place::NotLeased => Some(Verdict::NotLeased),
+            Place::Within | Place::GrantedAt(_) => None,
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.survey.setup.iter().flat_map(|setup| &setup.entries)
+    }
+
+    /// The visible GPUs that get code which they cannot run.
+    pub fn unfit_gpus(&self) -> BTreeSet<PciAddress> {
+        let (machine, plan) = (&self.survey.machine, &self.plan);
+        let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
+        let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_unfit(gpu, machine));
+        let by_driver = self.view.visible().filter(|device| device.fit() == Some(Fit::No));
+        let by_driver = by_driver.filter_map(|device| device.facts.address);
+        by_plan.map(|gpu| gpu.address).chain(by_driver).collect()
+    }
+
+    /// Whether `hide`, and no pin, leaves OpenCL no device.
+    pub fn hides_every_device(&self) -> bool {
+        let Self { view, rules, .. } = self;
+        let is_hidden = |device| matches!(view.verdict(device), Verdict::Hidden(_));
+        rules.only.is_none() && view.devices.iter().any(is_hidden) && !view.has_visible_device()
+    }
+
+    /// For a failed pin of a flag or a variable.
+    pub fn hide_that_beats_pin(&self) -> Option<&Rule> {
+        let pins = self.rules.pinned().iter().filter(|pin| pin.origin.line().is_none());
+        let is_pinned = |device: &&Device| pins.clone().any(|pin| pin.value.matches(&device.facts));
+        let rule_of = |device| match self.view.verdict(device) {
+            Verdict::Hidden(rule) => Some(rule),
+            _ => None,
+        };
+        self.view.devices.iter().filter(is_pinned).find_map(rule_of).filter(|_| self.pin_fails())
+    }
+
+    /// Whether the pin leaves OpenCL no device, and matches a GPU at most by the other APIs' rule
+    /// that `driver=` and `duplicate` count as true.
+    pub fn pin_matches_nothing(&self) -> bool {
+        let pins = self.rules.pinned();
+        let matches_a_gpu = |pin: &Rule| {
+            !pin.value.is_about_opencl() && self.gpus.iter().any(|it| pin.value.matches(&it.facts))
+        };
+        !pins.is_empty() && !self.view.has_visible_device() && !pins.iter().any(matches_a_gpu)
+    }
+
+    /// Whether devices are pinned, and none of them is there to be shown.
+    pub fn pin_fails(&self) -> bool {
+        !self.rules.pinned().is_empty()
+            && !self.view.has_visible_device()
+            && !self.has_gpu_for_other_apis()
+    }
+}
+
+// The GPUs that a program of HIP, CUDA or Vulkan has, by a plan or by its variables alone.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seen {
+    pub address: PciAddress,
+    /// What its kernels are built for, if that is not the chip's own ISA.
+    pub foreign_isa: Option<Isa>,
+}
+
+impl Seen {
+    fn at(address: PciAddress) -> Self {
+        Self { address, foreign_isa: None }
+    }
+
+    fn with_isa(gpu: &Gpu, isa: Option<Isa>) -> Self {
+        Self { address: gpu.address, foreign_isa: isa.filter(|&isa| Some(isa) != gpu.isa) }
+    }
+
+    /// What a program with these variables has, if nothing of ours is loaded into it. `None` if
+    /// only a driver can tell. Vulkan's come in no particular order.
+    pub fn by_variables(
+        api: Api,
+        variables: &Variables,
+        machine: &Machine,
+        rules: &Rules,
+    ) -> Option<Vec<Self>> {
+        match api {
+            Api::Hip => Some(of_amd(variables, machine, |lists| lists.hip)),
+            Api::Cuda => {
+                let mut gpus = machine.cuda.clone().or_else(|| machine.gpus_of_cuda(rules))?;
+                // The machine's own list has been applied, and one of ours lies within that.
+                let name = nvidia::CUDA_VISIBLE_DEVICES;
+                if variables.get(name) != machine.environment.get(name) {
+                    gpus = nvidia::visible(&gpus, variables)?;
+                }
+                Some(gpus.iter().map(|gpu| Self::at(gpu.address)).collect())
+            }
+            Api::Vulkan => {
+                let gpus = machine.gpus.iter().filter(|gpu| graphics::has_vulkan(gpu));
+                let gpus = gpus.filter(|gpu| gpu.is_of_compute_vendor());
+                Some(gpus.map(|gpu| Self::at(gpu.address)).collect())
+            }
+            Api::OpenCl | Api::OpenGl => None,
+        }
+    }
+
+    /// Likewise for AMD's OpenCL, if that supports every GPU.
+    pub fn in_amds_opencl(variables: &Variables, machine: &Machine) -> Vec<Self> {
+        of_amd(variables, machine, |lists| lists.opencl)
+    }
+
+    /// What the rules give this API. One that they do not steer keeps what it has.
+    pub fn by_plan(api: Api, plan: &Plan, machine: &Machine, rules: &Rules) -> Option<Vec<Self>> {
+        match api {
+            _ if !rules.steers(api) => {
+                Self::by_variables(api, &machine.environment, machine, rules)
+            }
+            Api::Hip => {
+                let gpus = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
+                let seen = |gpu| Self::with_isa(gpu, plan.amd_start.isa_of(gpu, machine));
+                Some(gpus.map(seen).collect())
+            }
+            Api::Cuda => {
+                Some(plan.cuda.as_ref()?.iter().map(|gpu| Self::at(gpu.address)).collect())
+            }
+            Api::Vulkan => Some(plan.vulkan.iter().copied().map(Self::at).collect()),
+            Api::OpenCl | Api::OpenGl => None,
+        }
+    }
+}
+
+fn of_amd(
+    variables: &Variables,
+    machine: &Machine,
+    list: fn(AmdLists) -> Vec<PciAddress>,
+) -> Vec<Seen> {
+    if machine.gpus.iter().any(amd::stops_runtime) {
+        return Vec::new();
+    }
+    let machine = Machine { environment: drivers_variables(variables), ..machine.clone() };
+    let gpus = list(AmdLists::unsteered(&machine));
+    let gpus = gpus.into_iter().filter_map(|address| machine.gpu_at(address));
+    gpus.map(|gpu| Seen::with_isa(gpu, machine.asked_isa(gpu))).collect()
+}
+
+// Looks at the machine for a job, and starts no driver that the rules do not call for.
+
+/// What the program will find, under the rules that it will read.
+pub struct Outlook {
+    pub rules: Rules,
+    pub survey: Survey,
+}
+
+impl Outlook {
+    /// `takes_gpus` says that the job is to get whole GPUs, as by a lease.
+    pub fn new(
+        executable: &Path,
+        takes_gpus: bool,
+        rules: Rules,
+        variables: &Variables,
+    ) -> Result<Self> {
+        let mut survey = scan::of_kernel(&rules, variables);
+        scan::ask_runtimes(&mut survey.machine, &rules, variables)?;
+        if needs_devices(&Listing::new(&survey, &rules), takes_gpus) {
+            let sources = Sources::of_run(variables).with_wheels_of(executable, variables);
+            let known =
+                std::mem::replace(&mut survey, scan::of(&sources, &rules, variables)?).machine;
+            let machine = &mut survey.machine;
+            machine.cuda = known.cuda.or(machine.cuda.take());
+            machine.has_node_overrides = known.has_node_overrides.or(machine.has_node_overrides);
+            machine.dropped_by_amd = known.dropped_by_amd;
+        }
+        Ok(Self { rules, survey })
+    }
+
+    pub fn listing(&self) -> Listing<'_> {
+        Listing::new(&self.survey, &self.rules)
+    }
+}
+
+/// Whether OpenCL's drivers could add anything that matters to this listing of the kernel's GPUs.
+/// Asking them doubles a program's start-up.
+fn needs_devices(listing: &Listing, takes_gpus: bool) -> bool {
+    let Listing { rules, plan, .. } = listing;
+    if !rules.steers_other_apis() {
+        return takes_gpus || rules.only.is_some();
+    }
+    let lacks_uuids = rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none();
+    let lacks_gpus = listing.pin_fails() || (takes_gpus && !lease::has_gpus_to_offer(listing));
+    rules.uses_indexes() || plan.needs_drivers || lacks_uuids || lacks_gpus
+}

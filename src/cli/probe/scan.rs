@@ -1,0 +1,351 @@
+//! The machine file: what `report` writes and `--machine` reads.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use clsteer::config::{Api, Apis, Driver, Rules};
+use clsteer::gpu::{Detail, Hardware, addresses};
+use clsteer::opencl::PlatformClaims;
+use clsteer::opencl::identify::{attach, machine_with, read_model_names};
+use clsteer::opencl::loader::Loader;
+use clsteer::opencl::vendors::{self, Registration, SONAME};
+use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, env, nvidia};
+use clsteer::sys::text::decode;
+use clsteer::sys::{Variables, fs};
+use serde::{Deserialize, Serialize};
+
+use super::prober::{Answer, Entry, Prober, State};
+use super::sources::{self, Sources, is_amd};
+use crate::doctor::retries::Trial;
+use crate::doctor::scan::{Host, Observation};
+use crate::doctor::settings::Launcher;
+use crate::error::{Failure, Result};
+use crate::flatpak::apps::Flatpaks;
+use crate::install::layout::Installed;
+use crate::sys::fs::parse;
+
+const VERSION: u32 = 1;
+
+/// A machine, what OpenCL's drivers claim about it, and how they are set up.
+pub struct Survey {
+    pub machine: Machine,
+    /// If not, there are no platforms, and the machine is as the kernel alone shows it.
+    pub has_asked_drivers: bool,
+    pub platforms: Vec<PlatformClaims>,
+    /// A file written by hand may lack this.
+    pub setup: Option<Setup>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    #[serde(flatten)]
+    machine: &'a Machine,
+    #[serde(rename = "platform", skip_serializing_if = "<[_]>::is_empty")]
+    platforms: &'a [PlatformClaims],
+    #[serde(flatten)]
+    hardware: &'a Hardware,
+    setup: &'a Option<Setup>,
+}
+
+#[derive(Deserialize)]
+struct OpenClPart {
+    #[serde(rename = "platform", default)]
+    platforms: Vec<PlatformClaims>,
+    setup: Option<Setup>,
+}
+
+impl Survey {
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = fs::read(path, 16 * 1024)
+            .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
+        // Part by part, as serde forgets the lines of what it flattens.
+        let text = decode(&bytes);
+        let OpenClPart { platforms, setup } = parse(path, &text, VERSION)?;
+        let machine: Machine = parse(path, &text, VERSION)?;
+        let mut machine = machine.on(parse(path, &text, VERSION)?);
+        if machine.hardware.models.is_empty() {
+            read_model_names(&mut machine, &platforms);
+        }
+        attach(&mut machine, &platforms);
+        Ok(Self { machine, has_asked_drivers: true, platforms, setup })
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        let Self { machine, platforms, setup, .. } = self;
+        let hardware = &machine.hardware;
+        let document = Document { version: VERSION, machine, platforms, hardware, setup };
+        toml::to_string(&document).map_err(Failure::new)
+    }
+}
+
+// Takes a survey of this machine.
+
+/// What a program gets from these sources. The drivers that `rules` skip are not loaded.
+pub fn of(sources: &Sources, rules: &Rules, variables: &Variables) -> Result<Survey> {
+    let (survey, setup, _) = take(sources, rules, variables)?;
+    Ok(Survey { setup: Some(setup), ..survey })
+}
+
+/// Starts the drivers of a survey together, as a program does.
+pub fn add_conflict(survey: &mut Survey, rules: &Rules, variables: &Variables) -> Result {
+    if let Some(setup) = &mut survey.setup {
+        let prober = Prober::new(variables)?.steered(rules);
+        setup.conflict = prober.conflict(&setup.entries)?;
+    }
+    Ok(())
+}
+
+/// The GPUs alone. No driver is started.
+pub fn of_kernel(rules: &Rules, variables: &Variables) -> Survey {
+    let detail = if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids };
+    let machine = machine_with(&[], variables, detail);
+    Survey { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
+}
+
+pub fn take(
+    sources: &Sources,
+    rules: &Rules,
+    variables: &Variables,
+) -> Result<(Survey, Setup, Prober)> {
+    let mut prober = Prober::new(variables)?;
+    let of_loader = vendors::in_sources(&sources.loaders);
+    let mut exclusive = vendors::in_exclusive_sources(&sources.exclusive);
+    exclusive.retain(|found| !found.file.as_deref().is_some_and(sources::is_idle_link));
+    let mut setup = Setup { orphans: sources.orphans(), ..Setup::default() };
+    let loader_has_amd = of_loader.iter().filter_map(Registration::library).any(is_amd);
+    if loader_has_amd || !variables.paths("OCL_ICD_FILENAMES").is_empty() {
+        setup.loader = prober.loader()?;
+    }
+    if let (Some(loader), true) = (&setup.loader, loader_has_amd) {
+        setup.too_late = starts_amd_before_us(loader, sources, variables);
+    }
+    if !setup.too_late {
+        prober = prober.steered(rules);
+    }
+
+    let mut libraries: Vec<&Path> =
+        of_loader.iter().chain(&exclusive).filter_map(Registration::library).collect();
+    libraries.retain(|library| rules.skips_library(&library.to_string_lossy()).is_none());
+    libraries.sort();
+    libraries.dedup();
+    let answers: BTreeMap<&Path, Answer> =
+        libraries.iter().copied().zip(prober.each_alone(&libraries)?).collect();
+
+    let mut platforms = Vec::new();
+    for (registrations, is_exclusive) in [(&of_loader, false), (&exclusive, true)] {
+        for found in registrations {
+            let answer = found.library().and_then(|library| answers.get(library));
+            let entry = Entry::new(found, is_exclusive, answer);
+            let is_new = setup.entries.iter().all(|earlier| earlier.resolved != entry.resolved);
+            if let (true, Some(answer)) = (is_new, answer) {
+                platforms.extend(answer.platforms.iter().cloned());
+            }
+            setup.entries.push(entry);
+        }
+    }
+    let is_registered = |entry: &Entry| entry.state == State::Clsteer && !entry.exclusive;
+    setup.installed = sources.has_layer || setup.entries.iter().any(is_registered);
+    setup.has_node_overrides = answers.values().find_map(|answer| answer.has_node_overrides);
+    let mut machine = machine_with(&platforms, variables, Detail::WithNames);
+    machine.has_node_overrides = setup.has_node_overrides;
+    machine.amd_runtime =
+        answers.into_values().find_map(|answer| answer.amd_runtime).unwrap_or_default();
+    Ok((Survey { machine, has_asked_drivers: true, platforms, setup: None }, setup, prober))
+}
+
+/// ocl-icd opens every library before it starts any. Other loaders start each at once, and every
+/// loader opens its layers last.
+fn starts_amd_before_us(loader: &Loader, sources: &Sources, variables: &Variables) -> bool {
+    let libraries = loader.libraries(variables);
+    match libraries.iter().position(|library| library.ends_with(SONAME)) {
+        Some(ours) => !loader.is_ocl_icd && libraries[..ours].iter().any(|library| is_amd(library)),
+        None => sources.has_layer,
+    }
+}
+
+// Asks AMD's and NVIDIA's runtimes what the kernel cannot tell. Each question costs a child
+// process, and some a driver's start, so it is put only where the answer changes a plan.
+
+pub fn ask_runtimes(machine: &mut Machine, rules: &Rules, variables: &Variables) -> Result {
+    let may_change_cuda =
+        rules.concern_gpus() || rules.apis.is_some() || env::job_id(variables).is_some();
+    if rules.steers(Api::Cuda) && may_change_cuda && machine.gpus_of_cuda(rules).is_none() {
+        machine.cuda = Prober::new(variables)?.gpus_of_cuda()?;
+    }
+    ask_rocr_for_its_age(machine, rules, variables)?;
+    ask_rocr_for_its_gpus(machine, rules, variables)
+}
+
+/// For a listing, which shows CUDA's own order where we leave that alone.
+pub fn ask_cuda_for_its_order(
+    machine: &mut Machine,
+    rules: &Rules,
+    variables: &Variables,
+) -> Result {
+    let count = machine.gpus.iter().filter(|gpu| gpu.is_nvidias_own()).count();
+    let is_known =
+        nvidia::is_in_address_order(count, variables) && machine.gpus_of_cuda(rules).is_some();
+    if rules.steers(Api::Cuda) && machine.cuda.is_none() && !is_known {
+        machine.cuda = Prober::new(variables)?.gpus_of_cuda()?;
+    }
+    Ok(())
+}
+
+/// Which ISAs the GPUs can be given depends on that. The runtime is loaded, but not started.
+pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, variables: &Variables) -> Result {
+    let start = AmdStart::new(machine, rules);
+    if !rules.steers(Api::Hip) || machine.has_node_overrides.is_some() || start.isas.is_empty() {
+        return Ok(());
+    }
+    let older = Machine { has_node_overrides: Some(false), ..machine.clone() };
+    if start != AmdStart::new(&older, rules)
+        || Plan::new(machine, rules, None).needs_node_overrides(machine)
+    {
+        machine.has_node_overrides = Prober::new(variables)?.has_node_overrides()?;
+    }
+    Ok(())
+}
+
+/// The user's indexes for HIP and OpenCL do not count a chip that the runtime passes over, so we
+/// must know of it before we renumber them.
+fn ask_rocr_for_its_gpus(machine: &mut Machine, rules: &Rules, variables: &Variables) -> Result {
+    let gpus = machine.gpus_of_rocr();
+    let has_indexes =
+        amd::hip_mask_name(variables).is_some() || variables.has(amd::GPU_DEVICE_ORDINAL);
+    let are_alike = gpus.iter().all(|gpu| gpu.isa == gpus[0].isa);
+    if !rules.steers(Api::Hip) || !has_indexes || are_alike {
+        return Ok(());
+    }
+    let plan = Plan::new(machine, rules, None);
+    let is_as_it_was = plan.amd.hip == AmdLists::unsteered(machine).hip && !rules.concern_gpus();
+    if is_as_it_was {
+        return Ok(());
+    }
+    if let Some(supported) = Prober::new(variables)?.gpus_of_rocr()? {
+        let mut dropped = addresses(&gpus);
+        // Another ISA may bring such a chip back.
+        dropped.retain(|&gpu| !supported.contains(&gpu) && plan.amd_start.isa_at(gpu).is_none());
+        machine.dropped_by_amd = dropped;
+    }
+    Ok(())
+}
+
+// How OpenCL is set up on a machine. This is the `[setup]` part of a machine file, so a field
+// may be added but never renamed.
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// The loader will start clsteer.
+    pub installed: bool,
+    /// But only after it has started AMD's runtime, which we then cannot steer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub too_late: bool,
+    /// Those that are installed, of HIP, CUDA and Vulkan.
+    #[serde(skip_serializing_if = "Apis::is_empty")]
+    pub other_apis: Apis,
+    /// Set-aside `.icd` files that nothing reads any more.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<String>,
+    /// Whether AMD's runtime reads `HSA_OVERRIDE_GFX_VERSION_<n>`, if we could tell.
+    pub has_node_overrides: Option<bool>,
+    /// An installed program that opens `libOpenCL.so`, where only `libOpenCL.so.1` exists.
+    pub misses_unversioned_loader: Option<String>,
+    pub host: Host,
+    pub installation: Installed,
+    pub dead_path: Option<DeadPath>,
+    /// `None` if there is no `libOpenCL.so.1`.
+    pub loader: Option<Loader>,
+    pub conda: Option<Conda>,
+    pub flatpak: Option<Flatpaks>,
+    pub conflict: Option<Conflict>,
+    /// AMD's driver, if it is installed and no file leads to it.
+    pub unregistered: Option<Entry>,
+    #[serde(rename = "icd", skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<Entry>,
+    #[serde(rename = "unusable_node", skip_serializing_if = "Vec::is_empty")]
+    pub device_nodes: Vec<DeviceNode>,
+    #[serde(rename = "api", skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<Observation>,
+    #[serde(rename = "trial", skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
+    #[serde(rename = "launcher", skip_serializing_if = "Vec::is_empty")]
+    pub launchers: Vec<Launcher>,
+}
+
+/// A variable sends the loader to a place that does not exist.
+#[derive(Serialize, Deserialize)]
+pub struct DeadPath {
+    pub variable: String,
+    pub path: String,
+    /// It came from `clsteer env`.
+    pub is_ours: bool,
+}
+
+/// An active conda environment that has a loader of its own.
+#[derive(Serialize, Deserialize)]
+pub struct Conda {
+    pub prefix: String,
+    pub installed: bool,
+}
+
+/// Drivers that work alone and fail in one process.
+#[derive(Serialize, Deserialize)]
+pub struct Conflict {
+    pub libraries: Vec<String>,
+    pub detail: String,
+}
+
+/// A device file of a GPU that this user cannot open.
+#[derive(Serialize, Deserialize)]
+pub struct DeviceNode {
+    pub path: String,
+    /// By its permissions. Otherwise a container or a cgroup withholds it.
+    pub denied: bool,
+    pub group: Option<String>,
+}
+
+impl Setup {
+    /// Whether this names a build of AMD's driver that is gone, while another awaits its registration.
+    pub fn is_superseded(&self, entry: &Entry) -> bool {
+        self.unregistered.is_some() && Driver::of_library(&entry.library).may_be_rocm()
+    }
+
+    /// Changes every text that can hold a path or a driver's message.
+    pub fn map_free_texts(&mut self, change: impl Fn(&str) -> String) {
+        if let Some(loader) = &mut self.loader {
+            for path in [&mut loader.path, &mut loader.built_in_vendors] {
+                *path = change(&path.to_string_lossy()).into();
+            }
+        }
+        let mut texts: Vec<&mut String> = self.orphans.iter_mut().collect();
+        texts.extend(self.installation.paths_mut());
+        texts.extend(self.conda.as_mut().map(|conda| &mut conda.prefix));
+        if let Some(Conflict { libraries, detail }) = &mut self.conflict {
+            texts.extend(libraries.iter_mut().chain([detail]));
+        }
+        texts.extend(self.device_nodes.iter_mut().flat_map(|node| &mut node.group));
+        texts.extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.rival));
+        texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
+        texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
+        texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));
+        texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));
+        texts.extend(self.observations.iter_mut().flat_map(Observation::texts_mut));
+        let entries = self.entries.iter_mut().chain(&mut self.unregistered);
+        for Entry { file, library, resolved, detail, message, found_in, .. } in entries {
+            texts.extend(file.iter_mut().chain(resolved).chain(found_in));
+            texts.extend([library, detail, message]);
+        }
+        for text in texts {
+            *text = change(text);
+        }
+    }
+}
+
+impl Conflict {
+    pub fn trouble(&self) -> String {
+        let Self { libraries, detail } = self;
+        format!("{} each work alone, but fail in one process: {detail}", libraries.join(" and "))
+    }
+}

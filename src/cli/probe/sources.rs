@@ -1,0 +1,238 @@
+//! Where the drivers come from.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use clsteer::config::Driver;
+use clsteer::opencl::loader::Loader;
+use clsteer::opencl::vendors::{
+    self, EXCLUSIVE_VENDORS, LOADERS_OWN, Registration, SET_ASIDE, SONAME, SYSTEM_VENDORS,
+    WHEEL_VENDORS,
+};
+use clsteer::sys::{Variables, fs};
+
+use crate::sys::fs::is_there;
+use crate::sys::libraries::is_64_bit_clsteer;
+
+/// Each source is a directory, an `.icd` file or a library.
+#[derive(Default)]
+pub struct Sources {
+    /// What a loader reads.
+    pub loaders: Vec<PathBuf>,
+    /// What only clsteer reads.
+    pub exclusive: Vec<PathBuf>,
+    /// clsteer is named as a layer, and so needs no `.icd` file.
+    pub has_layer: bool,
+}
+
+pub fn conda_prefix(variables: &Variables) -> Option<&Path> {
+    variables.absolute_path("CONDA_PREFIX")
+}
+
+/// Where Python may import from: in this prefix, in an active environment, and in the user's home.
+pub fn site_packages(prefix: Option<&Path>, variables: &Variables) -> Vec<PathBuf> {
+    let users = variables.path("HOME").map(|home| home.join(".local"));
+    let prefixes =
+        [prefix, variables.path("VIRTUAL_ENV"), conda_prefix(variables), users.as_deref()];
+    let pythons =
+        prefixes.into_iter().flatten().flat_map(|prefix| subdirectories(&prefix.join("lib")));
+    pythons.map(|python| python.join("site-packages")).collect()
+}
+
+impl Sources {
+    /// What a program started now would get if it were steered, whichever loader it has.
+    pub fn of_programs(variables: &Variables) -> Self {
+        let named = Loader::any().named_source(variables);
+        let conda = conda_prefix(variables);
+        let mut sources = Self {
+            loaders: Loader::any().named_libraries(variables),
+            exclusive: variables.paths("CLSTEER_VENDORS"),
+            has_layer: variables.paths("OPENCL_LAYERS").iter().any(|layer| layer.ends_with(SONAME)),
+        };
+        sources.resolve_loaders_own(conda);
+        match &named {
+            Some(source) => sources.loaders.push(source.clone()),
+            None => sources.loaders.extend(built_in_directories(conda)),
+        }
+
+        let mut copies_of_us = vendors::in_sources(&sources.loaders);
+        copies_of_us.retain(Registration::names_clsteer);
+        if !variables.paths("CLSTEER_VENDORS").is_empty() {
+            if copies_of_us.is_empty() && !sources.has_layer {
+                // Only `run` could steer a program here, and it takes `CLSTEER_VENDORS` alone.
+                sources.loaders.clear();
+            }
+            return sources;
+        }
+        let libraries = copies_of_us.iter().filter_map(Registration::library);
+        let mut exclusive: Vec<PathBuf> = libraries.flat_map(vendors::exclusive_defaults).collect();
+        if named.is_none() {
+            exclusive.extend(conda.map(|prefix| fs::below(prefix, EXCLUSIVE_VENDORS)));
+            exclusive.push(EXCLUSIVE_VENDORS.into());
+        }
+        sources.exclusive = distinct(exclusive);
+        if let (None, Some(prefix)) = (named, conda) {
+            sources.prefer_drivers_in(prefix);
+        }
+        sources
+    }
+
+    /// What `run` hands to the library, to load itself.
+    pub fn of_run(variables: &Variables) -> Self {
+        let Self { loaders, exclusive: mut sources, .. } = Self::of_programs(variables);
+        if variables.paths("CLSTEER_VENDORS").is_empty() {
+            sources.splice(0..0, loaders);
+        }
+        // The program may change its directory. A bare name is the dynamic linker's to find.
+        for source in sources.iter_mut().filter(|source| source.exists()) {
+            *source = std::path::absolute(&source).unwrap_or(source.clone());
+        }
+        Self { exclusive: sources, ..Self::default() }
+    }
+
+    /// Adds the drivers bundled with any pyopencl wheel that `program` may import.
+    pub fn with_wheels_of(mut self, program: &Path, variables: &Variables) -> Self {
+        let packages = site_packages(program.ancestors().nth(2), variables).into_iter();
+        let bundles = packages.map(|packages| packages.join("pyopencl").join(WHEEL_VENDORS));
+        self.loaders.extend(distinct(bundles));
+        self
+    }
+
+    /// The `.icd` files that an exclusive installation set aside, and to which no link leads any
+    /// more. Nothing loads their drivers.
+    pub fn orphans(&self) -> Vec<String> {
+        let exclusive = vendors::in_sources(&self.exclusive);
+        let linked: Vec<PathBuf> =
+            exclusive.iter().filter_map(|found| found.file.as_ref()?.canonicalize().ok()).collect();
+        let mut files: Vec<PathBuf> =
+            self.loaders.iter().flat_map(|source| all_in(source)).collect();
+        files.retain(|file| {
+            let is_back = file.with_extension("").exists();
+            !is_back && file.canonicalize().is_ok_and(|real| !linked.contains(&real))
+        });
+        files.iter().map(|file| file.display().to_string()).collect()
+    }
+
+    /// The one loader that is known to have another directory than the system's is conda's.
+    fn resolve_loaders_own(&mut self, conda: Option<&Path>) {
+        let marker = Path::new(LOADERS_OWN);
+        let Some(position) = self.exclusive.iter().position(|source| source == marker) else {
+            return;
+        };
+        self.exclusive.remove(position);
+        if let Some(prefix) = conda {
+            let mut own = vendors::own_directories(&fs::below(prefix, SYSTEM_VENDORS));
+            own.retain(|directory| !self.exclusive.contains(directory));
+            self.exclusive.extend(own);
+            self.prefer_drivers_in(prefix);
+        }
+    }
+
+    /// Leaves out the system's build of a driver that a conda environment has too. The two share a
+    /// SONAME: of two builds of PoCL in one process, one loses its devices or crashes.
+    fn prefer_drivers_in(&mut self, prefix: &Path) {
+        let is_inside =
+            |found: &Registration| found.file.as_ref().is_some_and(|file| file.starts_with(prefix));
+        let all = vendors::in_sources(&[&self.loaders[..], &self.exclusive].concat());
+        let in_prefix: Vec<String> = all
+            .iter()
+            .filter(|found| is_inside(found))
+            .filter_map(Registration::driver_name)
+            .collect();
+        let is_replaced = |found: &Registration| {
+            !is_inside(found) && found.driver_name().is_some_and(|name| in_prefix.contains(&name))
+        };
+        for list in [&mut self.loaders, &mut self.exclusive] {
+            for source in std::mem::take(list) {
+                let mut found = vendors::in_sources(std::slice::from_ref(&source));
+                if found.iter().any(is_replaced) {
+                    found.retain(|found| !is_replaced(found));
+                    list.extend(found.into_iter().filter_map(|found| found.file));
+                } else {
+                    list.push(source);
+                }
+            }
+        }
+    }
+}
+
+/// The system loader's, and conda's, whose loader reads subdirectories too.
+fn built_in_directories(conda: Option<&Path>) -> Vec<PathBuf> {
+    let mut directories = vec![PathBuf::from(SYSTEM_VENDORS)];
+    if let Some(prefix) = conda {
+        directories.extend(vendors::own_directories(&fs::below(prefix, SYSTEM_VENDORS)));
+    }
+    distinct(directories)
+}
+
+fn subdirectories(directory: &Path) -> Vec<PathBuf> {
+    fs::sorted_entries(directory).into_iter().filter(|path| path.is_dir()).collect()
+}
+
+/// The directories that exist, each once however many links lead to it.
+fn distinct(directories: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = BTreeSet::new();
+    let is_new = |directory: &PathBuf| directory.canonicalize().is_ok_and(|real| seen.insert(real));
+    directories.into_iter().filter(is_new).collect()
+}
+
+// The names under which an exclusive installation keeps the vendors' `.icd` files from a loader.
+
+/// `x.icd` becomes `x.icd.SUFFIX`.
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(format!(".{suffix}"));
+    name.into()
+}
+
+pub fn name_for(icd_file: &Path) -> PathBuf {
+    with_suffix(icd_file, SET_ASIDE)
+}
+
+/// A free name under which to keep a file that must make way.
+pub fn backup_for(path: &Path) -> PathBuf {
+    let mut backup = with_suffix(path, "clsteer-old");
+    while is_there(&backup) {
+        backup = with_suffix(&backup, "old");
+    }
+    backup
+}
+
+pub fn is_set_aside(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == SET_ASIDE)
+}
+
+/// One of our links, whose file is not there: in a container that has the host's `/etc/clsteer`.
+pub fn is_idle_link(path: &Path) -> bool {
+    path.read_link().is_ok_and(|target| is_set_aside(&target)) && !path.exists()
+}
+
+pub fn all_in(vendors: &Path) -> Vec<PathBuf> {
+    fs::sorted_entries(vendors).into_iter().filter(|path| is_set_aside(path)).collect()
+}
+
+// Whether loaders meet clsteer before AMD's driver, in a directory of `.icd` files.
+//
+// Khronos' loader and its copies start each driver as they read its file, and AMD's runtime can be
+// steered only before it starts. They go by the file system's order.
+
+pub fn is_amd(library: &Path) -> bool {
+    Driver::of_library(&library.to_string_lossy()).may_be_rocm()
+}
+
+/// A 64-bit program cannot load AMD's 32-bit driver, so that one's place does not matter.
+fn starts_amds_runtime(found: &Registration) -> bool {
+    found.library().is_some_and(|library| is_amd(library) && !library.ends_with("libamdocl32.so"))
+}
+
+pub fn amds_files(vendors: &Path) -> Vec<PathBuf> {
+    let all = vendors::in_directory(vendors, 0).into_iter();
+    all.filter(starts_amds_runtime).filter_map(|found| found.file).collect()
+}
+
+/// AMD's files that come before all of ours.
+pub fn ahead_of_us(vendors: &Path) -> Vec<PathBuf> {
+    let all = vendors::in_directory(vendors, 0).into_iter();
+    let ahead = all.take_while(|found| !is_64_bit_clsteer(found));
+    ahead.filter(starts_amds_runtime).filter_map(|found| found.file).collect()
+}

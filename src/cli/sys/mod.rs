@@ -1,0 +1,9 @@
+//! What the command needs of the operating system.
+
+pub mod embedded;
+pub mod fs;
+pub mod key_file;
+pub mod libraries;
+pub mod output;
+pub mod process;
+pub mod users;

@@ -1,0 +1,124 @@
+//! Printing, so that text stays text on a terminal and in JSON.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use clsteer::sys::text::{is_unprintable, printable, shortened};
+use console::Term;
+
+use crate::error::{Failure, Result};
+
+pub const WIDTH: usize = 80;
+
+/// Writes to standard output, where a closed pipe is no error.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_line(line: impl Display) -> Result {
+    print(printable(&line.to_string()) + "\n")
+}
+
+/// For text that is printable already.
+pub fn print_to_stderr(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// One line on standard error.
+pub fn tell(message: impl Display) {
+    print_to_stderr(&format!("clsteer: {}\n", printable(&message.to_string())));
+}
+
+pub fn warn(message: impl Display) {
+    tell(format!("warning: {message}"));
+}
+
+/// Printable lines of at most [`WIDTH`] columns. A longer word, such as a path, is not broken.
+pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result {
+    print(escape_unprintable(&serde_json::to_string_pretty(value).map_err(Failure::new)?) + "\n")
+}
+
+/// JSON and TOML writers let some characters through that a terminal would obey.
+pub fn escape_unprintable(document: &str) -> String {
+    let escape = |c: char| {
+        if c != '\n' && is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+    };
+    document.chars().map(escape).collect()
+}
+
+// One line on a terminal that says what is taking time.
+
+/// The line goes when this does.
+pub struct Progress(Term);
+
+impl Progress {
+    pub fn show(activity: &str) -> Self {
+        let terminal = Term::stderr();
+        if terminal.is_term() {
+            let _ = terminal.write_str(&format!("{} ...", shortened(&printable(activity), 70)));
+        }
+        Self(terminal)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.0.is_term() {
+            let _ = self.0.clear_line();
+        }
+    }
+}
+
+// Text for a shell.
+
+/// One word for a POSIX shell, whatever is in it.
+pub fn word(text: &OsStr) -> Vec<u8> {
+    // No path or variable holds a NUL, so there is no need to refuse one.
+    let quoted = shlex::bytes::Quoter::new().allow_nul(true).quote(text.as_bytes());
+    quoted.expect("only a NUL is ever refused").into_owned()
+}
+
+/// The same for fish, in whose single quotes a backslash escapes.
+pub fn fish_word(text: &OsStr) -> Vec<u8> {
+    let mut word = vec![b'\''];
+    for &byte in text.as_bytes() {
+        if matches!(byte, b'\'' | b'\\') {
+            word.push(b'\\');
+        }
+        word.push(byte);
+    }
+    word.push(b'\'');
+    word
+}
+
+/// A word for a line that is shown to be pasted.
+pub fn quote(text: impl AsRef<OsStr>) -> String {
+    String::from_utf8_lossy(&word(text.as_ref())).into_owned()
+}
+
+/// This command as root runs it, whose `PATH` may not have it.
+pub fn sudo_clsteer() -> String {
+    match std::env::current_exe() {
+        Ok(own) if !own.starts_with("/usr/bin") && !own.starts_with("/usr/local/bin") => {
+            format!("sudo {}", quote(own))
+        }
+        _ => "sudo clsteer".into(),
+    }
+}

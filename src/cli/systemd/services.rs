@@ -1,0 +1,146 @@
+//! Finds the services that use GPUs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clsteer::sys::Variables;
+use clsteer::sys::fs::entries;
+use clsteer::sys::text::file_name;
+
+use super::drop_in;
+use super::unit::{Manager, Unit, UnitName, Units};
+use crate::doctor::settings::{Kind, Launcher, is_clsteer, is_reported};
+use crate::sys::users::{self, Account};
+
+/// The names of units, or the starts of their programs' names.
+const KNOWN: [&str; 10] = [
+    "ollama",
+    "llama-server",
+    "llama.cpp",
+    "llama-cpp",
+    "llama-swap",
+    "boinc",
+    "fah-client",
+    "fahclient",
+    "foldingathome",
+    "jellyfin",
+];
+/// These start programs for others, which must keep their own rules.
+const STARTS_OTHERS: [&str; 10] =
+    ["atd", "cron", "crond", "cronie", "display-manager", "pbs", "slurmd", "ssh", "sshd", "user"];
+/// No variable of their unit reaches the container.
+const ENGINES: [&str; 4] = ["containerd", "docker", "dockerd", "podman"];
+
+pub fn with_gpus(callers: &Variables) -> Vec<Launcher> {
+    let (holders, mut found) = (units(), Vec::new());
+    for units in [Some(Units::of_system(Path::new("/"))), Units::of_user(callers)].iter().flatten()
+    {
+        for unit in units.loaded().iter().filter(|unit| runs_its_own_program(unit)) {
+            // A desktop's own services hold GPUs for the programs that the user starts.
+            let is_chosen =
+                unit.manager == Manager::System || unit.files[0].starts_with(&units.own_directory);
+            let launcher = Launcher::of_variables(unit);
+            if launcher.is_steered
+                || launcher.sets_gpus_variable()
+                || is_known(unit)
+                || (is_chosen && holders.contains(&(unit.name.clone(), unit.manager)))
+            {
+                found.push(Launcher::of_unit(unit));
+            }
+        }
+    }
+    found
+}
+
+fn program_of(unit: &Unit) -> String {
+    file_name(unit.command()[0]).to_lowercase()
+}
+
+fn runs_its_own_program(unit: &Unit) -> bool {
+    !STARTS_OTHERS.contains(&unit.name.prefix())
+        && unit.name.prefix() != drop_in::HELPER
+        && !unit.name.prefix().starts_with("nvidia-")
+        && !ENGINES.contains(&program_of(unit).as_str())
+}
+
+fn is_known(unit: &Unit) -> bool {
+    let (name, program) = (unit.name.prefix().to_lowercase(), program_of(unit));
+    KNOWN.iter().any(|known| name == *known || program.starts_with(known))
+}
+
+impl Launcher {
+    pub fn of_unit(unit: &Unit) -> Self {
+        let missing_groups = Account::of_unit(unit).map(missing_groups).unwrap_or_default();
+        Self { missing_groups, ..Self::of_variables(unit) }
+    }
+
+    /// With no look-up of a user, which can be slow.
+    fn of_variables(unit: &Unit) -> Self {
+        let kind = if unit.manager == Manager::User { Kind::UserService } else { Kind::Service };
+        Self {
+            is_steered: unit.is_steered,
+            is_wrapped: unit.command().into_iter().any(is_clsteer),
+            ..Self::new(kind, unit.name.to_string(), unit.assignments(is_reported))
+        }
+    }
+}
+
+fn missing_groups(account: Account) -> Vec<String> {
+    let is_render_node = |path: &PathBuf| file_name(&path.to_string_lossy()).starts_with("renderD");
+    let nodes = entries(Path::new("/dev/dri")).filter(is_render_node).chain(["/dev/kfd".into()]);
+    let closed = nodes.filter(|node| account.may_not_write(node));
+    Vec::from_iter(closed.filter_map(|node| users::group_of(&node)).collect::<BTreeSet<_>>())
+}
+
+// Finds the services whose processes compute on a GPU.
+
+/// A render node would not do, as every desktop holds one.
+const COMPUTE_FILES: [&str; 2] = ["/dev/kfd", "/dev/nvidia-uvm"];
+
+/// Only root sees other users' processes.
+pub fn units() -> Vec<(UnitName, Manager)> {
+    let is_for_computing = |descriptor: PathBuf| {
+        descriptor
+            .read_link()
+            .is_ok_and(|path| COMPUTE_FILES.iter().any(|file| path == Path::new(file)))
+    };
+    let holds_a_gpu = |process: &Path| entries(&process.join("fd")).any(is_for_computing);
+    let processes = entries(Path::new("/proc")).filter(|process| holds_a_gpu(process));
+    processes
+        .filter_map(|process| unit_in(&fs::read_to_string(process.join("cgroup")).ok()?))
+        .collect()
+}
+
+/// From lines such as `0::/system.slice/ollama.service`.
+pub fn unit_in(cgroups: &str) -> Option<(UnitName, Manager)> {
+    let mut lines = cgroups.lines();
+    let path = lines.find(|line| line.starts_with("0::") || line.contains(":name=systemd:"))?;
+    let unit =
+        path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"))?;
+    let manager = if path.contains("/user@") { Manager::User } else { Manager::System };
+    Some((UnitName::of_file(unit)?, manager))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_belongs_to_the_innermost_unit_of_its_cgroup() {
+        let user = "0::/user.slice/user-1000.slice/user@1000.service/app.slice";
+        for (cgroups, expected) in [
+            ("0::/system.slice/a.service/worker".into(), Some(("a.service", false))),
+            (
+                "3:cpu:/\n1:name=systemd:/system.slice/a@1.service".into(),
+                Some(("a@1.service", false)),
+            ),
+            (format!("{user}/a.service"), Some(("a.service", true))),
+            (format!("{user}/terminal.scope"), None),
+        ] {
+            let found = unit_in(&cgroups);
+            let found = found.map(|(name, manager)| (name.to_string(), manager == Manager::User));
+            assert_eq!(found, expected.map(|(name, is_users)| (name.to_owned(), is_users)));
+        }
+    }
+}

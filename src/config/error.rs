@@ -1,0 +1,110 @@
+//! What is wrong with a piece of the user's text.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::sys::text::{quoted, shortened};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mistake {
+    pub cause: String,
+    /// The likely fix.
+    pub hint: Option<String>,
+}
+
+impl Mistake {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), hint: None }
+    }
+
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn meaning(self, meant: impl fmt::Display) -> Self {
+        self.with_hint(format!("did you mean `{meant}`?"))
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.hint {
+            Some(hint) => write!(f, "{}; {hint}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
+// Where a rule or a mistake was written.
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// A variable or a flag, by its name.
+    Named(&'static str),
+    File(Arc<Path>),
+    Line(Arc<Path>, usize),
+}
+
+impl Origin {
+    pub fn line(&self) -> Option<usize> {
+        if let Self::Line(_, line) = self { Some(*line) } else { None }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let shown = |path: &Path| shortened(&path.to_string_lossy(), 200);
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::File(path) => f.write_str(&shown(path)),
+            Self::Line(path, line) => write!(f, "{}:{line}", shown(path)),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+/// A rule as messages cite it: ``hide `integrated` (/etc/clsteer/config.toml:3)``.
+pub fn cite(key: &str, rule: &Sourced<impl fmt::Display>) -> String {
+    format!("{key} {} ({})", quoted(&rule.value.to_string()), rule.origin)
+}
+
+/// A mistake in the configuration.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub origin: Origin,
+    pub mistake: Mistake,
+    /// What follows from it, if that is more than one value being left out.
+    pub effect: Option<String>,
+}
+
+impl Problem {
+    pub fn new(origin: Origin, mistake: Mistake) -> Self {
+        Self { origin, mistake, effect: None }
+    }
+
+    /// The lines to print: a few, however many problems there are.
+    pub fn summarize(problems: &[Self]) -> Vec<String> {
+        const SHOWN: usize = 5;
+        let mut lines: Vec<String> = problems.iter().take(SHOWN).map(Self::to_string).collect();
+        if let Some(more @ 1..) = problems.len().checked_sub(SHOWN) {
+            lines.push(format!("and {more} more problems in the configuration"));
+        }
+        lines
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.origin, self.mistake)?;
+        match &self.effect {
+            Some(effect) => write!(f, " ({effect})"),
+            None => Ok(()),
+        }
+    }
+}

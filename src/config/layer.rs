@@ -1,0 +1,283 @@
+//! One source of settings: the flags, the variables, a file's top level, or an `[[app]]` block.
+
+use super::error::{Mistake, Origin, Problem, Sourced};
+use super::selector::{DriverPattern, Selector, split_list};
+use super::values::{Api, Apis, Overrides, Template, selector_of_gpus};
+use crate::sys::Variables;
+use crate::sys::text::{closest, quoted};
+
+pub type Rule = Sourced<Selector>;
+
+#[derive(Clone, Debug)]
+pub enum Order {
+    /// The drivers' own order.
+    Keep,
+    First(Vec<Rule>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Names {
+    Keep,
+    Repair,
+    Template(Template),
+}
+
+#[derive(Clone, Debug)]
+pub struct Rename {
+    pub devices: Vec<Rule>,
+    pub name: Sourced<Template>,
+}
+
+/// `None` is a key that this source does not set.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub hide: Vec<Rule>,
+    pub show: Option<Vec<Rule>>,
+    pub only: Option<Sourced<Vec<Rule>>>,
+    pub order: Option<Order>,
+    pub apis: Option<Apis>,
+    pub names: Option<Sourced<Names>>,
+    pub overrides: Option<Overrides>,
+    pub skip_gpus: Vec<Rule>,
+    pub skip_drivers: Vec<Sourced<DriverPattern>>,
+    pub keep_empty_platforms: Option<bool>,
+    pub renames: Option<Vec<Rename>>,
+}
+
+impl Source {
+    pub fn from_variables(variables: &Variables, problems: &mut Vec<Problem>) -> Self {
+        let mut source = Self::default();
+        for key in Key::ALL {
+            let Some(name) = key.variable() else { continue };
+            let Some(value) = variables.raw(name) else { continue };
+            let value = value.to_string_lossy();
+            if key.is_set_by(&value) {
+                source.set_named(key, name, &value, problems);
+            }
+        }
+        source
+    }
+
+    pub fn chooses_gpus(&self) -> bool {
+        !self.hide.is_empty() || self.show.is_some() || self.only.is_some() || self.order.is_some()
+    }
+
+    /// Sets a key from the variable or flag of this name.
+    pub fn set_named(
+        &mut self,
+        key: Key,
+        name: &'static str,
+        value: &str,
+        problems: &mut Vec<Problem>,
+    ) {
+        let origin = Origin::Named(name);
+        self.set(key, origin.clone(), &[Sourced { value, origin }], problems);
+    }
+
+    /// Sets a key from its strings. What is wrong among them is reported and left out.
+    pub fn set(
+        &mut self,
+        key: Key,
+        origin: Origin,
+        items: &[Sourced<&str>],
+        problems: &mut Vec<Problem>,
+    ) {
+        // Some keys take one word in place of a list.
+        let single = if let [item] = items { item.value } else { "" };
+        let word = single.trim().to_lowercase();
+        match key {
+            Key::Hide => self.hide.extend(parse_rules(items, problems)),
+            Key::Show => {
+                if let Some(rules) = unless_all_wrong(problems, |found| parse_rules(items, found)) {
+                    self.show = Some(rules);
+                }
+            }
+            Key::Only => self.only = Some(Sourced { value: parse_rules(items, problems), origin }),
+            Key::Order if word == "keep" => self.order = Some(Order::Keep),
+            Key::Order => {
+                if let Some(rules) = unless_all_wrong(problems, |found| parse_rules(items, found)) {
+                    self.order = Some(Order::First(rules));
+                }
+            }
+            Key::Apis => {
+                let named = parse_list(items, problems, |text, _| Api::named_by(text));
+                if !named.is_empty() || items.is_empty() {
+                    self.apis = Some(named.into_iter().flat_map(|item| item.value).collect());
+                }
+            }
+            Key::Override if word == "keep" => self.overrides = Some(Overrides::Keep),
+            Key::Override => {
+                let rules = parse_list(items, problems, |text, _| text.parse());
+                // A value that is all wrong changes nothing, so it must not mask a lower source.
+                if !rules.is_empty() || items.is_empty() {
+                    self.overrides = Some(Overrides::Rules(rules));
+                }
+            }
+            Key::SkipGpus => {
+                self.skip_gpus
+                    .extend(parse_list(items, problems, |text, _| selector_of_gpus(text)));
+            }
+            Key::SkipDrivers => {
+                self.skip_drivers.extend(parse_list(items, problems, |text, _| text.parse()));
+            }
+            Key::Names => match parse_names(single, &word) {
+                Ok(value) => self.names = Some(Sourced { value, origin }),
+                Err(mistake) => problems.push(Problem::new(origin, mistake)),
+            },
+            Key::Rename => {}
+            Key::EmptyPlatforms if word == "keep" || word == "drop" => {
+                self.keep_empty_platforms = Some(word == "keep");
+            }
+            Key::EmptyPlatforms => {
+                let cause =
+                    format!("`empty-platforms` is \"drop\" or \"keep\", not {}", quoted(single));
+                problems.push(Problem::new(origin, Mistake::new(cause)));
+            }
+        }
+    }
+}
+
+/// The list that `parse` gives, unless mistakes are all that it found. Such a list counts as not
+/// set, so that it does not mask a lower source as one that is empty on purpose does.
+pub fn unless_all_wrong<T>(
+    problems: &mut Vec<Problem>,
+    parse: impl FnOnce(&mut Vec<Problem>) -> Vec<T>,
+) -> Option<Vec<T>> {
+    let problems_before = problems.len();
+    let list = parse(problems);
+    (!list.is_empty() || problems.len() == problems_before).then_some(list)
+}
+
+fn parse_names(text: &str, word: &str) -> Result<Names, Mistake> {
+    match (word, closest(word, ["keep", "repair"])) {
+        ("keep", _) => Ok(Names::Keep),
+        ("repair", _) => Ok(Names::Repair),
+        ("model" | "isa" | "name", _) => {
+            let mistake = Mistake::new(format!("every GPU would be called `{word}`"));
+            Err(mistake.meaning(format!("{{{word}}}")))
+        }
+        (_, Some(mode)) => {
+            Err(Mistake::new(format!("unknown `names` mode {}", quoted(text))).meaning(mode))
+        }
+        _ => text.parse().map(Names::Template),
+    }
+}
+
+pub fn parse_rules(items: &[Sourced<&str>], problems: &mut Vec<Problem>) -> Vec<Rule> {
+    parse_list(items, problems, |text, origin| {
+        let selector: Selector = text.parse()?;
+        match (selector.index(), origin) {
+            (Some(index), Origin::Line(..)) => {
+                let cause = format!("`{index}` is an index, which a file cannot hold");
+                Err(Mistake::new(cause).with_hint(format!(
+                    "did you mean `name={index}`? `clsteer list` shows each device's PCI address"
+                )))
+            }
+            _ => Ok(selector),
+        }
+    })
+}
+
+fn parse_list<T>(
+    items: &[Sourced<&str>],
+    problems: &mut Vec<Problem>,
+    parse: impl Fn(&str, &Origin) -> Result<T, Mistake>,
+) -> Vec<Sourced<T>> {
+    let mut parsed = Vec::new();
+    for item in items {
+        for text in split_list(item.value) {
+            let origin = item.origin.clone();
+            match parse(text, &origin) {
+                Ok(value) => parsed.push(Sourced { value, origin }),
+                Err(mistake) => problems.push(Problem::new(origin, mistake)),
+            }
+        }
+    }
+    parsed
+}
+
+// The keys that a file, an `[[app]]` block, a variable or a flag can set.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Key {
+    Hide,
+    Show,
+    Only,
+    Order,
+    Apis,
+    Names,
+    Override,
+    SkipGpus,
+    SkipDrivers,
+    EmptyPlatforms,
+    /// It holds blocks, so only a file can set it.
+    Rename,
+}
+
+/// A key's name as we know it: `Skip_Drivers` is `skip-drivers`.
+pub fn key_name(written: &str) -> String {
+    written.to_lowercase().replace('_', "-")
+}
+
+impl Key {
+    pub const ALL: [Self; 11] = [
+        Self::Hide,
+        Self::Show,
+        Self::Only,
+        Self::Order,
+        Self::Apis,
+        Self::Names,
+        Self::Override,
+        Self::SkipGpus,
+        Self::SkipDrivers,
+        Self::EmptyPlatforms,
+        Self::Rename,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|key| key.name() == name)
+    }
+
+    /// As a file has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hide => "hide",
+            Self::Show => "show",
+            Self::Only => "only",
+            Self::Order => "order",
+            Self::Apis => "apis",
+            Self::Names => "names",
+            Self::Override => "override",
+            Self::SkipGpus => "skip-gpus",
+            Self::SkipDrivers => "skip-drivers",
+            Self::EmptyPlatforms => "empty-platforms",
+            Self::Rename => "rename",
+        }
+    }
+
+    pub fn variable(self) -> Option<&'static str> {
+        match self {
+            Self::Hide => Some("CLSTEER_HIDE"),
+            Self::Show => Some("CLSTEER_SHOW"),
+            Self::Only => Some("CLSTEER_ONLY"),
+            Self::Order => Some("CLSTEER_ORDER"),
+            Self::Apis => Some("CLSTEER_APIS"),
+            Self::Names => Some("CLSTEER_NAMES"),
+            Self::Override => Some("CLSTEER_OVERRIDE"),
+            Self::SkipGpus => Some("CLSTEER_SKIP_GPUS"),
+            Self::SkipDrivers => Some("CLSTEER_SKIP_DRIVERS"),
+            Self::EmptyPlatforms | Self::Rename => None,
+        }
+    }
+
+    /// Whether the values of all sources count. Otherwise only the highest source's does.
+    pub fn adds_up(self) -> bool {
+        matches!(self, Self::Hide | Self::SkipGpus | Self::SkipDrivers)
+    }
+
+    /// A blank variable or flag counts as unset. But an empty pin means no devices, as with the
+    /// vendors' variables.
+    pub fn is_set_by(self, value: &str) -> bool {
+        self == Self::Only || !value.trim().is_empty()
+    }
+}

@@ -1,0 +1,226 @@
+//! All that a rule can ask about a GPU or an OpenCL device.
+//!
+//! The two share this one type, as a device's facts are not simply those of its GPU. A CPU has no
+//! GPU, and twins whose addresses cannot be settled have just the facts that all candidates share.
+
+use std::cmp::Ordering;
+
+use wildmatch::WildMatch;
+
+use super::selector::{Comparison, Keyword, Selector, Term, Test};
+use super::values::Driver;
+use crate::gpu::{Fit, Gpu, Isa, Kind, PciAddress, PciId, RenderNode, UniqueId, Uuid, Vendor};
+use crate::sys::text::printable;
+
+/// `None` stands for what the evidence does not settle.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// The `#` of `clsteer list`, which is known only once the drivers have been asked.
+    pub index: Option<usize>,
+    pub kind: Kind,
+    pub vendor: Option<String>,
+    /// The driver's name for it, repaired if an override made that false.
+    pub name: Option<String>,
+    pub model: Option<String>,
+    /// The chip's own.
+    pub isa: Option<Isa>,
+    /// The ISA that AMD's runtime compiles for when it is left to its variables.
+    pub asked_isa: Option<Isa>,
+    pub address: Option<PciAddress>,
+    pub pci_id: Option<PciId>,
+    pub uuid: Option<Uuid>,
+    pub unique_id: Option<UniqueId>,
+    pub render_node: Option<RenderNode>,
+    pub numa_node: Option<u32>,
+    pub compute_units: Option<u32>,
+    pub memory: Option<u64>,
+    /// `None` for a GPU as the kernel knows it.
+    pub opencl: Option<OpenClFacts>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OpenClFacts {
+    pub driver: Driver,
+    /// A preferred driver offers the same GPU.
+    pub is_duplicate: bool,
+}
+
+impl Facts {
+    pub fn of_gpu(gpu: &Gpu) -> Self {
+        Self {
+            index: None,
+            kind: gpu.kind,
+            vendor: gpu.vendor().map(|vendor| vendor.name().to_owned()),
+            name: gpu.isa.map(|isa| isa.to_string()),
+            model: gpu.model.clone(),
+            isa: gpu.isa,
+            asked_isa: None,
+            address: Some(gpu.address),
+            pci_id: gpu.pci_id,
+            uuid: match gpu.vendor() {
+                Some(Vendor::Amd) => Some(Uuid(gpu.address.to_bytes())),
+                _ => gpu.uuid,
+            },
+            unique_id: gpu.unique_id,
+            render_node: gpu.render_node,
+            numa_node: gpu.numa_node,
+            compute_units: gpu.compute_units,
+            memory: gpu.vram,
+            opencl: None,
+        }
+    }
+
+    /// Whether the variables ask for another ISA than the chip's.
+    pub fn is_overridden(&self) -> Option<bool> {
+        match self.asked_isa {
+            Some(asked) => Some(asked != self.isa?),
+            None => Some(false),
+        }
+    }
+
+    /// Whether they ask for one whose code the chip cannot run.
+    pub fn is_incompatible(&self) -> Option<bool> {
+        match self.asked_isa {
+            Some(asked) => Some(asked.fit_on(self.isa?) == Fit::No),
+            None => Some(false),
+        }
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        self.opencl.as_ref().is_some_and(|opencl| opencl.is_duplicate)
+    }
+}
+
+// Whether a selector holds for a GPU or a device.
+
+/// Which terms are taken to hold where the facts do not settle them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Doubt {
+    /// `driver=` and `duplicate`, which say nothing about a GPU as a whole.
+    pub opencl_terms: bool,
+    /// Those that a driver would settle if it were asked, such as an index.
+    pub drivers_facts: bool,
+}
+
+impl Doubt {
+    /// A selector that names one driver's device names that device's GPU too.
+    pub const WHOLE_GPU: Self = Self { opencl_terms: true, drivers_facts: false };
+}
+
+impl Selector {
+    pub fn matches(&self, facts: &Facts) -> bool {
+        self.0.iter().all(|term| term.holds(facts))
+    }
+
+    pub fn may_match(&self, facts: &Facts, doubt: Doubt) -> bool {
+        let is_excused = |test: &Test| match test {
+            Test::Driver(_) | Test::Is(Keyword::Duplicate) => {
+                doubt.opencl_terms && facts.opencl.is_none()
+            }
+            Test::Is(Keyword::Discrete | Keyword::Integrated)
+            | Test::Index(_)
+            | Test::Name(_)
+            | Test::Vendor(_)
+            | Test::ComputeUnits(..)
+            | Test::Memory(..) => doubt.drivers_facts && test.result(facts).is_none(),
+            _ => false,
+        };
+        self.0.iter().all(|term| term.holds(facts) || is_excused(&term.test))
+    }
+
+    /// Whether only a driver can tell if it matches a GPU with these facts from the kernel.
+    pub fn needs_driver_for(&self, gpu: &Facts) -> bool {
+        let with = |drivers_facts| self.may_match(gpu, Doubt { opencl_terms: true, drivers_facts });
+        with(true) && !with(false)
+    }
+}
+
+impl Term {
+    /// A term about an unknown fact is false, and so is its `not`.
+    pub fn holds(&self, facts: &Facts) -> bool {
+        self.test.result(facts) == Some(!self.is_negated)
+    }
+}
+
+impl Test {
+    /// `None` where the fact is unknown.
+    fn result(&self, facts: &Facts) -> Option<bool> {
+        Some(match self {
+            Self::Is(keyword) => keyword.result(facts)?,
+            Self::Address(address) => facts.address? == *address,
+            Self::Id(id) => facts.pci_id? == *id,
+            Self::Isa(glob) => WildMatch::new(glob).matches(&facts.isa?.to_string()),
+            Self::Serial(digits) => serial(facts, digits.len())?.starts_with(digits),
+            Self::Uuid(uuid) => facts.uuid? == *uuid,
+            Self::RenderNode(node) => facts.render_node? == *node,
+            Self::NumaNode(node) => facts.numa_node? == *node,
+            Self::Index(index) => facts.index? == *index,
+            Self::Name(pattern) => has_name(facts, pattern)?,
+            Self::Vendor(name) if Vendor::named(name).is_some() => facts.vendor.as_ref()? == name,
+            Self::Vendor(part) => facts.vendor.as_ref()?.contains(part),
+            Self::Driver(pattern) => pattern.matches(&facts.opencl.as_ref()?.driver)?,
+            Self::ComputeUnits(sign, units) => sign.allows(facts.compute_units?.cmp(units)),
+            Self::Memory(sign, bytes) => sign.allows(compare_memory(facts.memory?, *bytes)),
+        })
+    }
+}
+
+impl Keyword {
+    fn result(self, facts: &Facts) -> Option<bool> {
+        match self {
+            Self::All => Some(true),
+            Self::Gpu => Some(facts.kind.is_gpu()),
+            Self::Cpu => Some(facts.kind == Kind::Cpu),
+            Self::Accelerator => Some(facts.kind == Kind::Accelerator),
+            Self::Discrete | Self::Integrated if facts.kind == Kind::Gpu => None,
+            Self::Discrete => Some(facts.kind == Kind::Discrete),
+            Self::Integrated => Some(facts.kind == Kind::Integrated),
+            Self::Overridden => facts.is_overridden(),
+            Self::Incompatible => facts.is_incompatible(),
+            Self::Duplicate => Some(facts.opencl.as_ref()?.is_duplicate),
+        }
+    }
+}
+
+impl Comparison {
+    fn allows(self, ordering: Ordering) -> bool {
+        match self {
+            Self::AtMost => ordering.is_le(),
+            Self::AtLeast => ordering.is_ge(),
+            Self::Less => ordering.is_lt(),
+            Self::More => ordering.is_gt(),
+            Self::Equal => ordering.is_eq(),
+        }
+    }
+}
+
+/// A 24 GB card reports a little less, and should still be `min-memory=24G`.
+fn compare_memory(reported: u64, wanted: u64) -> Ordering {
+    if reported.abs_diff(wanted) <= wanted / 32 { Ordering::Equal } else { reported.cmp(&wanted) }
+}
+
+/// What rocminfo or nvidia-smi prints after `GPU-`. The UUID of an AMD GPU counts only whole,
+/// as they all start alike.
+fn serial(facts: &Facts, digits: usize) -> Option<String> {
+    let is_amd_card = facts.kind.is_card() && facts.vendor.as_deref() == Some(Vendor::Amd.name());
+    if is_amd_card && digits < 32 {
+        facts.unique_id.map(|id| id.to_string())
+    } else {
+        facts.uuid.map(|uuid| uuid.digits())
+    }
+}
+
+/// A glob may start anywhere in the name, so that `RX 7900*` finds `AMD Radeon RX 7900 XTX`.
+fn has_name(facts: &Facts, pattern: &str) -> Option<bool> {
+    let mut names = Vec::from_iter(&facts.model);
+    // While the chip is unknown, the driver's name may be the false one.
+    if facts.is_overridden().is_some() {
+        names.extend(&facts.name);
+    }
+    if names.is_empty() {
+        return None;
+    }
+    let glob = WildMatch::new(&format!("*{pattern}"));
+    let mut names = names.into_iter().map(|name| printable(name).to_lowercase());
+    Some(names.any(|name| name.contains(pattern) || glob.matches(&name)))
+}

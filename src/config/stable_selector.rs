@@ -1,0 +1,109 @@
+//! Finds a selector that picks one device in any process.
+
+use super::matching::Facts;
+use super::selector::{Comparison, DriverPattern, Keyword, Selector, Term, Test};
+use crate::gpu::{Gpu, Kind, PciAddress, PciId};
+use crate::sys::text::printable;
+
+/// The shortest selector that matches `wanted` alone among `all`, or `None` if nothing lasting
+/// tells it from a twin.
+pub fn lasting_selector(wanted: &Facts, all: &[&Facts]) -> Option<Selector> {
+    let count = |selector: &Selector| all.iter().filter(|facts| selector.matches(facts)).count();
+    let mut selector = Selector(first_terms(wanted));
+    selector.0.retain(|term| term.holds(wanted));
+    for term in further_terms(wanted).into_iter().filter(|term| term.holds(wanted)) {
+        let before = count(&selector);
+        if before == 1 {
+            break;
+        }
+        selector.0.push(term);
+        if count(&selector) == before {
+            selector.0.pop();
+        }
+    }
+    (count(&selector) == 1).then_some(selector)
+}
+
+fn driver_test(facts: &Facts) -> Option<Test> {
+    DriverPattern::new(facts.opencl.as_ref()?.driver.name()).ok().map(Test::Driver)
+}
+
+/// These say enough that a device which only another process has is not taken for this one.
+fn first_terms(facts: &Facts) -> Vec<Term> {
+    if let Some(address) = facts.address {
+        return vec![Test::Address(address).into()];
+    }
+    if let (Some(uuid), true) = (facts.uuid, facts.kind.is_card()) {
+        return vec![Test::Uuid(uuid).into()];
+    }
+    let keyword = match facts.kind {
+        Kind::Discrete | Kind::Gpu | Kind::Integrated => Keyword::Gpu,
+        Kind::Cpu => Keyword::Cpu,
+        Kind::Accelerator => Keyword::Accelerator,
+        Kind::Custom => Keyword::All,
+    };
+    let mut tests = vec![Test::Is(keyword)];
+    tests.extend(driver_test(facts));
+    let name = printable(facts.name.as_deref().unwrap_or_default()).to_lowercase();
+    if (1..=255).contains(&name.len()) {
+        tests.push(Test::Name(name));
+    }
+    tests.into_iter().map(Term::from).collect()
+}
+
+/// What else may tell it from the others, best first.
+fn further_terms(facts: &Facts) -> Vec<Term> {
+    const MIB: u64 = 1 << 20;
+    let whole_mibs = facts.memory.map(|bytes| bytes - bytes % MIB).filter(|&bytes| bytes > 0);
+    let tests = [
+        driver_test(facts),
+        facts.uuid.map(Test::Uuid),
+        facts.pci_id.map(Test::Id),
+        facts.compute_units.map(|units| Test::ComputeUnits(Comparison::Equal, units)),
+        whole_mibs.map(|bytes| Test::Memory(Comparison::Equal, bytes)),
+    ];
+    let mut terms: Vec<Term> = tests.into_iter().flatten().map(Term::from).collect();
+    // Two installations of one driver differ in nothing else.
+    if facts.address.is_some() {
+        terms.push(Term { is_negated: !facts.is_duplicate(), test: Test::Is(Keyword::Duplicate) });
+    }
+    terms
+}
+
+impl Selector {
+    /// With the PCI id, another card in that slot does not pass.
+    pub fn of_slot(address: PciAddress, id: Option<PciId>) -> Self {
+        let tests = [Some(Test::Address(address)), id.map(Test::Id)];
+        Self(tests.into_iter().flatten().map(Term::from).collect())
+    }
+
+    /// The glob must reach the end, so it leaves out a model whose name only starts so.
+    pub fn of_model(model: &str) -> Option<Self> {
+        let pattern = format!("*{}", printable(model).to_lowercase());
+        (pattern.len() <= 255).then(|| Self(vec![Test::Name(pattern).into()]))
+    }
+
+    /// The address that it asks for, and its other terms.
+    pub fn split_address(&self) -> Option<(PciAddress, Self)> {
+        let address_of = |term: &Term| match term.test {
+            Test::Address(address) if !term.is_negated => Some(address),
+            _ => None,
+        };
+        let mut rest = self.clone();
+        rest.0.retain(|term| address_of(term).is_none());
+        Some((self.0.iter().find_map(address_of)?, rest))
+    }
+
+    /// The same with this GPU in place of its address: by a unique id, which follows the card to
+    /// another slot, or else by its slot. A card's partitions share their id.
+    pub fn following(&self, gpu: &Gpu, all: &[Gpu]) -> Self {
+        let Some((_, rest)) = self.split_address() else { return self.clone() };
+        let is_unique = |id: &String| {
+            all.iter().filter(|other| other.printed_id().as_ref() == Some(id)).count() == 1
+        };
+        let by_id = gpu.printed_id().filter(is_unique).and_then(|id| id.parse().ok());
+        let mut selector = by_id.unwrap_or(Self::of_slot(gpu.address, gpu.pci_id));
+        selector.0.extend(rest.0.into_iter().filter(|term| !matches!(term.test, Test::Id(_))));
+        selector
+    }
+}

@@ -1,0 +1,400 @@
+//! The values of the `apis` key.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Mistake, Sourced};
+use super::matching::Facts;
+use super::selector::Selector;
+use crate::gpu::Isa;
+use crate::sys::text::{closest, file_name, printable, quoted};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    OpenCl,
+    Hip,
+    Cuda,
+    Vulkan,
+    OpenGl,
+}
+
+pub type Apis = BTreeSet<Api>;
+
+impl Api {
+    pub const ALL: [Self; 5] = [Self::OpenCl, Self::Hip, Self::Cuda, Self::Vulkan, Self::OpenGl];
+
+    /// As the configuration has it.
+    pub fn name(self) -> String {
+        self.to_string().to_lowercase()
+    }
+
+    /// The vendors' variables can put a GPU first in it, but cannot hide the others.
+    pub fn is_graphics(self) -> bool {
+        matches!(self, Self::Vulkan | Self::OpenGl)
+    }
+
+    /// Those that one item of the list stands for.
+    pub fn named_by(item: &str) -> Result<Vec<Self>, Mistake> {
+        let word = item.trim().to_lowercase();
+        if word == "all" {
+            return Ok(Self::ALL.to_vec());
+        }
+        if let Some(api) = Self::ALL.into_iter().find(|api| api.name() == word) {
+            return Ok(vec![api]);
+        }
+        let names = Self::ALL.map(Self::name);
+        let mistake = Mistake::new(format!("unknown API {}", quoted(item.trim())));
+        Err(match closest(&word, names.iter().map(String::as_str).chain(["all"])) {
+            _ if word == "rocm" => mistake.meaning("hip"),
+            Some(name) => mistake.meaning(name),
+            None => mistake.with_hint(format!("write `all`, or some of {}", names.join(", "))),
+        })
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::OpenCl => "OpenCL",
+            Self::Hip => "HIP",
+            Self::Cuda => "CUDA",
+            Self::Vulkan => "Vulkan",
+            Self::OpenGl => "OpenGL",
+        })
+    }
+}
+
+// The values of the `override` key.
+
+#[derive(Clone, Debug)]
+pub enum Overrides {
+    /// Everything is left to AMD's runtime.
+    Keep,
+    /// The first that matches a GPU counts.
+    Rules(Vec<Sourced<IsaRule>>),
+}
+
+/// `SELECTOR as ISA`
+#[derive(Clone, Debug, PartialEq)]
+pub struct IsaRule {
+    pub gpus: Selector,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Native,
+    Isa(Isa),
+}
+
+impl FromStr for IsaRule {
+    type Err = Mistake;
+
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        // The ISA is the last word, so an `as` within a quoted name does not count.
+        let lower = text.to_lowercase();
+        let parts = split_last_word(&lower).and_then(|(rest, target)| {
+            let (selector, keyword) = split_last_word(rest)?;
+            (keyword == "as").then_some((selector, target))
+        });
+        let Some((selector, target)) = parts else { return Err(not_a_rule(lower.trim())) };
+        Ok(Self { gpus: selector_of_gpus(selector)?, target: target.parse()? })
+    }
+}
+
+fn split_last_word(text: &str) -> Option<(&str, &str)> {
+    text.trim().rsplit_once(char::is_whitespace)
+}
+
+fn not_a_rule(text: &str) -> Mistake {
+    let mistake = Mistake::new(format!("{} is not like `SELECTOR as ISA`", quoted(text)));
+    if text == "keep" {
+        mistake.with_hint("`keep` stands alone")
+    } else if closest(text, ["keep"]).is_some() {
+        mistake.meaning("keep")
+    } else if let Ok(target) = text.parse::<Target>() {
+        mistake.meaning(format!("discrete as {target}"))
+    } else {
+        mistake.with_hint("write it like `gfx1031 as gfx1030` or `integrated as native`")
+    }
+}
+
+/// A selector for `override` and `skip-gpus`, which act before any driver has started.
+pub fn selector_of_gpus(text: &str) -> Result<Selector, Mistake> {
+    let selector: Selector = text.parse()?;
+    if selector.index().is_some() || selector.is_about_opencl() {
+        let cause = format!("{} is not known before AMD's runtime starts", quoted(text.trim()));
+        return Err(Mistake::new(cause).with_hint("name the GPU by its kind, ISA or PCI address"));
+    }
+    Ok(selector)
+}
+
+impl FromStr for Target {
+    type Err = Mistake;
+
+    fn from_str(word: &str) -> Result<Self, Mistake> {
+        if word == "native" {
+            return Ok(Self::Native);
+        }
+        if let Some(isa) = word.parse().ok().or(Isa::from_override(word)) {
+            return Ok(Self::Isa(isa));
+        }
+        let mistake = Mistake::new(format!("{} is not an ISA", quoted(word)));
+        Err(match (closest(word, ["native"]), Isa::probably_meant_by(word)) {
+            (Some(native), _) => mistake.meaning(native),
+            (None, Some(isa)) => mistake.meaning(isa),
+            (None, None) => mistake.with_hint("write it like `gfx1030`, `10.3.0` or `native`"),
+        })
+    }
+}
+
+impl fmt::Display for IsaRule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} as {}", self.gpus, self.target)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Native => f.write_str("native"),
+            Self::Isa(isa) => isa.fmt(f),
+        }
+    }
+}
+
+// Name templates such as `{model} #2`.
+
+#[derive(Clone, Copy, Debug)]
+struct Field {
+    name: &'static str,
+    value: fn(&Facts) -> Option<String>,
+}
+
+const FIELDS: [Field; 6] = [
+    Field { name: "name", value: |facts| facts.name.clone() },
+    Field { name: "isa", value: |facts| Some(facts.isa?.to_string()) },
+    Field { name: "model", value: |facts| facts.model.clone() },
+    Field { name: "pci", value: |facts| Some(facts.address?.to_string()) },
+    Field { name: "cu", value: |facts| Some(facts.compute_units?.to_string()) },
+    Field { name: "index", value: |facts| Some(facts.index?.to_string()) },
+];
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(char),
+    Field(Field),
+}
+
+#[derive(Clone, Debug)]
+pub struct Template(Vec<Piece>);
+
+impl Template {
+    pub fn needs_models(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Field(Field { name: "model", .. })))
+    }
+
+    /// The name, or `None` if it needs a fact that is unknown.
+    pub fn fill(&self, facts: &Facts) -> Option<String> {
+        let mut name = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(c) => name.push(*c),
+                Piece::Field(field) => name += &(field.value)(facts)?,
+            }
+        }
+        Some(printable(&name))
+    }
+}
+
+impl FromStr for Template {
+    type Err = Mistake;
+
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        if text.trim().is_empty() || text.len() > 255 {
+            return Err(Mistake::new("a name takes 1 to 255 characters, such as \"{model}\""));
+        }
+        let (mut pieces, mut chars) = (Vec::new(), text.chars());
+        while let Some(c) = chars.next() {
+            let rest = chars.as_str();
+            match (c, rest.split_once('}')) {
+                // A doubled brace stands for itself.
+                ('{' | '}', _) if rest.starts_with(c) => {
+                    pieces.push(Piece::Text(c));
+                    chars.next();
+                }
+                ('{', Some((field, after))) => {
+                    pieces.push(Piece::Field(parse_field(&field.trim().to_lowercase())?));
+                    chars = after.chars();
+                }
+                ('{' | '}', _) => {
+                    let mistake = Mistake::new(format!("a lone `{c}` in {}", quoted(text)));
+                    return Err(mistake.with_hint(format!("write `{c}{c}` for a brace")));
+                }
+                _ => pieces.push(Piece::Text(c)),
+            }
+        }
+        Ok(Self(pieces))
+    }
+}
+
+fn parse_field(name: &str) -> Result<Field, Mistake> {
+    if let Some(field) = FIELDS.iter().find(|field| field.name == name) {
+        return Ok(*field);
+    }
+    let names = FIELDS.map(|field| field.name);
+    let mistake = Mistake::new(format!("unknown field {} in a name", quoted(name)));
+    Err(match closest(name, names) {
+        Some(meant) => mistake.meaning(format!("{{{meant}}}")),
+        None => mistake.with_hint(format!("there are {{{}}}", names.join("} {"))),
+    })
+}
+
+// OpenCL drivers as rules know them, and how much we prefer each.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// One of the next two, which share a file name, while nothing tells which.
+    Amd,
+    Rocm,
+    AmdgpuPro,
+    Nvidia,
+    Intel,
+    Arm,
+    Rusticl,
+    Clover,
+    Pocl,
+    Oclgrind,
+}
+
+/// How a driver gives its family away. Both are starts of names, in lower case.
+struct Sign {
+    family: Family,
+    file: &'static str,
+    platform: &'static str,
+}
+
+const SIGNS: [Sign; 9] = [
+    Sign {
+        family: Family::Amd,
+        file: "libamdocl",
+        platform: "amd accelerated parallel processing",
+    },
+    Sign { family: Family::Nvidia, file: "libnvidia-opencl", platform: "nvidia cuda" },
+    Sign { family: Family::Intel, file: "libigdrcl", platform: "intel(r)" },
+    Sign { family: Family::Intel, file: "libintelocl", platform: "intel(r)" },
+    Sign { family: Family::Arm, file: "libmali", platform: "arm platform" },
+    Sign { family: Family::Rusticl, file: "librusticl", platform: "rusticl" },
+    Sign { family: Family::Clover, file: "libmesaopencl", platform: "clover" },
+    Sign { family: Family::Pocl, file: "libpocl", platform: "portable computing language" },
+    Sign { family: Family::Oclgrind, file: "liboclgrind", platform: "oclgrind" },
+];
+
+impl Family {
+    pub const ALL: [Self; 10] = [
+        Self::Amd,
+        Self::Rocm,
+        Self::AmdgpuPro,
+        Self::Nvidia,
+        Self::Intel,
+        Self::Arm,
+        Self::Rusticl,
+        Self::Clover,
+        Self::Pocl,
+        Self::Oclgrind,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Amd => "amd",
+            Self::Rocm => "rocm",
+            Self::AmdgpuPro => "amdgpu-pro",
+            Self::Nvidia => "nvidia",
+            Self::Intel => "intel",
+            Self::Arm => "arm",
+            Self::Rusticl => "rusticl",
+            Self::Clover => "clover",
+            Self::Pocl => "pocl",
+            Self::Oclgrind => "oclgrind",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|family| family.name() == name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Driver {
+    pub family: Option<Family>,
+    pub library: String,
+}
+
+impl Driver {
+    /// As much as can be said before the library is loaded.
+    pub fn of_library(library: &str) -> Self {
+        Self::of_platform(library, "")
+    }
+
+    pub fn of_platform(library: &str, platform_name: &str) -> Self {
+        let (file, platform) = (file_name(library).to_lowercase(), platform_name.to_lowercase());
+        let by_platform = SIGNS.iter().find(|sign| platform.starts_with(sign.platform));
+        let by_file = SIGNS.iter().find(|sign| file.starts_with(sign.file));
+        let mut family = by_platform.or(by_file).map(|sign| sign.family);
+        if family == Some(Family::Amd) {
+            if library.contains("orca") || library.contains("amdgpu-pro") {
+                family = Some(Family::AmdgpuPro);
+            } else if library.contains("/rocm") {
+                family = Some(Family::Rocm);
+            }
+        }
+        Self { family, library: library.to_owned() }
+    }
+
+    /// Its family's name, or else its library's without `lib` and `.so`.
+    pub fn name(&self) -> String {
+        if let Some(family) = self.family {
+            return family.name().to_owned();
+        }
+        let file = self.file_name().to_lowercase();
+        let name = file.strip_prefix("lib").unwrap_or(&file);
+        name.split(".so").next().unwrap_or_default().to_owned()
+    }
+
+    pub fn file_name(&self) -> &str {
+        file_name(&self.library)
+    }
+
+    pub fn is(&self, family: Family) -> bool {
+        self.family == Some(family)
+    }
+
+    /// Whether this is one of AMD's own runtimes.
+    pub fn is_amd(&self) -> bool {
+        self.may_be_rocm() || self.is(Family::AmdgpuPro)
+    }
+
+    /// Whether the driver may find its GPUs through KFD, and so obey an HSA override.
+    pub fn may_be_rocm(&self) -> bool {
+        self.is(Family::Amd) || self.is(Family::Rocm)
+    }
+
+    /// Lower is better: vendors' own runtimes, rusticl, the rest, Clover.
+    pub fn rank(&self) -> u8 {
+        match self.family {
+            Some(Family::Rusticl) => 1,
+            Some(Family::Pocl | Family::Oclgrind) | None => 2,
+            Some(Family::Clover) => 3,
+            Some(_) => 0,
+        }
+    }
+
+    /// Orders drivers by preference, and never by the order in which they were found.
+    pub fn preference(&self) -> impl Ord + '_ {
+        (self.rank(), self.is(Family::AmdgpuPro), self.file_name(), &self.library)
+    }
+}

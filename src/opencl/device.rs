@@ -1,0 +1,353 @@
+//! What a driver says about its platform and devices, true or not.
+
+use serde::{Deserialize, Serialize};
+
+use super::identify::{Evidence, Location};
+use crate::config::{Driver, Facts, Family, OpenClFacts};
+use crate::gpu::{
+    Board, Chip, Fit, Gpu, Isa, Kind, ModelName, PciAddress, PciId, RenderNode, Topology, UniqueId,
+    Uuid, Vendor, names,
+};
+use crate::policy::{amd, intel, nvidia};
+use crate::sys::text::hex;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PlatformClaims {
+    /// The driver's library, as it was opened.
+    pub library: String,
+    pub name: String,
+    pub vendor: String,
+    pub version: String,
+    /// What the names of this platform's extension functions end in.
+    pub suffix: String,
+    #[serde(rename = "device", skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeviceClaims>,
+    /// Devices of a later arrival are numbered after all earlier ones. A second loader in a
+    /// process can bring new platforms, which must not take over an index that a rule has used.
+    #[serde(skip)]
+    pub arrival: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceType {
+    #[default]
+    Gpu,
+    Accelerator,
+    Cpu,
+    Custom,
+}
+
+/// `None` stands for a query that the driver does not answer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceClaims {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub device_type: DeviceType,
+    pub vendor: String,
+    pub vendor_id: u32,
+    pub driver_version: String,
+    pub compute_units: Option<u32>,
+    pub memory: Option<u64>,
+    pub unified_memory: Option<bool>,
+    pub board: Option<String>,
+    /// The PCI device id.
+    pub pcie_id: Option<u16>,
+    pub topology: Option<Topology>,
+    /// From `cl_khr_pci_bus_info`.
+    pub pci_bus_info: Option<PciAddress>,
+    /// From `cl_nv_device_attribute_query`.
+    pub nvidia_address: Option<PciAddress>,
+    pub uuid: Option<Uuid>,
+}
+
+impl PlatformClaims {
+    pub fn driver(&self) -> Driver {
+        let mut driver = Driver::of_platform(&self.library, &self.name);
+        // Of AMD's two runtimes, only ROCm has HSA in its GPUs' driver version.
+        let has_version = |device: &&DeviceClaims| !device.driver_version.is_empty();
+        let card = self.devices.iter().filter(has_version).find(|device| device.is_card());
+        if let (true, Some(card)) = (driver.is_amd(), card) {
+            let is_rocm = card.driver_version.contains("HSA");
+            driver.family = Some(if is_rocm { Family::Rocm } else { Family::AmdgpuPro });
+        }
+        driver
+    }
+}
+
+impl DeviceClaims {
+    /// Whether it can be a PCI device.
+    pub fn is_card(&self) -> bool {
+        matches!(self.device_type, DeviceType::Gpu | DeviceType::Accelerator)
+    }
+
+    pub fn is_by(&self, vendor: Vendor) -> bool {
+        self.vendor_id == u32::from(vendor.id())
+    }
+
+    pub fn pci_id(&self) -> Option<PciId> {
+        Some(PciId { vendor: self.vendor_id.try_into().ok()?, device: self.pcie_id? })
+    }
+
+    /// An address that includes its domain.
+    pub fn full_address(&self) -> Option<PciAddress> {
+        self.pci_bus_info.or(self.nvidia_address)
+    }
+
+    /// Whether the board name is empty, or libpci's stand-in such as `Device 73ff`.
+    pub fn has_blank_board(&self) -> bool {
+        let Some(board) = self.board.as_deref().map(str::trim) else { return false };
+        board.is_empty() || board.strip_prefix("Device ").and_then(hex::<u16>).is_some()
+    }
+
+    /// The name of a vendor that we know, or else the driver's string in lower case.
+    pub fn vendor_name(&self) -> Option<String> {
+        let text = self.vendor.trim().to_lowercase();
+        let (by_id, by_text) = (Vendor::with_id(self.vendor_id), Vendor::described_as(&text));
+        // PoCL gives Intel's id to AMD's processors.
+        let known = if self.is_card() { by_id.or(by_text) } else { by_text.or(by_id) };
+        match known {
+            Some(vendor) => Some(vendor.name().to_owned()),
+            None if text.is_empty() => None,
+            None => Some(text),
+        }
+    }
+}
+
+// What one OpenCL device is.
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// The position in the default order, before any rule.
+    pub index: usize,
+    /// Which of the machine's platforms it is on.
+    pub platform: usize,
+    /// Its position in its driver's list.
+    pub ordinal: usize,
+    pub claims: DeviceClaims,
+    pub driver: Driver,
+    pub location: Location,
+    /// The ISA that one of AMD's runtimes really compiles for.
+    pub compiles_for: Option<Isa>,
+    pub facts: Facts,
+}
+
+/// What is true of every GPU that a device can be.
+pub struct SharedFacts {
+    chip: Option<&'static Chip>,
+    kind: Option<Kind>,
+    isa: Option<Isa>,
+    pci_id: Option<PciId>,
+    revision: Option<u8>,
+    unique_id: Option<UniqueId>,
+    render_node: Option<RenderNode>,
+    numa_node: Option<u32>,
+    compute_units: Option<u32>,
+}
+
+impl SharedFacts {
+    pub fn of(gpus: &[&Gpu]) -> Self {
+        fn shared<T: PartialEq>(gpus: &[&Gpu], fact: fn(&Gpu) -> Option<T>) -> Option<T> {
+            let value = fact(gpus.first()?);
+            if gpus.iter().all(|gpu| fact(gpu) == value) { value } else { None }
+        }
+        Self {
+            chip: shared(gpus, |gpu| gpu.chip),
+            kind: shared(gpus, |gpu| Some(gpu.kind)),
+            isa: shared(gpus, |gpu| gpu.isa),
+            pci_id: shared(gpus, |gpu| gpu.pci_id),
+            revision: shared(gpus, |gpu| gpu.revision),
+            unique_id: shared(gpus, |gpu| gpu.unique_id),
+            render_node: shared(gpus, |gpu| gpu.render_node),
+            numa_node: shared(gpus, |gpu| gpu.numa_node),
+            compute_units: shared(gpus, |gpu| gpu.compute_units),
+        }
+    }
+}
+
+/// All that is known about a device, from its driver and from the kernel.
+pub struct Findings<'a> {
+    pub claims: &'a DeviceClaims,
+    pub driver: &'a Driver,
+    pub evidence: &'a Evidence,
+    pub location: &'a Location,
+    pub kernel: &'a SharedFacts,
+}
+
+impl Findings<'_> {
+    pub fn facts(&self, model_names: &[ModelName]) -> Facts {
+        let Self { claims, evidence, kernel, .. } = *self;
+        let mut facts = Facts {
+            index: None,
+            kind: self.kind(),
+            vendor: claims.vendor_name(),
+            name: Some(self.true_name()),
+            model: None,
+            isa: self.isa(),
+            asked_isa: evidence.claimed_isa,
+            address: self.location.address(),
+            pci_id: evidence.id.or(kernel.pci_id),
+            uuid: self.uuid(),
+            unique_id: kernel.unique_id,
+            render_node: kernel.render_node,
+            numa_node: kernel.numa_node,
+            compute_units: self.compute_units(),
+            memory: claims.memory,
+            opencl: Some(OpenClFacts { driver: self.driver.clone(), is_duplicate: false }),
+        };
+        facts.model = model_name(claims, &facts, kernel.revision, model_names);
+        facts
+    }
+
+    fn chip(&self) -> Option<&'static Chip> {
+        self.evidence.chip.or(self.kernel.chip)
+    }
+
+    fn isa(&self) -> Option<Isa> {
+        let Evidence { claimed_isa, named_isa, .. } = *self.evidence;
+        // Without an override, AMD's runtime is right even where it differs from sysfs.
+        if claimed_isa.is_some() && claimed_isa == named_isa {
+            return claimed_isa;
+        }
+        let by_chip = self.chip().and_then(|chip| chip.isa);
+        self.kernel.isa.or(by_chip).or(named_isa)
+    }
+
+    /// A false name is an ISA and that ISA's features, as `gfx900:xnack-`.
+    fn true_name(&self) -> String {
+        match (self.isa(), self.evidence.claimed_isa) {
+            (Some(isa), Some(claimed)) if isa != claimed => {
+                let mut name = isa.to_string();
+                for feature in self.claims.name.split(':').filter(|part| isa.has_feature(part)) {
+                    name += &format!(":{feature}");
+                }
+                name
+            }
+            _ => self.claims.name.clone(),
+        }
+    }
+
+    fn uuid(&self) -> Option<Uuid> {
+        match self.location {
+            _ if self.claims.uuid.is_some() => self.claims.uuid,
+            // This is the UUID that Mesa gives the same GPU.
+            Location::Certain(address) if self.claims.is_by(Vendor::Amd) => {
+                Some(Uuid(address.to_bytes()))
+            }
+            _ => None,
+        }
+    }
+
+    fn compute_units(&self) -> Option<u32> {
+        let units = self.kernel.compute_units.or(self.evidence.compute_units)?;
+        self.chip().is_none_or(|chip| chip.can_have(units)).then_some(units)
+    }
+
+    fn kind(&self) -> Kind {
+        match self.claims.device_type {
+            DeviceType::Gpu => Kind::of_gpu(self.is_integrated()),
+            DeviceType::Accelerator => Kind::Accelerator,
+            DeviceType::Cpu => Kind::Cpu,
+            DeviceType::Custom => Kind::Custom,
+        }
+    }
+
+    fn is_integrated(&self) -> Option<bool> {
+        let has_unified_memory = self.claims.unified_memory;
+        if has_unified_memory == Some(true) {
+            return Some(true);
+        }
+        let by_kernel = self.kernel.kind.and_then(Kind::is_integrated);
+        // A denial counts for little: ROCm 6.1 and Clover deny it of an APU too.
+        let by_denial = if self.driver.is(Family::Clover) { None } else { has_unified_memory };
+        match Vendor::with_id(self.claims.vendor_id) {
+            Some(Vendor::Amd) if self.isa().is_some_and(Isa::is_apu_only) => Some(true),
+            Some(Vendor::Amd) => self.chip().map(|chip| chip.integrated).or(by_kernel),
+            Some(Vendor::Nvidia) => Some(false),
+            // Intel's own driver knows better than an address, which a virtual machine makes up.
+            Some(Vendor::Intel) if self.driver.is(Family::Intel) => by_denial.or(by_kernel),
+            Some(Vendor::Intel) => by_kernel.or(by_denial),
+            _ => by_denial,
+        }
+    }
+}
+
+impl Device {
+    /// The default order. Only between devices that nothing tells apart does it follow the driver.
+    pub fn default_order(&self) -> impl Ord + '_ {
+        // An unknown value comes after every known one.
+        fn unknown_last<T>(value: Option<T>) -> (bool, Option<T>) {
+            (value.is_none(), value)
+        }
+        (
+            self.facts.kind,
+            self.driver.rank(),
+            unknown_last(self.facts.address),
+            unknown_last(self.facts.uuid),
+            self.driver.file_name(),
+            &self.driver.library,
+            self.platform,
+            self.ordinal,
+        )
+    }
+
+    /// Whether the code that its driver builds runs on it.
+    pub fn fit(&self) -> Option<Fit> {
+        Some(self.compiles_for?.fit_on(self.facts.isa?))
+    }
+
+    /// The vendor's variables by which its driver chooses GPUs.
+    pub fn filters(&self) -> &'static [&'static str] {
+        match self.driver.family {
+            Some(Family::Amd | Family::Rocm) => &amd::OPENCL_MASKS,
+            Some(Family::AmdgpuPro) => &[amd::GPU_DEVICE_ORDINAL],
+            Some(Family::Nvidia) => &[nvidia::CUDA_VISIBLE_DEVICES],
+            Some(Family::Pocl) if self.claims.is_by(Vendor::Nvidia) => {
+                &[nvidia::CUDA_VISIBLE_DEVICES]
+            }
+            Some(Family::Intel) => &[intel::ZE_AFFINITY_MASK],
+            _ => &[],
+        }
+    }
+
+    /// Whether nothing rules out that it is this GPU.
+    pub fn may_be(&self, gpu: &Gpu) -> bool {
+        let is_same_vendor = self.claims.vendor_id == u32::from(gpu.vendor_id);
+        self.claims.is_card()
+            && self.location.may_be(gpu.address)
+            && (is_same_vendor || self.location != Location::Unknown)
+    }
+}
+
+// The name that a device is sold under.
+
+pub fn model_name(
+    claims: &DeviceClaims,
+    facts: &Facts,
+    revision: Option<u8>,
+    names: &[ModelName],
+) -> Option<String> {
+    // Other vendors' drivers call a device by its model.
+    if !claims.is_by(Vendor::Amd) || !claims.is_card() {
+        let name = claims.name.trim();
+        return (!name.is_empty()).then(|| name.to_owned());
+    }
+    let id = facts.pci_id;
+    let board = if claims.has_blank_board() { None } else { claims.board.as_deref() };
+    let board = board.map(|board| board.trim().to_owned());
+    let is_generic = board.as_deref() == Some(names::GENERIC);
+    let best_first = [
+        id.and_then(|id| Board::name_of(id, revision, facts.compute_units)),
+        if is_generic { None } else { board.clone() },
+        id.and_then(|id| names::of_board(names, id, revision)),
+        // Mesa's name is the board's, then the chip and versions in brackets.
+        claims.name.split_once(" (").map(|(name, _)| name.to_owned()),
+        // Many APUs are sold under the generic name.
+        if facts.kind == Kind::Integrated { board.clone() } else { None },
+        id.and_then(|id| names::of_chip(names, id)),
+        board,
+    ];
+    best_first.into_iter().flatten().next()
+}

@@ -1,0 +1,358 @@
+//! What OpenCL programs see: the plan for a machine's devices, laid out in platforms.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::code_object::Relabelling;
+use super::device::{Device, PlatformClaims};
+use super::identify::{Location, identify};
+use crate::config::error::cite;
+use crate::config::{Driver, DriverPattern, Mistake, Names, Origin, Problem, Rules, Sourced};
+use crate::gpu::{Fit, Gpu, Isa};
+use crate::policy::select::decide;
+use crate::policy::{Bound, Candidate, Grant, Machine, Place, Selection, Slot, Verdict, intel};
+use crate::sys::Variables;
+use crate::sys::text::{printable, shortened};
+
+pub struct View {
+    /// Each has the model of its devices.
+    pub gpus: Vec<Gpu>,
+    pub grant: Option<Grant>,
+    /// In the default order, hidden ones too.
+    pub devices: Vec<Device>,
+    /// In the order of their first visible devices, empty ones last. Skipped drivers are left out.
+    pub platforms: Vec<PlatformView>,
+    /// Each skipped driver's library, and the rule that skips it.
+    pub skipped: Vec<(String, Sourced<DriverPattern>)>,
+    /// Its candidates are `devices`.
+    selection: Selection,
+    /// One for each of `devices`.
+    namings: Vec<Naming>,
+    keeps_empty_platforms: bool,
+    /// No driver offers a GPU, so an empty platform that can compile offline is of use.
+    is_build_host: bool,
+}
+
+pub struct PlatformView {
+    /// Which of the machine's platforms this is.
+    pub platform: usize,
+    pub driver: Driver,
+    /// Indexes into [`View::devices`], in the order that programs see.
+    pub visible: Vec<usize>,
+}
+
+/// Where programs find a device.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub platform: usize,
+    pub device: usize,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.platform, self.device)
+    }
+}
+
+impl View {
+    pub fn new(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) -> Self {
+        let (devices, bound) = (identify(machine, platforms, rules), Bound::new(machine, rules));
+        let mut facts_of_gpus = BTreeMap::new();
+        if !rules.skip_gpus.is_empty() {
+            facts_of_gpus
+                .extend(machine.gpus.iter().map(|gpu| (gpu.address, machine.facts_of(gpu))));
+        }
+        let candidates: Vec<Candidate> = devices
+            .iter()
+            .map(|device| Candidate {
+                gpu: device.facts.address.and_then(|address| facts_of_gpus.get(&address)),
+                is_unfit: device.fit() == Some(Fit::No),
+                ..Candidate::new(
+                    &device.facts,
+                    slot(device, &machine.environment),
+                    place(device, &bound),
+                )
+            })
+            .collect();
+        let mut view = Self {
+            selection: decide(&candidates, rules),
+            namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
+            gpus: with_models_of(&devices, &machine.gpus),
+            grant: bound.grant,
+            is_build_host: !devices.iter().any(|device| device.facts.kind.is_gpu())
+                && !machine.is_rocm_emptied_by_rules(),
+            devices,
+            platforms: Vec::new(),
+            skipped: Vec::new(),
+            keeps_empty_platforms: rules.is_disabled || rules.keep_empty_platforms == Some(true),
+        };
+        view.add_platforms(platforms, rules);
+        view
+    }
+
+    fn add_platforms(&mut self, platforms: &[PlatformClaims], rules: &Rules) {
+        let is_on = |platform: usize, index: usize| self.devices[index].platform == platform;
+        for (platform, claims) in platforms.iter().enumerate() {
+            let driver = claims.driver();
+            if let Some(skip) = rules.skips(&driver) {
+                self.skipped.push((driver.library, skip.clone()));
+                continue;
+            }
+            let mut visible = self.selection.visible.clone();
+            visible.retain(|&index| is_on(platform, index));
+            self.platforms.push(PlatformView { platform, driver, visible });
+        }
+        self.platforms.sort_by(|a, b| a.driver.preference().cmp(&b.driver.preference()));
+        self.platforms.sort_by_cached_key(|shown| {
+            let first =
+                self.selection.visible.iter().position(|&index| is_on(shown.platform, index));
+            first.unwrap_or(usize::MAX)
+        });
+    }
+
+    pub fn verdict(&self, device: &Device) -> &Verdict {
+        &self.selection.decisions[device.index].verdict
+    }
+
+    pub fn naming(&self, device: &Device) -> &Naming {
+        &self.namings[device.index]
+    }
+
+    pub fn has_repaired_name(&self) -> bool {
+        self.namings.iter().any(Naming::is_repaired)
+    }
+
+    /// Gives each repaired device the driver's name again. A name that the user chose stays.
+    pub fn keep_false_names(&mut self) {
+        for (naming, device) in self.namings.iter_mut().zip(&self.devices) {
+            if naming.is_repaired() {
+                (naming.name, naming.hidden_override) = (device.claims.name.clone(), None);
+            }
+        }
+    }
+
+    /// The platform list, out of the platforms that a loader has.
+    pub fn listed(&self, loader_has: impl Fn(usize) -> bool) -> Vec<&PlatformView> {
+        let mut listed: Vec<_> =
+            self.platforms.iter().filter(|shown| loader_has(shown.platform)).collect();
+        if !self.keeps_empty_platforms && listed.iter().any(|shown| !shown.visible.is_empty()) {
+            // AMD's drivers have `cl_amd_offline_devices`.
+            listed.retain(|shown| {
+                !shown.visible.is_empty() || (self.is_build_host && shown.driver.is_amd())
+            });
+        }
+        listed
+    }
+
+    /// The indexes of all `count` platforms of the machine: in our order, and skipped ones last.
+    pub fn platform_order(&self, count: usize) -> Vec<usize> {
+        let mut order: Vec<usize> = self.platforms.iter().map(|shown| shown.platform).collect();
+        let skipped: Vec<usize> = (0..count).filter(|index| !order.contains(index)).collect();
+        order.extend(skipped);
+        order
+    }
+
+    /// The visible devices, in the order that programs see.
+    pub fn visible(&self) -> impl Iterator<Item = &Device> {
+        self.platforms.iter().flat_map(|shown| &shown.visible).map(|&index| &self.devices[index])
+    }
+
+    pub fn has_visible_device(&self) -> bool {
+        !self.selection.visible.is_empty()
+    }
+
+    pub fn position(&self, device: &Device) -> Option<Position> {
+        let platform = self.platforms.iter().position(|shown| shown.platform == device.platform)?;
+        let visible = &self.platforms[platform].visible;
+        Some(Position {
+            platform,
+            device: visible.iter().position(|&index| index == device.index)?,
+        })
+    }
+
+    /// The GPUs that no device can be. They are numbered after all devices.
+    pub fn gpus_without_device(&self) -> Vec<&Gpu> {
+        let has_device = |gpu: &Gpu| self.devices.iter().any(|device| device.may_be(gpu));
+        self.gpus.iter().filter(|gpu| gpu.is_of_compute_vendor() && !has_device(gpu)).collect()
+    }
+
+    /// The indexes that are past the end.
+    pub fn bad_indexes(&self, rules: &Rules) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (_, rule) in rules.selectors() {
+            let Some(index) = rule.value.index() else { continue };
+            if index >= self.devices.len() + self.gpus_without_device().len() {
+                problems.push(Problem::new(rule.origin.clone(), no_such_index(index)));
+            }
+        }
+        problems
+    }
+
+    /// Mistakes that show only beside the devices: a bad index, or a pin on nothing.
+    pub fn problems(&self, rules: &Rules) -> Vec<Problem> {
+        let mut problems = self.bad_indexes(rules);
+        // Otherwise an empty pin was meant, or its mistake has been reported.
+        if problems.is_empty() && rules.lost_pin.is_none() && !self.has_visible_device() {
+            let mistake = Mistake::new("`only` matches no visible device, so none is shown")
+                .with_hint(match &self.grant {
+                    Some(grant) => format!("it chooses within this job's grant: {grant}"),
+                    None => "`clsteer list` shows what there is".into(),
+                });
+            let first_pin = rules.pinned().first();
+            problems.extend(first_pin.map(|rule| Problem::new(rule.origin.clone(), mistake)));
+        }
+        problems
+    }
+
+    /// A device as messages name it: `#1 gfx1036 (AMD Radeon Graphics, 0000:15:00.0, rocm)`.
+    pub fn describe(&self, device: &Device) -> String {
+        let name = &self.naming(device).name;
+        let mut details = Vec::new();
+        if let Some(model) = device.facts.model.as_ref().filter(|model| !name.contains(*model)) {
+            details.push(shortened(model, 60));
+        }
+        details.extend(device.facts.address.map(|address| address.to_string()));
+        details.push(shortened(&device.driver.name(), 30));
+        format!("#{} {} ({})", device.index, shortened(name, 60), details.join(", "))
+    }
+
+    /// What the rules did to a device, starting with whether it is shown.
+    pub fn steps(&self, device: &Device) -> Vec<String> {
+        let (decision, naming) = (&self.selection.decisions[device.index], self.naming(device));
+        let mut steps = vec![decision.verdict.to_string()];
+        if let (Some(rule), true) = (&decision.ordered_by, decision.verdict.is_visible()) {
+            steps.push(format!("moved forward by {}", cite("order", rule)));
+        }
+        if let (Some(asked), Some(given)) = (device.facts.asked_isa, device.compiles_for) {
+            if asked != given && device.facts.isa == Some(given) {
+                steps.push(format!("spared the override: it gets code for {given}, not {asked}"));
+            }
+        }
+        let reported = shortened(&device.claims.name, 60);
+        if let Some(origin) = &naming.chosen_by {
+            steps.push(format!("renamed from {reported} ({origin})"));
+        } else if naming.is_repaired() {
+            steps.push(format!("name repaired: the driver claims {reported}"));
+        }
+        steps
+    }
+}
+
+fn with_models_of(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
+    let mut gpus = gpus.to_vec();
+    for gpu in &mut gpus {
+        let device = devices.iter().find(|device| device.facts.address == Some(gpu.address));
+        if let Some(model) = device.and_then(|device| device.facts.model.as_ref()) {
+            gpu.model = Some(model.clone());
+        }
+    }
+    gpus
+}
+
+fn place(device: &Device, bound: &Bound) -> Place {
+    let Some(grant) = &bound.grant else { return bound.place_of(&device.facts) };
+    let is_granted_anyway = match &device.location {
+        Location::Certain(_) => false,
+        // We cannot tell which GPU it is, but its driver lists only granted ones.
+        _ if device.filters().iter().any(|name| grant.variables.contains(name)) => true,
+        Location::OneOf(twins) => twins.iter().all(|twin| grant.gpus.contains(twin)),
+        _ => false,
+    };
+    if is_granted_anyway {
+        bound.place_in_lease(&device.facts)
+    } else {
+        bound.place_of(&device.facts)
+    }
+}
+
+fn slot(device: &Device, environment: &Variables) -> Slot {
+    // Intel's variable hides, but does not reorder.
+    let can_reorder = |name: &&&str| **name != intel::ZE_AFFINITY_MASK;
+    let is_users_order =
+        device.filters().iter().filter(can_reorder).any(|name| environment.has(name));
+    Slot { list: device.platform, position: device.ordinal, is_users_order }
+}
+
+/// A large number is more likely part of a model's name.
+fn no_such_index(index: usize) -> Mistake {
+    let mistake = Mistake::new(format!("there is no device #{index}"));
+    if index >= 100 {
+        mistake.meaning(format!("name={index}"))
+    } else {
+        mistake.with_hint("see `clsteer list`")
+    }
+}
+
+// What a device is called, and the answers that must agree with that.
+
+#[derive(Clone, Debug)]
+pub struct Naming {
+    pub name: String,
+    /// The template that gave the name.
+    pub chosen_by: Option<Origin>,
+    /// A new `CL_DEVICE_BOARD_NAME_AMD`.
+    pub board: Option<String>,
+    pub hidden_override: Option<HiddenOverride>,
+    /// Lets the device load binaries for its true ISA, which its name invites.
+    pub relabelling: Option<Relabelling>,
+}
+
+/// The driver compiles for another ISA than the chip's, and our name no longer shows that.
+#[derive(Clone, Copy, Debug)]
+pub struct HiddenOverride {
+    pub true_isa: Isa,
+    pub compiles_for: Isa,
+}
+
+impl Naming {
+    pub fn choose(device: &Device, rules: &Rules) -> Self {
+        let Device { claims, facts, .. } = device;
+        let from_template = from_template(device, rules);
+        let keeps_names =
+            rules.is_disabled || matches!(rules.names, Some(Sourced { value: Names::Keep, .. }));
+        let name = match (&from_template, &facts.name) {
+            (Some(chosen), _) => chosen.value.clone(),
+            (None, Some(true_name)) if !keeps_names => printable(true_name),
+            (None, _) => claims.name.clone(),
+        };
+        let board = match &from_template {
+            Some(chosen) if claims.board.is_some() => Some(chosen.value.clone()),
+            _ if claims.has_blank_board() => facts.model.as_deref().map(printable),
+            _ => None,
+        };
+        let is_renamed = from_template.is_some() || name != claims.name;
+        let hidden_override = match (facts.isa, device.compiles_for) {
+            (Some(true_isa), Some(compiles_for)) if true_isa != compiles_for && is_renamed => {
+                Some(HiddenOverride { true_isa, compiles_for })
+            }
+            _ => None,
+        };
+        let relabelling = hidden_override
+            .and_then(|hidden| Relabelling::new(hidden.true_isa, hidden.compiles_for));
+        let chosen_by = from_template.map(|chosen| chosen.origin);
+        Self { name, chosen_by, board, hidden_override, relabelling }
+    }
+
+    /// Whether the chip's own ISA stands in place of the one that the driver claims.
+    pub fn is_repaired(&self) -> bool {
+        self.chosen_by.is_none() && self.hidden_override.is_some()
+    }
+}
+
+/// A template that needs an unknown fact gives way, as nothing is renamed on a guess.
+fn from_template(device: &Device, rules: &Rules) -> Option<Sourced<String>> {
+    let facts = &device.facts;
+    let mut renames = rules.renames.iter().flatten();
+    let rename = renames.find(|rename| rename.devices.iter().any(|rule| rule.value.matches(facts)));
+    if let Some(Sourced { value: template, origin }) = rename.map(|rename| &rename.name) {
+        if let Some(value) = template.fill(facts) {
+            return Some(Sourced { value, origin: origin.clone() });
+        }
+    }
+    match &rules.names {
+        Some(Sourced { value: Names::Template(template), origin }) if facts.kind.is_gpu() => {
+            Some(Sourced { value: template.fill(facts)?, origin: origin.clone() })
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,176 @@
+//! The variables that a plan depends on.
+
+use std::collections::BTreeMap;
+
+use super::amd::{self, AmdLists};
+use super::machine::Machine;
+use super::plan::Plan;
+use super::{graphics, nvidia};
+use crate::config::{Api, Apis};
+use crate::gpu::{Gpu, Isa, PciAddress};
+use crate::sys::{Changes, Variables};
+
+/// What we have exported, as `exported.rs` records it.
+pub const RECORD: &str = "CLSTEER_EXPORTED";
+
+/// The id of a job that is known to have been granted no GPU. Slurm sets no list in such a job.
+pub const JOB_WITHOUT_GPU: &str = "CLSTEER_JOB_WITHOUT_GPU";
+
+/// How the names of the variables that change what drivers show start.
+const DRIVERS_VARIABLES: [&str; 17] = [
+    "HSA_OVERRIDE_GFX_VERSION",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "GPU_ENABLE_WGP_MODE",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "ZE_AFFINITY_MASK",
+    "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+    "RUSTICL_ENABLE",
+    "CLSTEER_VULKAN",
+    "DRI_PRIME",
+    "MESA_VK_DEVICE_SELECT",
+    "VK_LOADER_DEVICE_SELECT",
+    "__NV_PRIME_RENDER_OFFLOAD",
+    "__GLX_VENDOR_LIBRARY_NAME",
+    "__VK_LAYER_NV_optimus",
+];
+
+/// A scheduler sets one of these in each of its jobs.
+const JOB_IDS: [&str; 3] = ["SLURM_JOB_ID", "FLUX_JOB_ID", "PBS_JOBID"];
+
+/// `None` outside a job.
+pub fn job_id(environment: &Variables) -> Option<&str> {
+    JOB_IDS.iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()))
+}
+
+pub fn is_drivers_variable(name: &str) -> bool {
+    DRIVERS_VARIABLES.iter().any(|start| name.starts_with(start))
+}
+
+/// Drivers obey these even in a privileged process, so we need them there too.
+pub fn drivers_variables(variables: &Variables) -> Variables {
+    let is_wanted = |name| {
+        is_drivers_variable(name)
+            || JOB_IDS.contains(&name)
+            || [RECORD, JOB_WITHOUT_GPU].contains(&name)
+    };
+    let wanted = variables.untrusted().filter(|&(name, _)| is_wanted(name));
+    let texts = wanted.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
+    texts.collect::<BTreeMap<_, _>>().into()
+}
+
+// A plan, told in the vendors' own variables. `run`, `env` and logins only deliver these.
+
+impl Plan {
+    /// An API that would get its plan anyway gets no variable. Where CUDA's GPUs are to be chosen
+    /// but are not known, it gets none.
+    pub fn variables(&self, machine: &Machine, apis: &Apis) -> Changes {
+        let mut changes = Changes::default();
+        if apis.contains(&Api::Cuda) && self.changes_cuda {
+            let gpus = self.cuda.as_deref().unwrap_or_default();
+            changes.set(nvidia::CUDA_VISIBLE_DEVICES, nvidia::mask_for(gpus));
+        }
+        let bare = AmdLists::unsteered(machine);
+        let changes_amd = self.amd.hip != bare.hip || self.hides_from_rocr(&bare);
+        if apis.contains(&Api::Hip) && changes_amd {
+            self.set_amd_lists(machine, &mut changes);
+        } else if changes.touches(nvidia::CUDA_VISIBLE_DEVICES) && !bare.rocr.is_empty() {
+            // HIP would read CUDA's variable, and find no GPU of its own in it. An inherited one is
+            // not copied, as Ray and PyTorch would count NVIDIA's entries as AMD's GPUs.
+            let indexes = amd::indexes_of(&bare.hip, &bare.rocr);
+            let own = machine.environment.get(amd::HIP_VISIBLE_DEVICES);
+            changes.set(amd::HIP_VISIBLE_DEVICES, own.unwrap_or(&indexes));
+        }
+        if apis.contains(&Api::Hip) {
+            self.set_overrides(machine, &mut changes);
+        }
+        if apis.contains(&Api::Vulkan) && self.needs_vulkan_layer {
+            changes.set(graphics::ENABLE_LAYER, graphics::LAYER_ENABLED);
+        }
+        let preferred = self.graphics.and_then(|address| machine.gpu_at(address));
+        if let (Some(gpu), true) = (preferred, apis.iter().any(|api| api.is_graphics())) {
+            graphics::prefer(gpu, &machine.gpus, apis, &mut changes);
+        }
+        changes
+    }
+
+    /// Whether HIP gets this plan only with our hooks inside AMD's runtime. No variable keeps that
+    /// off a GPU, or gives two GPUs different ISAs before ROCm 6.3.
+    pub fn needs_hooks(&self, machine: &Machine) -> bool {
+        let skips = !self.amd_start.skipped.is_empty() && !self.amd.hip.is_empty();
+        skips || (self.needs_node_overrides(machine) && !machine.reads_node_overrides())
+    }
+
+    /// Whether no value of the global override serves all of HIP's GPUs.
+    pub fn needs_node_overrides(&self, machine: &Machine) -> bool {
+        self.changes_hips_isas() && self.global_override(machine).is_none()
+    }
+
+    fn hides_from_rocr(&self, bare: &AmdLists) -> bool {
+        bare.opencl.iter().any(|gpu| !self.amd.opencl.contains(gpu))
+    }
+
+    fn set_amd_lists(&self, machine: &Machine, changes: &mut Changes) {
+        let (AmdLists { rocr: all, opencl, hip }, environment) = (&self.amd, &machine.environment);
+        changes.set(amd::ROCR_VISIBLE_DEVICES, amd::rocr_mask_for(all, &machine.gpus));
+        if environment.has(amd::GPU_DEVICE_ORDINAL) {
+            changes.set(amd::GPU_DEVICE_ORDINAL, amd::indexes_of(opencl, all));
+        }
+        // Ray and PyTorch need HIP's variable. But it beats CUDA's, with which many scripts hand
+        // one of several GPUs to each worker, so there it stays unset if it can.
+        let needs_hips = hip != all
+            || all.len() <= 1
+            || amd::hip_mask_name(environment).is_some()
+            || changes.touches(nvidia::CUDA_VISIBLE_DEVICES);
+        if !needs_hips {
+            return;
+        }
+        let indexes = amd::indexes_of(hip, all);
+        // vLLM refuses to start if the two differ.
+        if environment.has(nvidia::CUDA_VISIBLE_DEVICES) && !machine.has_nvidias() {
+            changes.set(nvidia::CUDA_VISIBLE_DEVICES, &indexes);
+        }
+        changes.set(amd::HIP_VISIBLE_DEVICES, indexes);
+    }
+
+    fn changes_hips_isas(&self) -> bool {
+        self.amd.hip.iter().any(|&gpu| self.amd_start.isa_at(gpu).is_some())
+    }
+
+    /// The value that gives each of HIP's GPUs its ISA, where the inner `None` is no override.
+    fn global_override(&self, machine: &Machine) -> Option<Option<Isa>> {
+        let gpus = gpus_at(&self.amd.hip, machine);
+        let wanted = |gpu: &Gpu| self.amd_start.isa_of(gpu, machine);
+        let serves_all =
+            |value: &Option<Isa>| gpus.iter().all(|gpu| value.or(gpu.isa) == wanted(gpu));
+        [gpus.first().and_then(|gpu| wanted(gpu)), None].into_iter().find(serves_all)
+    }
+
+    /// Older runtimes read only the global override, and so does ollama.
+    fn set_overrides(&self, machine: &Machine, changes: &mut Changes) {
+        let global = self.global_override(machine).filter(|_| self.changes_hips_isas());
+        if let Some(value) = global {
+            changes.set_or_unset(amd::OVERRIDE, value.map(Isa::as_override));
+        }
+        for gpu in gpus_at(&self.amd.rocr, machine) {
+            let wanted = self.amd_start.isa_of(gpu, machine);
+            let given = match self.amd_start.isa_at(gpu.address) {
+                Some(change) => change.given,
+                // It is not among HIP's, and must not get their override.
+                None if global.is_some_and(|value| value.or(gpu.isa) != wanted) => {
+                    machine.asked_isa(gpu)
+                }
+                None => continue,
+            };
+            if let Some(number) = amd::node_number(&machine.hardware, gpu.address) {
+                changes.set(&amd::node_override(number), amd::node_override_value(given));
+            }
+        }
+    }
+}
+
+fn gpus_at<'m>(addresses: &[PciAddress], machine: &'m Machine) -> Vec<&'m Gpu> {
+    addresses.iter().filter_map(|&address| machine.gpu_at(address)).collect()
+}

@@ -1,0 +1,181 @@
+//! The GPUs that a job was given. The rules choose within them, and none can widen them.
+
+use std::fmt;
+
+use super::env::{self, JOB_WITHOUT_GPU, job_id as id};
+use super::machine::Machine;
+use super::{amd, env_journal, intel, nvidia};
+use crate::config::{Doubt, Facts, Rule, Rules};
+use crate::gpu::{Gpu, PciAddress, Vendor, addresses};
+use crate::sys::{Changes, Variables};
+
+#[derive(Clone, Debug, Default)]
+pub struct Bound {
+    pub lease: Option<Vec<Rule>>,
+    pub grant: Option<Grant>,
+}
+
+/// The GPUs that a scheduler gave to a job.
+#[derive(Clone, Debug, Default)]
+pub struct Grant {
+    /// Each vendor's are in the order of its variable.
+    pub gpus: Vec<PciAddress>,
+    /// The vendors' variables that name them.
+    pub variables: Vec<&'static str>,
+}
+
+/// Where a GPU or a device stands to the bound.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Within,
+    /// At this position in the grant.
+    GrantedAt(usize),
+    NotGranted,
+    NotLeased,
+}
+
+impl Bound {
+    pub fn new(machine: &Machine, rules: &Rules) -> Self {
+        let grant = if rules.is_disabled { None } else { Grant::of_job(machine, rules) };
+        Self { lease: rules.lease.clone(), grant }
+    }
+
+    pub fn place_of(&self, facts: &Facts) -> Place {
+        let Some(grant) = &self.grant else { return self.place_in_lease(facts) };
+        let position = grant.gpus.iter().position(|&gpu| Some(gpu) == facts.address);
+        match (position, self.place_in_lease(facts)) {
+            (Some(position), Place::Within) => Place::GrantedAt(position),
+            // A grant says nothing about a CPU.
+            (None, _) if facts.kind.is_gpu() => Place::NotGranted,
+            (_, place) => place,
+        }
+    }
+
+    /// For a device that is known to be granted.
+    pub fn place_in_lease(&self, facts: &Facts) -> Place {
+        match &self.lease {
+            Some(lease)
+                if !lease.iter().any(|rule| rule.value.may_match(facts, Doubt::WHOLE_GPU)) =>
+            {
+                Place::NotLeased
+            }
+            _ => Place::Within,
+        }
+    }
+}
+
+impl Grant {
+    /// `None` outside a job, and in one that has no variable for any GPU of this machine.
+    fn of_job(machine: &Machine, rules: &Rules) -> Option<Self> {
+        let Machine { gpus, environment, .. } = machine;
+        if environment.get(JOB_WITHOUT_GPU) == Some(env::job_id(environment)?) {
+            return Some(Self { gpus: Vec::new(), variables: vec![JOB_WITHOUT_GPU] });
+        }
+        let is_schedulers = |name: &&str| env_journal::was_set_before_us(name, environment);
+        let mut grant = Self::default();
+
+        // The outermost list is the scheduler's. With the others a program chooses within that.
+        let mut lists = [amd::ROCR_VISIBLE_DEVICES].into_iter().chain(amd::api_masks(gpus));
+        if let Some(name) = lists.find(is_schedulers).filter(|_| !amd::numbered(gpus).is_empty()) {
+            let inner_list = environment.get(name).filter(|_| name != amd::ROCR_VISIBLE_DEVICES);
+            grant.add(name, addresses(&amd::apply_mask(&machine.gpus_of_rocr(), inner_list)));
+        }
+        if machine.has_nvidias() && is_schedulers(&nvidia::CUDA_VISIBLE_DEVICES) {
+            let of_cuda = machine.gpus_of_cuda(rules).unwrap_or_default();
+            grant
+                .add(nvidia::CUDA_VISIBLE_DEVICES, of_cuda.iter().map(|gpu| gpu.address).collect());
+        }
+        let has_intels = gpus.iter().any(|gpu| gpu.vendor() == Some(Vendor::Intel));
+        if has_intels && intel::mask(environment).is_some() {
+            let by_kernel = || intel::visible(gpus, environment);
+            grant.add(intel::ZE_AFFINITY_MASK, machine.intel.clone().unwrap_or_else(by_kernel));
+        }
+        (!grant.variables.is_empty()).then_some(grant)
+    }
+
+    fn add(&mut self, variable: &'static str, gpus: Vec<PciAddress>) {
+        self.variables.push(variable);
+        self.gpus.extend(gpus);
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MOST_SHOWN: usize = 8;
+        let addresses: Vec<String> = self.gpus.iter().map(PciAddress::to_string).collect();
+        match addresses.len() {
+            0 => f.write_str("no GPU")?,
+            1..=MOST_SHOWN => f.write_str(&addresses.join(", "))?,
+            count => write!(f, "{count} GPUs from {} on", addresses[0])?,
+        }
+        write!(f, ", by {}", self.variables.join(" and "))
+    }
+}
+
+// A scheduler's job, and the lists that Slurm's defaults set in it.
+
+/// Slurm sets one of these where it has granted GPUs or shares of one, whatever `gres.conf` says.
+const SIGNS_OF_A_GRANT: [&str; 4] = [
+    "SLURM_GPUS_ON_NODE",
+    "SLURM_STEP_GPUS",
+    "SLURM_SHARDS_ON_NODE",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+];
+
+/// For a task prolog: the changes that leave a task no GPU if Slurm has granted it none.
+pub fn close_if_ungranted(environment: &Variables) -> Changes {
+    let mut changes = Changes::default();
+    let is_batch_with_gpus = environment.has("SLURM_JOB_GPUS") && !environment.has("SLURM_STEP_ID");
+    let is_granted =
+        is_batch_with_gpus || SIGNS_OF_A_GRANT.iter().any(|name| environment.has(name));
+    match environment.get("SLURM_JOB_ID") {
+        Some(id) if !is_granted => changes.set(JOB_WITHOUT_GPU, id),
+        _ if environment.has(JOB_WITHOUT_GPU) => changes.unset(JOB_WITHOUT_GPU),
+        _ => {}
+    }
+    changes
+}
+
+/// The variables that repeat ROCR's list, as Slurm's defaults make them do. The runtime then applies
+/// the list twice: `1,2` leaves one GPU, and `2` leaves none.
+pub fn repeated_lists(environment: &Variables) -> Vec<&'static str> {
+    let (Some(_), Some(list)) = (id(environment), environment.get(amd::ROCR_VISIBLE_DEVICES))
+    else {
+        return Vec::new();
+    };
+    let repeats = |name: &&str| {
+        environment.get(name) == Some(list) && !env_journal::is_ours(name, environment)
+    };
+    amd::API_MASKS.into_iter().filter(repeats).collect()
+}
+
+/// Whether OpenCL or HIP gets fewer GPUs than the repeated list names.
+pub fn repetition_loses_gpus(gpus: &[Gpu], environment: &Variables) -> bool {
+    let from_rocr = amd::visible_to_rocr(gpus, environment);
+    let is_read = |name: &&str| {
+        *name != nvidia::CUDA_VISIBLE_DEVICES || !environment.has(amd::HIP_VISIBLE_DEVICES)
+    };
+    let loses = |name| amd::apply_mask(&from_rocr, environment.get(name)).len() < from_rocr.len();
+    repeated_lists(environment).into_iter().filter(is_read).any(loses)
+}
+
+/// The changes after which a repeated list is applied once.
+pub fn deliver_once(gpus: &[Gpu], environment: &Variables) -> Changes {
+    let (mut changes, repeated) = (Changes::default(), repeated_lists(environment));
+    if amd::numbered(gpus).is_empty() {
+        return changes;
+    }
+    for name in amd::api_masks(gpus).filter(|name| repeated.contains(name)) {
+        changes.unset(name);
+    }
+    // Ray refuses ROCR's variable without HIP's, and without its own HIP would read NVIDIA's.
+    let cudas_stays = environment.has(nvidia::CUDA_VISIBLE_DEVICES)
+        && !changes.touches(nvidia::CUDA_VISIBLE_DEVICES);
+    let hip_repeats_it =
+        amd::hip_mask_name(environment).is_some_and(|name| repeated.contains(&name));
+    if hip_repeats_it && (cudas_stays || environment.has(amd::HIP_VISIBLE_DEVICES)) {
+        let granted = addresses(&amd::visible_to_rocr(gpus, environment));
+        changes.set(amd::HIP_VISIBLE_DEVICES, amd::indexes_of(&granted, &granted));
+    }
+    changes
+}

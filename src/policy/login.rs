@@ -1,0 +1,230 @@
+//! The environment variables that a login exports.
+//!
+//! They reach programs, users and hosts that clsteer never sees, and last for days. So unless
+//! `apis` is set, a login exports only what cannot change the meaning of anyone's own settings.
+//! Where it lacks a fact, it leaves the GPU visible.
+
+use super::amd::{self, AmdLists};
+use super::machine::Machine;
+use super::plan::Plan;
+use super::{env, graphics, nvidia};
+use crate::config::{Api, Apis, Rules};
+use crate::gpu::{Fit, Gpu, Isa, Kind, Vendor};
+use crate::sys::{Changes, Variables};
+
+#[derive(Default)]
+pub struct Login {
+    pub changes: Changes,
+    /// Why HIP does not get the GPUs that the rules give it.
+    pub no_hip_mask: Option<NoMask>,
+}
+
+/// Why a login exports no visibility mask.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoMask {
+    /// Indexes in scripts, and those that ollama tests, would name other GPUs.
+    WouldRenumber,
+    /// A card that is plugged in later would not work.
+    NoGpuLeft,
+    /// `sbatch` would carry the mask to other machines.
+    SubmitHost,
+    /// The environment has a mask already.
+    UsersOwnMask,
+}
+
+impl Login {
+    /// `is_submit_host` says that this host can submit jobs to a scheduler.
+    pub fn new(machine: &Machine, rules: &Rules, is_submit_host: bool) -> Self {
+        let mut login = Self::default();
+        if may_steer_hip_or_cuda(rules, &machine.environment) {
+            login.steer_hip_and_cuda(machine, rules.clone(), is_submit_host);
+        }
+        if enables_vulkan_layer(rules, &machine.environment) {
+            login.changes.set(graphics::ENABLE_LAYER, graphics::LAYER_ENABLED);
+        }
+        login
+    }
+
+    fn steer_hip_and_cuda(&mut self, machine: &Machine, mut rules: Rules, is_submit_host: bool) {
+        let mut plan = Plan::new(machine, &rules, None);
+        // A mistake in a pin must not close the whole desktop.
+        if !rules.problems.is_empty() && plan.usable.is_empty() {
+            (rules.only, rules.lost_pin) = (None, None);
+            plan = Plan::new(machine, &rules, None);
+        }
+        // The default order alone is no reason to change a whole desktop's environment.
+        let has_rule = |gpu| {
+            let facts = machine.facts_of(gpu);
+            rules.isa_rule_for(&facts).is_some() || rules.skips_gpu(&facts).is_some()
+        };
+        if !(plan.has_effect || rules.is_pinned() || machine.gpus.iter().any(has_rule)) {
+            return;
+        }
+
+        let is_ready = |vendor| {
+            !machine.gpus.iter().any(|gpu| is_awaited(gpu, vendor, &plan, machine, &rules))
+        };
+        let mut apis = Apis::new();
+        apis.extend(is_ready(Vendor::Amd).then_some(Api::Hip));
+        apis.extend((is_ready(Vendor::Nvidia) && plan.cuda.is_some()).then_some(Api::Cuda));
+        apis.retain(|&api| rules.steers(api));
+        if rules.apis.is_some() {
+            self.changes = plan.variables(machine, &apis);
+        } else if is_submit_host {
+            let is_changed = plan.amd.hip != AmdLists::unsteered(machine).hip
+                || !ruled_isas(&plan, machine, &rules).is_empty();
+            self.no_hip_mask = is_changed.then_some(NoMask::SubmitHost);
+        } else {
+            if apis.contains(&Api::Hip) {
+                self.mask_amd(&plan, machine, &rules);
+                self.set_overrides(&plan, machine, &rules);
+            }
+            if apis.contains(&Api::Cuda) {
+                self.mask_nvidia(&plan, machine);
+            }
+        }
+    }
+
+    /// Hides the last of AMD's GPUs from HIP, which leaves every other its index.
+    fn mask_amd(&mut self, plan: &Plan, machine: &Machine, rules: &Rules) {
+        let (bare, wanted) = (AmdLists::unsteered(machine).hip, &plan.amd.hip);
+        if *wanted == bare {
+            return;
+        }
+        let environment = &machine.environment;
+        let kept = &bare[..wanted.len()];
+        let has_own_mask =
+            environment.has(amd::ROCR_VISIBLE_DEVICES) || amd::hip_mask_name(environment).is_some();
+        self.no_hip_mask = if has_own_mask {
+            Some(NoMask::UsersOwnMask)
+        } else if wanted.is_empty() {
+            Some(NoMask::NoGpuLeft)
+        } else if kept == bare || !kept.iter().all(|gpu| wanted.contains(gpu)) {
+            Some(NoMask::WouldRenumber)
+        } else {
+            // HIP reads CUDA's variable too, and a program that sets either replaces ours.
+            let has_nvidia = machine.gpus.iter().any(may_run_cuda);
+            let name =
+                if has_nvidia { amd::HIP_VISIBLE_DEVICES } else { nvidia::CUDA_VISIBLE_DEVICES };
+            self.changes.set(name, amd::indexes_of(kept, &bare));
+            let has_own_order = !rules.put_first().is_empty() || rules.pinned().len() > 1;
+            (has_own_order && kept != wanted).then_some(NoMask::WouldRenumber)
+        };
+    }
+
+    fn mask_nvidia(&mut self, plan: &Plan, machine: &Machine) {
+        let gpus = plan.cuda.as_deref().unwrap_or_default();
+        if !plan.changes_cuda || gpus.is_empty() {
+            return;
+        }
+        self.changes.set(nvidia::CUDA_VISIBLE_DEVICES, nvidia::mask_for(gpus));
+        // HIP would read that mask, and find none of its own GPUs in it.
+        let has_hip_mask = self.changes.touches(amd::HIP_VISIBLE_DEVICES)
+            || machine.environment.has(amd::HIP_VISIBLE_DEVICES);
+        if !has_hip_mask && !plan.amd.hip.is_empty() {
+            let bare = AmdLists::unsteered(machine);
+            self.changes.set(amd::HIP_VISIBLE_DEVICES, amd::indexes_of(&bare.hip, &bare.rocr));
+        }
+    }
+
+    /// Exports the ISAs that `override` rules choose.
+    fn set_overrides(&mut self, plan: &Plan, machine: &Machine, rules: &Rules) {
+        let ruled = ruled_isas(plan, machine, rules);
+        let wanted = |gpu: &Gpu| match ruled.iter().find(|(other, _)| other.address == gpu.address)
+        {
+            Some(&(_, isa)) => isa,
+            None => machine.asked_isa(gpu),
+        };
+        let is_old_runtime = !machine.reads_node_overrides();
+        // ollama and ROCm before 6.3 read only the global override, and a wheel may bring such a
+        // ROCm. So that must be safe for every card, and on an old system for every GPU.
+        let needs_global = |gpu: &Gpu| is_old_runtime || gpu.kind != Kind::Integrated;
+        let is_safe = |value: &Option<Isa>| {
+            let allowed = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
+            allowed.filter(|gpu| needs_global(gpu)).all(|gpu| match (*value, gpu.isa) {
+                _ if value.or(gpu.isa) == wanted(gpu).or(gpu.isa) => true,
+                (Some(isa), Some(own)) => !is_old_runtime && isa.fit_on(own) != Fit::No,
+                _ => false,
+            })
+        };
+        let candidates = ruled.iter().filter(|(gpu, _)| needs_global(gpu));
+        let global = candidates.map(|&(_, isa)| isa).find(is_safe);
+        if let Some(value) = global {
+            self.changes.set_or_unset(amd::OVERRIDE, value.map(Isa::as_override));
+        }
+        for gpu in amd::numbered(&machine.gpus) {
+            let is_ruled = ruled.iter().any(|(other, _)| other.address == gpu.address);
+            let must_resist_global = machine.node_override_for(gpu).is_none()
+                && global.is_some_and(|value| value.or(gpu.isa) != wanted(gpu).or(gpu.isa));
+            let number = amd::node_number(&machine.hardware, gpu.address);
+            if let (Some(number), true) = (number, is_ruled || must_resist_global) {
+                let value = amd::node_override_value(wanted(gpu));
+                self.changes.set(&amd::node_override(number), value);
+            }
+        }
+    }
+}
+
+/// HIP's GPUs whose ISA an `override` rule changes, each with that ISA, or `None` for its own.
+///
+/// A GPU that merely has an incompatible override keeps it here. It may stay visible to HIP, and
+/// with a second ISA in its list HIP fails a launch on any GPU.
+pub fn ruled_isas<'m>(
+    plan: &Plan,
+    machine: &'m Machine,
+    rules: &Rules,
+) -> Vec<(&'m Gpu, Option<Isa>)> {
+    let gpus = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
+    let ruled = gpus.filter(|gpu| rules.isa_rule_for(&machine.facts_of(gpu)).is_some());
+    ruled.filter_map(|gpu| Some((gpu, plan.amd_start.isa_at(gpu.address)?.given))).collect()
+}
+
+/// Whether the machine matters to a login under these rules.
+pub fn may_steer_hip_or_cuda(rules: &Rules, environment: &Variables) -> bool {
+    // Only OpenCL's drivers can say what an index names, and a login starts none.
+    rules.concern_gpus() && !rules.uses_indexes() && env::job_id(environment).is_none()
+}
+
+/// Whether a login turns our Vulkan layer on. The layer reads the rules in each program.
+pub fn enables_vulkan_layer(rules: &Rules, environment: &Variables) -> bool {
+    graphics::needs_vulkan_layer(rules)
+        && !rules.uses_indexes()
+        && env::job_id(environment).is_none()
+}
+
+/// Whether a login may export a mask for NVIDIA's GPUs, and so must ask for their UUIDs. That wakes
+/// a sleeping GPU, before driver 590. By default a single GPU never gets a mask.
+pub fn needs_nvidia_uuids(machine: &Machine, rules: &Rules) -> bool {
+    let count = machine.gpus.iter().filter(|gpu| gpu.is_nvidias_own()).count();
+    if count < if rules.apis.is_some() { 1 } else { 2 } || !rules.steers(Api::Cuda) {
+        return false;
+    }
+    let plan = Plan::new(machine, rules, None);
+    plan.needs_drivers || rules.needs_models() || (plan.changes_cuda && plan.cuda.is_none())
+}
+
+/// Whether CUDA has this GPU, or will once its kernel driver has started.
+fn may_run_cuda(gpu: &Gpu) -> bool {
+    gpu.is_nvidias_own() || (gpu.vendor() == Some(Vendor::Nvidia) && gpu.kernel_driver.is_none())
+}
+
+/// Whether this vendor's mask, if we made it now, might lack a GPU that the rules will choose once
+/// its kernel driver has started.
+fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: &Rules) -> bool {
+    let has_started = match gpu.kernel_driver.as_deref() {
+        Some("amdgpu") => gpu.kfd_node.is_some() || gpu.render_node.is_some(),
+        driver => driver.is_some() || gpu.kfd_node.is_some() || !gpu.is_of_compute_vendor(),
+    };
+    if has_started {
+        return false;
+    }
+    // A pin that matches nothing yet may be for this GPU, and would then close no other vendor's.
+    if rules.is_pinned() && plan.usable.is_empty() {
+        return true;
+    }
+    let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
+    let pins_another = rules.is_pinned() && usable.any(|other| other.vendor() == Some(vendor));
+    let is_hidden = rules.hide.iter().any(|hide| hide.rule.value.matches(&machine.facts_of(gpu)));
+    gpu.vendor() == Some(vendor)
+        && (plan.usable.contains(&gpu.address) || !(pins_another || is_hidden))
+}

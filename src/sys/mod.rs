@@ -1,0 +1,13 @@
+//! Access to the host process: its environment, files, loaded objects, locks and standard error.
+
+pub mod dl;
+pub mod env;
+pub mod fs;
+pub mod got;
+pub mod logging;
+pub mod process;
+pub mod sync;
+pub mod text;
+
+pub use env::{Changes, Variables};
+pub use process::Program;
