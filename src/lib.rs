@@ -12,7 +12,7 @@ use crate::opencl::ffi::sys::*;
 use crate::opencl::loader::{self, EntryPoints};
 use crate::opencl::{icd, layer};
 use crate::rocr::{hooks, tool};
-use crate::sys::{Variables, dl, logging, sync};
+use crate::sys::{Env, dl, logging, sync};
 use crate::vulkan::layer::{Negotiation, negotiate};
 
 // Each module uses only those above it.
@@ -55,7 +55,7 @@ extern "C" fn on_load() {
     let _ = std::panic::catch_unwind(|| {
         sync::hold_across_forks();
         // The command and the tests have this code in their executables.
-        if dl::Image::own().is_some_and(|own| !own.is_executable()) {
+        if dl::LoadedObject::own().is_some_and(|own| !own.is_executable()) {
             logging::init();
             loader::find_leader();
             // ocl-icd starts the drivers whose files come before ours without asking us first.
@@ -68,7 +68,7 @@ extern "C" fn on_load() {
 #[unsafe(no_mangle)]
 pub extern "C" fn clsteer_hook_amd_runtimes() {
     let _ = std::panic::catch_unwind(|| {
-        if loader::other_leader().is_none() && !Variables::of_process().is_on("CLSTEER_DISABLE") {
+        if loader::other_leader().is_none() && !Env::current().is_on("CLSTEER_DISABLE") {
             hooks::install();
         }
     });

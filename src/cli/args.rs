@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
 use clsteer::config::load::FORCE_HIDE_VARIABLE;
-use clsteer::config::{Apis, Key, Problem, Source};
+use clsteer::config::{Apis, ConfigLayer, Key, Problem};
 use clsteer::sys::text::quoted;
-use clsteer::sys::{Changes, Variables};
+use clsteer::sys::{Env, EnvDiff};
 
 use crate::error::{self, Failure, Result};
 use crate::lease::keeper;
@@ -436,7 +436,7 @@ struct Given {
 
 /// The APIs that the values of `--apis` name; `None` if there is no value.
 pub fn parse_apis(values: &[String]) -> Result<Option<Apis>> {
-    let (mut source, mut problems) = (Source::default(), Vec::new());
+    let (mut source, mut problems) = (ConfigLayer::default(), Vec::new());
     source.set_named(Key::Apis, "--apis", &values.join(","), &mut problems);
     Failure::on_problems(&problems)?;
     Ok(source.apis)
@@ -469,8 +469,8 @@ impl Flags {
         !self.given().is_empty()
     }
 
-    pub fn as_source(&self, problems: &mut Vec<Problem>) -> Source {
-        let mut source = Source::default();
+    pub fn as_source(&self, problems: &mut Vec<Problem>) -> ConfigLayer {
+        let mut source = ConfigLayer::default();
         for Given { key, name, value } in self.given() {
             source.set_named(key, name, &value, problems);
         }
@@ -478,11 +478,11 @@ impl Flags {
     }
 
     /// The variables that give a program the same rules.
-    pub fn as_variables(&self, inherited: &Variables) -> Changes {
+    pub fn as_variables(&self, inherited: &Env) -> EnvDiff {
         let given = self.given();
         let has_show = given.iter().any(|flag| flag.key == Key::Show);
-        let mut changes = Changes::default();
-        let add_to = |name, value: String, changes: &mut Changes| {
+        let mut changes = EnvDiff::default();
+        let add_to = |name, value: String, changes: &mut EnvDiff| {
             let list = inherited.with(changes).text(name).into_iter().chain([value]);
             changes.set(name, list.collect::<Vec<_>>().join(","));
         };

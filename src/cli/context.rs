@@ -1,25 +1,25 @@
 //! What every command starts from: the environment, the flags, and the rules that they lead to.
 
-use clsteer::config::{Rules, Source, load};
+use clsteer::config::{ConfigLayer, Rules, load};
 use clsteer::gpu::{Detail, Gpu, Hardware};
-use clsteer::policy::env_journal::{self, Route};
+use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::job;
 use clsteer::sys::process::boot_id;
-use clsteer::sys::{Changes, Program, Variables};
+use clsteer::sys::{Env, EnvDiff, Program};
 
 use crate::args::{Command, Flags, Format, RuleArguments, ShareFlags};
 use crate::error::{Failure, Result};
-use crate::probe::scan::{self, Survey};
+use crate::probe::scan::{self, Scan};
 use crate::probe::sources::Sources;
 use crate::sys::process;
 
 pub struct Context {
-    pub inherited: Variables,
+    pub inherited: Env,
     /// With the corrections applied.
-    pub variables: Variables,
+    pub env: Env,
     /// They take back what a login or an earlier command exported, and for `run` and `env` they
     /// mend a scheduler's lists.
-    pub corrections: Changes,
+    pub corrections: EnvDiff,
     pub boot: Option<String>,
     pub flags: Flags,
     /// The program that `run` is to start, whose `[[app]]` block counts.
@@ -51,37 +51,32 @@ impl Context {
             }
             _ => (Program::default(), None),
         };
-        let mut context = Self::read(Variables::of_process(), program, flags, share);
+        let mut context = Self::read(Env::current(), program, flags, share);
         if matches!(command, Command::Env { format: Format::Slurm, .. }) {
-            context.correct(job::close_if_ungranted(&context.variables));
+            context.correct(job::close_if_ungranted(&context.env));
         }
         let starts_a_job =
             matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
-        let has_repeated_list = !job::repeated_lists(&context.variables).is_empty();
+        let has_repeated_list = !job::repeated_lists(&context.env).is_empty();
         if starts_a_job && has_repeated_list && !context.rules.is_disabled {
-            let Self { variables, boot, .. } = &context;
-            let once = job::deliver_once(&context.gpus(), variables);
+            let Self { env, boot, .. } = &context;
+            let once = job::deliver_once(&context.gpus(), env);
             // Recorded, so that they do not outlast this job in one that it submits.
-            context.correct(env_journal::recorded(once, Route::Job, variables, boot.as_deref()));
+            context.correct(env_journal::recorded(once, SetBy::Job, env, boot.as_deref()));
         }
         context
     }
 
     /// As another program has it, which has these variables.
-    pub fn of_program(inherited: Variables, program: Program) -> Self {
+    pub fn of_program(inherited: Env, program: Program) -> Self {
         Self::read(inherited, program, Flags::default(), None)
     }
 
-    fn read(
-        inherited: Variables,
-        program: Program,
-        flags: Flags,
-        share: Option<&ShareFlags>,
-    ) -> Self {
+    fn read(inherited: Env, program: Program, flags: Flags, share: Option<&ShareFlags>) -> Self {
         let mut context = Self {
-            variables: inherited.clone(),
+            env: inherited.clone(),
             inherited,
-            corrections: Changes::default(),
+            corrections: EnvDiff::default(),
             boot: boot_id(),
             ignores_disable: share.is_some_and(ShareFlags::takes_gpus) || flags.steer(),
             takes_lease: share.is_some_and(|share| share.lease.is_some()),
@@ -92,58 +87,57 @@ impl Context {
         };
         context.config_files = context.read_config_files();
         context.rules = context.read_rules();
-        context.correct(env_journal::undo(&context.variables, context.boot.as_deref(), || {
-            context.gpus()
-        }));
+        context
+            .correct(env_journal::undo(&context.env, context.boot.as_deref(), || context.gpus()));
         context
     }
 
     pub fn gpus(&self) -> Vec<Gpu> {
-        Gpu::all(&Hardware::read(self.variables.sysfs(), Detail::Quick))
+        Gpu::all(&Hardware::read(self.env.sysfs(), Detail::Quick))
     }
 
-    fn correct(&mut self, changes: Changes) {
-        self.variables = self.variables.with(&changes);
+    fn correct(&mut self, changes: EnvDiff) {
+        self.env = self.env.with(&changes);
         self.corrections.extend(changes);
     }
 
     /// The corrections, and then these changes to the vendors' variables, marked as ours.
-    pub fn exporting(&self, changes: Changes, route: Route) -> Changes {
+    pub fn exporting(&self, changes: EnvDiff, route: SetBy) -> EnvDiff {
         let mut all = self.corrections.clone();
-        all.extend(env_journal::recorded(changes, route, &self.variables, self.boot.as_deref()));
+        all.extend(env_journal::recorded(changes, route, &self.env, self.boot.as_deref()));
         all
     }
 
     /// Their bytes, by which to tell whether the rules may have changed.
     pub fn read_config_files(&self) -> Vec<Vec<u8>> {
-        let of_system = self.for_systems_rules(&self.variables);
-        let files = [&self.variables].into_iter().chain(&of_system).flat_map(load::files);
+        let of_system = self.for_systems_rules(&self.env);
+        let files = [&self.env].into_iter().chain(&of_system).flat_map(load::files);
         files.flat_map(|path| load::read_file(&path)).collect()
     }
 
     /// For a lease, variables that lead to the system's rules and no others.
-    fn for_systems_rules(&self, variables: &Variables) -> Option<Variables> {
-        let mut few = Variables::default();
+    fn for_systems_rules(&self, env: &Env) -> Option<Env> {
+        let mut few = Env::default();
         few.set(load::SYSTEM_RULES_VARIABLE, "1");
-        few.set("CLSTEER_APP", variables.raw("CLSTEER_APP").unwrap_or_default());
+        few.set("CLSTEER_APP", env.raw("CLSTEER_APP").unwrap_or_default());
         self.takes_lease.then_some(few)
     }
 
     /// The rules as the files have them now.
     pub fn read_rules(&self) -> Rules {
-        let mut variables = self.variables.clone();
+        let mut env = self.env.clone();
         if self.ignores_disable {
-            variables.remove("CLSTEER_DISABLE");
+            env.remove("CLSTEER_DISABLE");
         }
         if let Some(app) = &self.flags.app {
-            variables.set("CLSTEER_APP", app);
+            env.set("CLSTEER_APP", app);
         }
         let mut problems = Vec::new();
         let flags = self.flags.as_source(&mut problems);
-        let mut rules = Rules::load(flags, &variables, || self.program.clone());
+        let mut rules = Rules::load(flags, &env, || self.program.clone());
         rules.problems.splice(0..0, problems);
-        if let Some(variables) = self.for_systems_rules(&variables) {
-            let system = Rules::load(Source::default(), &variables, || self.program.clone());
+        if let Some(env) = self.for_systems_rules(&env) {
+            let system = Rules::load(ConfigLayer::default(), &env, || self.program.clone());
             if rules.problems.is_empty() {
                 rules.problems.clone_from(&system.problems);
             }
@@ -159,11 +153,11 @@ impl Context {
     }
 
     /// What a steered program would find on this machine.
-    pub fn survey(&self) -> Result<Survey> {
-        let Self { rules, variables, .. } = self;
-        let mut survey = scan::of(&Sources::of_programs(variables), rules, variables)?;
-        scan::ask_cuda_for_its_order(&mut survey.machine, rules, variables)?;
-        scan::ask_runtimes(&mut survey.machine, rules, variables)?;
-        Ok(survey)
+    pub fn scan(&self) -> Result<Scan> {
+        let Self { rules, env, .. } = self;
+        let mut scan = scan::scan(&Sources::of_programs(env), rules, env)?;
+        scan::ask_cuda_for_its_order(&mut scan.machine, rules, env)?;
+        scan::ask_runtimes(&mut scan.machine, rules, env)?;
+        Ok(scan)
     }
 }

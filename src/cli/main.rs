@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use clsteer::config::{Api, Key};
-use clsteer::sys::{Variables, logging};
+use clsteer::sys::{Env, logging};
 use launch::{env, run};
 use probe::child;
 use sys::{output, process};
@@ -61,7 +61,7 @@ fn execute(command: &Command) -> Result {
     }
     // What a probe writes to standard error is taken for its driver's words.
     if !matches!(command, Command::Probe { .. }) {
-        logging::init_for_command(&Variables::of_process());
+        logging::init_for_command(&Env::current());
     }
     let context = &Context::new(command);
     match command {
@@ -81,16 +81,12 @@ fn execute(command: &Command) -> Result {
         Command::Reset { all: false, scope } => edit::reset(context, scope),
         Command::Reset { all: true, scope } => edit::reset_all(context, scope),
         Command::Doctor { fix, .. } if fix.fix => doctor::mend(context, fix),
-        Command::Doctor { json, pid: Some(pid), .. } => doctor::examine_other(
-            context,
-            OtherProgram::of_process(*pid, &context.variables)?,
-            *json,
-        ),
-        Command::Doctor { json, service: Some(name), .. } => doctor::examine_other(
-            context,
-            OtherProgram::of_service(name, &context.variables)?,
-            *json,
-        ),
+        Command::Doctor { json, pid: Some(pid), .. } => {
+            doctor::examine_other(context, OtherProgram::current(*pid, &context.env)?, *json)
+        }
+        Command::Doctor { json, service: Some(name), .. } => {
+            doctor::examine_other(context, OtherProgram::of_service(name, &context.env)?, *json)
+        }
         Command::Doctor { json, machine, .. } => {
             doctor::examine(context, *json, machine.as_deref())
         }

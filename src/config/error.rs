@@ -7,13 +7,13 @@ use std::sync::Arc;
 use crate::sys::text::{quoted, shortened};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mistake {
+pub struct ParseError {
     pub cause: String,
     /// The likely fix.
     pub hint: Option<String>,
 }
 
-impl Mistake {
+impl ParseError {
     pub fn new(cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), hint: None }
     }
@@ -27,7 +27,7 @@ impl Mistake {
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for ParseError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.hint {
             Some(hint) => write!(f, "{}; {hint}", self.cause),
@@ -64,13 +64,13 @@ impl fmt::Display for Origin {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sourced<T> {
+pub struct Located<T> {
     pub value: T,
     pub origin: Origin,
 }
 
 /// A rule as messages cite it: ``hide `integrated` (/etc/clsteer/config.toml:3)``.
-pub fn cite(key: &str, rule: &Sourced<impl fmt::Display>) -> String {
+pub fn cite(key: &str, rule: &Located<impl fmt::Display>) -> String {
     format!("{key} {} ({})", quoted(&rule.value.to_string()), rule.origin)
 }
 
@@ -78,13 +78,13 @@ pub fn cite(key: &str, rule: &Sourced<impl fmt::Display>) -> String {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub origin: Origin,
-    pub mistake: Mistake,
+    pub mistake: ParseError,
     /// What follows from it, if that is more than one value being left out.
     pub effect: Option<String>,
 }
 
 impl Problem {
-    pub fn new(origin: Origin, mistake: Mistake) -> Self {
+    pub fn new(origin: Origin, mistake: ParseError) -> Self {
         Self { origin, mistake, effect: None }
     }
 

@@ -1,12 +1,12 @@
 //! One source of settings: the flags, the variables, a file's top level, or an `[[app]]` block.
 
-use super::error::{Mistake, Origin, Problem, Sourced};
+use super::error::{Located, Origin, ParseError, Problem};
 use super::selector::{DriverPattern, Selector, split_list};
 use super::values::{Api, Apis, Overrides, Template, selector_of_gpus};
-use crate::sys::Variables;
+use crate::sys::Env;
 use crate::sys::text::{closest, quoted};
 
-pub type Rule = Sourced<Selector>;
+pub type Rule = Located<Selector>;
 
 #[derive(Clone, Debug)]
 pub enum Order {
@@ -25,31 +25,31 @@ pub enum Names {
 #[derive(Clone, Debug)]
 pub struct Rename {
     pub devices: Vec<Rule>,
-    pub name: Sourced<Template>,
+    pub name: Located<Template>,
 }
 
 /// `None` is a key that this source does not set.
 #[derive(Clone, Debug, Default)]
-pub struct Source {
+pub struct ConfigLayer {
     pub hide: Vec<Rule>,
     pub show: Option<Vec<Rule>>,
-    pub only: Option<Sourced<Vec<Rule>>>,
+    pub only: Option<Located<Vec<Rule>>>,
     pub order: Option<Order>,
     pub apis: Option<Apis>,
-    pub names: Option<Sourced<Names>>,
+    pub names: Option<Located<Names>>,
     pub overrides: Option<Overrides>,
     pub skip_gpus: Vec<Rule>,
-    pub skip_drivers: Vec<Sourced<DriverPattern>>,
+    pub skip_drivers: Vec<Located<DriverPattern>>,
     pub keep_empty_platforms: Option<bool>,
     pub renames: Option<Vec<Rename>>,
 }
 
-impl Source {
-    pub fn from_variables(variables: &Variables, problems: &mut Vec<Problem>) -> Self {
+impl ConfigLayer {
+    pub fn from_variables(env: &Env, problems: &mut Vec<Problem>) -> Self {
         let mut source = Self::default();
         for key in Key::ALL {
             let Some(name) = key.variable() else { continue };
-            let Some(value) = variables.raw(name) else { continue };
+            let Some(value) = env.raw(name) else { continue };
             let value = value.to_string_lossy();
             if key.is_set_by(&value) {
                 source.set_named(key, name, &value, problems);
@@ -71,7 +71,7 @@ impl Source {
         problems: &mut Vec<Problem>,
     ) {
         let origin = Origin::Named(name);
-        self.set(key, origin.clone(), &[Sourced { value, origin }], problems);
+        self.set(key, origin.clone(), &[Located { value, origin }], problems);
     }
 
     /// Sets a key from its strings. What is wrong among them is reported and left out.
@@ -79,7 +79,7 @@ impl Source {
         &mut self,
         key: Key,
         origin: Origin,
-        items: &[Sourced<&str>],
+        items: &[Located<&str>],
         problems: &mut Vec<Problem>,
     ) {
         // Some keys take one word in place of a list.
@@ -92,7 +92,7 @@ impl Source {
                     self.show = Some(rules);
                 }
             }
-            Key::Only => self.only = Some(Sourced { value: parse_rules(items, problems), origin }),
+            Key::Only => self.only = Some(Located { value: parse_rules(items, problems), origin }),
             Key::Order if word == "keep" => self.order = Some(Order::Keep),
             Key::Order => {
                 if let Some(rules) = unless_all_wrong(problems, |found| parse_rules(items, found)) {
@@ -121,7 +121,7 @@ impl Source {
                 self.skip_drivers.extend(parse_list(items, problems, |text, _| text.parse()));
             }
             Key::Names => match parse_names(single, &word) {
-                Ok(value) => self.names = Some(Sourced { value, origin }),
+                Ok(value) => self.names = Some(Located { value, origin }),
                 Err(mistake) => problems.push(Problem::new(origin, mistake)),
             },
             Key::Rename => {}
@@ -131,7 +131,7 @@ impl Source {
             Key::EmptyPlatforms => {
                 let cause =
                     format!("`empty-platforms` is \"drop\" or \"keep\", not {}", quoted(single));
-                problems.push(Problem::new(origin, Mistake::new(cause)));
+                problems.push(Problem::new(origin, ParseError::new(cause)));
             }
         }
     }
@@ -148,28 +148,28 @@ pub fn unless_all_wrong<T>(
     (!list.is_empty() || problems.len() == problems_before).then_some(list)
 }
 
-fn parse_names(text: &str, word: &str) -> Result<Names, Mistake> {
+fn parse_names(text: &str, word: &str) -> Result<Names, ParseError> {
     match (word, closest(word, ["keep", "repair"])) {
         ("keep", _) => Ok(Names::Keep),
         ("repair", _) => Ok(Names::Repair),
         ("model" | "isa" | "name", _) => {
-            let mistake = Mistake::new(format!("every GPU would be called `{word}`"));
+            let mistake = ParseError::new(format!("every GPU would be called `{word}`"));
             Err(mistake.meaning(format!("{{{word}}}")))
         }
         (_, Some(mode)) => {
-            Err(Mistake::new(format!("unknown `names` mode {}", quoted(text))).meaning(mode))
+            Err(ParseError::new(format!("unknown `names` mode {}", quoted(text))).meaning(mode))
         }
         _ => text.parse().map(Names::Template),
     }
 }
 
-pub fn parse_rules(items: &[Sourced<&str>], problems: &mut Vec<Problem>) -> Vec<Rule> {
+pub fn parse_rules(items: &[Located<&str>], problems: &mut Vec<Problem>) -> Vec<Rule> {
     parse_list(items, problems, |text, origin| {
         let selector: Selector = text.parse()?;
         match (selector.index(), origin) {
             (Some(index), Origin::Line(..)) => {
                 let cause = format!("`{index}` is an index, which a file cannot hold");
-                Err(Mistake::new(cause).with_hint(format!(
+                Err(ParseError::new(cause).with_hint(format!(
                     "did you mean `name={index}`? `clsteer list` shows each device's PCI address"
                 )))
             }
@@ -179,16 +179,16 @@ pub fn parse_rules(items: &[Sourced<&str>], problems: &mut Vec<Problem>) -> Vec<
 }
 
 fn parse_list<T>(
-    items: &[Sourced<&str>],
+    items: &[Located<&str>],
     problems: &mut Vec<Problem>,
-    parse: impl Fn(&str, &Origin) -> Result<T, Mistake>,
-) -> Vec<Sourced<T>> {
+    parse: impl Fn(&str, &Origin) -> Result<T, ParseError>,
+) -> Vec<Located<T>> {
     let mut parsed = Vec::new();
     for item in items {
         for text in split_list(item.value) {
             let origin = item.origin.clone();
             match parse(text, &origin) {
-                Ok(value) => parsed.push(Sourced { value, origin }),
+                Ok(value) => parsed.push(Located { value, origin }),
                 Err(mistake) => problems.push(Problem::new(origin, mistake)),
             }
         }

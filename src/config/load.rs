@@ -9,11 +9,11 @@ use log::warn;
 use once_cell::race::OnceBox;
 
 use super::Rules;
-use super::error::{Mistake, Origin, Problem, Sourced};
-use super::layer::{Key, Source, parse_rules};
+use super::error::{Located, Origin, ParseError, Problem};
+use super::layer::{ConfigLayer, Key, parse_rules};
 use super::parse::{App, ConfigFile};
 use crate::sys::text::decode;
-use crate::sys::{Program, Variables, fs, logging, process};
+use crate::sys::{Env, Program, fs, logging, process};
 
 pub const SYSTEM_FILE: &str = "/etc/clsteer/config.toml";
 /// The GPUs of a lease, which no other setting can widen. `clsteer run --lease` sets it.
@@ -23,24 +23,24 @@ pub const FORCE_HIDE_VARIABLE: &str = "CLSTEER_FORCE_HIDE";
 /// Leaves out the user's file. The drop-in of a system's service sets it.
 pub const SYSTEM_RULES_VARIABLE: &str = "CLSTEER_SYSTEM_RULES";
 
-pub fn user_file(variables: &Variables) -> Option<PathBuf> {
-    let directory = match variables.absolute_path("XDG_CONFIG_HOME") {
+pub fn user_file(env: &Env) -> Option<PathBuf> {
+    let directory = match env.absolute_path("XDG_CONFIG_HOME") {
         Some(directory) => directory.to_owned(),
-        None => variables.home()?.join(".config"),
+        None => env.home()?.join(".config"),
     };
     Some(directory.join("clsteer/config.toml"))
 }
 
-fn system_file(variables: &Variables) -> PathBuf {
-    match process::flatpak_app_id(variables) {
+fn system_file(env: &Env) -> PathBuf {
+    match process::flatpak_app_id(env) {
         Some(_) => process::flatpak_extension().join(process::FLATPAK_SYSTEM_FILE),
         None => SYSTEM_FILE.into(),
     }
 }
 
 /// The files that count, highest first, whether or not they exist.
-pub fn files(variables: &Variables) -> Vec<PathBuf> {
-    files_with(variables, &system_file(variables)).into_iter().map(|(path, _)| path).collect()
+pub fn files(env: &Env) -> Vec<PathBuf> {
+    files_with(env, &system_file(env)).into_iter().map(|(path, _)| path).collect()
 }
 
 /// Whose a file is, which decides what follows if we cannot read it.
@@ -54,12 +54,12 @@ enum Owner {
     Named,
 }
 
-fn files_with(variables: &Variables, system_file: &Path) -> Vec<(PathBuf, Owner)> {
-    if let Some(path) = variables.path("CLSTEER_CONFIG") {
+fn files_with(env: &Env, system_file: &Path) -> Vec<(PathBuf, Owner)> {
+    if let Some(path) = env.path("CLSTEER_CONFIG") {
         return vec![(path.to_owned(), Owner::Named)];
     }
     let of_system = system_files(system_file).into_iter().map(|path| (path, Owner::System));
-    let of_user = if variables.is_on(SYSTEM_RULES_VARIABLE) { None } else { user_file(variables) };
+    let of_user = if env.is_on(SYSTEM_RULES_VARIABLE) { None } else { user_file(env) };
     of_user.map(|path| (path, Owner::User)).into_iter().chain(of_system).collect()
 }
 
@@ -103,28 +103,28 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 
 impl Rules {
     /// `flags` outranks all other sources. `program` is called only if a file has an `[[app]]` block.
-    pub fn load(flags: Source, variables: &Variables, program: impl Fn() -> Program) -> Self {
-        Self::load_with(flags, variables, program, &system_file(variables))
+    pub fn load(flags: ConfigLayer, env: &Env, program: impl Fn() -> Program) -> Self {
+        Self::load_with(flags, env, program, &system_file(env))
     }
 
     fn load_with(
-        flags: Source,
-        variables: &Variables,
+        flags: ConfigLayer,
+        env: &Env,
         program: impl Fn() -> Program,
         system_file: &Path,
     ) -> Self {
-        let mut rules = Self { is_disabled: variables.is_on("CLSTEER_DISABLE"), ..Self::default() };
+        let mut rules = Self { is_disabled: env.is_on("CLSTEER_DISABLE"), ..Self::default() };
         if rules.is_disabled {
             return rules;
         }
         rules.add_lower(flags);
-        rules.add_variables(variables);
+        rules.add_variables(env);
 
         let program = LazyCell::new(program);
-        for (path, owner) in files_with(variables, system_file) {
+        for (path, owner) in files_with(env, system_file) {
             let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
             rules.has_any_block |= apps.iter().any(|app| app.source.chooses_gpus());
-            let app = block_that_counts(apps, variables, &program);
+            let app = block_that_counts(apps, env, &program);
             rules.has_own_block |= app.as_ref().is_some_and(|app| app.source.chooses_gpus());
             for source in app.map(|app| app.source).into_iter().chain([top]) {
                 rules.add_lower(source);
@@ -135,24 +135,24 @@ impl Rules {
     }
 
     /// With the pin and the lease that these variables hold, which is how a job is given its GPUs.
-    pub fn narrowed_by(&self, variables: &Variables) -> Self {
+    pub fn narrowed_by(&self, env: &Env) -> Self {
         let mut higher = Self::default();
-        higher.add_variables(variables);
+        higher.add_variables(env);
         let Self { only, lease, .. } = self.clone();
         Self { only: higher.only.or(only), lease: higher.lease.or(lease), ..self.clone() }
     }
 
-    fn add_variables(&mut self, variables: &Variables) {
-        if let Some(value) = variables.text(LEASE_VARIABLE) {
-            let list = Sourced { value: value.as_str(), origin: Origin::Named(LEASE_VARIABLE) };
+    fn add_variables(&mut self, env: &Env) {
+        if let Some(value) = env.text(LEASE_VARIABLE) {
+            let list = Located { value: value.as_str(), origin: Origin::Named(LEASE_VARIABLE) };
             self.lease = Some(parse_rules(&[list], &mut self.problems));
         }
-        if let Some(value) = variables.text(FORCE_HIDE_VARIABLE) {
-            let mut forced = Source::default();
+        if let Some(value) = env.text(FORCE_HIDE_VARIABLE) {
+            let mut forced = ConfigLayer::default();
             forced.set_named(Key::Hide, FORCE_HIDE_VARIABLE, &value, &mut self.problems);
             self.add_lower(forced);
         }
-        let source = Source::from_variables(variables, &mut self.problems);
+        let source = ConfigLayer::from_variables(env, &mut self.problems);
         self.add_lower(source);
     }
 
@@ -172,7 +172,7 @@ impl Rules {
         };
         self.problems.push(Problem {
             origin: origin.clone(),
-            mistake: Mistake::new(format!("cannot read it: {error}")),
+            mistake: ParseError::new(format!("cannot read it: {error}")),
             effect: Some(effect.into()),
         });
         ConfigFile { lost_pin: (owner != Owner::User).then_some(origin), ..ConfigFile::default() }
@@ -183,15 +183,15 @@ impl Rules {
 /// Flatpak the app's id is one more name of it, and a block that spells that out comes before others.
 fn block_that_counts(
     mut apps: Vec<App>,
-    variables: &Variables,
+    env: &Env,
     program: &LazyCell<Program, impl FnOnce() -> Program>,
 ) -> Option<App> {
     if apps.is_empty() {
         return None;
     }
     let first_for = |names: &[String]| apps.iter().position(|app| app.matches(names));
-    let chosen_name = variables.text("CLSTEER_APP");
-    let id = process::flatpak_app_id(variables);
+    let chosen_name = env.text("CLSTEER_APP");
+    let id = process::flatpak_app_id(env);
     let first = first_for(chosen_name.as_slice())
         .or_else(|| apps.iter().position(|app| id.as_ref().is_some_and(|id| app.spells_out(id))))
         .or_else(|| first_for(&[&program.names, id.as_slice()].concat()))?;
@@ -202,7 +202,7 @@ fn block_that_counts(
 
 pub struct Settings {
     /// As they were at start-up, when the drivers read theirs.
-    pub variables: Variables,
+    pub env: Env,
     pub rules: Rules,
 }
 
@@ -230,10 +230,10 @@ pub fn get() -> &'static Settings {
 }
 
 fn read() -> Settings {
-    let variables = Variables::of_process();
-    logging::set_filter(&variables);
-    let rules = Rules::load(Source::default(), &variables, Program::of_process);
-    Settings { variables, rules }
+    let env = Env::current();
+    logging::set_filter(&env);
+    let rules = Rules::load(ConfigLayer::default(), &env, Program::current);
+    Settings { env, rules }
 }
 
 #[cfg(test)]
@@ -251,13 +251,13 @@ mod tests {
         std::fs::create_dir(home.path().join("clsteer")).unwrap();
         let text = "hide = 'duplicate'\nshow = 'all'\nonly = 'dgpu'\nskip-drivers = 'pocl'\n";
         std::fs::write(home.path().join("clsteer/config.toml"), text).unwrap();
-        let mut variables = Variables::default();
-        variables.set("XDG_CONFIG_HOME", home.path());
-        variables.set("CLSTEER_HIDE", "overridden");
+        let mut env = Env::default();
+        env.set("XDG_CONFIG_HOME", home.path());
+        env.set("CLSTEER_HIDE", "overridden");
 
         let rules = Rules::load_with(
-            Source::default(),
-            &variables,
+            ConfigLayer::default(),
+            &env,
             || Program::new(Path::new("/bin/x"), &[]),
             &system,
         );

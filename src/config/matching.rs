@@ -9,12 +9,12 @@ use wildmatch::WildMatch;
 
 use super::selector::{Comparison, Keyword, Selector, Term, Test};
 use super::values::Driver;
-use crate::gpu::{Fit, Gpu, Isa, Kind, PciAddress, PciId, RenderNode, UniqueId, Uuid, Vendor};
+use crate::gpu::{Compat, Gpu, Isa, Kind, PciAddress, PciId, RenderNode, UniqueId, Uuid, Vendor};
 use crate::sys::text::printable;
 
 /// `None` stands for what the evidence does not settle.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct Properties {
     /// The `#` of `clsteer list`, which is known only once the drivers have been asked.
     pub index: Option<usize>,
     pub kind: Kind,
@@ -35,17 +35,17 @@ pub struct Facts {
     pub compute_units: Option<u32>,
     pub memory: Option<u64>,
     /// `None` for a GPU as the kernel knows it.
-    pub opencl: Option<OpenClFacts>,
+    pub opencl: Option<OpenClProperties>,
 }
 
 #[derive(Clone, Debug)]
-pub struct OpenClFacts {
+pub struct OpenClProperties {
     pub driver: Driver,
     /// A preferred driver offers the same GPU.
     pub is_duplicate: bool,
 }
 
-impl Facts {
+impl Properties {
     pub fn of_gpu(gpu: &Gpu) -> Self {
         Self {
             index: None,
@@ -81,7 +81,7 @@ impl Facts {
     /// Whether they ask for one whose code the chip cannot run.
     pub fn is_incompatible(&self) -> Option<bool> {
         match self.asked_isa {
-            Some(asked) => Some(asked.fit_on(self.isa?) == Fit::No),
+            Some(asked) => Some(asked.compat_with(self.isa?) == Compat::None),
             None => Some(false),
         }
     }
@@ -95,89 +95,92 @@ impl Facts {
 
 /// Which terms are taken to hold where the facts do not settle them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Doubt {
+pub struct AssumeTrue {
     /// `driver=` and `duplicate`, which say nothing about a GPU as a whole.
     pub opencl_terms: bool,
     /// Those that a driver would settle if it were asked, such as an index.
     pub drivers_facts: bool,
 }
 
-impl Doubt {
+impl AssumeTrue {
     /// A selector that names one driver's device names that device's GPU too.
     pub const WHOLE_GPU: Self = Self { opencl_terms: true, drivers_facts: false };
 }
 
 impl Selector {
-    pub fn matches(&self, facts: &Facts) -> bool {
-        self.0.iter().all(|term| term.holds(facts))
+    pub fn matches(&self, properties: &Properties) -> bool {
+        self.0.iter().all(|term| term.holds(properties))
     }
 
-    pub fn may_match(&self, facts: &Facts, doubt: Doubt) -> bool {
+    pub fn may_match(&self, properties: &Properties, assume_true: AssumeTrue) -> bool {
         let is_excused = |test: &Test| match test {
             Test::Driver(_) | Test::Is(Keyword::Duplicate) => {
-                doubt.opencl_terms && facts.opencl.is_none()
+                assume_true.opencl_terms && properties.opencl.is_none()
             }
             Test::Is(Keyword::Discrete | Keyword::Integrated)
             | Test::Index(_)
             | Test::Name(_)
             | Test::Vendor(_)
             | Test::ComputeUnits(..)
-            | Test::Memory(..) => doubt.drivers_facts && test.result(facts).is_none(),
+            | Test::Memory(..) => assume_true.drivers_facts && test.result(properties).is_none(),
             _ => false,
         };
-        self.0.iter().all(|term| term.holds(facts) || is_excused(&term.test))
+        self.0.iter().all(|term| term.holds(properties) || is_excused(&term.test))
     }
 
     /// Whether only a driver can tell if it matches a GPU with these facts from the kernel.
-    pub fn needs_driver_for(&self, gpu: &Facts) -> bool {
-        let with = |drivers_facts| self.may_match(gpu, Doubt { opencl_terms: true, drivers_facts });
+    pub fn needs_driver_for(&self, gpu: &Properties) -> bool {
+        let with =
+            |drivers_facts| self.may_match(gpu, AssumeTrue { opencl_terms: true, drivers_facts });
         with(true) && !with(false)
     }
 }
 
 impl Term {
     /// A term about an unknown fact is false, and so is its `not`.
-    pub fn holds(&self, facts: &Facts) -> bool {
-        self.test.result(facts) == Some(!self.is_negated)
+    pub fn holds(&self, properties: &Properties) -> bool {
+        self.test.result(properties) == Some(!self.is_negated)
     }
 }
 
 impl Test {
     /// `None` where the fact is unknown.
-    fn result(&self, facts: &Facts) -> Option<bool> {
+    fn result(&self, properties: &Properties) -> Option<bool> {
         Some(match self {
-            Self::Is(keyword) => keyword.result(facts)?,
-            Self::Address(address) => facts.address? == *address,
-            Self::Id(id) => facts.pci_id? == *id,
-            Self::Isa(glob) => WildMatch::new(glob).matches(&facts.isa?.to_string()),
-            Self::Serial(digits) => serial(facts, digits.len())?.starts_with(digits),
-            Self::Uuid(uuid) => facts.uuid? == *uuid,
-            Self::RenderNode(node) => facts.render_node? == *node,
-            Self::NumaNode(node) => facts.numa_node? == *node,
-            Self::Index(index) => facts.index? == *index,
-            Self::Name(pattern) => has_name(facts, pattern)?,
-            Self::Vendor(name) if Vendor::named(name).is_some() => facts.vendor.as_ref()? == name,
-            Self::Vendor(part) => facts.vendor.as_ref()?.contains(part),
-            Self::Driver(pattern) => pattern.matches(&facts.opencl.as_ref()?.driver)?,
-            Self::ComputeUnits(sign, units) => sign.allows(facts.compute_units?.cmp(units)),
-            Self::Memory(sign, bytes) => sign.allows(compare_memory(facts.memory?, *bytes)),
+            Self::Is(keyword) => keyword.result(properties)?,
+            Self::Address(address) => properties.address? == *address,
+            Self::Id(id) => properties.pci_id? == *id,
+            Self::Isa(glob) => WildMatch::new(glob).matches(&properties.isa?.to_string()),
+            Self::Serial(digits) => serial(properties, digits.len())?.starts_with(digits),
+            Self::Uuid(uuid) => properties.uuid? == *uuid,
+            Self::RenderNode(node) => properties.render_node? == *node,
+            Self::NumaNode(node) => properties.numa_node? == *node,
+            Self::Index(index) => properties.index? == *index,
+            Self::Name(pattern) => has_name(properties, pattern)?,
+            Self::Vendor(name) if Vendor::named(name).is_some() => {
+                properties.vendor.as_ref()? == name
+            }
+            Self::Vendor(part) => properties.vendor.as_ref()?.contains(part),
+            Self::Driver(pattern) => pattern.matches(&properties.opencl.as_ref()?.driver)?,
+            Self::ComputeUnits(sign, units) => sign.allows(properties.compute_units?.cmp(units)),
+            Self::Memory(sign, bytes) => sign.allows(compare_memory(properties.memory?, *bytes)),
         })
     }
 }
 
 impl Keyword {
-    fn result(self, facts: &Facts) -> Option<bool> {
+    fn result(self, properties: &Properties) -> Option<bool> {
         match self {
             Self::All => Some(true),
-            Self::Gpu => Some(facts.kind.is_gpu()),
-            Self::Cpu => Some(facts.kind == Kind::Cpu),
-            Self::Accelerator => Some(facts.kind == Kind::Accelerator),
-            Self::Discrete | Self::Integrated if facts.kind == Kind::Gpu => None,
-            Self::Discrete => Some(facts.kind == Kind::Discrete),
-            Self::Integrated => Some(facts.kind == Kind::Integrated),
-            Self::Overridden => facts.is_overridden(),
-            Self::Incompatible => facts.is_incompatible(),
-            Self::Duplicate => Some(facts.opencl.as_ref()?.is_duplicate),
+            Self::Gpu => Some(properties.kind.is_gpu()),
+            Self::Cpu => Some(properties.kind == Kind::Cpu),
+            Self::Accelerator => Some(properties.kind == Kind::Accelerator),
+            Self::Discrete | Self::Integrated if properties.kind == Kind::Gpu => None,
+            Self::Discrete => Some(properties.kind == Kind::Discrete),
+            Self::Integrated => Some(properties.kind == Kind::Integrated),
+            Self::Overridden => properties.is_overridden(),
+            Self::Incompatible => properties.is_incompatible(),
+            Self::Duplicate => Some(properties.opencl.as_ref()?.is_duplicate),
         }
     }
 }
@@ -201,21 +204,22 @@ fn compare_memory(reported: u64, wanted: u64) -> Ordering {
 
 /// What rocminfo or nvidia-smi prints after `GPU-`. The UUID of an AMD GPU counts only whole,
 /// as they all start alike.
-fn serial(facts: &Facts, digits: usize) -> Option<String> {
-    let is_amd_card = facts.kind.is_card() && facts.vendor.as_deref() == Some(Vendor::Amd.name());
+fn serial(properties: &Properties, digits: usize) -> Option<String> {
+    let is_amd_card =
+        properties.kind.is_card() && properties.vendor.as_deref() == Some(Vendor::Amd.name());
     if is_amd_card && digits < 32 {
-        facts.unique_id.map(|id| id.to_string())
+        properties.unique_id.map(|id| id.to_string())
     } else {
-        facts.uuid.map(|uuid| uuid.digits())
+        properties.uuid.map(|uuid| uuid.digits())
     }
 }
 
 /// A glob may start anywhere in the name, so that `RX 7900*` finds `AMD Radeon RX 7900 XTX`.
-fn has_name(facts: &Facts, pattern: &str) -> Option<bool> {
-    let mut names = Vec::from_iter(&facts.model);
+fn has_name(properties: &Properties, pattern: &str) -> Option<bool> {
+    let mut names = Vec::from_iter(&properties.model);
     // While the chip is unknown, the driver's name may be the false one.
-    if facts.is_overridden().is_some() {
-        names.extend(&facts.name);
+    if properties.is_overridden().is_some() {
+        names.extend(&properties.name);
     }
     if names.is_empty() {
         return None;

@@ -9,9 +9,9 @@ pub mod selector;
 pub mod stable_selector;
 pub mod values;
 
-pub use error::{Mistake, Origin, Problem, Sourced};
-pub use layer::{Key, Names, Order, Rule, Source};
-pub use matching::{Doubt, Facts, OpenClFacts};
+pub use error::{Located, Origin, ParseError, Problem};
+pub use layer::{ConfigLayer, Key, Names, Order, Rule};
+pub use matching::{AssumeTrue, OpenClProperties, Properties};
 pub use parse::{App, ConfigFile};
 pub use selector::{DriverPattern, Selector};
 pub use values::{Api, Apis, Driver, Family, IsaRule, Overrides, Target, Template};
@@ -37,15 +37,15 @@ pub struct Rules {
     pub lease: Option<Vec<Rule>>,
     pub hide: Vec<Hide>,
     pub show: Option<Vec<Rule>>,
-    pub only: Option<Sourced<Vec<Rule>>>,
+    pub only: Option<Located<Vec<Rule>>>,
     /// Those of the system's files alone, for a command that takes a lease. They bound it.
     pub of_system: Option<Box<Self>>,
     pub order: Option<Order>,
     pub apis: Option<Apis>,
-    pub names: Option<Sourced<Names>>,
+    pub names: Option<Located<Names>>,
     pub overrides: Option<Overrides>,
     pub skip_gpus: Vec<Rule>,
-    pub skip_drivers: Vec<Sourced<DriverPattern>>,
+    pub skip_drivers: Vec<Located<DriverPattern>>,
     pub keep_empty_platforms: Option<bool>,
     pub renames: Option<Vec<Rename>>,
     /// An `[[app]]` block that chooses among GPUs counts for this program.
@@ -57,7 +57,7 @@ pub struct Rules {
 
 impl Rules {
     /// Adds a source that ranks below all that were added before.
-    pub fn add_lower(&mut self, source: Source) {
+    pub fn add_lower(&mut self, source: ConfigLayer) {
         fn fill<T>(higher: &mut Option<T>, lower: Option<T>) {
             *higher = higher.take().or(lower);
         }
@@ -126,7 +126,7 @@ impl Rules {
 
     /// Whether the pin is one that leaves another vendor's cards to that vendor's own API. A file's
     /// pin holds for the whole desktop, and is mostly meant as a choice among OpenCL's devices.
-    pub fn pin_spares_other_vendors(&self) -> bool {
+    pub fn pin_is_per_vendor(&self) -> bool {
         let is_stored = self.only.as_ref().is_some_and(|only| only.origin.line().is_some());
         is_stored && self.apis.is_none()
     }
@@ -150,7 +150,7 @@ impl Rules {
     }
 
     /// The items of `override`.
-    pub fn isa_rules(&self) -> &[Sourced<IsaRule>] {
+    pub fn isa_rules(&self) -> &[Located<IsaRule>] {
         match &self.overrides {
             Some(Overrides::Rules(rules)) => rules,
             Some(Overrides::Keep) | None => &[],
@@ -162,22 +162,22 @@ impl Rules {
         self.is_disabled || matches!(self.overrides, Some(Overrides::Keep))
     }
 
-    pub fn isa_rule_for(&self, gpu: &Facts) -> Option<&Sourced<IsaRule>> {
+    pub fn isa_rule_for(&self, gpu: &Properties) -> Option<&Located<IsaRule>> {
         self.isa_rules().iter().find(|rule| rule.value.gpus.matches(gpu))
     }
 
     /// The item of `skip-gpus` that names this GPU.
-    pub fn skips_gpu(&self, gpu: &Facts) -> Option<&Rule> {
+    pub fn skips_gpu(&self, gpu: &Properties) -> Option<&Rule> {
         self.skip_gpus.iter().find(|rule| gpu.kind.is_gpu() && rule.value.matches(gpu))
     }
 
     /// The item of `skip-drivers` that names this driver.
-    pub fn skips(&self, driver: &Driver) -> Option<&Sourced<DriverPattern>> {
+    pub fn skips(&self, driver: &Driver) -> Option<&Located<DriverPattern>> {
         self.skip_drivers.iter().find(|skip| skip.value.matches(driver) == Some(true))
     }
 
     /// The same, as far as a library's name tells before it is loaded.
-    pub fn skips_library(&self, library: &str) -> Option<&Sourced<DriverPattern>> {
+    pub fn skips_library(&self, library: &str) -> Option<&Located<DriverPattern>> {
         self.skips(&Driver::of_library(library))
     }
 
@@ -198,7 +198,7 @@ impl Rules {
         all.extend(renamed.map(|rule| (Key::Rename, rule)));
         all.extend(self.skip_gpus.iter().map(|rule| (Key::SkipGpus, rule)));
         let mut all: Vec<_> = all.into_iter().map(|(key, rule)| (key, rule.clone())).collect();
-        for Sourced { value, origin } in self.isa_rules() {
+        for Located { value, origin } in self.isa_rules() {
             let rule = Rule { value: value.gpus.clone(), origin: origin.clone() };
             all.push((Key::Override, rule));
         }

@@ -9,15 +9,15 @@ use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 use wildmatch::WildMatch;
 
-use super::error::{Mistake, Origin, Problem, Sourced};
-use super::layer::{Key, Rename, Source, key_name, parse_rules, unless_all_wrong};
+use super::error::{Located, Origin, ParseError, Problem};
+use super::layer::{ConfigLayer, Key, Rename, key_name, parse_rules, unless_all_wrong};
 use crate::sys::text::{closest, quoted, shortened};
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
 #[derive(Debug, Default)]
 pub struct ConfigFile {
-    pub top: Source,
+    pub top: ConfigLayer,
     pub apps: Vec<App>,
     /// Where the file seems to set a pin that we could not take in. No device may be shown then.
     pub lost_pin: Option<Origin>,
@@ -27,7 +27,7 @@ pub struct ConfigFile {
 pub struct App {
     /// The strings of `match`, as written.
     pub globs: Vec<String>,
-    pub source: Source,
+    pub source: ConfigLayer,
 }
 
 impl App {
@@ -117,14 +117,14 @@ impl Reader {
         Origin::Line(self.path.clone(), line_at(&self.line_ends, offset))
     }
 
-    fn report(&mut self, offset: usize, mistake: Mistake) {
+    fn report(&mut self, offset: usize, mistake: ParseError) {
         self.problems.push(Problem::new(self.origin(offset), mistake));
     }
 
     fn parse<'a>(&mut self, text: &'a str) -> Option<DeTable<'a>> {
         if let Some(offset) = too_deep_at(text) {
             let cause = format!("values nest deeper than {} levels", DEEPEST);
-            self.report(offset, Mistake::new(cause));
+            self.report(offset, ParseError::new(cause));
             return None;
         }
         match DeTable::parse(text) {
@@ -150,13 +150,13 @@ impl Reader {
     }
 
     /// Reads the keys that the top level and `[[app]]` share; `own_key` is the caller's to read.
-    fn source(&mut self, table: &DeTable, own_key: &'static str) -> Source {
-        let mut source = Source::default();
+    fn source(&mut self, table: &DeTable, own_key: &'static str) -> ConfigLayer {
+        let mut source = ConfigLayer::default();
         for (written, value) in table {
             let (name, offset) = (key_name(written.get_ref()), written.span().start);
             match Key::named(&name) {
                 Some(Key::Only) if source.only.is_some() => {
-                    let mistake = Mistake::new("`only` is set twice");
+                    let mistake = ParseError::new("`only` is set twice");
                     self.report(offset, mistake.with_hint("put all values in one list"));
                 }
                 // A pin whose value is wrong still pins: to nothing.
@@ -202,26 +202,29 @@ impl Reader {
         } else {
             format!("there are {}", known.join(", "))
         };
-        self.report(offset, Mistake::new(format!("unknown key {}", quoted(name))).with_hint(hint));
+        self.report(
+            offset,
+            ParseError::new(format!("unknown key {}", quoted(name))).with_hint(hint),
+        );
     }
 
-    fn strings<'t>(&mut self, key: &str, value: &'t Value) -> Vec<Sourced<&'t str>> {
+    fn strings<'t>(&mut self, key: &str, value: &'t Value) -> Vec<Located<&'t str>> {
         let mut strings = Vec::new();
         for item in items(value) {
             let offset = item.span().start;
             if let DeValue::String(text) = item.get_ref() {
                 self.understood.push(item.span());
-                strings.push(Sourced { value: text.as_ref(), origin: self.origin(offset) });
+                strings.push(Located { value: text.as_ref(), origin: self.origin(offset) });
             } else {
                 let found = item.get_ref().type_str();
                 let cause = format!("`{key}` takes text in quotes, not this {found}");
-                self.report(offset, Mistake::new(cause));
+                self.report(offset, ParseError::new(cause));
             }
         }
         strings
     }
 
-    fn strings_of<'t>(&mut self, table: &'t DeTable, key: &'static str) -> Vec<Sourced<&'t str>> {
+    fn strings_of<'t>(&mut self, table: &'t DeTable, key: &'static str) -> Vec<Located<&'t str>> {
         entries(table, key).flat_map(|value| self.strings(key, value)).collect()
     }
 
@@ -232,7 +235,7 @@ impl Reader {
             match item.get_ref().as_table() {
                 Some(table) => blocks.push(Block { offset, table }),
                 None => {
-                    let mistake = Mistake::new(format!("`{name}` is a block"));
+                    let mistake = ParseError::new(format!("`{name}` is a block"));
                     self.report(
                         offset,
                         mistake.with_hint(format!("start it with a line [[{name}]]")),
@@ -257,7 +260,7 @@ impl Reader {
         if self.problems.len() == problems_before {
             self.report(
                 block.offset,
-                Mistake::new("[[app]] needs a line like: match = \"ffmpeg*\""),
+                ParseError::new("[[app]] needs a line like: match = \"ffmpeg*\""),
             );
         }
         None
@@ -277,7 +280,7 @@ impl Reader {
             if self.problems.len() == problems_before {
                 self.report(
                     block.offset,
-                    Mistake::new("[[rename]] needs a `device` and one `name`"),
+                    ParseError::new("[[rename]] needs a `device` and one `name`"),
                 );
             }
             return None;
@@ -288,7 +291,7 @@ impl Reader {
                 devices: unless_all_wrong(&mut self.problems, |found| {
                     parse_rules(&devices, found)
                 })?,
-                name: Sourced { value, origin },
+                name: Located { value, origin },
             }),
             Err(mistake) => {
                 self.problems.push(Problem::new(origin, mistake));
@@ -375,8 +378,8 @@ fn before_comment(line: &str) -> &str {
 }
 
 /// The mistake in a line that does not parse. `cause` is the parser's own message.
-pub fn explain_syntax_error(cause: &str, line: &str) -> Mistake {
-    let mistake = Mistake::new(shortened(cause, 80));
+pub fn explain_syntax_error(cause: &str, line: &str) -> ParseError {
+    let mistake = ParseError::new(shortened(cause, 80));
     if line.contains(['“', '”', '‘', '’']) {
         mistake.with_hint("use straight quotes, not curly ones")
     } else if line.contains('\u{a0}') {
@@ -388,7 +391,7 @@ pub fn explain_syntax_error(cause: &str, line: &str) -> Mistake {
     } else if line.trim_start().starts_with('[') || line.contains(['"', '\'']) {
         mistake
     } else if let Some(mended) = with_quotes(line) {
-        Mistake::new("text needs quotes").with_hint(format!("write {}", quoted(&mended)))
+        ParseError::new("text needs quotes").with_hint(format!("write {}", quoted(&mended)))
     } else {
         mistake.with_hint("a line is like: hide = [\"integrated\"]")
     }

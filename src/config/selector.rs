@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
-use super::error::Mistake;
+use super::error::ParseError;
 use super::values::{Driver, Family};
 use crate::gpu::{Isa, PciAddress, PciId, RenderNode, Uuid, Vendor};
 use crate::sys::text::{closest, decimal, hex, quoted};
@@ -192,9 +192,9 @@ const KEYS: [&str; 10] = [
 ];
 
 impl FromStr for Selector {
-    type Err = Mistake;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         // Text from a web page has no-break spaces.
         let plain = text.replace('\u{a0}', " ").to_lowercase();
         let (mut terms, mut mistakes) = (Vec::new(), Vec::new());
@@ -206,7 +206,7 @@ impl FromStr for Selector {
                 continue;
             }
             let Some(word) = unquote(&word) else {
-                return Err(Mistake::new(format!("a quote is not closed in {}", quoted(text))));
+                return Err(ParseError::new(format!("a quote is not closed in {}", quoted(text))));
             };
             match parse_test(&word) {
                 Ok(test) => terms.push(Term { is_negated, test }),
@@ -221,22 +221,22 @@ impl FromStr for Selector {
         if let Some(first) = mistakes.into_iter().next() {
             Err(first)
         } else if ends_in_not {
-            Err(Mistake::new("`not` needs a term after it, as in `not integrated`"))
+            Err(ParseError::new("`not` needs a term after it, as in `not integrated`"))
         } else if terms.is_empty() {
-            Err(Mistake::new("a selector is empty").with_hint("`all` matches every device"))
+            Err(ParseError::new("a selector is empty").with_hint("`all` matches every device"))
         } else {
             Ok(Self(terms))
         }
     }
 }
 
-fn suggest_name(mistake: Mistake, selector: &str) -> Mistake {
+fn suggest_name(mistake: ParseError, selector: &str) -> ParseError {
     let name = selector.rsplit_once('=').map_or(selector, |(_, name)| name);
     let term = format!("name={}", quote(name.trim()));
     mistake.with_hint(format!("did you mean {}?", quoted(&term)))
 }
 
-fn parse_test(word: &str) -> Result<Test, Mistake> {
+fn parse_test(word: &str) -> Result<Test, ParseError> {
     if let Some(sign) = word.find(['=', '<', '>']) {
         return parse_comparison(&word[..sign], &word[sign..]);
     }
@@ -277,8 +277,8 @@ fn serial_digits(word: &str) -> Option<String> {
     (hex::<u128>(&digits).is_some() && digits.len() <= 32).then_some(digits)
 }
 
-fn unknown_word(word: &str) -> Mistake {
-    let mistake = Mistake::new(format!("unknown selector {}", quoted(word)));
+fn unknown_word(word: &str) -> ParseError {
+    let mistake = ParseError::new(format!("unknown selector {}", quoted(word)));
     let keywords = KEYWORDS.iter().map(|(name, _)| *name).chain(["not"]);
     let is_position = word.split_once('.').is_some_and(|(platform, device)| {
         decimal::<usize>(platform).is_some() && decimal::<usize>(device).is_some()
@@ -309,7 +309,7 @@ fn unknown_word(word: &str) -> Mistake {
 }
 
 /// `rest` is the sign and the value.
-fn parse_comparison(key: &str, rest: &str) -> Result<Test, Mistake> {
+fn parse_comparison(key: &str, rest: &str) -> Result<Test, ParseError> {
     let split = |(sign, comparison)| Some((comparison, rest.strip_prefix(sign)?));
     let (sign, value) =
         COMPARISONS.into_iter().find_map(split).unwrap_or((Comparison::Equal, rest));
@@ -318,11 +318,11 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, Mistake> {
         return Err(unknown_key(&key));
     }
     if sign != Comparison::Equal && key != "cu" && key != "memory" {
-        let mistake = Mistake::new(format!("`{key}` cannot be compared"));
+        let mistake = ParseError::new(format!("`{key}` cannot be compared"));
         return Err(mistake.with_hint(format!("write `{key}=`")));
     }
     if value.is_empty() || value.len() > 255 {
-        let mistake = Mistake::new(format!("`{key}` has no usable value"));
+        let mistake = ParseError::new(format!("`{key}` has no usable value"));
         return Err(mistake.with_hint("it takes 1 to 255 characters"));
     }
     let (sign, key) = match key.split_once('-') {
@@ -331,7 +331,7 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, Mistake> {
         None => (sign, key.as_str()),
     };
     let not_a = |what: &str, example: &str| {
-        let mistake = Mistake::new(format!("{} is not {what}", quoted(value)));
+        let mistake = ParseError::new(format!("{} is not {what}", quoted(value)));
         mistake.with_hint(format!("write it like `{example}`"))
     };
     Ok(match key {
@@ -344,8 +344,8 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, Mistake> {
     })
 }
 
-fn unknown_key(key: &str) -> Mistake {
-    let mistake = Mistake::new(format!("unknown selector key {}", quoted(key)));
+fn unknown_key(key: &str) -> ParseError {
+    let mistake = ParseError::new(format!("unknown selector key {}", quoted(key)));
     let meant = match key {
         "model" => Some("name"),
         "mem" | "vram" => Some("memory"),
@@ -357,10 +357,10 @@ fn unknown_key(key: &str) -> Mistake {
     }
 }
 
-fn parse_vendor(value: &str) -> Result<Test, Mistake> {
+fn parse_vendor(value: &str) -> Result<Test, ParseError> {
     match closest(value, Vendor::ALL.map(Vendor::name)) {
         Some(meant) if meant != value => {
-            Err(Mistake::new(format!("unknown vendor {}", quoted(value))).meaning(meant))
+            Err(ParseError::new(format!("unknown vendor {}", quoted(value))).meaning(meant))
         }
         _ => Ok(Test::Vendor(value.to_owned())),
     }
@@ -443,18 +443,18 @@ pub struct DriverPattern(String);
 
 impl DriverPattern {
     /// `value` is in lower case and without quotes.
-    pub fn new(value: String) -> Result<Self, Mistake> {
+    pub fn new(value: String) -> Result<Self, ParseError> {
         if value.is_empty() || value.len() > 255 {
-            let mistake = Mistake::new("a driver needs a name");
+            let mistake = ParseError::new("a driver needs a name");
             return Err(mistake.with_hint("write it like `driver=rocm`"));
         }
         if value.contains(['*', '?', '.']) {
             return Ok(Self(value));
         }
-        let unknown = Mistake::new(format!("unknown driver {}", quoted(&value)));
+        let unknown = ParseError::new(format!("unknown driver {}", quoted(&value)));
         let names = Family::ALL.map(Family::name).into_iter().chain(["mesa", "cuda"]);
         match closest(&value, names) {
-            Some("mesa") => Err(Mistake::new("Mesa has two drivers")
+            Some("mesa") => Err(ParseError::new("Mesa has two drivers")
                 .with_hint("did you mean `rusticl` or `clover`?")),
             Some("cuda") => Err(unknown.meaning("nvidia")),
             Some(family) if family != value => Err(unknown.meaning(family)),
@@ -481,12 +481,12 @@ impl DriverPattern {
 
 /// Takes an item of `skip-drivers`, where `driver=` is allowed but not needed.
 impl FromStr for DriverPattern {
-    type Err = Mistake;
+    type Err = ParseError;
 
-    fn from_str(item: &str) -> Result<Self, Mistake> {
+    fn from_str(item: &str) -> Result<Self, ParseError> {
         let item = item.to_lowercase();
         let value = unquote(item.strip_prefix("driver=").unwrap_or(&item));
-        Self::new(value.ok_or(Mistake::new("a quote is not closed"))?)
+        Self::new(value.ok_or(ParseError::new("a quote is not closed"))?)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Finds a selector that picks one device in any process.
 
-use super::matching::Facts;
+use super::matching::Properties;
 use super::selector::{Comparison, DriverPattern, Keyword, Selector, Term, Test};
 use crate::gpu::{Gpu, Kind, PciAddress, PciId};
 use crate::sys::text::printable;
 
 /// The shortest selector that matches `wanted` alone among `all`, or `None` if nothing lasting
 /// tells it from a twin.
-pub fn lasting_selector(wanted: &Facts, all: &[&Facts]) -> Option<Selector> {
-    let count = |selector: &Selector| all.iter().filter(|facts| selector.matches(facts)).count();
+pub fn stable_selector(wanted: &Properties, all: &[&Properties]) -> Option<Selector> {
+    let count =
+        |selector: &Selector| all.iter().filter(|properties| selector.matches(properties)).count();
     let mut selector = Selector(first_terms(wanted));
     selector.0.retain(|term| term.holds(wanted));
     for term in further_terms(wanted).into_iter().filter(|term| term.holds(wanted)) {
@@ -24,27 +25,27 @@ pub fn lasting_selector(wanted: &Facts, all: &[&Facts]) -> Option<Selector> {
     (count(&selector) == 1).then_some(selector)
 }
 
-fn driver_test(facts: &Facts) -> Option<Test> {
-    DriverPattern::new(facts.opencl.as_ref()?.driver.name()).ok().map(Test::Driver)
+fn driver_test(properties: &Properties) -> Option<Test> {
+    DriverPattern::new(properties.opencl.as_ref()?.driver.name()).ok().map(Test::Driver)
 }
 
 /// These say enough that a device which only another process has is not taken for this one.
-fn first_terms(facts: &Facts) -> Vec<Term> {
-    if let Some(address) = facts.address {
+fn first_terms(properties: &Properties) -> Vec<Term> {
+    if let Some(address) = properties.address {
         return vec![Test::Address(address).into()];
     }
-    if let (Some(uuid), true) = (facts.uuid, facts.kind.is_card()) {
+    if let (Some(uuid), true) = (properties.uuid, properties.kind.is_card()) {
         return vec![Test::Uuid(uuid).into()];
     }
-    let keyword = match facts.kind {
+    let keyword = match properties.kind {
         Kind::Discrete | Kind::Gpu | Kind::Integrated => Keyword::Gpu,
         Kind::Cpu => Keyword::Cpu,
         Kind::Accelerator => Keyword::Accelerator,
         Kind::Custom => Keyword::All,
     };
     let mut tests = vec![Test::Is(keyword)];
-    tests.extend(driver_test(facts));
-    let name = printable(facts.name.as_deref().unwrap_or_default()).to_lowercase();
+    tests.extend(driver_test(properties));
+    let name = printable(properties.name.as_deref().unwrap_or_default()).to_lowercase();
     if (1..=255).contains(&name.len()) {
         tests.push(Test::Name(name));
     }
@@ -52,20 +53,23 @@ fn first_terms(facts: &Facts) -> Vec<Term> {
 }
 
 /// What else may tell it from the others, best first.
-fn further_terms(facts: &Facts) -> Vec<Term> {
+fn further_terms(properties: &Properties) -> Vec<Term> {
     const MIB: u64 = 1 << 20;
-    let whole_mibs = facts.memory.map(|bytes| bytes - bytes % MIB).filter(|&bytes| bytes > 0);
+    let whole_mibs = properties.memory.map(|bytes| bytes - bytes % MIB).filter(|&bytes| bytes > 0);
     let tests = [
-        driver_test(facts),
-        facts.uuid.map(Test::Uuid),
-        facts.pci_id.map(Test::Id),
-        facts.compute_units.map(|units| Test::ComputeUnits(Comparison::Equal, units)),
+        driver_test(properties),
+        properties.uuid.map(Test::Uuid),
+        properties.pci_id.map(Test::Id),
+        properties.compute_units.map(|units| Test::ComputeUnits(Comparison::Equal, units)),
         whole_mibs.map(|bytes| Test::Memory(Comparison::Equal, bytes)),
     ];
     let mut terms: Vec<Term> = tests.into_iter().flatten().map(Term::from).collect();
     // Two installations of one driver differ in nothing else.
-    if facts.address.is_some() {
-        terms.push(Term { is_negated: !facts.is_duplicate(), test: Test::Is(Keyword::Duplicate) });
+    if properties.address.is_some() {
+        terms.push(Term {
+            is_negated: !properties.is_duplicate(),
+            test: Test::Is(Keyword::Duplicate),
+        });
     }
     terms
 }

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Mistake, Sourced};
-use super::matching::Facts;
+use super::error::{Located, ParseError};
+use super::matching::Properties;
 use super::selector::Selector;
 use crate::gpu::Isa;
 use crate::sys::text::{closest, file_name, printable, quoted};
@@ -38,7 +38,7 @@ impl Api {
     }
 
     /// Those that one item of the list stands for.
-    pub fn named_by(item: &str) -> Result<Vec<Self>, Mistake> {
+    pub fn named_by(item: &str) -> Result<Vec<Self>, ParseError> {
         let word = item.trim().to_lowercase();
         if word == "all" {
             return Ok(Self::ALL.to_vec());
@@ -47,7 +47,7 @@ impl Api {
             return Ok(vec![api]);
         }
         let names = Self::ALL.map(Self::name);
-        let mistake = Mistake::new(format!("unknown API {}", quoted(item.trim())));
+        let mistake = ParseError::new(format!("unknown API {}", quoted(item.trim())));
         Err(match closest(&word, names.iter().map(String::as_str).chain(["all"])) {
             _ if word == "rocm" => mistake.meaning("hip"),
             Some(name) => mistake.meaning(name),
@@ -75,7 +75,7 @@ pub enum Overrides {
     /// Everything is left to AMD's runtime.
     Keep,
     /// The first that matches a GPU counts.
-    Rules(Vec<Sourced<IsaRule>>),
+    Rules(Vec<Located<IsaRule>>),
 }
 
 /// `SELECTOR as ISA`
@@ -92,9 +92,9 @@ pub enum Target {
 }
 
 impl FromStr for IsaRule {
-    type Err = Mistake;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         // The ISA is the last word, so an `as` within a quoted name does not count.
         let lower = text.to_lowercase();
         let parts = split_last_word(&lower).and_then(|(rest, target)| {
@@ -110,8 +110,8 @@ fn split_last_word(text: &str) -> Option<(&str, &str)> {
     text.trim().rsplit_once(char::is_whitespace)
 }
 
-fn not_a_rule(text: &str) -> Mistake {
-    let mistake = Mistake::new(format!("{} is not like `SELECTOR as ISA`", quoted(text)));
+fn not_a_rule(text: &str) -> ParseError {
+    let mistake = ParseError::new(format!("{} is not like `SELECTOR as ISA`", quoted(text)));
     if text == "keep" {
         mistake.with_hint("`keep` stands alone")
     } else if closest(text, ["keep"]).is_some() {
@@ -124,26 +124,28 @@ fn not_a_rule(text: &str) -> Mistake {
 }
 
 /// A selector for `override` and `skip-gpus`, which act before any driver has started.
-pub fn selector_of_gpus(text: &str) -> Result<Selector, Mistake> {
+pub fn selector_of_gpus(text: &str) -> Result<Selector, ParseError> {
     let selector: Selector = text.parse()?;
     if selector.index().is_some() || selector.is_about_opencl() {
         let cause = format!("{} is not known before AMD's runtime starts", quoted(text.trim()));
-        return Err(Mistake::new(cause).with_hint("name the GPU by its kind, ISA or PCI address"));
+        return Err(
+            ParseError::new(cause).with_hint("name the GPU by its kind, ISA or PCI address")
+        );
     }
     Ok(selector)
 }
 
 impl FromStr for Target {
-    type Err = Mistake;
+    type Err = ParseError;
 
-    fn from_str(word: &str) -> Result<Self, Mistake> {
+    fn from_str(word: &str) -> Result<Self, ParseError> {
         if word == "native" {
             return Ok(Self::Native);
         }
         if let Some(isa) = word.parse().ok().or(Isa::from_override(word)) {
             return Ok(Self::Isa(isa));
         }
-        let mistake = Mistake::new(format!("{} is not an ISA", quoted(word)));
+        let mistake = ParseError::new(format!("{} is not an ISA", quoted(word)));
         Err(match (closest(word, ["native"]), Isa::probably_meant_by(word)) {
             (Some(native), _) => mistake.meaning(native),
             (None, Some(isa)) => mistake.meaning(isa),
@@ -172,16 +174,16 @@ impl fmt::Display for Target {
 #[derive(Clone, Copy, Debug)]
 struct Field {
     name: &'static str,
-    value: fn(&Facts) -> Option<String>,
+    value: fn(&Properties) -> Option<String>,
 }
 
 const FIELDS: [Field; 6] = [
-    Field { name: "name", value: |facts| facts.name.clone() },
-    Field { name: "isa", value: |facts| Some(facts.isa?.to_string()) },
-    Field { name: "model", value: |facts| facts.model.clone() },
-    Field { name: "pci", value: |facts| Some(facts.address?.to_string()) },
-    Field { name: "cu", value: |facts| Some(facts.compute_units?.to_string()) },
-    Field { name: "index", value: |facts| Some(facts.index?.to_string()) },
+    Field { name: "name", value: |properties| properties.name.clone() },
+    Field { name: "isa", value: |properties| Some(properties.isa?.to_string()) },
+    Field { name: "model", value: |properties| properties.model.clone() },
+    Field { name: "pci", value: |properties| Some(properties.address?.to_string()) },
+    Field { name: "cu", value: |properties| Some(properties.compute_units?.to_string()) },
+    Field { name: "index", value: |properties| Some(properties.index?.to_string()) },
 ];
 
 #[derive(Clone, Debug)]
@@ -199,12 +201,12 @@ impl Template {
     }
 
     /// The name, or `None` if it needs a fact that is unknown.
-    pub fn fill(&self, facts: &Facts) -> Option<String> {
+    pub fn fill(&self, properties: &Properties) -> Option<String> {
         let mut name = String::new();
         for piece in &self.0 {
             match piece {
                 Piece::Text(c) => name.push(*c),
-                Piece::Field(field) => name += &(field.value)(facts)?,
+                Piece::Field(field) => name += &(field.value)(properties)?,
             }
         }
         Some(printable(&name))
@@ -212,11 +214,11 @@ impl Template {
 }
 
 impl FromStr for Template {
-    type Err = Mistake;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         if text.trim().is_empty() || text.len() > 255 {
-            return Err(Mistake::new("a name takes 1 to 255 characters, such as \"{model}\""));
+            return Err(ParseError::new("a name takes 1 to 255 characters, such as \"{model}\""));
         }
         let (mut pieces, mut chars) = (Vec::new(), text.chars());
         while let Some(c) = chars.next() {
@@ -232,7 +234,7 @@ impl FromStr for Template {
                     chars = after.chars();
                 }
                 ('{' | '}', _) => {
-                    let mistake = Mistake::new(format!("a lone `{c}` in {}", quoted(text)));
+                    let mistake = ParseError::new(format!("a lone `{c}` in {}", quoted(text)));
                     return Err(mistake.with_hint(format!("write `{c}{c}` for a brace")));
                 }
                 _ => pieces.push(Piece::Text(c)),
@@ -242,12 +244,12 @@ impl FromStr for Template {
     }
 }
 
-fn parse_field(name: &str) -> Result<Field, Mistake> {
+fn parse_field(name: &str) -> Result<Field, ParseError> {
     if let Some(field) = FIELDS.iter().find(|field| field.name == name) {
         return Ok(*field);
     }
     let names = FIELDS.map(|field| field.name);
-    let mistake = Mistake::new(format!("unknown field {} in a name", quoted(name)));
+    let mistake = ParseError::new(format!("unknown field {} in a name", quoted(name)));
     Err(match closest(name, names) {
         Some(meant) => mistake.meaning(format!("{{{meant}}}")),
         None => mistake.with_hint(format!("there are {{{}}}", names.join("} {"))),

@@ -118,16 +118,16 @@ impl fmt::Display for Isa {
 // run generic code such as `gfx11-generic`, and not that they run each other's.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fit {
-    Yes,
+pub enum Compat {
+    Full,
     /// Most code runs, and people set this override on purpose, as libraries lack code for the chip.
-    Mostly(Lack),
-    No,
+    Partial(Needs),
+    None,
 }
 
 /// What a chip lacks to run all of an ISA's code.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lack {
+pub enum Needs {
     Instructions,
     /// It has 1,024 vector registers for each SIMD, and the code may count on 1,536.
     /// <https://github.com/ROCm/rocm-libraries/pull/9700>
@@ -143,32 +143,32 @@ const RDNA_3_5: Names = &[0x1150, 0x1151, 0x1152, 0x1153, 0x1154];
 
 /// Each row has some ISAs, some chips, and how the code of the first fits the second. Code always
 /// fits its own chip, and no other chip of the table unless a row says so.
-const FITS: &[(Names, Names, Fit)] = &[
-    (&[0x900, 0x902, 0x909, 0x90c], &[0x900, 0x902, 0x904, 0x906, 0x909, 0x90c], Fit::Yes),
-    (&[0x904], &[0x906], Fit::Yes),
-    (&[0x906, 0x908, 0x90a, 0x950], &[], Fit::Yes),
-    (&[0x940, 0x941, 0x942], &[0x940, 0x941, 0x942], Fit::Yes),
-    (&[0x1010], &[0x1011, 0x1012, 0x1013], Fit::Yes),
-    (&[0x1011, 0x1012], &[0x1011, 0x1012], Fit::Yes),
-    (RDNA_2, RDNA_2, Fit::Yes),
+const COMPATIBILITY: &[(Names, Names, Compat)] = &[
+    (&[0x900, 0x902, 0x909, 0x90c], &[0x900, 0x902, 0x904, 0x906, 0x909, 0x90c], Compat::Full),
+    (&[0x904], &[0x906], Compat::Full),
+    (&[0x906, 0x908, 0x90a, 0x950], &[], Compat::Full),
+    (&[0x940, 0x941, 0x942], &[0x940, 0x941, 0x942], Compat::Full),
+    (&[0x1010], &[0x1011, 0x1012, 0x1013], Compat::Full),
+    (&[0x1011, 0x1012], &[0x1011, 0x1012], Compat::Full),
+    (RDNA_2, RDNA_2, Compat::Full),
     // On gfx1013 this override is reported to hang the GPU.
-    (&[0x1030], &[0x1010, 0x1011, 0x1012], Fit::Mostly(Lack::Instructions)),
-    (&[0x1100, 0x1101], &[0x1100, 0x1101, 0x1151], Fit::Yes),
+    (&[0x1030], &[0x1010, 0x1011, 0x1012], Compat::Partial(Needs::Instructions)),
+    (&[0x1100, 0x1101], &[0x1100, 0x1101, 0x1151], Compat::Full),
     (
         &[0x1100, 0x1101],
         &[0x1102, 0x1103, 0x1150, 0x1152, 0x1153, 0x1154],
-        Fit::Mostly(Lack::Registers),
+        Compat::Partial(Needs::Registers),
     ),
-    (&[0x1102, 0x1103], RDNA_3, Fit::Yes),
-    (&[0x1102, 0x1103, 0x1150, 0x1152, 0x1153, 0x1154], RDNA_3_5, Fit::Yes),
-    (&[0x1151], &[0x1150, 0x1152, 0x1153, 0x1154], Fit::Mostly(Lack::Registers)),
-    (&[0x1170, 0x1171, 0x1172], &[0x1170, 0x1171, 0x1172], Fit::Yes),
-    (&[0x1200, 0x1201], &[0x1200, 0x1201], Fit::Yes),
+    (&[0x1102, 0x1103], RDNA_3, Compat::Full),
+    (&[0x1102, 0x1103, 0x1150, 0x1152, 0x1153, 0x1154], RDNA_3_5, Compat::Full),
+    (&[0x1151], &[0x1150, 0x1152, 0x1153, 0x1154], Compat::Partial(Needs::Registers)),
+    (&[0x1170, 0x1171, 0x1172], &[0x1170, 0x1171, 0x1172], Compat::Full),
+    (&[0x1200, 0x1201], &[0x1200, 0x1201], Compat::Full),
 ];
 
 /// The first chips of their families, which a runtime knows before it knows the others. A chip
 /// takes the first of them that it can.
-const STAND_INS: Names = &[0x900, 0x1010, 0x1030, 0x1100, 0x1150, 0x1200];
+const FALLBACKS: Names = &[0x900, 0x1010, 0x1030, 0x1100, 0x1150, 0x1200];
 
 fn isas(names: Names) -> impl Iterator<Item = Isa> {
     names.iter().map(|name| {
@@ -179,27 +179,29 @@ fn isas(names: Names) -> impl Iterator<Item = Isa> {
 
 impl Isa {
     /// An ISA that runtimes knew earlier, and whose code this chip runs, if only mostly.
-    pub fn stand_in(self) -> Option<Self> {
-        isas(STAND_INS).find(|isa| isa.fit_on(self) != Fit::No).filter(|&isa| isa != self)
+    pub fn fallback(self) -> Option<Self> {
+        isas(FALLBACKS).find(|isa| isa.compat_with(self) != Compat::None).filter(|&isa| isa != self)
     }
 
     /// Whether code for this ISA runs on that chip.
-    pub fn fit_on(self, chip: Self) -> Fit {
+    pub fn compat_with(self, chip: Self) -> Compat {
         if self == chip {
-            return Fit::Yes;
+            return Compat::Full;
         }
-        let row = FITS.iter().find(|(code, chips, _)| self.is_among(code) && chip.is_among(chips));
+        let row = COMPATIBILITY
+            .iter()
+            .find(|(code, chips, _)| self.is_among(code) && chip.is_among(chips));
         // Of an ISA that the table lacks, all that is known is its number.
         let is_same_series = (self.major, self.minor) == (chip.major, chip.minor);
         match row {
             Some(&(.., fit)) => fit,
-            None if is_same_series && !(self.is_in_table() && chip.is_in_table()) => Fit::Yes,
-            None => Fit::No,
+            None if is_same_series && !(self.is_in_table() && chip.is_in_table()) => Compat::Full,
+            None => Compat::None,
         }
     }
 
     fn is_in_table(self) -> bool {
-        FITS.iter().any(|(code, chips, _)| self.is_among(code) || self.is_among(chips))
+        COMPATIBILITY.iter().any(|(code, chips, _)| self.is_among(code) || self.is_among(chips))
     }
 
     fn is_among(self, names: Names) -> bool {
@@ -234,40 +236,40 @@ mod tests {
 
     #[test]
     fn a_fit_has_a_direction() {
-        use Fit::{Mostly, No, Yes};
+        use Compat::{Full, None as No, Partial};
         for (first, second, forwards, backwards) in [
-            ("gfx906", "gfx906", Yes, Yes),
-            ("gfx900", "gfx90c", Yes, Yes),
-            ("gfx900", "gfx906", Yes, No),
+            ("gfx906", "gfx906", Full, Full),
+            ("gfx900", "gfx90c", Full, Full),
+            ("gfx900", "gfx906", Full, No),
             ("gfx90a", "gfx906", No, No),
             ("gfx90a", "gfx90c", No, No),
             ("gfx940", "gfx90a", No, No),
             ("gfx950", "gfx942", No, No),
-            ("gfx1010", "gfx1012", Yes, No),
-            ("gfx1030", "gfx1036", Yes, Yes),
-            ("gfx1030", "gfx1012", Mostly(Lack::Instructions), No),
+            ("gfx1010", "gfx1012", Full, No),
+            ("gfx1030", "gfx1036", Full, Full),
+            ("gfx1030", "gfx1012", Partial(Needs::Instructions), No),
             ("gfx1030", "gfx1013", No, No),
             ("gfx1100", "gfx1036", No, No),
-            ("gfx1100", "gfx1103", Mostly(Lack::Registers), Yes),
-            ("gfx1100", "gfx1150", Mostly(Lack::Registers), No),
-            ("gfx1100", "gfx1151", Yes, No),
-            ("gfx1150", "gfx1151", Yes, Mostly(Lack::Registers)),
+            ("gfx1100", "gfx1103", Partial(Needs::Registers), Full),
+            ("gfx1100", "gfx1150", Partial(Needs::Registers), No),
+            ("gfx1100", "gfx1151", Full, No),
+            ("gfx1150", "gfx1151", Full, Partial(Needs::Registers)),
             ("gfx1100", "gfx1170", No, No),
             // The table lacks the second of each of these.
             ("gfx1201", "gfx1250", No, No),
-            ("gfx1201", "gfx1209", Yes, Yes),
+            ("gfx1201", "gfx1209", Full, Full),
             ("gfx1100", "gfx1159", No, No),
             ("gfx1201", "gfx1300", No, No),
         ] {
             let (first, second) = (isa(first), isa(second));
-            assert_eq!(first.fit_on(second), forwards, "{first} on {second}");
-            assert_eq!(second.fit_on(first), backwards, "{second} on {first}");
+            assert_eq!(first.compat_with(second), forwards, "{first} on {second}");
+            assert_eq!(second.compat_with(first), backwards, "{second} on {first}");
         }
     }
 
     #[test]
     fn a_stand_in_is_the_first_of_the_family() {
-        for (chip, stand_in) in [
+        for (chip, fallback) in [
             ("gfx909", Some("gfx900")),
             ("gfx1012", Some("gfx1010")),
             ("gfx1013", Some("gfx1010")),
@@ -279,7 +281,7 @@ mod tests {
             ("gfx1170", None),
             ("gfx801", None),
         ] {
-            assert_eq!(isa(chip).stand_in(), stand_in.map(isa), "{chip}");
+            assert_eq!(isa(chip).fallback(), fallback.map(isa), "{chip}");
         }
     }
 }

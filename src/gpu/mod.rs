@@ -8,7 +8,7 @@ pub mod sysfs;
 
 pub use chips::{Board, Chip};
 pub use ids::{PciAddress, PciId, RenderNode, Topology, UniqueId, Uuid, Vendor};
-pub use isa::{Fit, Isa, Lack};
+pub use isa::{Compat, Isa, Needs};
 pub use sysfs::{Access, Detail, Hardware, KfdNode, ModelName, SystemRoot};
 
 use std::collections::BTreeMap;

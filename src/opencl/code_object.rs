@@ -6,7 +6,7 @@ use elf::abi::{EM_AMDGPU, ET_DYN, ET_REL};
 use elf::endian::LittleEndian;
 use elf::file::Class;
 
-use crate::gpu::{Fit, Isa};
+use crate::gpu::{Compat, Isa};
 
 const ELFOSABI_AMDGPU_HSA: u8 = 64;
 
@@ -42,7 +42,7 @@ impl Relabelling {
     /// `None` unless the override is compatible with the chip, and we know both ISAs.
     pub fn new(true_isa: Isa, overridden_isa: Isa) -> Option<Self> {
         let mach = |isa| Some(MACHS.iter().find(|(name, _)| name.parse() == Ok(isa))?.1);
-        let is_compatible = overridden_isa.fit_on(true_isa) != Fit::No;
+        let is_compatible = overridden_isa.compat_with(true_isa) != Compat::None;
         is_compatible.then_some(Self { from: mach(true_isa)?, to: mach(overridden_isa)? })
     }
 

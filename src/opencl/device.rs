@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::identify::{Evidence, Location};
-use crate::config::{Driver, Facts, Family, OpenClFacts};
+use super::identify::{Location, MatchKey};
+use crate::config::{Driver, Family, OpenClProperties, Properties};
 use crate::gpu::{
-    Board, Chip, Fit, Gpu, Isa, Kind, ModelName, PciAddress, PciId, RenderNode, Topology, UniqueId,
-    Uuid, Vendor, names,
+    Board, Chip, Compat, Gpu, Isa, Kind, ModelName, PciAddress, PciId, RenderNode, Topology,
+    UniqueId, Uuid, Vendor, names,
 };
 use crate::policy::{amd, intel, nvidia};
 use crate::sys::text::hex;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PlatformClaims {
+pub struct ReportedPlatform {
     /// The driver's library, as it was opened.
     pub library: String,
     pub name: String,
@@ -22,7 +22,7 @@ pub struct PlatformClaims {
     /// What the names of this platform's extension functions end in.
     pub suffix: String,
     #[serde(rename = "device", skip_serializing_if = "Vec::is_empty")]
-    pub devices: Vec<DeviceClaims>,
+    pub devices: Vec<ReportedInfo>,
     /// Devices of a later arrival are numbered after all earlier ones. A second loader in a
     /// process can bring new platforms, which must not take over an index that a rule has used.
     #[serde(skip)]
@@ -42,7 +42,7 @@ pub enum DeviceType {
 /// `None` stands for a query that the driver does not answer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct DeviceClaims {
+pub struct ReportedInfo {
     pub name: String,
     #[serde(rename = "type")]
     pub device_type: DeviceType,
@@ -63,11 +63,11 @@ pub struct DeviceClaims {
     pub uuid: Option<Uuid>,
 }
 
-impl PlatformClaims {
+impl ReportedPlatform {
     pub fn driver(&self) -> Driver {
         let mut driver = Driver::of_platform(&self.library, &self.name);
         // Of AMD's two runtimes, only ROCm has HSA in its GPUs' driver version.
-        let has_version = |device: &&DeviceClaims| !device.driver_version.is_empty();
+        let has_version = |device: &&ReportedInfo| !device.driver_version.is_empty();
         let card = self.devices.iter().filter(has_version).find(|device| device.is_card());
         if let (true, Some(card)) = (driver.is_amd(), card) {
             let is_rocm = card.driver_version.contains("HSA");
@@ -77,7 +77,7 @@ impl PlatformClaims {
     }
 }
 
-impl DeviceClaims {
+impl ReportedInfo {
     /// Whether it can be a PCI device.
     pub fn is_card(&self) -> bool {
         matches!(self.device_type, DeviceType::Gpu | DeviceType::Accelerator)
@@ -126,16 +126,16 @@ pub struct Device {
     pub platform: usize,
     /// Its position in its driver's list.
     pub ordinal: usize,
-    pub claims: DeviceClaims,
+    pub claims: ReportedInfo,
     pub driver: Driver,
     pub location: Location,
     /// The ISA that one of AMD's runtimes really compiles for.
     pub compiles_for: Option<Isa>,
-    pub facts: Facts,
+    pub properties: Properties,
 }
 
 /// What is true of every GPU that a device can be.
-pub struct SharedFacts {
+pub struct SharedProperties {
     chip: Option<&'static Chip>,
     kind: Option<Kind>,
     isa: Option<Isa>,
@@ -147,7 +147,7 @@ pub struct SharedFacts {
     compute_units: Option<u32>,
 }
 
-impl SharedFacts {
+impl SharedProperties {
     pub fn of(gpus: &[&Gpu]) -> Self {
         fn shared<T: PartialEq>(gpus: &[&Gpu], fact: fn(&Gpu) -> Option<T>) -> Option<T> {
             let value = fact(gpus.first()?);
@@ -169,44 +169,44 @@ impl SharedFacts {
 
 /// All that is known about a device, from its driver and from the kernel.
 pub struct Findings<'a> {
-    pub claims: &'a DeviceClaims,
+    pub claims: &'a ReportedInfo,
     pub driver: &'a Driver,
-    pub evidence: &'a Evidence,
+    pub match_key: &'a MatchKey,
     pub location: &'a Location,
-    pub kernel: &'a SharedFacts,
+    pub kernel: &'a SharedProperties,
 }
 
 impl Findings<'_> {
-    pub fn facts(&self, model_names: &[ModelName]) -> Facts {
-        let Self { claims, evidence, kernel, .. } = *self;
-        let mut facts = Facts {
+    pub fn properties(&self, model_names: &[ModelName]) -> Properties {
+        let Self { claims, match_key, kernel, .. } = *self;
+        let mut properties = Properties {
             index: None,
             kind: self.kind(),
             vendor: claims.vendor_name(),
             name: Some(self.true_name()),
             model: None,
             isa: self.isa(),
-            asked_isa: evidence.claimed_isa,
+            asked_isa: match_key.claimed_isa,
             address: self.location.address(),
-            pci_id: evidence.id.or(kernel.pci_id),
+            pci_id: match_key.id.or(kernel.pci_id),
             uuid: self.uuid(),
             unique_id: kernel.unique_id,
             render_node: kernel.render_node,
             numa_node: kernel.numa_node,
             compute_units: self.compute_units(),
             memory: claims.memory,
-            opencl: Some(OpenClFacts { driver: self.driver.clone(), is_duplicate: false }),
+            opencl: Some(OpenClProperties { driver: self.driver.clone(), is_duplicate: false }),
         };
-        facts.model = model_name(claims, &facts, kernel.revision, model_names);
-        facts
+        properties.model = model_name(claims, &properties, kernel.revision, model_names);
+        properties
     }
 
     fn chip(&self) -> Option<&'static Chip> {
-        self.evidence.chip.or(self.kernel.chip)
+        self.match_key.chip.or(self.kernel.chip)
     }
 
     fn isa(&self) -> Option<Isa> {
-        let Evidence { claimed_isa, named_isa, .. } = *self.evidence;
+        let MatchKey { claimed_isa, named_isa, .. } = *self.match_key;
         // Without an override, AMD's runtime is right even where it differs from sysfs.
         if claimed_isa.is_some() && claimed_isa == named_isa {
             return claimed_isa;
@@ -217,7 +217,7 @@ impl Findings<'_> {
 
     /// A false name is an ISA and that ISA's features, as `gfx900:xnack-`.
     fn true_name(&self) -> String {
-        match (self.isa(), self.evidence.claimed_isa) {
+        match (self.isa(), self.match_key.claimed_isa) {
             (Some(isa), Some(claimed)) if isa != claimed => {
                 let mut name = isa.to_string();
                 for feature in self.claims.name.split(':').filter(|part| isa.has_feature(part)) {
@@ -241,7 +241,7 @@ impl Findings<'_> {
     }
 
     fn compute_units(&self) -> Option<u32> {
-        let units = self.kernel.compute_units.or(self.evidence.compute_units)?;
+        let units = self.kernel.compute_units.or(self.match_key.compute_units)?;
         self.chip().is_none_or(|chip| chip.can_have(units)).then_some(units)
     }
 
@@ -282,10 +282,10 @@ impl Device {
             (value.is_none(), value)
         }
         (
-            self.facts.kind,
+            self.properties.kind,
             self.driver.rank(),
-            unknown_last(self.facts.address),
-            unknown_last(self.facts.uuid),
+            unknown_last(self.properties.address),
+            unknown_last(self.properties.uuid),
             self.driver.file_name(),
             &self.driver.library,
             self.platform,
@@ -294,8 +294,8 @@ impl Device {
     }
 
     /// Whether the code that its driver builds runs on it.
-    pub fn fit(&self) -> Option<Fit> {
-        Some(self.compiles_for?.fit_on(self.facts.isa?))
+    pub fn fit(&self) -> Option<Compat> {
+        Some(self.compiles_for?.compat_with(self.properties.isa?))
     }
 
     /// The vendor's variables by which its driver chooses GPUs.
@@ -324,8 +324,8 @@ impl Device {
 // The name that a device is sold under.
 
 pub fn model_name(
-    claims: &DeviceClaims,
-    facts: &Facts,
+    claims: &ReportedInfo,
+    properties: &Properties,
     revision: Option<u8>,
     names: &[ModelName],
 ) -> Option<String> {
@@ -334,18 +334,18 @@ pub fn model_name(
         let name = claims.name.trim();
         return (!name.is_empty()).then(|| name.to_owned());
     }
-    let id = facts.pci_id;
+    let id = properties.pci_id;
     let board = if claims.has_blank_board() { None } else { claims.board.as_deref() };
     let board = board.map(|board| board.trim().to_owned());
     let is_generic = board.as_deref() == Some(names::GENERIC);
     let best_first = [
-        id.and_then(|id| Board::name_of(id, revision, facts.compute_units)),
+        id.and_then(|id| Board::name_of(id, revision, properties.compute_units)),
         if is_generic { None } else { board.clone() },
         id.and_then(|id| names::of_board(names, id, revision)),
         // Mesa's name is the board's, then the chip and versions in brackets.
         claims.name.split_once(" (").map(|(name, _)| name.to_owned()),
         // Many APUs are sold under the generic name.
-        if facts.kind == Kind::Integrated { board.clone() } else { None },
+        if properties.kind == Kind::Integrated { board.clone() } else { None },
         id.and_then(|id| names::of_chip(names, id)),
         board,
     ];

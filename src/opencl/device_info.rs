@@ -135,7 +135,7 @@ impl Answers {
             self.set(CL_DEVICE_PCI_BUS_INFO_KHR, at.to_bytes());
             added.push("cl_khr_pci_bus_info");
         }
-        if let (None, Some(uuid)) = (identity.claims.uuid, identity.facts.uuid) {
+        if let (None, Some(uuid)) = (identity.claims.uuid, identity.properties.uuid) {
             self.set(CL_DEVICE_UUID_KHR, uuid.0);
             self.set(CL_DRIVER_UUID_KHR, driver_uuid(identity));
             // Only Windows has a LUID.

@@ -14,9 +14,9 @@ use super::ffi::{
     ContextCall, Device, DeviceId, DeviceIdsCall, GlInfoCall, InfoReply, ListReply, PlatformId,
     ProgramCall, Result, SlotValue, guard,
 };
-use super::patch::AdoptedPlatform;
+use super::patch::HookedPlatform;
 use super::state::{
-    self, MOST_TABLES, REGISTRY, Registry, ServedPlatform, ServedTable, TABLES, is_valid_type,
+    self, CachedPlatform, CachedTable, MAX_TABLES, REGISTRY, Registry, TABLES, is_valid_type,
 };
 
 macro_rules! copies {
@@ -28,13 +28,13 @@ macro_rules! copies {
 pub fn numbered(number: usize) -> Vec<SlotValue> {
     // This must be a static. For a tail call from a local array, rustc 1.95 frees the stack frame and
     // then reads the function from it: https://github.com/llvm/llvm-project/pull/221243
-    static COPIES: [fn() -> Vec<SlotValue>; MOST_TABLES] = copies!(hooks);
+    static COPIES: [fn() -> Vec<SlotValue>; MAX_TABLES] = copies!(hooks);
     COPIES[number]()
 }
 
 /// The hook for `clCreateProgramWithBinary`, which a table gets only if a device needs it.
 pub fn for_binaries(number: usize) -> SlotValue {
-    static COPIES: [CreateProgramWithBinary; MOST_TABLES] = copies!(create_program_with_binary);
+    static COPIES: [CreateProgramWithBinary; MAX_TABLES] = copies!(create_program_with_binary);
     slot!(clCreateProgramWithBinary).holding(COPIES[number])
 }
 
@@ -208,7 +208,7 @@ pub fn send_published_ids(
     device_type: cl_device_type,
     reply: ListReply,
 ) -> Option<Result> {
-    let platform = TABLES[number].published()?.platform(platform).ok()?;
+    let platform = TABLES[number].cached()?.platform(platform).ok()?;
     if !is_valid_type(device_type) || reply.has_room_but_no_list() {
         return None;
     }
@@ -217,7 +217,7 @@ pub fn send_published_ids(
 
 #[inline(always)]
 fn send_visible(
-    platform: &ServedPlatform,
+    platform: &CachedPlatform,
     device_type: cl_device_type,
     mut reply: ListReply,
 ) -> Result {
@@ -235,7 +235,7 @@ fn send_visible(
 
 #[cold]
 pub fn answer_device_ids(number: usize, call: &DeviceIdsCall, mut reply: ListReply) -> Result {
-    if TABLES[number].published().is_none() && answer_loaders_sort(call, &mut reply) {
+    if TABLES[number].cached().is_none() && answer_loaders_sort(call, &mut reply) {
         return Ok(());
     }
     let Some(served) = state::served(number) else { return call.forward(reply) };
@@ -292,13 +292,13 @@ pub fn answer_device_info(
     device.info(param_name, reply)
 }
 
-fn answers_for(served: &ServedTable, device: Device) -> Option<&Answers> {
+fn answers_for(served: &CachedTable, device: Device) -> Option<&Answers> {
     served.answers(device.id()).or_else(|| answers_of_ancestor(served, device))
 }
 
 /// A sub-device follows its root device. An offline device has none, and is left to the driver.
 #[cold]
-fn answers_of_ancestor(served: &ServedTable, mut device: Device) -> Option<&Answers> {
+fn answers_of_ancestor(served: &CachedTable, mut device: Device) -> Option<&Answers> {
     // A faulty driver could make a device its own ancestor.
     const DEEPEST: usize = 16;
     for _ in 0..DEEPEST {
@@ -341,7 +341,7 @@ pub fn create_from_type(number: usize, call: ContextCall) -> Result<cl_context> 
 }
 
 /// Fails as the driver would if it had no device of the type.
-fn refuse(platform: &ServedPlatform, mut call: ContextCall) -> Result<cl_context> {
+fn refuse(platform: &CachedPlatform, mut call: ContextCall) -> Result<cl_context> {
     if platform.is_amd && platform.not_found == CL_DEVICE_NOT_FOUND {
         // AMD's runtime checks the properties first. No device has this type, so it makes nothing.
         call.device_type = 0;
@@ -350,7 +350,7 @@ fn refuse(platform: &ServedPlatform, mut call: ContextCall) -> Result<cl_context
     if is_valid_type(call.device_type) {
         return Err(platform.not_found);
     }
-    let drivers_verdict = platform.adopted.platform.devices(call.device_type).err();
+    let drivers_verdict = platform.hooked.platform.devices(call.device_type).err();
     Err(drivers_verdict.unwrap_or(CL_INVALID_DEVICE_TYPE))
 }
 
@@ -382,10 +382,10 @@ pub fn get_gl_info(number: usize, call: &GlInfoCall, mut reply: InfoReply) -> Re
 
 /// Asks each of these platforms whose suffix ends the name, as rusticl and Clover share theirs.
 /// `None` if there is no such platform.
-pub fn vendor_function(name: &CStr, platforms: &[&AdoptedPlatform]) -> Option<*mut c_void> {
+pub fn vendor_function(name: &CStr, platforms: &[&HookedPlatform]) -> Option<*mut c_void> {
     let mut owners = platforms.to_vec();
-    owners.retain(|adopted| {
-        let suffix = &adopted.platform.claims().suffix;
+    owners.retain(|hooked| {
+        let suffix = &hooked.platform.claims().suffix;
         !suffix.is_empty() && name.to_bytes().ends_with(suffix.as_bytes())
     });
     if owners.is_empty() {
@@ -393,8 +393,8 @@ pub fn vendor_function(name: &CStr, platforms: &[&AdoptedPlatform]) -> Option<*m
     }
     let found = owners
         .iter()
-        .filter(|adopted| !adopted.is_skipped)
-        .map(|adopted| adopted.platform.extension(name))
+        .filter(|hooked| !hooked.is_skipped)
+        .map(|hooked| hooked.platform.extension(name))
         .find(|address| !address.is_null());
     Some(found.unwrap_or(null_mut()))
 }

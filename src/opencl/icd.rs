@@ -9,18 +9,18 @@ use log::{debug, info};
 use super::ffi::sys::*;
 use super::ffi::{DriverLibrary, InfoReply, ListReply, NotADriver, Platform, PlatformId, guard};
 use super::loader::{self, Loader, LoaderId, is_loader_library};
-use super::patch::{self, AdoptedPlatform, Steering};
+use super::patch::{self, HookState, HookedPlatform};
 use super::state::{self, REGISTRY};
 use super::vendors::{self, LOADERS_OWN, Registration};
 use super::{hooks, platforms};
 use crate::config::error::cite;
 use crate::config::load;
 use crate::rocr::hooks::{Outcome, install};
-use crate::sys::Variables;
-use crate::sys::dl::{Image, Library};
+use crate::sys::Env;
+use crate::sys::dl::{Library, LoadedObject};
 use crate::sys::sync::unless_reentered;
 
-fn adopted(platform: cl_platform_id) -> Option<&'static AdoptedPlatform> {
+fn hooked(platform: cl_platform_id) -> Option<&'static HookedPlatform> {
     state::find(PlatformId::of(platform)?)
 }
 
@@ -54,8 +54,8 @@ pub unsafe extern "C" fn get_platform_info(
     let reply = unsafe { InfoReply::from_raw(param_value_size, param_value, param_value_size_ret) };
     guard::status(|| {
         // The table of an ICD 2.0 driver may be empty, so the function that we know comes first.
-        if let Some(adopted) = adopted(platform) {
-            return adopted.platform.info(param_name, reply);
+        if let Some(hooked) = hooked(platform) {
+            return hooked.platform.info(param_name, reply);
         }
         let id = PlatformId::of(platform).ok_or(CL_INVALID_PLATFORM)?;
         // SAFETY: OpenCL requires the handle to be a platform.
@@ -93,8 +93,8 @@ unsafe extern "C" fn get_function_address(
     }
     // SAFETY: the name is not NULL, so it is a C string.
     let name = unsafe { CStr::from_ptr(func_name) };
-    guard::address(|| match adopted(platform) {
-        Some(adopted) => patch::function_for_loader(adopted, name),
+    guard::address(|| match hooked(platform) {
+        Some(hooked) => patch::function_for_loader(hooked, name),
         None => null_mut(),
     })
 }
@@ -104,9 +104,9 @@ unsafe extern "C" fn set_dispatch_data(
     dispatch_data: *mut c_void,
 ) -> cl_int {
     guard::status(|| {
-        let adopted = adopted(platform).ok_or(CL_INVALID_PLATFORM)?;
+        let hooked = hooked(platform).ok_or(CL_INVALID_PLATFORM)?;
         // SAFETY: only a loader calls this, with its own data for the platform.
-        unsafe { adopted.platform.set_dispatch_data(dispatch_data) }
+        unsafe { hooked.platform.set_dispatch_data(dispatch_data) }
     })
 }
 
@@ -124,19 +124,15 @@ pub fn reported_platforms() -> Vec<PlatformId> {
         return reported;
     }
     // The host may have changed the variables since an earlier loader started.
-    let variables = Variables::of_process();
-    let mut loader = Loader::recognise(image.as_ref(), &variables);
+    let env = Env::current();
+    let mut loader = Loader::recognise(image.as_ref(), &env);
     if loader.has_layers && !loader::is_found_by_soname() {
         debug!("our SONAME does not lead to this library, so it cannot become a layer");
         loader.has_layers = false;
     }
-    let reported = StartUp {
-        id,
-        loader,
-        loaders_library: image.and_then(|image| image.keep_loaded()),
-        variables,
-    }
-    .run();
+    let reported =
+        StartUp { id, loader, loaders_library: image.and_then(|image| image.keep_loaded()), env }
+            .run();
     REGISTRY.with(|registry| registry.reported.push((id, reported.clone())));
     reported
 }
@@ -158,7 +154,7 @@ struct StartUp {
     id: LoaderId,
     loader: Loader,
     loaders_library: Option<Library>,
-    variables: Variables,
+    env: Env,
 }
 
 /// The drivers that the loader loads itself.
@@ -200,7 +196,7 @@ impl StartUp {
         let load = |path: &Path| unsafe { Library::load(path) };
         let is_searched_for =
             name.parent() == Some(Path::new("")) && Library::loaded(name).is_none();
-        let own = Image::own().and_then(Image::keep_loaded);
+        let own = LoadedObject::own().and_then(LoadedObject::keep_loaded);
         if let (true, Some(loader), Some(own)) = (is_searched_for, self.loaders_library, own) {
             for directory in loader.search_path_beyond(own) {
                 if let Ok(library) = load(&directory.join(name)) {
@@ -215,7 +211,7 @@ impl StartUp {
     fn platforms_of(&self, library: &DriverLibrary) -> Vec<Platform> {
         hook_amd_runtimes();
         let mut platforms = Platform::all_of(library);
-        if self.loader.demands_icd_extension(&self.variables) {
+        if self.loader.demands_icd_extension(&self.env) {
             platforms.retain(Platform::has_icd_extension);
         }
         platforms
@@ -224,7 +220,7 @@ impl StartUp {
     fn adopt_loaders_drivers(&self) -> LoadersDrivers {
         let mut drivers = LoadersDrivers::default();
         let mut is_after_us = false;
-        for name in self.loader.libraries(&self.variables) {
+        for name in self.loader.libraries(&self.env) {
             // ocl-icd opens all its libraries before it asks any; Khronos' goes one by one.
             let library =
                 if self.loader.is_ocl_icd { Library::loaded(&name) } else { self.load(&name).ok() };
@@ -236,7 +232,7 @@ impl StartUp {
                         if is_after_us {
                             drivers.after_us.push(platform.id());
                         }
-                        patch::adopt(platform, &self.loader);
+                        patch::hook_platform(platform, &self.loader);
                     }
                 }
                 Some(Err(NotADriver::Clsteer)) => is_after_us = true,
@@ -249,9 +245,9 @@ impl StartUp {
 
     /// The drivers that only we load.
     fn exclusive_registrations(&self) -> Vec<Registration> {
-        let mut sources = self.variables.paths("CLSTEER_VENDORS");
+        let mut sources = self.env.paths("CLSTEER_VENDORS");
         if sources.is_empty() {
-            let own_path = Image::own().map(|own| own.path().to_owned()).unwrap_or_default();
+            let own_path = LoadedObject::own().map(|own| own.path().to_owned()).unwrap_or_default();
             sources = vendors::exclusive_defaults(&own_path);
         }
         let own = sources.iter().position(|source| source == Path::new(LOADERS_OWN));
@@ -284,7 +280,7 @@ impl StartUp {
     }
 
     fn adopt_exclusive_drivers(&self, loaders_libraries: &[Library]) -> Vec<PlatformId> {
-        let mut adopted = Vec::new();
+        let mut hooked = Vec::new();
         for name in self.exclusive_registrations().iter().filter_map(Registration::library) {
             let driver = match self.load_unless_skipped(name) {
                 Ok(driver) if loaders_libraries.contains(&driver.library()) => continue,
@@ -295,13 +291,13 @@ impl StartUp {
                 }
             };
             for platform in self.platforms_of(&driver) {
-                if !adopted.contains(&platform.id()) && !patch::is_skipped(&platform) {
-                    adopted.push(platform.id());
-                    patch::adopt(platform, &self.loader);
+                if !hooked.contains(&platform.id()) && !patch::is_skipped(&platform) {
+                    hooked.push(platform.id());
+                    patch::hook_platform(platform, &self.loader);
                 }
             }
         }
-        adopted
+        hooked
     }
 
     /// The layer will arrange the list.
@@ -321,11 +317,10 @@ impl StartUp {
     /// With no layer, this is our last chance at the tables that an ICD 2.0 loader builds. For a
     /// driver that comes after us it has built none yet.
     fn steer_tagged_platforms(&self, loaders: &LoadersDrivers) {
-        let is_tagged =
-            |adopted: &&AdoptedPlatform| patch::needs_loaders_table(adopted, &self.loader);
-        for adopted in loaders.platforms.iter().copied().filter_map(state::find).filter(is_tagged) {
-            if !patch::hook_loaders_table(adopted) && load::get().rules.is_pinned() {
-                patch::withhold_from_loader(adopted);
+        let is_tagged = |hooked: &&HookedPlatform| patch::needs_loaders_table(hooked, &self.loader);
+        for hooked in loaders.platforms.iter().copied().filter_map(state::find).filter(is_tagged) {
+            if !patch::hook_loaders_table(hooked) && load::get().rules.is_pinned() {
+                patch::withhold_from_loader(hooked);
             }
         }
     }
@@ -339,7 +334,7 @@ impl StartUp {
         let mut reported = Vec::new();
         if !exclusive.is_empty() {
             let all = [exclusive, &loaders.platforms].concat();
-            reported = platforms::arrange(&all, self.loader.sorts_platforms(&self.variables));
+            reported = platforms::arrange(&all, self.loader.sorts_platforms(&self.env));
             reported.retain(|platform| exclusive.contains(platform));
         }
         if loaders.platforms.is_empty() && reported.len() > 1 {
@@ -348,7 +343,7 @@ impl StartUp {
 
         // ocl-icd reads freed memory if an ICD with no platform comes before one that has some.
         if self.loader.is_ocl_icd && reported.is_empty() && !loaders.after_us.is_empty() {
-            if self.loader.sorts_platforms(&self.variables) {
+            if self.loader.sorts_platforms(&self.env) {
                 reported.push(platforms::placeholder_id());
             } else {
                 // Unsorted, an empty platform would come first. A doubled one does less harm.
@@ -363,7 +358,7 @@ impl StartUp {
     }
 
     fn rank_in_loaders_sort(&self, order: &[PlatformId]) {
-        if !self.loader.sorts_platforms(&self.variables) {
+        if !self.loader.sorts_platforms(&self.env) {
             return;
         }
         // Only a hook can see the sort come and go.
@@ -371,7 +366,7 @@ impl StartUp {
         hooked.retain(|&platform| {
             matches!(
                 state::find(platform),
-                Some(AdoptedPlatform { steering: Steering::Hooked(_), .. })
+                Some(HookedPlatform { steering: HookState::Hooked(_), .. })
             )
         });
         REGISTRY.with(|registry| {

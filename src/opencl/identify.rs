@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use log::debug;
 
-use super::device::{Device, DeviceClaims, Findings, PlatformClaims, SharedFacts};
-use crate::config::{Driver, Facts, Family, Rules};
+use super::device::{Device, Findings, ReportedInfo, ReportedPlatform, SharedProperties};
+use crate::config::{Driver, Family, Properties, Rules};
 use crate::gpu::{
     Board, Chip, Detail, Gpu, Hardware, Isa, Kind, PciAddress, PciId, Topology, Vendor, names,
 };
 use crate::policy::nvidia::{self, CudaGpu};
 use crate::policy::{Machine, amd};
-use crate::sys::Variables;
+use crate::sys::Env;
 
 /// The devices of all drivers that are not skipped, in the default order.
-pub fn identify(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) -> Vec<Device> {
+pub fn identify(machine: &Machine, platforms: &[ReportedPlatform], rules: &Rules) -> Vec<Device> {
     let mut devices = Vec::new();
     for (platform, claims) in platforms.iter().enumerate() {
         if rules.skips(&claims.driver()).is_none() {
@@ -28,7 +28,7 @@ pub fn identify(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) 
     devices.sort_by(|a, b| (arrival(a), a.default_order()).cmp(&(arrival(b), b.default_order())));
     for (index, device) in devices.iter_mut().enumerate() {
         device.index = index;
-        device.facts.index = Some(index);
+        device.properties.index = Some(index);
     }
     share_models(&mut devices);
     devices
@@ -37,35 +37,35 @@ pub fn identify(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) 
 /// Drivers have their own tables of models. A GPU goes by that of the driver that we prefer.
 fn share_models(devices: &mut [Device]) {
     for nth in 0..devices.len() {
-        let Facts { address: Some(address), .. } = devices[nth].facts else { continue };
-        if devices[nth].facts.is_duplicate() {
-            let mut facts = devices.iter().map(|device| &device.facts);
+        let Properties { address: Some(address), .. } = devices[nth].properties else { continue };
+        if devices[nth].properties.is_duplicate() {
+            let mut properties = devices.iter().map(|device| &device.properties);
             let preferred =
-                facts.find(|other| other.address == Some(address) && !other.is_duplicate());
+                properties.find(|other| other.address == Some(address) && !other.is_duplicate());
             if let Some(model) = preferred.and_then(|preferred| preferred.model.clone()) {
-                devices[nth].facts.model = Some(model);
+                devices[nth].properties.model = Some(model);
             }
         }
     }
 }
 
 /// In the driver's order.
-fn devices_of(platform: usize, machine: &Machine, platforms: &[PlatformClaims]) -> Vec<Device> {
+fn devices_of(platform: usize, machine: &Machine, platforms: &[ReportedPlatform]) -> Vec<Device> {
     let Machine { hardware, amd_runtime, .. } = machine;
     let (driver, all_claims) = (platforms[platform].driver(), &platforms[platform].devices);
-    let gather = |claims| Evidence::gather(claims, &driver, machine);
+    let gather = |claims| MatchKey::gather(claims, &driver, machine);
     let mut devices = Vec::new();
     for group in Join::run(all_claims.iter().map(gather).collect(), &driver, machine) {
-        let (evidence, location) = (&group.evidence, &group.location);
-        let kernel = &SharedFacts::of(&group.candidates);
+        let (match_key, location) = (&group.match_key, &group.location);
+        let kernel = &SharedProperties::of(&group.candidates);
         for ordinal in group.ordinals {
             let claims = &all_claims[ordinal];
-            let findings = Findings { claims, driver: &driver, evidence, location, kernel };
-            let mut facts = findings.facts(&hardware.models);
+            let findings = Findings { claims, driver: &driver, match_key, location, kernel };
+            let mut properties = findings.properties(&hardware.models);
             // Rules go by what the variables ask for, whatever we have made of that.
-            if let (true, Some(address)) = (driver.may_be_rocm(), facts.address) {
+            if let (true, Some(address)) = (driver.may_be_rocm(), properties.address) {
                 if let Some(change) = amd_runtime.isa_at(address) {
-                    facts.asked_isa = change.asked;
+                    properties.asked_isa = change.asked;
                 }
             }
             devices.push(Device {
@@ -75,8 +75,8 @@ fn devices_of(platform: usize, machine: &Machine, platforms: &[PlatformClaims]) 
                 claims: claims.clone(),
                 driver: driver.clone(),
                 location: location.clone(),
-                compiles_for: evidence.claimed_isa,
-                facts,
+                compiles_for: match_key.claimed_isa,
+                properties,
             });
         }
     }
@@ -116,11 +116,11 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const MOST_SHOWN: usize = 8;
+        const MAX_SHOWN: usize = 8;
         match self {
             Self::Certain(address) => address.fmt(f),
             Self::Claimed(address) => write!(f, "{address}, by the driver's word alone"),
-            Self::OneOf(addresses) if addresses.len() > MOST_SHOWN => {
+            Self::OneOf(addresses) if addresses.len() > MAX_SHOWN => {
                 write!(f, "one of {}, from {} on", addresses.len(), addresses[0])
             }
             Self::OneOf(addresses) => {
@@ -136,7 +136,7 @@ impl fmt::Display for Location {
 
 /// Devices with equal evidence are twins: nothing that they claim tells them apart.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Evidence {
+pub struct MatchKey {
     pub is_card: bool,
     vendor_id: u32,
     pub full_address: Option<PciAddress>,
@@ -157,18 +157,18 @@ pub struct Evidence {
 pub struct Hint {
     pub name: &'static str,
     /// `None` if it cannot tell.
-    pub fits: fn(&Evidence, &Gpu) -> Option<bool>,
+    pub fits: fn(&MatchKey, &Gpu) -> Option<bool>,
 }
 
 pub const HINTS: [Hint; 3] = [
-    Hint { name: "ISA", fits: |evidence, gpu| Some(evidence.named_isa? == gpu.isa?) },
-    Hint { name: "compute units", fits: Evidence::compute_units_fit },
-    Hint { name: "memory", fits: Evidence::memory_fits },
+    Hint { name: "ISA", fits: |match_key, gpu| Some(match_key.named_isa? == gpu.isa?) },
+    Hint { name: "compute units", fits: MatchKey::compute_units_fit },
+    Hint { name: "memory", fits: MatchKey::memory_fits },
 ];
 
-impl Evidence {
-    pub fn gather(claims: &DeviceClaims, driver: &Driver, machine: &Machine) -> Self {
-        let mut evidence = Self {
+impl MatchKey {
+    pub fn gather(claims: &ReportedInfo, driver: &Driver, machine: &Machine) -> Self {
+        let mut match_key = Self {
             is_card: claims.is_card(),
             vendor_id: claims.vendor_id,
             full_address: claims.full_address(),
@@ -183,11 +183,11 @@ impl Evidence {
         };
         if claims.is_card() && claims.is_by(Vendor::Amd) {
             match claims.name.parse() {
-                Ok(isa) if driver.is_amd() => evidence.add_claimed_isa(isa, driver, machine),
-                _ => evidence.add_code_name(&claims.name),
+                Ok(isa) if driver.is_amd() => match_key.add_claimed_isa(isa, driver, machine),
+                _ => match_key.add_code_name(&claims.name),
             }
         }
-        evidence
+        match_key
     }
 
     fn add_claimed_isa(&mut self, isa: Isa, driver: &Driver, machine: &Machine) {
@@ -262,7 +262,7 @@ pub fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
 
 /// Devices that nothing tells apart, and what they can be. Most groups have one device.
 pub struct Group<'g> {
-    pub evidence: Evidence,
+    pub match_key: MatchKey,
     /// The devices' positions in their driver's list.
     pub ordinals: Vec<usize>,
     pub location: Location,
@@ -280,7 +280,7 @@ pub struct Join<'g> {
 impl<'g> Join<'g> {
     /// `devices` are in their driver's order.
     pub fn run(
-        mut devices: Vec<Evidence>,
+        mut devices: Vec<MatchKey>,
         driver: &'g Driver,
         machine: &'g Machine,
     ) -> Vec<Group<'g>> {
@@ -297,12 +297,14 @@ impl<'g> Join<'g> {
             join.add_domains(&mut devices, &machine.expected_of_rocm());
         }
 
-        let mut twins: BTreeMap<Evidence, Vec<usize>> = BTreeMap::new();
-        for (ordinal, evidence) in devices.into_iter().enumerate() {
-            twins.entry(evidence).or_default().push(ordinal);
+        let mut twins: BTreeMap<MatchKey, Vec<usize>> = BTreeMap::new();
+        for (ordinal, match_key) in devices.into_iter().enumerate() {
+            twins.entry(match_key).or_default().push(ordinal);
         }
-        let mut groups: Vec<Group> =
-            twins.into_iter().map(|(evidence, ordinals)| join.group(evidence, ordinals)).collect();
+        let mut groups: Vec<Group> = twins
+            .into_iter()
+            .map(|(match_key, ordinals)| join.group(match_key, ordinals))
+            .collect();
         while join.settle_lone_candidates(&mut groups) {}
         for group in &mut groups {
             join.conclude(group);
@@ -321,7 +323,7 @@ impl<'g> Join<'g> {
     /// AMD's topology has no domain, so cards in two domains can give the same one. But we know in
     /// which order ROCm lists the GPUs that its variables name. That settles it, if the devices are
     /// just the ones that we expect.
-    fn add_domains(&self, devices: &mut [Evidence], expected: &[&Gpu]) {
+    fn add_domains(&self, devices: &mut [MatchKey], expected: &[&Gpu]) {
         for (&topology, &count) in &self.claimants {
             if self.gpus_at(topology).len() < 2 {
                 continue;
@@ -341,21 +343,21 @@ impl<'g> Join<'g> {
         }
     }
 
-    fn group(&self, evidence: Evidence, ordinals: Vec<usize>) -> Group<'g> {
+    fn group(&self, match_key: MatchKey, ordinals: Vec<usize>) -> Group<'g> {
         let mut group =
-            Group { evidence, ordinals, location: Location::Unknown, candidates: Vec::new() };
-        if !group.evidence.is_card {
+            Group { match_key, ordinals, location: Location::Unknown, candidates: Vec::new() };
+        if !group.match_key.is_card {
             return group;
         }
-        if let Some(address) = group.evidence.full_address {
+        if let Some(address) = group.match_key.full_address {
             group.location = Location::Certain(address);
             group.candidates = self.gpus_at(address.topology).to_vec();
-            group.candidates.retain(|gpu| gpu.address == address && group.evidence.ids_allow(gpu));
+            group.candidates.retain(|gpu| gpu.address == address && group.match_key.ids_allow(gpu));
             return group;
         }
-        group.candidates = self.candidates(&group.evidence);
+        group.candidates = self.candidates(&group.match_key);
         self.trace(&group.ordinals, format_args!("{} GPUs fit its claims", group.candidates.len()));
-        if let ([gpu], Some(topology)) = (&group.candidates[..], group.evidence.topology) {
+        if let ([gpu], Some(topology)) = (&group.candidates[..], group.match_key.topology) {
             if gpu.address.topology == topology && self.claimants[&topology] == 1 {
                 group.location = Location::Certain(gpu.address);
             }
@@ -364,11 +366,11 @@ impl<'g> Join<'g> {
         group
     }
 
-    fn candidates(&self, evidence: &Evidence) -> Vec<&'g Gpu> {
-        if let Some(topology) = evidence.topology {
+    fn candidates(&self, match_key: &MatchKey) -> Vec<&'g Gpu> {
+        if let Some(topology) = match_key.topology {
             let mut there = self.gpus_at(topology).to_vec();
             let has_room = self.claimants[&topology] <= there.len();
-            there.retain(|gpu| evidence.ids_allow(gpu));
+            there.retain(|gpu| match_key.ids_allow(gpu));
             // A valid address stands, even where sysfs shows no card there: a container may hide it.
             if (has_room && !there.is_empty()) || self.is_plausible_but_unseen(topology) {
                 return there;
@@ -376,7 +378,7 @@ impl<'g> Join<'g> {
         }
         self.gpus
             .iter()
-            .filter(|gpu| evidence.ids_allow(gpu) && evidence.name_allows(gpu))
+            .filter(|gpu| match_key.ids_allow(gpu) && match_key.name_allows(gpu))
             .collect()
     }
 
@@ -389,7 +391,7 @@ impl<'g> Join<'g> {
     }
 
     fn narrow_by_hints(&self, group: &mut Group) {
-        let Group { evidence, ordinals, candidates, .. } = group;
+        let Group { match_key, ordinals, candidates, .. } = group;
         let mut prefer = |reason: &str, fits: &dyn Fn(&Gpu) -> bool| {
             let fitting = candidates.iter().filter(|gpu| fits(gpu)).count();
             if fitting > 0 && fitting < candidates.len() {
@@ -402,7 +404,7 @@ impl<'g> Join<'g> {
             prefer("KFD's nodes", &|gpu| gpu.kfd_node.is_some());
         }
         for hint in HINTS {
-            prefer(hint.name, &|gpu| (hint.fits)(evidence, gpu) != Some(false));
+            prefer(hint.name, &|gpu| (hint.fits)(match_key, gpu) != Some(false));
         }
     }
 
@@ -441,7 +443,7 @@ impl<'g> Join<'g> {
         } else if group.location == Location::Unknown {
             // A GPU that several devices need tells nothing about any of them.
             group.candidates.clear();
-            match group.evidence.topology {
+            match group.match_key.topology {
                 Some(topology) if self.is_plausible_but_unseen(topology) => {
                     group.location = Location::Claimed(PciAddress { domain: 0, topology });
                 }
@@ -470,7 +472,7 @@ pub fn mark(devices: &mut [Device]) {
         }
     }
     for device in devices {
-        if let Some(opencl) = &mut device.facts.opencl {
+        if let Some(opencl) = &mut device.properties.opencl {
             opencl.is_duplicate = duplicates.contains(&(device.platform, device.ordinal));
         }
     }
@@ -479,7 +481,8 @@ pub fn mark(devices: &mut [Device]) {
 /// Those of `lesser` that `preferred` has too: by address, else one to one by chip.
 fn offered_by_both<'d>(preferred: &[&Device], lesser: &[&'d Device]) -> Vec<&'d Device> {
     let shared: BTreeSet<PciAddress> = &addresses(preferred) & &addresses(lesser);
-    let is_shared = |device: &Device| device.facts.address.is_some_and(|at| shared.contains(&at));
+    let is_shared =
+        |device: &Device| device.properties.address.is_some_and(|at| shared.contains(&at));
     let mut unpaired: VecDeque<&Device> =
         preferred.iter().copied().filter(|device| !is_shared(device)).collect();
     let mut found = Vec::new();
@@ -495,7 +498,7 @@ fn offered_by_both<'d>(preferred: &[&Device], lesser: &[&'d Device]) -> Vec<&'d 
 }
 
 fn addresses(devices: &[&Device]) -> BTreeSet<PciAddress> {
-    devices.iter().filter_map(|device| device.facts.address).collect()
+    devices.iter().filter_map(|device| device.properties.address).collect()
 }
 
 fn may_be_one_gpu(a: &Device, b: &Device) -> bool {
@@ -504,7 +507,7 @@ fn may_be_one_gpu(a: &Device, b: &Device) -> bool {
         Location::OneOf(addresses) => addresses.iter().any(|&address| b.location.may_be(address)),
         Location::Unknown => true,
     };
-    let (a, b) = (&a.facts, &b.facts);
+    let (a, b) = (&a.properties, &b.properties);
     let is_same_chip = if a.pci_id.is_some() && b.pci_id.is_some() {
         a.pci_id == b.pci_id
     } else if a.isa.is_some() && b.isa.is_some() {
@@ -518,17 +521,13 @@ fn may_be_one_gpu(a: &Device, b: &Device) -> bool {
 // Adds to a machine what OpenCL's drivers tell about its GPUs.
 
 /// This computer. With [`Detail::Quick`] it reads no more than these platforms' devices need.
-pub fn machine_with(
-    platforms: &[PlatformClaims],
-    variables: &Variables,
-    detail: Detail,
-) -> Machine {
+pub fn machine_with(platforms: &[ReportedPlatform], env: &Env, detail: Detail) -> Machine {
     let mut hardware = Hardware::default();
-    if detail != Detail::Quick || devices(platforms).any(DeviceClaims::is_card) {
-        hardware = Hardware::read(variables.sysfs(), detail);
+    if detail != Detail::Quick || devices(platforms).any(ReportedInfo::is_card) {
+        hardware = Hardware::read(env.sysfs(), detail);
     }
     let has_no_sysfs = hardware.models.is_empty() && detail == Detail::WithNames;
-    let mut machine = Machine::new(hardware, variables);
+    let mut machine = Machine::new(hardware, env);
     if has_no_sysfs {
         read_model_names(&mut machine, platforms);
     }
@@ -538,16 +537,16 @@ pub fn machine_with(
 
 /// NVIDIA's and Intel's OpenCL obey the same variables as CUDA and Level Zero, whose numbering is
 /// the driver's own.
-pub fn attach(machine: &mut Machine, platforms: &[PlatformClaims]) {
-    if machine.hardware.models.is_empty() && devices(platforms).any(DeviceClaims::has_blank_board) {
+pub fn attach(machine: &mut Machine, platforms: &[ReportedPlatform]) {
+    if machine.hardware.models.is_empty() && devices(platforms).any(ReportedInfo::has_blank_board) {
         read_model_names(machine, platforms);
     }
     let devices_of = |family| {
-        let is_its = move |platform: &&PlatformClaims| platform.driver().is(family);
+        let is_its = move |platform: &&ReportedPlatform| platform.driver().is(family);
         let mut platforms = platforms.iter().filter(is_its).map(|platform| &platform.devices);
-        platforms.find(|devices| devices.iter().any(DeviceClaims::is_card))
+        platforms.find(|devices| devices.iter().any(ReportedInfo::is_card))
     };
-    let cuda_gpu = |(number, device): (usize, &DeviceClaims)| {
+    let cuda_gpu = |(number, device): (usize, &ReportedInfo)| {
         let instance = nvidia::instance_at(number, &machine.environment);
         Some(CudaGpu { address: device.full_address()?, uuid: device.uuid?, instance })
     };
@@ -557,20 +556,20 @@ pub fn attach(machine: &mut Machine, platforms: &[PlatformClaims]) {
     let intels = platforms.iter().filter(|platform| platform.driver().is(Family::Intel));
     let intels: Vec<_> = intels
         .flat_map(|platform| &platform.devices)
-        .flat_map(DeviceClaims::full_address)
+        .flat_map(ReportedInfo::full_address)
         .collect();
     machine.intel = (!intels.is_empty()).then_some(intels);
 }
 
 /// From this computer's id files, for the ids that the kernel or a driver gives.
-pub fn read_model_names(machine: &mut Machine, platforms: &[PlatformClaims]) {
+pub fn read_model_names(machine: &mut Machine, platforms: &[ReportedPlatform]) {
     let mut hardware = std::mem::take(&mut machine.hardware);
     let mut ids = hardware.ids();
-    ids.extend(devices(platforms).filter_map(DeviceClaims::pci_id));
+    ids.extend(devices(platforms).filter_map(ReportedInfo::pci_id));
     hardware.models = names::names_for(&ids);
     *machine = std::mem::take(machine).on(hardware);
 }
 
-fn devices(platforms: &[PlatformClaims]) -> impl Iterator<Item = &DeviceClaims> {
+fn devices(platforms: &[ReportedPlatform]) -> impl Iterator<Item = &ReportedInfo> {
     platforms.iter().flat_map(|platform| &platform.devices)
 }

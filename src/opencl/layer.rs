@@ -13,7 +13,7 @@ use super::ffi::sys::*;
 use super::ffi::table::slot;
 use super::ffi::{ContextCall, InfoReply, ListReply, Platform, PlatformId, Result, Table};
 use super::loader::{self, Loader, LoaderId};
-use super::patch::{self, Steering};
+use super::patch::{self, HookState};
 use super::state::{self, REGISTRY};
 use super::vendors::SONAME;
 use super::{hooks, platforms};
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn init(
             return Err(CL_INVALID_OPERATION);
         }
         let joined = unless_reentered(|| {
-            let loader = Loader::recognise(image.as_ref(), &load::get().variables);
+            let loader = Loader::recognise(image.as_ref(), &load::get().env);
             // SAFETY: a layer may call the next one while it is being initialised.
             let found = unsafe { Platform::ids_from(next.get_platform_ids) };
             // SAFETY: the loader has just listed these platforms.
@@ -94,15 +94,16 @@ unsafe fn join_chain(
     found.retain(|&platform| {
         // SAFETY: the loader has listed the platform.
         let inspect = || unsafe { Platform::inspect(platform) };
-        let adopted = state::find(platform).or_else(|| Some(patch::adopt(inspect()?, loader)));
-        let is_out_of_reach = adopted.is_some_and(|adopted| {
-            patch::needs_loaders_table(adopted, loader) && !patch::hook_loaders_table(adopted)
+        let hooked =
+            state::find(platform).or_else(|| Some(patch::hook_platform(inspect()?, loader)));
+        let is_out_of_reach = hooked.is_some_and(|hooked| {
+            patch::needs_loaders_table(hooked, loader) && !patch::hook_loaders_table(hooked)
         });
         !(is_out_of_reach && settings.rules.is_pinned())
     });
 
-    let default_position = loader.default_platform(&settings.variables);
-    let loader_sorts = loader.sorts_platforms(&settings.variables);
+    let default_position = loader.default_platform(&settings.env);
+    let loader_sorts = loader.sorts_platforms(&settings.env);
     let link =
         Link { loader: id, next, found, default_position, loader_sorts, listed: OnceBox::new() };
     let number = REGISTRY.with(|_| link.store()).ok_or(CL_INVALID_OPERATION)?;
@@ -111,11 +112,11 @@ unsafe fn join_chain(
 
 // Our link in each loader's chain of layers. A process can have several loaders.
 
-pub const MOST_LOADERS: usize = 6;
+pub const MAX_LOADERS: usize = 6;
 /// How many slots of a table the layer uses.
 pub const TABLE_LENGTH: usize = slot!(clGetExtensionFunctionAddressForPlatform).index() + 1;
 
-static LINKS: [OnceLock<Link>; MOST_LOADERS] = [const { OnceLock::new() }; MOST_LOADERS];
+static LINKS: [OnceLock<Link>; MAX_LOADERS] = [const { OnceLock::new() }; MAX_LOADERS];
 
 pub struct Link {
     pub loader: LoaderId,
@@ -254,7 +255,7 @@ impl LayerRequests {
 
 /// The layer's table for the link of this number.
 pub fn layer_table(number: usize, is_disabled: bool) -> *const cl_icd_dispatch {
-    static COPIES: [fn(bool) -> *const cl_icd_dispatch; MOST_LOADERS] =
+    static COPIES: [fn(bool) -> *const cl_icd_dispatch; MAX_LOADERS] =
         [table::<0>, table::<1>, table::<2>, table::<3>, table::<4>, table::<5>];
     COPIES[number](is_disabled)
 }
@@ -368,8 +369,8 @@ unsafe extern "C" fn create_context_from_type<const N: usize>(
                 errcode_ret,
             );
             match default.steering {
-                Steering::Hooked(number) => hooks::create_from_type(number, call),
-                Steering::ByAnotherCopy | Steering::Untouched => call.forward(),
+                HookState::Hooked(number) => hooks::create_from_type(number, call),
+                HookState::ByAnotherCopy | HookState::Untouched => call.forward(),
             }
         })
     }
@@ -383,7 +384,7 @@ unsafe extern "C" fn get_address<const N: usize>(func_name: *const c_char) -> *m
     guard::address(|| {
         let link = Link::numbered(N);
         let mut platforms = state::platforms();
-        platforms.retain(|adopted| link.found.contains(&adopted.platform.id()));
+        platforms.retain(|hooked| link.found.contains(&hooked.platform.id()));
         // SAFETY: the name is not NULL, so it is a C string, and the next layer gets the same.
         unsafe {
             hooks::vendor_function(CStr::from_ptr(func_name), &platforms)

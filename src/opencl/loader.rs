@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use super::ffi::platform::is_clsteer;
 use super::ffi::sys::{self, GetAddress, GetInfo, GetPlatformIds, InitLayer};
 use super::vendors::{self, Form, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS};
-use crate::sys::Variables;
-use crate::sys::dl::{Image, Library};
+use crate::sys::Env;
+use crate::sys::dl::{Library, LoadedObject};
 
 /// How far a linked-in loader's strings can lie from one another, where the linker keeps their order.
 const STRINGS_RADIUS: usize = 32 * 1024;
@@ -95,7 +95,7 @@ impl Loader {
         Self { is_ocl_icd: true, ..Self::default() }
     }
 
-    pub fn recognise(image: Option<&Image>, variables: &Variables) -> Self {
+    pub fn recognise(image: Option<&LoadedObject>, env: &Env) -> Self {
         let Some(image) = image else {
             debug!("no loader is on the stack, so we assume one without layers");
             return Self::default();
@@ -103,7 +103,7 @@ impl Loader {
         let is_library = is_loader_library(image.path());
         let mut loader = if is_library { Self::by_strings(image) } else { Self::linked_in(image) };
         // In a privileged process Khronos' loader ignores the variable.
-        loader.has_layers &= loader.is_ocl_icd || !variables.privileged;
+        loader.has_layers &= loader.is_ocl_icd || !env.privileged;
         debug!(
             "the loader {} is {}, by {}; layers: {}; ICD 2.0: {}; its directory: {}",
             if image.is_executable() { Path::new("in the program") } else { &loader.path }
@@ -117,7 +117,7 @@ impl Loader {
         loader
     }
 
-    fn by_strings(image: &Image) -> Self {
+    fn by_strings(image: &LoadedObject) -> Self {
         let mentions = |text| image.string_containing(text).is_some();
         let is_ocl_icd = mentions("OCL_ICD_PLATFORM_SORT");
         let built_in_vendors = match image.string_containing("/OpenCL/vendors") {
@@ -140,7 +140,7 @@ impl Loader {
 
     /// A loader inside a program or another library. Only `has_layers` comes from a string, so it
     /// may be wrong, and no pin may depend on it.
-    fn linked_in(image: &Image) -> Self {
+    fn linked_in(image: &LoadedObject) -> Self {
         let lookups = LOOKUPS.get().filter(|it| image.contains(it.first_name)).unwrap_or_default();
         let strings = image.constants_around(lookups.first_name, STRINGS_RADIUS);
         let is_ocl_icd = lookups.has_platform_info;
@@ -159,35 +159,35 @@ impl Loader {
     }
 
     /// The position of the platform that NULL stands for, or `None` if the user's is nonsense.
-    pub fn default_platform(&self, variables: &Variables) -> Option<usize> {
-        match variables.text("OCL_ICD_DEFAULT_PLATFORM") {
+    pub fn default_platform(&self, env: &Env) -> Option<usize> {
+        match env.text("OCL_ICD_DEFAULT_PLATFORM") {
             Some(position) if self.reads_default_platform => position.parse().ok(),
             _ => Some(0),
         }
     }
 
     /// Whether it orders its platforms by their numbers of devices.
-    pub fn sorts_platforms(&self, variables: &Variables) -> bool {
-        self.is_ocl_icd && variables.raw("OCL_ICD_PLATFORM_SORT").is_none_or(|mode| mode != "none")
+    pub fn sorts_platforms(&self, env: &Env) -> bool {
+        self.is_ocl_icd && env.raw("OCL_ICD_PLATFORM_SORT").is_none_or(|mode| mode != "none")
     }
 
     /// Whether it passes over a platform that does not list `cl_khr_icd`.
-    pub fn demands_icd_extension(&self, variables: &Variables) -> bool {
-        self.is_ocl_icd && variables.path("OCL_ICD_ASSUME_ICD_EXTENSION").is_none()
+    pub fn demands_icd_extension(&self, env: &Env) -> bool {
+        self.is_ocl_icd && env.path("OCL_ICD_ASSUME_ICD_EXTENSION").is_none()
     }
 
     /// The libraries that a variable gives it, before all others.
-    pub fn named_libraries(&self, variables: &Variables) -> Vec<PathBuf> {
-        if self.reads_filenames { variables.paths("OCL_ICD_FILENAMES") } else { Vec::new() }
+    pub fn named_libraries(&self, env: &Env) -> Vec<PathBuf> {
+        if self.reads_filenames { env.paths("OCL_ICD_FILENAMES") } else { Vec::new() }
     }
 
     /// The directory, `.icd` file or library that a variable puts in place of the built-in one.
-    pub fn named_source(&self, variables: &Variables) -> Option<PathBuf> {
-        let named = variables.path("OCL_ICD_VENDORS");
+    pub fn named_source(&self, env: &Env) -> Option<PathBuf> {
+        let named = env.path("OCL_ICD_VENDORS");
         if !self.is_ocl_icd {
             return named.map(Path::to_owned);
         }
-        let directory = variables.path("OPENCL_VENDOR_PATH");
+        let directory = env.path("OPENCL_VENDOR_PATH");
         let Some(named) = named else { return directory.map(Path::to_owned) };
         // A bare `x.icd` is looked for in the directory first.
         let file = directory.unwrap_or(&self.built_in_vendors).join(named);
@@ -196,8 +196,8 @@ impl Loader {
 
     /// The libraries that the loader tries, in its order. For ocl-icd this may list too many, as
     /// only some builds read subdirectories; see which of them it has opened.
-    pub fn libraries(&self, variables: &Variables) -> Vec<PathBuf> {
-        let source = self.named_source(variables).unwrap_or(self.built_in_vendors.clone());
+    pub fn libraries(&self, env: &Env) -> Vec<PathBuf> {
+        let source = self.named_source(env).unwrap_or(self.built_in_vendors.clone());
         let mut found = if self.is_ocl_icd {
             vendors::in_source(&source, 1)
         } else {
@@ -208,7 +208,7 @@ impl Loader {
                 found.extend(vendors::in_directory(&directory, 0));
             }
         }
-        let mut libraries = self.named_libraries(variables);
+        let mut libraries = self.named_libraries(env);
         for content in found.into_iter().filter_map(|registration| registration.content.ok()) {
             if content.form == Form::Clean || (content.form == Form::ExtraLines && self.is_ocl_icd)
             {
@@ -226,15 +226,15 @@ impl Loader {
 pub struct LoaderId(usize);
 
 impl LoaderId {
-    pub fn of(image: Option<&Image>) -> Self {
-        Self(image.map_or(0, Image::base))
+    pub fn of(image: Option<&LoadedObject>) -> Self {
+        Self(image.map_or(0, LoadedObject::base))
     }
 }
 
 /// The first image on the stack beyond clsteer's own. It stays loaded from here on, so that
 /// what we keep of it stays valid if the host closes it.
-pub fn calling_image() -> Option<Image> {
-    let (own, mut frames) = (Image::own()?, [null_mut(); 64]);
+pub fn calling_image() -> Option<LoadedObject> {
+    let (own, mut frames) = (LoadedObject::own()?, [null_mut(); 64]);
     // One frame at a time, as those of the host can crash the unwinder. Wine's do.
     for depth in 1..=frames.len() {
         // SAFETY: the buffer has at least as many entries as we say.
@@ -247,7 +247,9 @@ pub fn calling_image() -> Option<Image> {
         if is_own(last) || !inner.iter().any(is_own) {
             continue;
         }
-        if let Some(caller) = Image::containing(last.addr()).filter(|image| !is_clsteer(image)) {
+        if let Some(caller) =
+            LoadedObject::containing(last.addr()).filter(|image| !is_clsteer(image))
+        {
             caller.keep_loaded();
             return Some(caller);
         }
@@ -293,7 +295,7 @@ pub fn is_found_by_soname() -> bool {
 }
 
 fn is_own(library: Library) -> bool {
-    Image::own().is_some_and(|own| own.keep_loaded() == Some(library))
+    LoadedObject::own().is_some_and(|own| own.keep_loaded() == Some(library))
 }
 
 impl EntryPoints {

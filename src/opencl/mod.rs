@@ -16,6 +16,6 @@ pub mod vendors;
 pub mod view;
 
 pub use code_object::Relabelling;
-pub use device::{Device, DeviceClaims, DeviceType, PlatformClaims};
+pub use device::{Device, DeviceType, ReportedInfo, ReportedPlatform};
 pub use identify::Location;
 pub use view::View;

@@ -16,7 +16,7 @@ use crate::sys::sync::Locked;
 
 /// How far we could take a platform's table over.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Steering {
+pub enum HookState {
     /// With the number of the table's hooks.
     Hooked(usize),
     /// By a copy of clsteer that does not know of this one.
@@ -24,9 +24,9 @@ pub enum Steering {
     Untouched,
 }
 
-pub struct AdoptedPlatform {
+pub struct HookedPlatform {
     pub platform: Platform,
-    pub steering: Steering,
+    pub steering: HookState,
     /// `skip-drivers` names it.
     pub is_skipped: bool,
     /// 0 unless a later loader brought it, after the program had seen devices. It rises with each
@@ -37,10 +37,10 @@ pub struct AdoptedPlatform {
     devices: OnceBox<DeviceList>,
 }
 
-impl AdoptedPlatform {
+impl HookedPlatform {
     pub fn new(
         platform: Platform,
-        steering: Steering,
+        steering: HookState,
         is_skipped: bool,
         arrival: usize,
         binary_hook: Option<SlotValue>,
@@ -86,16 +86,16 @@ pub fn is_skipped(platform: &Platform) -> bool {
 }
 
 /// Adopts a platform that `loader` is about to use, unless we have done so already.
-pub fn adopt(mut platform: Platform, loader: &Loader) -> &'static AdoptedPlatform {
+pub fn hook_platform(mut platform: Platform, loader: &Loader) -> &'static HookedPlatform {
     let is_disabled = load::get().rules.is_disabled;
     let is_skipped = is_skipped(&platform);
     let patch = Patch::for_loader(&platform, loader);
 
     let mut failure = None;
     let mut is_new = false;
-    let adopted = REGISTRY.with(|registry| {
-        if let Some(adopted) = state::find(platform.id()) {
-            return adopted;
+    let hooked = REGISTRY.with(|registry| {
+        if let Some(hooked) = state::find(platform.id()) {
+            return hooked;
         }
         is_new = true;
         let steering = if let Some(sibling) = sibling_of(&platform) {
@@ -103,40 +103,40 @@ pub fn adopt(mut platform: Platform, loader: &Loader) -> &'static AdoptedPlatfor
             platform.take_functions_from(&sibling.platform);
             sibling.steering
         } else if is_disabled {
-            Steering::Untouched
+            HookState::Untouched
         } else if platform.was_hooked {
-            Steering::ByAnotherCopy
+            HookState::ByAnotherCopy
         } else {
             patch.apply(&platform).unwrap_or_else(|error| {
                 failure = Some(error);
-                Steering::Untouched
+                HookState::Untouched
             })
         };
         let arrival = registry.views_announced();
         let binary_hook = match steering {
-            Steering::Hooked(number) => Some(hooks::for_binaries(number)),
-            Steering::ByAnotherCopy | Steering::Untouched => None,
+            HookState::Hooked(number) => Some(hooks::for_binaries(number)),
+            HookState::ByAnotherCopy | HookState::Untouched => None,
         };
-        registry.add(AdoptedPlatform::new(platform, steering, is_skipped, arrival, binary_hook))
+        registry.add(HookedPlatform::new(platform, steering, is_skipped, arrival, binary_hook))
     });
 
-    let library = &adopted.platform.claims().library;
-    match (failure, adopted.steering) {
+    let library = &hooked.platform.claims().library;
+    match (failure, hooked.steering) {
         _ if !is_new => {}
-        (Some(error), _) => warn_not_steered(adopted, &error.to_string()),
-        (None, Steering::ByAnotherCopy) => info!("another copy of clsteer steers {library}"),
-        (None, Steering::Hooked(number)) => debug!("{library}: hooked as table {number}"),
-        (None, Steering::Untouched) => debug!("{library}: left untouched"),
+        (Some(error), _) => warn_not_steered(hooked, &error.to_string()),
+        (None, HookState::ByAnotherCopy) => info!("another copy of clsteer steers {library}"),
+        (None, HookState::Hooked(number)) => debug!("{library}: hooked as table {number}"),
+        (None, HookState::Untouched) => debug!("{library}: left untouched"),
     }
-    adopted
+    hooked
 }
 
-fn sibling_of(platform: &Platform) -> Option<&'static AdoptedPlatform> {
+fn sibling_of(platform: &Platform) -> Option<&'static HookedPlatform> {
     state::platforms().into_iter().find(|other| other.platform.shares_table_with(platform))
 }
 
-fn warn_not_steered(adopted: &AdoptedPlatform, cause: &str) {
-    let library = &adopted.platform.claims().library;
+fn warn_not_steered(hooked: &HookedPlatform, cause: &str) {
+    let library = &hooked.platform.claims().library;
     warn!(
         "cannot steer {library}: {cause}; no rule or pin holds for its devices where the loader \
          lists them"
@@ -172,10 +172,10 @@ impl Patch {
         Self { table: (!platform.has_only_tags()).then_some(table), fillers: Vec::new() }
     }
 
-    fn apply(&self, platform: &Platform) -> io::Result<Steering> {
+    fn apply(&self, platform: &Platform) -> io::Result<HookState> {
         let number = state::reserve(*platform.functions())
             .ok_or_else(|| io::Error::other("there are too many drivers"))?;
-        let Some(table) = self.table else { return Ok(Steering::Hooked(number)) };
+        let Some(table) = self.table else { return Ok(HookState::Hooked(number)) };
         let mut values = hooks::numbered(number);
         let hooked: Vec<usize> = values.iter().map(|hook| hook.index).collect();
         values.extend(self.fillers.iter().filter(|filler| !hooked.contains(&filler.index)));
@@ -184,14 +184,14 @@ impl Patch {
         unsafe { table.write(&values, platform.table_is_beside_code) }.map_err(|error| {
             io::Error::other(format!("its dispatch table cannot be made writable: {error}"))
         })?;
-        Ok(Steering::Hooked(number))
+        Ok(HookState::Hooked(number))
     }
 }
 
 /// For each empty slot, and then for each of `also`: the driver's function of that name, or else
 /// one that fails as the loader's own would.
 fn fillers(platform: &Platform, table: Table, also: &[usize]) -> Vec<SlotValue> {
-    let mut fillers = table::stand_ins();
+    let mut fillers = table::stubs();
     fillers.retain(|slot| table.word(slot.index) == Some(0) || also.contains(&slot.index));
     fillers.sort_by_key(|slot| also.contains(&slot.index));
     for filler in &mut fillers {
@@ -204,49 +204,46 @@ fn fillers(platform: &Platform, table: Table, also: &[usize]) -> Vec<SlotValue> 
 }
 
 /// What goes into the table that a loader builds for a tagged platform which we report.
-pub fn function_for_loader(adopted: &AdoptedPlatform, name: &CStr) -> *mut c_void {
-    if let Steering::Hooked(number) = adopted.steering {
+pub fn function_for_loader(hooked: &HookedPlatform, name: &CStr) -> *mut c_void {
+    if let HookState::Hooked(number) = hooked.steering {
         if let Some(hook) = hooks::numbered(number).iter().find(|hook| hook.name == name) {
             return hook.address as *mut c_void;
         }
     }
-    adopted.platform.function_by_name(name)
+    hooked.platform.function_by_name(name)
 }
 
-/// Whether `loader` calls this platform through a table of its own, which [`adopt`] cannot reach.
-pub fn needs_loaders_table(adopted: &AdoptedPlatform, loader: &Loader) -> bool {
-    let is_hooked = matches!(adopted.steering, Steering::Hooked(_));
-    is_hooked && loader.knows_icd2 && adopted.platform.table().is_tagged()
+/// Whether `loader` calls this platform through a table of its own, which [`hook_platform`] cannot reach.
+pub fn needs_loaders_table(hooked: &HookedPlatform, loader: &Loader) -> bool {
+    let is_hooked = matches!(hooked.steering, HookState::Hooked(_));
+    is_hooked && loader.knows_icd2 && hooked.platform.table().is_tagged()
 }
 
 /// Hooks the table that a loader has just built for a tagged platform. Warns and gives false if
 /// there is none that we can use.
-pub fn hook_loaders_table(adopted: &AdoptedPlatform) -> bool {
-    let Steering::Hooked(number) = adopted.steering else { return true };
-    let Some(table) = adopted.platform.loaders_table() else {
-        warn_not_steered(
-            adopted,
-            "it is an ICD 2.0 driver, and the loader's table is out of reach",
-        );
+pub fn hook_loaders_table(hooked: &HookedPlatform) -> bool {
+    let HookState::Hooked(number) = hooked.steering else { return true };
+    let Some(table) = hooked.platform.loaders_table() else {
+        warn_not_steered(hooked, "it is an ICD 2.0 driver, and the loader's table is out of reach");
         return false;
     };
     // SAFETY: the hooks are those for this platform's driver, and we are never unloaded. The
     // table is on the heap, so no page changes its protection.
     let written = unsafe { table.write(&hooks::numbered(number), false) };
     match &written {
-        Ok(()) => debug!("{}: hooked in the loader's table", adopted.platform.claims().library),
-        Err(error) => warn_not_steered(adopted, &error.to_string()),
+        Ok(()) => debug!("{}: hooked in the loader's table", hooked.platform.claims().library),
+        Err(error) => warn_not_steered(hooked, &error.to_string()),
     }
     written.is_ok()
 }
 
 /// Makes an ICD 2.0 loader pass over a tagged platform that it has yet to meet, as it does when
 /// the second tag is missing.
-pub fn withhold_from_loader(adopted: &AdoptedPlatform) {
+pub fn withhold_from_loader(hooked: &HookedPlatform) {
     let second_tag = slot!(clUnloadCompiler).index();
-    let mut refusal = table::stand_ins();
+    let mut refusal = table::stubs();
     refusal.retain(|slot| slot.index == second_tag);
-    let platform = &adopted.platform;
+    let platform = &hooked.platform;
     // SAFETY: the function only fails, and we are never unloaded. The lock keeps our other
     // threads from changing the page's protection meanwhile.
     let _ = REGISTRY

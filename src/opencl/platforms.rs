@@ -4,19 +4,19 @@ use std::ffi::{OsStr, c_void};
 
 use once_cell::race::OnceBox;
 
-use super::device::{DeviceClaims, DeviceType, PlatformClaims};
+use super::device::{DeviceType, ReportedInfo, ReportedPlatform};
 use super::ffi::sys::{CL_DEVICE_TYPE_ALL, CL_PLATFORM_NOT_FOUND_KHR, cl_device_type, cl_uint, *};
 use super::ffi::table::{self, slot};
 use super::ffi::{InfoReply, ListReply, PlatformId, Result, Table, guard};
 use super::identify::machine_with;
-use super::patch::{AdoptedPlatform, Steering};
+use super::patch::{HookState, HookedPlatform};
 use super::state;
 use super::view::View;
 use crate::config::load::{self, Settings};
 use crate::config::{Family, Rules};
 use crate::gpu::{Access, Detail, Gpu, Hardware, Vendor};
 use crate::policy::env;
-use crate::sys::Variables;
+use crate::sys::Env;
 
 /// Orders a loader's platforms, and drops those that are empty, doubled or skipped.
 /// Under a loader that sorts them, every program has its devices started anyway.
@@ -25,14 +25,14 @@ pub fn arrange(platforms: &[PlatformId], loader_sorts: bool) -> Vec<PlatformId> 
     if rules.is_disabled {
         return platforms.to_vec();
     }
-    let is_usable = |adopted: &AdoptedPlatform| {
-        let would_break_pin = adopted.steering == Steering::Untouched && rules.is_pinned();
-        platforms.contains(&adopted.platform.id()) && !adopted.is_skipped && !would_break_pin
+    let is_usable = |hooked: &HookedPlatform| {
+        let would_break_pin = hooked.steering == HookState::Untouched && rules.is_pinned();
+        platforms.contains(&hooked.platform.id()) && !hooked.is_skipped && !would_break_pin
     };
 
     // Starting devices hangs a forked child, so one platform is listed without a look at them.
     let mut usable = state::platforms();
-    usable.retain(|adopted| is_usable(adopted));
+    usable.retain(|hooked| is_usable(hooked));
     match usable[..] {
         [] => return Vec::new(),
         [only] if !rules.may_skip(&only.platform.claims().driver()) => {
@@ -69,32 +69,32 @@ const RUSTICL_GPUS: [(&str, Vendor); 2] = [("radeonsi", Vendor::Amd), ("iris", V
 
 /// `None` if the order takes a look at every device.
 pub fn presumed_order(
-    platforms: &[&AdoptedPlatform],
+    platforms: &[&HookedPlatform],
     settings: &Settings,
 ) -> Option<Vec<PlatformId>> {
-    let Settings { rules, variables } = settings;
+    let Settings { rules, env } = settings;
     let types: Vec<Option<DeviceType>> =
-        platforms.iter().map(|adopted| presumed_type(adopted, variables)).collect();
+        platforms.iter().map(|hooked| presumed_type(hooked, env)).collect();
     if types.iter().all(Option::is_none) || needs_devices(rules) {
         return None;
     }
-    let claims = |(adopted, presumed): (&&AdoptedPlatform, &Option<DeviceType>)| match *presumed {
-        Some(device_type) => PlatformClaims {
-            devices: vec![DeviceClaims { device_type, ..DeviceClaims::default() }],
-            ..adopted.platform.claims().clone()
+    let claims = |(hooked, presumed): (&&HookedPlatform, &Option<DeviceType>)| match *presumed {
+        Some(device_type) => ReportedPlatform {
+            devices: vec![ReportedInfo { device_type, ..ReportedInfo::default() }],
+            ..hooked.platform.claims().clone()
         },
-        None => adopted.devices().claims(&adopted.platform),
+        None => hooked.devices().claims(&hooked.platform),
     };
-    let claims: Vec<PlatformClaims> = platforms.iter().zip(&types).map(claims).collect();
+    let claims: Vec<ReportedPlatform> = platforms.iter().zip(&types).map(claims).collect();
 
     // Only its devices tell where rusticl stands among other GPUs, or whether a job was given them.
-    let has_gpu = |claims: &&PlatformClaims| claims.devices.iter().any(DeviceClaims::is_card);
-    let is_in_job = env::job_id(variables).is_some();
+    let has_gpu = |claims: &&ReportedPlatform| claims.devices.iter().any(ReportedInfo::is_card);
+    let is_in_job = env::job_id(env).is_some();
     let has_rival = claims.iter().filter(has_gpu).count() > 1;
     if types.contains(&Some(DeviceType::Gpu)) && (has_rival || is_in_job) {
         return None;
     }
-    let view = View::new(&machine_with(&claims, variables, Detail::Quick), &claims, rules);
+    let view = View::new(&machine_with(&claims, env, Detail::Quick), &claims, rules);
     let listed = view.listed(|_| true);
     Some(listed.iter().map(|shown| platforms[shown.platform].platform.id()).collect())
 }
@@ -104,21 +104,21 @@ fn needs_devices(rules: &Rules) -> bool {
 }
 
 /// `None` for a driver that is to be asked.
-fn presumed_type(adopted: &AdoptedPlatform, variables: &Variables) -> Option<DeviceType> {
-    match adopted.platform.claims().driver().family? {
+fn presumed_type(hooked: &HookedPlatform, env: &Env) -> Option<DeviceType> {
+    match hooked.platform.claims().driver().family? {
         Family::Pocl => {
-            let devices = variables.raw("POCL_DEVICES").map_or(Some("cpu"), OsStr::to_str)?;
+            let devices = env.raw("POCL_DEVICES").map_or(Some("cpu"), OsStr::to_str)?;
             devices.split(' ').all(|name| POCL_CPUS.contains(&name)).then_some(DeviceType::Cpu)
         }
-        Family::Rusticl => presumed_type_of_rusticl(variables),
+        Family::Rusticl => presumed_type_of_rusticl(env),
         _ => None,
     }
 }
 
 /// An empty platform must not come first. So rusticl is asked unless its variable names a device
 /// that this machine has; with no device it starts no thread.
-fn presumed_type_of_rusticl(variables: &Variables) -> Option<DeviceType> {
-    let enabled = variables.text("RUSTICL_ENABLE")?;
+fn presumed_type_of_rusticl(env: &Env) -> Option<DeviceType> {
+    let enabled = env.text("RUSTICL_ENABLE")?;
     if enabled.split(',').all(|name| RUSTICL_CPUS.contains(&name)) {
         return Some(DeviceType::Cpu);
     }
@@ -127,7 +127,7 @@ fn presumed_type_of_rusticl(variables: &Variables) -> Option<DeviceType> {
             |name| gpu.vendor().is_some_and(|vendor| RUSTICL_GPUS.contains(&(name, vendor)));
         gpu.access == Some(Access::Allowed) && enabled.split(',').any(serves)
     };
-    let gpus = Gpu::all(&Hardware::read(variables.sysfs(), Detail::Quick));
+    let gpus = Gpu::all(&Hardware::read(env.sysfs(), Detail::Quick));
     gpus.iter().any(is_enabled).then_some(DeviceType::Gpu)
 }
 
@@ -197,7 +197,7 @@ pub fn placeholder_id() -> PlatformId {
             slot!(clGetDeviceIDs).holding(get_device_ids),
             slot!(clCreateContextFromType).holding(create_context_from_type),
         ];
-        let functions = table::stand_ins().into_iter().chain(own);
+        let functions = table::stubs().into_iter().chain(own);
         Box::new(Table::leak(Table::length_for((3, 0)), functions).expose_provenance())
     });
     PlatformId::of(std::ptr::from_ref(object).cast_mut().cast()).expect("a reference is not NULL")

@@ -7,25 +7,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use log::{Level, info, log_enabled, warn};
 use once_cell::race::OnceBox;
 
-use super::device::{Device, PlatformClaims};
+use super::device::{Device, ReportedPlatform};
 use super::device_info::Answers;
 use super::ffi::sys::{GetGlContextInfo, *};
 use super::ffi::{DeviceId, DriverFunctions, Error, PlatformId, Result, RootDevice};
 use super::identify::{attach, machine_with, read_model_names};
 use super::layer::LayerRequests;
 use super::loader::LoaderId;
-use super::patch::{AdoptedPlatform, Steering};
+use super::patch::{HookState, HookedPlatform};
 use super::platforms::PendingSort;
 use super::view::View;
 use crate::config::error::cite;
 use crate::config::load::{self, Settings};
 use crate::config::{Problem, Rules};
-use crate::gpu::{Fit, Isa};
+use crate::gpu::{Compat, Isa};
 use crate::policy::Machine;
 use crate::policy::amd::OVERRIDE;
 use crate::rocr::startup;
-use crate::sys::dl::Image;
-use crate::sys::got::Imports;
+use crate::sys::dl::LoadedObject;
+use crate::sys::got::Got;
 use crate::sys::sync::{Latest, Locked, unless_reentered};
 
 pub static REGISTRY: Locked<Registry> = Locked::new(Registry {
@@ -44,7 +44,7 @@ pub static REGISTRY: Locked<Registry> = Locked::new(Registry {
 static FIRST_ENTRY: OnceBox<Entry> = OnceBox::new();
 
 struct Entry {
-    platform: AdoptedPlatform,
+    platform: HookedPlatform,
     next: OnceBox<Entry>,
 }
 
@@ -71,7 +71,7 @@ impl Registry {
         self.views_announced
     }
 
-    pub fn add(&mut self, platform: AdoptedPlatform) -> &'static AdoptedPlatform {
+    pub fn add(&mut self, platform: HookedPlatform) -> &'static HookedPlatform {
         let end = entries().last().map_or(&FIRST_ENTRY, |last| &last.next);
         let entry = end.get_or_init(|| Box::new(Entry { platform, next: OnceBox::new() }));
         self.drop_snapshot();
@@ -125,11 +125,11 @@ impl Registry {
     }
 }
 
-pub fn find(id: PlatformId) -> Option<&'static AdoptedPlatform> {
-    entries().map(|entry| &entry.platform).find(|adopted| adopted.platform.id() == id)
+pub fn find(id: PlatformId) -> Option<&'static HookedPlatform> {
+    entries().map(|entry| &entry.platform).find(|hooked| hooked.platform.id() == id)
 }
 
-pub fn platforms() -> Vec<&'static AdoptedPlatform> {
+pub fn platforms() -> Vec<&'static HookedPlatform> {
     entries().map(|entry| &entry.platform).collect()
 }
 
@@ -146,7 +146,7 @@ pub fn snapshot() -> &'static Snapshot {
         let Some((snapshot, to_announce)) = current else {
             let has_offline_context = REGISTRY.with(|registry| registry.has_offline_context);
             let new = Snapshot::take(platforms(), load::get(), has_offline_context);
-            new.relabelling_platforms().for_each(AdoptedPlatform::hook_binaries);
+            new.relabelling_platforms().for_each(HookedPlatform::hook_binaries);
             REGISTRY.with(|registry| registry.offer(new));
             continue;
         };
@@ -167,12 +167,12 @@ pub fn snapshot() -> &'static Snapshot {
 /// What the hooks of this number serve. `None` for a driver that calls its own table while we are
 /// asking it for its devices.
 #[inline]
-pub fn served(number: usize) -> Option<&'static ServedTable> {
-    TABLES[number].published().or_else(|| served_by_new_snapshot(number))
+pub fn served(number: usize) -> Option<&'static CachedTable> {
+    TABLES[number].cached().or_else(|| served_by_new_snapshot(number))
 }
 
 #[cold]
-fn served_by_new_snapshot(number: usize) -> Option<&'static ServedTable> {
+fn served_by_new_snapshot(number: usize) -> Option<&'static CachedTable> {
     unless_reentered(snapshot)?.served.get(&number)
 }
 
@@ -180,30 +180,30 @@ fn served_by_new_snapshot(number: usize) -> Option<&'static ServedTable> {
 
 pub struct Snapshot {
     /// In the order of the view's machine.
-    pub platforms: Vec<&'static AdoptedPlatform>,
+    pub platforms: Vec<&'static HookedPlatform>,
     pub view: View,
     /// By the number of the table's hooks.
-    pub served: BTreeMap<usize, ServedTable>,
+    pub served: BTreeMap<usize, CachedTable>,
     pub problems: Vec<Problem>,
     pub has_offline_context: bool,
 }
 
 impl Snapshot {
     pub fn take(
-        platforms: Vec<&'static AdoptedPlatform>,
+        platforms: Vec<&'static HookedPlatform>,
         settings: &Settings,
         has_offline_context: bool,
     ) -> Self {
         let rules = &settings.rules;
         #[cfg(debug_assertions)]
-        assert!(!settings.variables.is_on("CLSTEER_TEST_PANIC"), "a test asked for this panic");
+        assert!(!settings.env.is_on("CLSTEER_TEST_PANIC"), "a test asked for this panic");
 
         let keeps_indexes = rules.uses_indexes();
-        let claims = |adopted: &&AdoptedPlatform| PlatformClaims {
-            arrival: if keeps_indexes { adopted.arrival } else { 0 },
-            ..adopted.devices().claims(&adopted.platform)
+        let claims = |hooked: &&HookedPlatform| ReportedPlatform {
+            arrival: if keeps_indexes { hooked.arrival } else { 0 },
+            ..hooked.devices().claims(&hooked.platform)
         };
-        let claims: Vec<PlatformClaims> = platforms.iter().map(claims).collect();
+        let claims: Vec<ReportedPlatform> = platforms.iter().map(claims).collect();
         let mut view = View::new(&machine(&claims, settings), &claims, rules);
         if has_offline_context {
             view.keep_false_names();
@@ -212,9 +212,9 @@ impl Snapshot {
             view.keep_false_names();
         }
 
-        let mut served: BTreeMap<usize, ServedTable> = BTreeMap::new();
+        let mut served: BTreeMap<usize, CachedTable> = BTreeMap::new();
         for index in view.platform_order(platforms.len()) {
-            if let Steering::Hooked(number) = platforms[index].steering {
+            if let HookState::Hooked(number) = platforms[index].steering {
                 let table = served.entry(number).or_default();
                 table.add_platform(platforms[index], index, &view, rules.is_pinned());
             }
@@ -223,7 +223,7 @@ impl Snapshot {
     }
 
     /// The platforms that have a device whose binaries we relabel.
-    pub fn relabelling_platforms(&self) -> impl Iterator<Item = &'static AdoptedPlatform> {
+    pub fn relabelling_platforms(&self) -> impl Iterator<Item = &'static HookedPlatform> {
         let devices = self.view.devices.iter();
         let relabelled = devices.filter(|device| self.view.naming(device).relabelling.is_some());
         relabelled.map(|device| self.platforms[device.platform])
@@ -235,7 +235,7 @@ impl Snapshot {
         }
         for device in &self.view.devices {
             info!("{}: {}", self.view.describe(device), self.view.steps(device).join("; "));
-            if device.fit() == Some(Fit::No) && startup::machine_at_start().is_none() {
+            if device.fit() == Some(Compat::None) && startup::machine_at_start().is_none() {
                 info!("#{} keeps the override. {}", device.index, load_order_advice());
             }
         }
@@ -244,7 +244,7 @@ impl Snapshot {
     /// Warns of the first visible GPU whose kernels will fault, unless a rule asks for its ISA.
     pub fn warn_of_incompatible_code(&self, rules: &Rules) {
         let will_fault = |device: &&Device| {
-            device.fit() == Some(Fit::No) && rules.isa_rule_for(&device.facts).is_none()
+            device.fit() == Some(Compat::None) && rules.isa_rule_for(&device.properties).is_none()
         };
         let device =
             self.view.visible().find(will_fault).filter(|_| !rules.leaves_overrides_alone());
@@ -260,7 +260,7 @@ impl Snapshot {
 }
 
 fn load_order_advice() -> String {
-    let own = Image::own().map(|own| own.path().display().to_string()).unwrap_or_default();
+    let own = LoadedObject::own().map(|own| own.path().display().to_string()).unwrap_or_default();
     format!(
         "AMD's runtime started before clsteer was loaded: set OCL_ICD_FILENAMES={own}, or run \
          `sudo clsteer install`"
@@ -268,10 +268,10 @@ fn load_order_advice() -> String {
 }
 
 /// Reading the kernel's files is most of what we add to a start, so it is done once.
-fn machine(platforms: &[PlatformClaims], Settings { rules, variables }: &Settings) -> Machine {
+fn machine(platforms: &[ReportedPlatform], Settings { rules, env }: &Settings) -> Machine {
     let mut machine = match startup::machine_at_start() {
         Some(machine) => machine.clone(),
-        None => machine_with(platforms, variables, rules.needed_detail()),
+        None => machine_with(platforms, env, rules.needed_detail()),
     };
     // The log names each GPU's model.
     if (log_enabled!(Level::Info) || rules.needs_models()) && machine.hardware.models.is_empty() {
@@ -284,28 +284,28 @@ fn machine(platforms: &[PlatformClaims], Settings { rules, variables }: &Setting
 /// MIOpen's OpenCL back end passes a device's name to the assembler, so there the name must be the
 /// ISA that the driver compiles for. Its HIP back end has the same file name, and never asks us.
 fn has_miopen() -> bool {
-    let asks_opencl = |image: &Image| {
-        let slots = Imports::of(image).and_then(|imports| imports.slots_for(b"clGetDeviceInfo"));
+    let asks_opencl = |image: &LoadedObject| {
+        let slots = Got::of(image).and_then(|imports| imports.slots_for(b"clGetDeviceInfo"));
         slots.is_some_and(|slots| !slots.is_empty())
     };
-    Image::all_named("MIOpen").iter().any(asks_opencl)
+    LoadedObject::all_named("MIOpen").iter().any(asks_opencl)
 }
 
 // What the hooks of each table need, by the table's number. Reading it takes no lock.
 
-pub const MOST_TABLES: usize = 24;
+pub const MAX_TABLES: usize = 24;
 
 pub struct HookedTable {
     /// Set before the hooks are put into the table.
     driver: OnceLock<DriverFunctions>,
     /// What the driver gives for `clGetGLContextInfoKHR` by name.
     pub gl_info_by_name: OnceBox<GetGlContextInfo>,
-    served: Latest<ServedTable>,
+    served: Latest<CachedTable>,
 }
 
-pub static TABLES: [HookedTable; MOST_TABLES] = [const {
+pub static TABLES: [HookedTable; MAX_TABLES] = [const {
     HookedTable { driver: OnceLock::new(), gl_info_by_name: OnceBox::new(), served: Latest::new() }
-}; MOST_TABLES];
+}; MAX_TABLES];
 
 /// Takes a free number for the table of a driver with these functions.
 pub fn reserve(driver: DriverFunctions) -> Option<usize> {
@@ -325,11 +325,11 @@ impl HookedTable {
     }
 
     /// Lets the table's hooks answer without the registry.
-    pub fn publish(&self, served: &'static ServedTable) {
+    pub fn publish(&self, served: &'static CachedTable) {
         self.served.set(served);
     }
 
-    pub fn published(&self) -> Option<&'static ServedTable> {
+    pub fn cached(&self) -> Option<&'static CachedTable> {
         self.served.get()
     }
 }
@@ -348,15 +348,15 @@ pub fn is_valid_type(device_type: cl_device_type) -> bool {
 }
 
 #[derive(Default)]
-pub struct ServedTable {
+pub struct CachedTable {
     /// In the order of the platform list, skipped ones last.
-    platforms: Vec<ServedPlatform>,
+    platforms: Vec<CachedPlatform>,
     /// Every root device, hidden ones too, sorted by id.
     answers: Vec<(DeviceId, Answers)>,
 }
 
-pub struct ServedPlatform {
-    pub adopted: &'static AdoptedPlatform,
+pub struct CachedPlatform {
+    pub hooked: &'static HookedPlatform,
     /// In the order that programs see.
     visible: Vec<super::ffi::Device>,
     /// The visible devices for each combination of the known types, and for `CL_DEVICE_TYPE_ALL`.
@@ -370,16 +370,16 @@ pub struct ServedPlatform {
     pub not_found: Error,
 }
 
-impl ServedTable {
+impl CachedTable {
     /// `index` is the platform's in the machine that `view` was made of.
     pub fn add_platform(
         &mut self,
-        adopted: &'static AdoptedPlatform,
+        hooked: &'static HookedPlatform,
         index: usize,
         view: &View,
         is_pinned: bool,
     ) {
-        let list = adopted.devices();
+        let list = hooked.devices();
         let shown = view.platforms.iter().find(|shown| shown.platform == index);
         let ordinals: Vec<usize> = shown
             .iter()
@@ -404,8 +404,8 @@ impl ServedTable {
             fitting.map(|(root, _)| root.device).collect()
         };
         let in_all = visible.iter().filter(|root| root.is_in_all);
-        self.platforms.push(ServedPlatform {
-            adopted,
+        self.platforms.push(CachedPlatform {
+            hooked,
             visible: visible.iter().map(|root| root.device).collect(),
             by_type: std::array::from_fn(|wanted| of_type(wanted as cl_device_type)),
             of_all_types: in_all.map(|root| root.device).collect(),
@@ -417,9 +417,9 @@ impl ServedTable {
 
     /// With no id it is the table's first platform, as it is to a driver.
     #[inline(always)]
-    pub fn platform(&self, id: Option<PlatformId>) -> Result<&ServedPlatform> {
+    pub fn platform(&self, id: Option<PlatformId>) -> Result<&CachedPlatform> {
         let found = match id {
-            Some(id) => self.platforms.iter().find(|served| served.adopted.platform.id() == id),
+            Some(id) => self.platforms.iter().find(|served| served.hooked.platform.id() == id),
             None => self.platforms.first(),
         };
         found.ok_or(CL_INVALID_PLATFORM)
@@ -433,7 +433,7 @@ impl ServedTable {
     }
 }
 
-impl ServedPlatform {
+impl CachedPlatform {
     pub fn visible(&self) -> impl Iterator<Item = super::ffi::Device> {
         self.visible.iter().copied()
     }

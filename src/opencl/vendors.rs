@@ -21,7 +21,7 @@ pub const EXCLUSIVE_VENDORS: &str = "/etc/clsteer/vendors";
 /// In `CLSTEER_VENDORS`, this stands for the [`own_directories`] of the calling loader.
 pub const LOADERS_OWN: &str = "@loader";
 /// The extension that `install --exclusive` adds to a vendor's file, to keep it from the loader.
-pub const SET_ASIDE: &str = "clsteer-off";
+pub const DIVERTED: &str = "clsteer-off";
 /// Beside pyopencl's modules: its wheel's loader, and the drivers bundled with that.
 pub const WHEEL_VENDORS: &str = ".libs";
 
@@ -148,12 +148,12 @@ pub fn in_sources(sources: &[PathBuf]) -> Vec<Registration> {
 pub fn in_exclusive_sources(sources: &[PathBuf]) -> Vec<Registration> {
     let mut found = in_sources(sources);
     let files = |source: &PathBuf| match is_icd_file(source) {
-        true => vec![source.with_extension(format!("icd.{SET_ASIDE}"))],
+        true => vec![source.with_extension(format!("icd.{DIVERTED}"))],
         false => fs::sorted_entries(source),
     };
     for path in sources.iter().flat_map(files) {
         let original = path.with_extension("");
-        if path.extension().is_none_or(|extension| extension != SET_ASIDE) || original.exists() {
+        if path.extension().is_none_or(|extension| extension != DIVERTED) || original.exists() {
             continue;
         }
         let aside = Registration::read(&path);

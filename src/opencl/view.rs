@@ -4,26 +4,28 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::code_object::Relabelling;
-use super::device::{Device, PlatformClaims};
+use super::device::{Device, ReportedPlatform};
 use super::identify::{Location, identify};
 use crate::config::error::cite;
-use crate::config::{Driver, DriverPattern, Mistake, Names, Origin, Problem, Rules, Sourced};
-use crate::gpu::{Fit, Gpu, Isa};
+use crate::config::{Driver, DriverPattern, Located, Names, Origin, ParseError, Problem, Rules};
+use crate::gpu::{Compat, Gpu, Isa};
 use crate::policy::select::decide;
-use crate::policy::{Bound, Candidate, Grant, Machine, Place, Selection, Slot, Verdict, intel};
-use crate::sys::Variables;
+use crate::policy::{
+    Allocation, Candidate, JobLimits, Machine, Place, Selection, Slot, Verdict, intel,
+};
+use crate::sys::Env;
 use crate::sys::text::{printable, shortened};
 
 pub struct View {
     /// Each has the model of its devices.
     pub gpus: Vec<Gpu>,
-    pub grant: Option<Grant>,
+    pub grant: Option<Allocation>,
     /// In the default order, hidden ones too.
     pub devices: Vec<Device>,
     /// In the order of their first visible devices, empty ones last. Skipped drivers are left out.
     pub platforms: Vec<PlatformView>,
     /// Each skipped driver's library, and the rule that skips it.
-    pub skipped: Vec<(String, Sourced<DriverPattern>)>,
+    pub skipped: Vec<(String, Located<DriverPattern>)>,
     /// Its candidates are `devices`.
     selection: Selection,
     /// One for each of `devices`.
@@ -55,20 +57,21 @@ impl fmt::Display for Position {
 }
 
 impl View {
-    pub fn new(machine: &Machine, platforms: &[PlatformClaims], rules: &Rules) -> Self {
-        let (devices, bound) = (identify(machine, platforms, rules), Bound::new(machine, rules));
+    pub fn new(machine: &Machine, platforms: &[ReportedPlatform], rules: &Rules) -> Self {
+        let (devices, bound) =
+            (identify(machine, platforms, rules), JobLimits::new(machine, rules));
         let mut facts_of_gpus = BTreeMap::new();
         if !rules.skip_gpus.is_empty() {
             facts_of_gpus
-                .extend(machine.gpus.iter().map(|gpu| (gpu.address, machine.facts_of(gpu))));
+                .extend(machine.gpus.iter().map(|gpu| (gpu.address, machine.properties_of(gpu))));
         }
         let candidates: Vec<Candidate> = devices
             .iter()
             .map(|device| Candidate {
-                gpu: device.facts.address.and_then(|address| facts_of_gpus.get(&address)),
-                is_unfit: device.fit() == Some(Fit::No),
+                gpu: device.properties.address.and_then(|address| facts_of_gpus.get(&address)),
+                is_incompatible: device.fit() == Some(Compat::None),
                 ..Candidate::new(
-                    &device.facts,
+                    &device.properties,
                     slot(device, &machine.environment),
                     place(device, &bound),
                 )
@@ -79,7 +82,7 @@ impl View {
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
             gpus: with_models_of(&devices, &machine.gpus),
             grant: bound.grant,
-            is_build_host: !devices.iter().any(|device| device.facts.kind.is_gpu())
+            is_build_host: !devices.iter().any(|device| device.properties.kind.is_gpu())
                 && !machine.is_rocm_emptied_by_rules(),
             devices,
             platforms: Vec::new(),
@@ -90,7 +93,7 @@ impl View {
         view
     }
 
-    fn add_platforms(&mut self, platforms: &[PlatformClaims], rules: &Rules) {
+    fn add_platforms(&mut self, platforms: &[ReportedPlatform], rules: &Rules) {
         let is_on = |platform: usize, index: usize| self.devices[index].platform == platform;
         for (platform, claims) in platforms.iter().enumerate() {
             let driver = claims.driver();
@@ -193,7 +196,7 @@ impl View {
         let mut problems = self.bad_indexes(rules);
         // Otherwise an empty pin was meant, or its mistake has been reported.
         if problems.is_empty() && rules.lost_pin.is_none() && !self.has_visible_device() {
-            let mistake = Mistake::new("`only` matches no visible device, so none is shown")
+            let mistake = ParseError::new("`only` matches no visible device, so none is shown")
                 .with_hint(match &self.grant {
                     Some(grant) => format!("it chooses within this job's grant: {grant}"),
                     None => "`clsteer list` shows what there is".into(),
@@ -208,10 +211,11 @@ impl View {
     pub fn describe(&self, device: &Device) -> String {
         let name = &self.naming(device).name;
         let mut details = Vec::new();
-        if let Some(model) = device.facts.model.as_ref().filter(|model| !name.contains(*model)) {
+        if let Some(model) = device.properties.model.as_ref().filter(|model| !name.contains(*model))
+        {
             details.push(shortened(model, 60));
         }
-        details.extend(device.facts.address.map(|address| address.to_string()));
+        details.extend(device.properties.address.map(|address| address.to_string()));
         details.push(shortened(&device.driver.name(), 30));
         format!("#{} {} ({})", device.index, shortened(name, 60), details.join(", "))
     }
@@ -223,8 +227,8 @@ impl View {
         if let (Some(rule), true) = (&decision.ordered_by, decision.verdict.is_visible()) {
             steps.push(format!("moved forward by {}", cite("order", rule)));
         }
-        if let (Some(asked), Some(given)) = (device.facts.asked_isa, device.compiles_for) {
-            if asked != given && device.facts.isa == Some(given) {
+        if let (Some(asked), Some(given)) = (device.properties.asked_isa, device.compiles_for) {
+            if asked != given && device.properties.isa == Some(given) {
                 steps.push(format!("spared the override: it gets code for {given}, not {asked}"));
             }
         }
@@ -241,31 +245,31 @@ impl View {
 fn with_models_of(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
     let mut gpus = gpus.to_vec();
     for gpu in &mut gpus {
-        let device = devices.iter().find(|device| device.facts.address == Some(gpu.address));
-        if let Some(model) = device.and_then(|device| device.facts.model.as_ref()) {
+        let device = devices.iter().find(|device| device.properties.address == Some(gpu.address));
+        if let Some(model) = device.and_then(|device| device.properties.model.as_ref()) {
             gpu.model = Some(model.clone());
         }
     }
     gpus
 }
 
-fn place(device: &Device, bound: &Bound) -> Place {
-    let Some(grant) = &bound.grant else { return bound.place_of(&device.facts) };
+fn place(device: &Device, bound: &JobLimits) -> Place {
+    let Some(grant) = &bound.grant else { return bound.place_of(&device.properties) };
     let is_granted_anyway = match &device.location {
         Location::Certain(_) => false,
         // We cannot tell which GPU it is, but its driver lists only granted ones.
-        _ if device.filters().iter().any(|name| grant.variables.contains(name)) => true,
+        _ if device.filters().iter().any(|name| grant.env.contains(name)) => true,
         Location::OneOf(twins) => twins.iter().all(|twin| grant.gpus.contains(twin)),
         _ => false,
     };
     if is_granted_anyway {
-        bound.place_in_lease(&device.facts)
+        bound.place_in_lease(&device.properties)
     } else {
-        bound.place_of(&device.facts)
+        bound.place_of(&device.properties)
     }
 }
 
-fn slot(device: &Device, environment: &Variables) -> Slot {
+fn slot(device: &Device, environment: &Env) -> Slot {
     // Intel's variable hides, but does not reorder.
     let can_reorder = |name: &&&str| **name != intel::ZE_AFFINITY_MASK;
     let is_users_order =
@@ -274,8 +278,8 @@ fn slot(device: &Device, environment: &Variables) -> Slot {
 }
 
 /// A large number is more likely part of a model's name.
-fn no_such_index(index: usize) -> Mistake {
-    let mistake = Mistake::new(format!("there is no device #{index}"));
+fn no_such_index(index: usize) -> ParseError {
+    let mistake = ParseError::new(format!("there is no device #{index}"));
     if index >= 100 {
         mistake.meaning(format!("name={index}"))
     } else {
@@ -306,22 +310,22 @@ pub struct HiddenOverride {
 
 impl Naming {
     pub fn choose(device: &Device, rules: &Rules) -> Self {
-        let Device { claims, facts, .. } = device;
+        let Device { claims, properties, .. } = device;
         let from_template = from_template(device, rules);
         let keeps_names =
-            rules.is_disabled || matches!(rules.names, Some(Sourced { value: Names::Keep, .. }));
-        let name = match (&from_template, &facts.name) {
+            rules.is_disabled || matches!(rules.names, Some(Located { value: Names::Keep, .. }));
+        let name = match (&from_template, &properties.name) {
             (Some(chosen), _) => chosen.value.clone(),
             (None, Some(true_name)) if !keeps_names => printable(true_name),
             (None, _) => claims.name.clone(),
         };
         let board = match &from_template {
             Some(chosen) if claims.board.is_some() => Some(chosen.value.clone()),
-            _ if claims.has_blank_board() => facts.model.as_deref().map(printable),
+            _ if claims.has_blank_board() => properties.model.as_deref().map(printable),
             _ => None,
         };
         let is_renamed = from_template.is_some() || name != claims.name;
-        let hidden_override = match (facts.isa, device.compiles_for) {
+        let hidden_override = match (properties.isa, device.compiles_for) {
             (Some(true_isa), Some(compiles_for)) if true_isa != compiles_for && is_renamed => {
                 Some(HiddenOverride { true_isa, compiles_for })
             }
@@ -340,18 +344,19 @@ impl Naming {
 }
 
 /// A template that needs an unknown fact gives way, as nothing is renamed on a guess.
-fn from_template(device: &Device, rules: &Rules) -> Option<Sourced<String>> {
-    let facts = &device.facts;
+fn from_template(device: &Device, rules: &Rules) -> Option<Located<String>> {
+    let properties = &device.properties;
     let mut renames = rules.renames.iter().flatten();
-    let rename = renames.find(|rename| rename.devices.iter().any(|rule| rule.value.matches(facts)));
-    if let Some(Sourced { value: template, origin }) = rename.map(|rename| &rename.name) {
-        if let Some(value) = template.fill(facts) {
-            return Some(Sourced { value, origin: origin.clone() });
+    let rename =
+        renames.find(|rename| rename.devices.iter().any(|rule| rule.value.matches(properties)));
+    if let Some(Located { value: template, origin }) = rename.map(|rename| &rename.name) {
+        if let Some(value) = template.fill(properties) {
+            return Some(Located { value, origin: origin.clone() });
         }
     }
     match &rules.names {
-        Some(Sourced { value: Names::Template(template), origin }) if facts.kind.is_gpu() => {
-            Some(Sourced { value: template.fill(facts)?, origin: origin.clone() })
+        Some(Located { value: Names::Template(template), origin }) if properties.kind.is_gpu() => {
+            Some(Located { value: template.fill(properties)?, origin: origin.clone() })
         }
         _ => None,
     }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::machine::Machine;
 use super::nvidia;
 use super::plan::{Chooser, Purpose};
-use crate::config::{Facts, Rules, Target};
-use crate::gpu::{Access, Fit, Gpu, Hardware, Isa, KfdNode, PciAddress, addresses};
-use crate::sys::Variables;
+use crate::config::{Properties, Rules, Target};
+use crate::gpu::{Access, Compat, Gpu, Hardware, Isa, KfdNode, PciAddress, addresses};
+use crate::sys::Env;
 use crate::sys::text::decimal;
 
 pub const ROCR_VISIBLE_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
@@ -32,13 +32,13 @@ pub fn node_override_value(isa: Option<Isa>) -> String {
 }
 
 /// The global override and those for single nodes, by name and value.
-pub fn overrides(environment: &Variables) -> impl Iterator<Item = (&str, &str)> {
+pub fn overrides(environment: &Env) -> impl Iterator<Item = (&str, &str)> {
     let all = environment.untrusted().filter_map(|(name, value)| Some((name, value.to_str()?)));
     all.filter(|(name, _)| name.starts_with(OVERRIDE))
 }
 
 /// Whether the runtime counts two compute units as one, from gfx10 on.
-pub fn pairs_compute_units(environment: &Variables) -> bool {
+pub fn pairs_compute_units(environment: &Env) -> bool {
     match environment.get("GPU_ENABLE_WGP_MODE") {
         None | Some("true") => true,
         // The runtime reads the number with `atoi`.
@@ -80,7 +80,7 @@ pub fn numbered(gpus: &[Gpu]) -> Vec<&Gpu> {
 }
 
 /// The GPUs that ROCR hands on, in its order.
-pub fn visible_to_rocr<'g>(gpus: &'g [Gpu], environment: &Variables) -> Vec<&'g Gpu> {
+pub fn visible_to_rocr<'g>(gpus: &'g [Gpu], environment: &Env) -> Vec<&'g Gpu> {
     let numbered = numbered(gpus);
     let Some(list) = environment.get(ROCR_VISIBLE_DEVICES) else { return numbered };
     let mut places = Vec::new();
@@ -181,17 +181,17 @@ pub fn api_masks(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
 
 /// The variable that HIP obeys. Its own beats CUDA's, even if it is empty. A value of just two
 /// quotes counts as unset.
-pub fn hip_mask_name(environment: &Variables) -> Option<&'static str> {
+pub fn hip_mask_name(environment: &Env) -> Option<&'static str> {
     let is_set = |name: &&str| environment.raw(name).is_some_and(|value| value != "\"\"");
     [HIP_VISIBLE_DEVICES, nvidia::CUDA_VISIBLE_DEVICES].into_iter().find(is_set)
 }
 
-pub fn hip_mask(environment: &Variables) -> Option<&str> {
+pub fn hip_mask(environment: &Env) -> Option<&str> {
     environment.get(hip_mask_name(environment)?)
 }
 
 /// The GPUs that HIP's variable names, in its order.
-pub fn visible_to_hip<'g>(from_rocr: &[&'g Gpu], environment: &Variables) -> Vec<&'g Gpu> {
+pub fn visible_to_hip<'g>(from_rocr: &[&'g Gpu], environment: &Env) -> Vec<&'g Gpu> {
     apply_mask(from_rocr, hip_mask(environment))
 }
 
@@ -229,7 +229,7 @@ impl AmdStart {
     }
 
     /// Whether the GPU gets its own ISA in place of the one that the variables ask for.
-    pub fn spares(&self, address: PciAddress) -> bool {
+    pub fn keeps_native_isa(&self, address: PciAddress) -> bool {
         self.isa_at(address).is_some_and(|change| change.given.is_none())
     }
 }
@@ -240,8 +240,8 @@ impl AmdStart {
     pub fn new(machine: &Machine, rules: &Rules) -> Self {
         let mut start = Self::default();
         for gpu in numbered(&machine.gpus) {
-            let facts = machine.facts_of(gpu);
-            if rules.skips_gpu(&facts).is_some() {
+            let properties = machine.properties_of(gpu);
+            if rules.skips_gpu(&properties).is_some() {
                 start.skipped.push(gpu.address);
                 continue;
             }
@@ -249,12 +249,12 @@ impl AmdStart {
             if machine.node_override_for(gpu).is_some() {
                 continue;
             }
-            let given = match safe_target(&facts, rules, machine) {
+            let given = match safe_target(&properties, rules, machine) {
                 Some(Target::Isa(isa)) => Some(isa),
                 Some(Target::Native) => None,
                 None => continue,
             };
-            start.isas.push(IsaChange { address: gpu.address, asked: facts.asked_isa, given });
+            start.isas.push(IsaChange { address: gpu.address, asked: properties.asked_isa, given });
         }
         start
     }
@@ -265,20 +265,20 @@ impl AmdStart {
     }
 
     /// Whether the GPU is left with an ISA whose code it cannot run.
-    pub fn leaves_unfit(&self, gpu: &Gpu, machine: &Machine) -> bool {
+    pub fn leaves_incompatible(&self, gpu: &Gpu, machine: &Machine) -> bool {
         let isas = self.isa_of(gpu, machine).zip(gpu.isa);
-        isas.is_some_and(|(given, own)| given != own && given.fit_on(own) == Fit::No)
+        isas.is_some_and(|(given, own)| given != own && given.compat_with(own) == Compat::None)
     }
 }
 
 /// Where the runtime would crash on a GPU's ISA, a near one stands in for it, unless a rule has
 /// chosen that ISA. Sparing a GPU must not crash a program that ran with the override.
-fn safe_target(gpu: &Facts, rules: &Rules, machine: &Machine) -> Option<Target> {
+fn safe_target(gpu: &Properties, rules: &Rules, machine: &Machine) -> Option<Target> {
     let target = choose_isa(gpu, rules);
     let crashes = |isa: Option<Isa>| isa.is_some_and(|isa| aborts_on(isa, machine));
     let would_crash = if target.is_some() { crashes(gpu.isa) } else { crashes(gpu.asked_isa) };
     if would_crash && rules.isa_rule_for(gpu).is_none() && !rules.leaves_overrides_alone() {
-        return gpu.isa?.stand_in().map(Target::Isa);
+        return gpu.isa?.fallback().map(Target::Isa);
     }
     target
 }
@@ -293,7 +293,7 @@ fn aborts_on(isa: Isa, machine: &Machine) -> bool {
 }
 
 /// `None` leaves the GPU to the runtime and its variables.
-pub fn choose_isa(gpu: &Facts, rules: &Rules) -> Option<Target> {
+pub fn choose_isa(gpu: &Properties, rules: &Rules) -> Option<Target> {
     if rules.leaves_overrides_alone() {
         return None;
     }

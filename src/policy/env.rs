@@ -8,7 +8,7 @@ use super::plan::Plan;
 use super::{graphics, nvidia};
 use crate::config::{Api, Apis};
 use crate::gpu::{Gpu, Isa, PciAddress};
-use crate::sys::{Changes, Variables};
+use crate::sys::{Env, EnvDiff};
 
 /// What we have exported, as `exported.rs` records it.
 pub const RECORD: &str = "CLSTEER_EXPORTED";
@@ -41,7 +41,7 @@ const DRIVERS_VARIABLES: [&str; 17] = [
 const JOB_IDS: [&str; 3] = ["SLURM_JOB_ID", "FLUX_JOB_ID", "PBS_JOBID"];
 
 /// `None` outside a job.
-pub fn job_id(environment: &Variables) -> Option<&str> {
+pub fn job_id(environment: &Env) -> Option<&str> {
     JOB_IDS.iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()))
 }
 
@@ -50,13 +50,13 @@ pub fn is_drivers_variable(name: &str) -> bool {
 }
 
 /// Drivers obey these even in a privileged process, so we need them there too.
-pub fn drivers_variables(variables: &Variables) -> Variables {
+pub fn driver_env(env: &Env) -> Env {
     let is_wanted = |name| {
         is_drivers_variable(name)
             || JOB_IDS.contains(&name)
             || [RECORD, JOB_WITHOUT_GPU].contains(&name)
     };
-    let wanted = variables.untrusted().filter(|&(name, _)| is_wanted(name));
+    let wanted = env.untrusted().filter(|&(name, _)| is_wanted(name));
     let texts = wanted.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
     texts.collect::<BTreeMap<_, _>>().into()
 }
@@ -66,8 +66,8 @@ pub fn drivers_variables(variables: &Variables) -> Variables {
 impl Plan {
     /// An API that would get its plan anyway gets no variable. Where CUDA's GPUs are to be chosen
     /// but are not known, it gets none.
-    pub fn variables(&self, machine: &Machine, apis: &Apis) -> Changes {
-        let mut changes = Changes::default();
+    pub fn env(&self, machine: &Machine, apis: &Apis) -> EnvDiff {
+        let mut changes = EnvDiff::default();
         if apis.contains(&Api::Cuda) && self.changes_cuda {
             let gpus = self.cuda.as_deref().unwrap_or_default();
             changes.set(nvidia::CUDA_VISIBLE_DEVICES, nvidia::mask_for(gpus));
@@ -112,7 +112,7 @@ impl Plan {
         bare.opencl.iter().any(|gpu| !self.amd.opencl.contains(gpu))
     }
 
-    fn set_amd_lists(&self, machine: &Machine, changes: &mut Changes) {
+    fn set_amd_lists(&self, machine: &Machine, changes: &mut EnvDiff) {
         let (AmdLists { rocr: all, opencl, hip }, environment) = (&self.amd, &machine.environment);
         changes.set(amd::ROCR_VISIBLE_DEVICES, amd::rocr_mask_for(all, &machine.gpus));
         if environment.has(amd::GPU_DEVICE_ORDINAL) {
@@ -149,7 +149,7 @@ impl Plan {
     }
 
     /// Older runtimes read only the global override, and so does ollama.
-    fn set_overrides(&self, machine: &Machine, changes: &mut Changes) {
+    fn set_overrides(&self, machine: &Machine, changes: &mut EnvDiff) {
         let global = self.global_override(machine).filter(|_| self.changes_hips_isas());
         if let Some(value) = global {
             changes.set_or_unset(amd::OVERRIDE, value.map(Isa::as_override));

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::env::{RECORD, is_drivers_variable, job_id};
 use super::{amd, nvidia};
 use crate::gpu::{Gpu, addresses};
-use crate::sys::{Changes, Variables};
+use crate::sys::{Env, EnvDiff};
 
 pub const PRELOAD: &str = "LD_PRELOAD";
 /// Older loaders read only the second.
@@ -24,7 +24,7 @@ const SCHEDULERS_LISTS: [&str; 3] =
 /// Whom variables were exported for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Route {
+pub enum SetBy {
     Login,
     Shell,
     /// Its lists bound whatever is started inside it.
@@ -49,18 +49,18 @@ struct Entry {
     from: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     to: Option<String>,
-    by: Route,
+    by: SetBy,
 }
 
 /// The changes that take back all that we exported, but for a job's lists. `gpus` is called only if
 /// the user has set a list that counts within ours.
-pub fn undo(variables: &Variables, boot: Option<&str>, gpus: impl FnOnce() -> Vec<Gpu>) -> Changes {
-    let mut changes = Changes::default();
-    if !variables.has(RECORD) {
+pub fn undo(env: &Env, boot: Option<&str>, gpus: impl FnOnce() -> Vec<Gpu>) -> EnvDiff {
+    let mut changes = EnvDiff::default();
+    if !env.has(RECORD) {
         return changes;
     }
-    let mut record = Record::read(variables, boot);
-    let is_foreign = record.is_stale(boot) || record.is_from_before_the_job(variables);
+    let mut record = Record::read(env, boot);
+    let is_foreign = record.is_stale(boot) || record.is_from_before_the_job(env);
     let (kept, undone): (Vec<Entry>, Vec<Entry>) = std::mem::take(&mut record.changes)
         .into_iter()
         .partition(|entry| entry.binds() && !is_foreign);
@@ -68,7 +68,7 @@ pub fn undo(variables: &Variables, boot: Option<&str>, gpus: impl FnOnce() -> Ve
         changes.set_or_unset(&entry.name, entry.from.as_ref());
     }
     if changes.touches(amd::ROCR_VISIBLE_DEVICES) && !is_foreign {
-        renumber_users_lists(variables, &mut changes, gpus);
+        renumber_users_lists(env, &mut changes, gpus);
     }
     record.changes = kept;
     changes.set_or_unset(RECORD, record.to_text());
@@ -76,10 +76,10 @@ pub fn undo(variables: &Variables, boot: Option<&str>, gpus: impl FnOnce() -> Ve
 }
 
 /// The changes that take back the overrides that we exported, and nothing else.
-pub fn undo_overrides(variables: &Variables) -> Changes {
-    let mut changes = Changes::default();
-    if variables.has(RECORD) {
-        let entries = Record::read(variables, None).changes.into_iter().rev();
+pub fn undo_overrides(env: &Env) -> EnvDiff {
+    let mut changes = EnvDiff::default();
+    if env.has(RECORD) {
+        let entries = Record::read(env, None).changes.into_iter().rev();
         for entry in entries.filter(|entry| entry.name.starts_with(amd::OVERRIDE)) {
             changes.set_or_unset(&entry.name, entry.from);
         }
@@ -88,21 +88,16 @@ pub fn undo_overrides(variables: &Variables) -> Changes {
 }
 
 /// The user's own indexes count in our list, and must name the same GPUs without it.
-fn renumber_users_lists(
-    variables: &Variables,
-    changes: &mut Changes,
-    gpus: impl FnOnce() -> Vec<Gpu>,
-) {
-    let restored = variables.with(changes);
-    let lists = [amd::hip_mask_name(variables), Some(amd::GPU_DEVICE_ORDINAL)];
+fn renumber_users_lists(env: &Env, changes: &mut EnvDiff, gpus: impl FnOnce() -> Vec<Gpu>) {
+    let restored = env.with(changes);
+    let lists = [amd::hip_mask_name(env), Some(amd::GPU_DEVICE_ORDINAL)];
     let is_users = |name: &&str| restored.has(name) && !changes.touches(name);
     let lists: Vec<&str> = lists.into_iter().flatten().filter(is_users).collect();
     if lists.is_empty() {
         return;
     }
     let gpus = gpus();
-    let (ours, users) =
-        (amd::visible_to_rocr(&gpus, variables), amd::visible_to_rocr(&gpus, &restored));
+    let (ours, users) = (amd::visible_to_rocr(&gpus, env), amd::visible_to_rocr(&gpus, &restored));
     for name in lists {
         let named = addresses(&amd::apply_mask(&ours, restored.get(name)));
         let is_nvidias = !amd::api_masks(&gpus).any(|other| other == name);
@@ -112,19 +107,14 @@ fn renumber_users_lists(
 }
 
 /// Adds the record of `changes` to them. `variables` are as [`undo`] has left them.
-pub fn recorded(
-    mut changes: Changes,
-    by: Route,
-    variables: &Variables,
-    boot: Option<&str>,
-) -> Changes {
-    let mut record = Record::read(variables, boot);
+pub fn recorded(mut changes: EnvDiff, by: SetBy, env: &Env, boot: Option<&str>) -> EnvDiff {
+    let mut record = Record::read(env, boot);
     let text = |value: &OsStr| value.to_string_lossy().into_owned();
     for (name, value) in changes.iter() {
-        let (from, to) = (variables.raw(name).map(text), value.map(text));
+        let (from, to) = (env.raw(name).map(text), value.map(text));
         record.changes.push(Entry { name: name.to_owned(), from, to, by });
     }
-    (record.boot, record.job) = (boot.map(str::to_owned), job_id(variables).map(str::to_owned));
+    (record.boot, record.job) = (boot.map(str::to_owned), job_id(env).map(str::to_owned));
     if !changes.is_empty() {
         changes.set_or_unset(RECORD, record.to_text());
     }
@@ -132,39 +122,38 @@ pub fn recorded(
 }
 
 /// Whether `run` or `env` has exported anything that still holds here.
-pub fn has_more_than_a_login(variables: &Variables, boot: Option<&str>) -> bool {
-    let record = Record::read(variables, boot);
+pub fn has_more_than_a_login(env: &Env, boot: Option<&str>) -> bool {
+    let record = Record::read(env, boot);
     !record.is_stale(boot)
-        && !record.is_from_before_the_job(variables)
-        && record.changes.iter().any(|entry| entry.by != Route::Login)
+        && !record.is_from_before_the_job(env)
+        && record.changes.iter().any(|entry| entry.by != SetBy::Login)
 }
 
 /// `None` if the variable is not ours.
-pub fn route_of(name: &str, variables: &Variables) -> Option<Route> {
-    let record = Record::read(variables, None);
+pub fn route_of(name: &str, env: &Env) -> Option<SetBy> {
+    let record = Record::read(env, None);
     record.changes.iter().rfind(|entry| entry.name == name).map(|newest| newest.by)
 }
 
-pub fn is_ours(name: &str, variables: &Variables) -> bool {
-    route_of(name, variables).is_some()
+pub fn is_ours(name: &str, env: &Env) -> bool {
+    route_of(name, env).is_some()
 }
 
-pub fn was_set_before_us(name: &str, variables: &Variables) -> bool {
-    let record = Record::read(variables, None);
+pub fn was_set_before_us(name: &str, env: &Env) -> bool {
+    let record = Record::read(env, None);
     match record.changes.iter().find(|entry| entry.name == name) {
         Some(oldest) => oldest.from.is_some(),
-        None => variables.has(name),
+        None => env.has(name),
     }
 }
 
 impl Record {
     /// Leaves out what is no longer ours. A record that we cannot read leaves all to the user.
-    fn read(variables: &Variables, boot: Option<&str>) -> Self {
-        let text = variables.get(RECORD).unwrap_or_default();
+    fn read(env: &Env, boot: Option<&str>) -> Self {
+        let text = env.get(RECORD).unwrap_or_default();
         let mut record: Self = serde_json::from_str(text).unwrap_or_default();
-        let (is_stale, is_in_new_job) =
-            (record.is_stale(boot), record.is_from_before_the_job(variables));
-        let mut earlier = variables.clone();
+        let (is_stale, is_in_new_job) = (record.is_stale(boot), record.is_from_before_the_job(env));
+        let mut earlier = env.clone();
         for entry in std::mem::take(&mut record.changes).into_iter().rev() {
             let is_replaced = earlier.get(&entry.name) != entry.to.as_deref()
                 || (is_in_new_job && entry.may_be_schedulers(is_stale));
@@ -183,8 +172,8 @@ impl Record {
         self.boot.as_deref().zip(boot).is_some_and(|(then, now)| then != now)
     }
 
-    fn is_from_before_the_job(&self, variables: &Variables) -> bool {
-        job_id(variables).is_some_and(|id| self.job.as_deref() != Some(id))
+    fn is_from_before_the_job(&self, env: &Env) -> bool {
+        job_id(env).is_some_and(|id| self.job.as_deref() != Some(id))
     }
 
     fn to_text(&self) -> Option<String> {
@@ -195,7 +184,7 @@ impl Record {
 impl Entry {
     fn binds(&self) -> bool {
         let name = self.name.as_str();
-        self.by == Route::Job
+        self.by == SetBy::Job
             && (name == amd::ROCR_VISIBLE_DEVICES || amd::API_MASKS.contains(&name))
     }
 

@@ -1,12 +1,12 @@
 //! The variables that put one GPU first in OpenGL, and in Vulkan where our layer does not reach.
 
-use super::job::Bound;
+use super::job::JobLimits;
 use super::machine::Machine;
 use super::select::{Candidate, Selection, Slot, decide};
 use super::{env, env_journal};
-use crate::config::{Api, Apis, Facts, Rules};
+use crate::config::{Api, Apis, Properties, Rules};
 use crate::gpu::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor};
-use crate::sys::{Changes, Variables};
+use crate::sys::{Env, EnvDiff};
 
 pub const MESA_GPU: &str = "DRI_PRIME";
 const MESA_VULKAN_GPU: &str = "MESA_VK_DEVICE_SELECT";
@@ -27,7 +27,7 @@ const CHOICES: [&str; 6] = [
 /// AMD's Instinct chips from the MI100 on have no graphics engine.
 const COMPUTE_ONLY: [&str; 4] = ["gfx908", "gfx90a", "gfx94", "gfx95"];
 
-pub fn users_choice(environment: &Variables) -> Option<&'static str> {
+pub fn users_choice(environment: &Env) -> Option<&'static str> {
     let is_set = |name: &str| environment.text(name).is_some();
     CHOICES.into_iter().find(|name| is_set(name) && !env_journal::is_ours(name, environment))
 }
@@ -47,7 +47,7 @@ pub fn mesa_name(address: PciAddress) -> String {
     format!("pci-{address}").replace([':', '.'], "_")
 }
 
-pub fn prefer(gpu: &Gpu, all: &[Gpu], apis: &Apis, changes: &mut Changes) {
+pub fn prefer(gpu: &Gpu, all: &[Gpu], apis: &Apis, changes: &mut EnvDiff) {
     if gpu.is_nvidias_own() {
         changes.set(NVIDIA_OFFLOAD, "1");
         if apis.contains(&Api::OpenGl) {
@@ -93,7 +93,7 @@ pub fn is_concerned_by(rules: &Rules) -> bool {
 }
 
 /// A device tells its own UUID. Those in the kernel are needed only to follow a job's allocation.
-pub fn needed_detail(rules: &Rules, environment: &Variables) -> Detail {
+pub fn needed_detail(rules: &Rules, environment: &Env) -> Detail {
     match rules.needed_detail() {
         Detail::Quick if env::job_id(environment).is_some() => Detail::WithUuids,
         detail => detail,
@@ -106,18 +106,19 @@ pub fn select_vulkan_devices(
     machine: &Machine,
     rules: &Rules,
 ) -> Selection {
-    let facts: Vec<Facts> = devices.iter().map(|device| facts_of(device, machine)).collect();
+    let properties: Vec<Properties> =
+        devices.iter().map(|device| properties_of(device, machine)).collect();
     let mut by_default: Vec<usize> = (0..devices.len()).collect();
     by_default.sort_by_key(|&number| {
-        (facts[number].kind, facts[number].address.is_none(), facts[number].address)
+        (properties[number].kind, properties[number].address.is_none(), properties[number].address)
     });
 
-    let bound = Bound::new(machine, rules);
+    let bound = JobLimits::new(machine, rules);
     let is_users_order = users_choice(&machine.environment).is_some();
     let candidate = |&position: &usize| {
         let slot = Slot { list: 0, position, is_users_order };
-        let place = bound.place_of(&facts[position]);
-        Candidate { is_for_graphics: true, ..Candidate::new(&facts[position], slot, place) }
+        let place = bound.place_of(&properties[position]);
+        Candidate { is_for_graphics: true, ..Candidate::new(&properties[position], slot, place) }
     };
     let candidates: Vec<Candidate> = by_default.iter().map(candidate).collect();
     let Selection { decisions, visible, is_ranked } = decide(&candidates, rules);
@@ -131,23 +132,23 @@ pub fn select_vulkan_devices(
     }
 }
 
-fn facts_of(device: &VulkanDevice, machine: &Machine) -> Facts {
+fn properties_of(device: &VulkanDevice, machine: &Machine) -> Properties {
     let gpu = gpu_of(device, machine);
-    let mut facts = gpu.map_or_else(Facts::default, |gpu| machine.facts_of(gpu));
-    if gpu.is_none() || facts.kind == Kind::Gpu {
-        facts.kind = device.kind;
+    let mut properties = gpu.map_or_else(Properties::default, |gpu| machine.properties_of(gpu));
+    if gpu.is_none() || properties.kind == Kind::Gpu {
+        properties.kind = device.kind;
     }
     // Of an APU's memory the kernel tells just a small part.
-    if facts.kind != Kind::Discrete || facts.memory.is_none() {
-        facts.memory = device.memory;
+    if properties.kind != Kind::Discrete || properties.memory.is_none() {
+        properties.memory = device.memory;
     }
     let vendor = device.pci_id.and_then(|id| Vendor::with_id(id.vendor));
-    facts.vendor = facts.vendor.or(vendor.map(|vendor| vendor.name().to_owned()));
-    facts.model = facts.model.or(Some(device.name.clone()));
-    facts.address = facts.address.or(device.address);
-    facts.pci_id = facts.pci_id.or(device.pci_id);
-    facts.uuid = facts.uuid.or(device.uuid);
-    facts
+    properties.vendor = properties.vendor.or(vendor.map(|vendor| vendor.name().to_owned()));
+    properties.model = properties.model.or(Some(device.name.clone()));
+    properties.address = properties.address.or(device.address);
+    properties.pci_id = properties.pci_id.or(device.pci_id);
+    properties.uuid = properties.uuid.or(device.uuid);
+    properties
 }
 
 /// A device with no address is known by its PCI id, unless it has a twin.

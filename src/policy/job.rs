@@ -5,23 +5,23 @@ use std::fmt;
 use super::env::{self, JOB_WITHOUT_GPU, job_id as id};
 use super::machine::Machine;
 use super::{amd, env_journal, intel, nvidia};
-use crate::config::{Doubt, Facts, Rule, Rules};
+use crate::config::{AssumeTrue, Properties, Rule, Rules};
 use crate::gpu::{Gpu, PciAddress, Vendor, addresses};
-use crate::sys::{Changes, Variables};
+use crate::sys::{Env, EnvDiff};
 
 #[derive(Clone, Debug, Default)]
-pub struct Bound {
+pub struct JobLimits {
     pub lease: Option<Vec<Rule>>,
-    pub grant: Option<Grant>,
+    pub grant: Option<Allocation>,
 }
 
 /// The GPUs that a scheduler gave to a job.
 #[derive(Clone, Debug, Default)]
-pub struct Grant {
+pub struct Allocation {
     /// Each vendor's are in the order of its variable.
     pub gpus: Vec<PciAddress>,
     /// The vendors' variables that name them.
-    pub variables: Vec<&'static str>,
+    pub env: Vec<&'static str>,
 }
 
 /// Where a GPU or a device stands to the bound.
@@ -29,33 +29,35 @@ pub struct Grant {
 pub enum Place {
     Within,
     /// At this position in the grant.
-    GrantedAt(usize),
-    NotGranted,
+    AllocatedAt(usize),
+    NotAllocated,
     NotLeased,
 }
 
-impl Bound {
+impl JobLimits {
     pub fn new(machine: &Machine, rules: &Rules) -> Self {
-        let grant = if rules.is_disabled { None } else { Grant::of_job(machine, rules) };
+        let grant = if rules.is_disabled { None } else { Allocation::of_job(machine, rules) };
         Self { lease: rules.lease.clone(), grant }
     }
 
-    pub fn place_of(&self, facts: &Facts) -> Place {
-        let Some(grant) = &self.grant else { return self.place_in_lease(facts) };
-        let position = grant.gpus.iter().position(|&gpu| Some(gpu) == facts.address);
-        match (position, self.place_in_lease(facts)) {
-            (Some(position), Place::Within) => Place::GrantedAt(position),
+    pub fn place_of(&self, properties: &Properties) -> Place {
+        let Some(grant) = &self.grant else { return self.place_in_lease(properties) };
+        let position = grant.gpus.iter().position(|&gpu| Some(gpu) == properties.address);
+        match (position, self.place_in_lease(properties)) {
+            (Some(position), Place::Within) => Place::AllocatedAt(position),
             // A grant says nothing about a CPU.
-            (None, _) if facts.kind.is_gpu() => Place::NotGranted,
+            (None, _) if properties.kind.is_gpu() => Place::NotAllocated,
             (_, place) => place,
         }
     }
 
     /// For a device that is known to be granted.
-    pub fn place_in_lease(&self, facts: &Facts) -> Place {
+    pub fn place_in_lease(&self, properties: &Properties) -> Place {
         match &self.lease {
             Some(lease)
-                if !lease.iter().any(|rule| rule.value.may_match(facts, Doubt::WHOLE_GPU)) =>
+                if !lease
+                    .iter()
+                    .any(|rule| rule.value.may_match(properties, AssumeTrue::WHOLE_GPU)) =>
             {
                 Place::NotLeased
             }
@@ -64,12 +66,12 @@ impl Bound {
     }
 }
 
-impl Grant {
+impl Allocation {
     /// `None` outside a job, and in one that has no variable for any GPU of this machine.
     fn of_job(machine: &Machine, rules: &Rules) -> Option<Self> {
         let Machine { gpus, environment, .. } = machine;
         if environment.get(JOB_WITHOUT_GPU) == Some(env::job_id(environment)?) {
-            return Some(Self { gpus: Vec::new(), variables: vec![JOB_WITHOUT_GPU] });
+            return Some(Self { gpus: Vec::new(), env: vec![JOB_WITHOUT_GPU] });
         }
         let is_schedulers = |name: &&str| env_journal::was_set_before_us(name, environment);
         let mut grant = Self::default();
@@ -90,25 +92,25 @@ impl Grant {
             let by_kernel = || intel::visible(gpus, environment);
             grant.add(intel::ZE_AFFINITY_MASK, machine.intel.clone().unwrap_or_else(by_kernel));
         }
-        (!grant.variables.is_empty()).then_some(grant)
+        (!grant.env.is_empty()).then_some(grant)
     }
 
     fn add(&mut self, variable: &'static str, gpus: Vec<PciAddress>) {
-        self.variables.push(variable);
+        self.env.push(variable);
         self.gpus.extend(gpus);
     }
 }
 
-impl fmt::Display for Grant {
+impl fmt::Display for Allocation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const MOST_SHOWN: usize = 8;
+        const MAX_SHOWN: usize = 8;
         let addresses: Vec<String> = self.gpus.iter().map(PciAddress::to_string).collect();
         match addresses.len() {
             0 => f.write_str("no GPU")?,
-            1..=MOST_SHOWN => f.write_str(&addresses.join(", "))?,
+            1..=MAX_SHOWN => f.write_str(&addresses.join(", "))?,
             count => write!(f, "{count} GPUs from {} on", addresses[0])?,
         }
-        write!(f, ", by {}", self.variables.join(" and "))
+        write!(f, ", by {}", self.env.join(" and "))
     }
 }
 
@@ -123,8 +125,8 @@ const SIGNS_OF_A_GRANT: [&str; 4] = [
 ];
 
 /// For a task prolog: the changes that leave a task no GPU if Slurm has granted it none.
-pub fn close_if_ungranted(environment: &Variables) -> Changes {
-    let mut changes = Changes::default();
+pub fn close_if_ungranted(environment: &Env) -> EnvDiff {
+    let mut changes = EnvDiff::default();
     let is_batch_with_gpus = environment.has("SLURM_JOB_GPUS") && !environment.has("SLURM_STEP_ID");
     let is_granted =
         is_batch_with_gpus || SIGNS_OF_A_GRANT.iter().any(|name| environment.has(name));
@@ -138,7 +140,7 @@ pub fn close_if_ungranted(environment: &Variables) -> Changes {
 
 /// The variables that repeat ROCR's list, as Slurm's defaults make them do. The runtime then applies
 /// the list twice: `1,2` leaves one GPU, and `2` leaves none.
-pub fn repeated_lists(environment: &Variables) -> Vec<&'static str> {
+pub fn repeated_lists(environment: &Env) -> Vec<&'static str> {
     let (Some(_), Some(list)) = (id(environment), environment.get(amd::ROCR_VISIBLE_DEVICES))
     else {
         return Vec::new();
@@ -150,7 +152,7 @@ pub fn repeated_lists(environment: &Variables) -> Vec<&'static str> {
 }
 
 /// Whether OpenCL or HIP gets fewer GPUs than the repeated list names.
-pub fn repetition_loses_gpus(gpus: &[Gpu], environment: &Variables) -> bool {
+pub fn repetition_loses_gpus(gpus: &[Gpu], environment: &Env) -> bool {
     let from_rocr = amd::visible_to_rocr(gpus, environment);
     let is_read = |name: &&str| {
         *name != nvidia::CUDA_VISIBLE_DEVICES || !environment.has(amd::HIP_VISIBLE_DEVICES)
@@ -160,8 +162,8 @@ pub fn repetition_loses_gpus(gpus: &[Gpu], environment: &Variables) -> bool {
 }
 
 /// The changes after which a repeated list is applied once.
-pub fn deliver_once(gpus: &[Gpu], environment: &Variables) -> Changes {
-    let (mut changes, repeated) = (Changes::default(), repeated_lists(environment));
+pub fn deliver_once(gpus: &[Gpu], environment: &Env) -> EnvDiff {
+    let (mut changes, repeated) = (EnvDiff::default(), repeated_lists(environment));
     if amd::numbered(gpus).is_empty() {
         return changes;
     }

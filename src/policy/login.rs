@@ -9,12 +9,12 @@ use super::machine::Machine;
 use super::plan::Plan;
 use super::{env, graphics, nvidia};
 use crate::config::{Api, Apis, Rules};
-use crate::gpu::{Fit, Gpu, Isa, Kind, Vendor};
-use crate::sys::{Changes, Variables};
+use crate::gpu::{Compat, Gpu, Isa, Kind, Vendor};
+use crate::sys::{Env, EnvDiff};
 
 #[derive(Default)]
 pub struct Login {
-    pub changes: Changes,
+    pub changes: EnvDiff,
     /// Why HIP does not get the GPUs that the rules give it.
     pub no_hip_mask: Option<NoMask>,
 }
@@ -54,8 +54,8 @@ impl Login {
         }
         // The default order alone is no reason to change a whole desktop's environment.
         let has_rule = |gpu| {
-            let facts = machine.facts_of(gpu);
-            rules.isa_rule_for(&facts).is_some() || rules.skips_gpu(&facts).is_some()
+            let properties = machine.properties_of(gpu);
+            rules.isa_rule_for(&properties).is_some() || rules.skips_gpu(&properties).is_some()
         };
         if !(plan.has_effect || rules.is_pinned() || machine.gpus.iter().any(has_rule)) {
             return;
@@ -69,7 +69,7 @@ impl Login {
         apis.extend((is_ready(Vendor::Nvidia) && plan.cuda.is_some()).then_some(Api::Cuda));
         apis.retain(|&api| rules.steers(api));
         if rules.apis.is_some() {
-            self.changes = plan.variables(machine, &apis);
+            self.changes = plan.env(machine, &apis);
         } else if is_submit_host {
             let is_changed = plan.amd.hip != AmdLists::unsteered(machine).hip
                 || !ruled_isas(&plan, machine, &rules).is_empty();
@@ -143,7 +143,7 @@ impl Login {
             let allowed = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
             allowed.filter(|gpu| needs_global(gpu)).all(|gpu| match (*value, gpu.isa) {
                 _ if value.or(gpu.isa) == wanted(gpu).or(gpu.isa) => true,
-                (Some(isa), Some(own)) => !is_old_runtime && isa.fit_on(own) != Fit::No,
+                (Some(isa), Some(own)) => !is_old_runtime && isa.compat_with(own) != Compat::None,
                 _ => false,
             })
         };
@@ -175,18 +175,18 @@ pub fn ruled_isas<'m>(
     rules: &Rules,
 ) -> Vec<(&'m Gpu, Option<Isa>)> {
     let gpus = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
-    let ruled = gpus.filter(|gpu| rules.isa_rule_for(&machine.facts_of(gpu)).is_some());
+    let ruled = gpus.filter(|gpu| rules.isa_rule_for(&machine.properties_of(gpu)).is_some());
     ruled.filter_map(|gpu| Some((gpu, plan.amd_start.isa_at(gpu.address)?.given))).collect()
 }
 
 /// Whether the machine matters to a login under these rules.
-pub fn may_steer_hip_or_cuda(rules: &Rules, environment: &Variables) -> bool {
+pub fn may_steer_hip_or_cuda(rules: &Rules, environment: &Env) -> bool {
     // Only OpenCL's drivers can say what an index names, and a login starts none.
     rules.concern_gpus() && !rules.uses_indexes() && env::job_id(environment).is_none()
 }
 
 /// Whether a login turns our Vulkan layer on. The layer reads the rules in each program.
-pub fn enables_vulkan_layer(rules: &Rules, environment: &Variables) -> bool {
+pub fn enables_vulkan_layer(rules: &Rules, environment: &Env) -> bool {
     graphics::needs_vulkan_layer(rules)
         && !rules.uses_indexes()
         && env::job_id(environment).is_none()
@@ -224,7 +224,8 @@ fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: 
     }
     let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
     let pins_another = rules.is_pinned() && usable.any(|other| other.vendor() == Some(vendor));
-    let is_hidden = rules.hide.iter().any(|hide| hide.rule.value.matches(&machine.facts_of(gpu)));
+    let is_hidden =
+        rules.hide.iter().any(|hide| hide.rule.value.matches(&machine.properties_of(gpu)));
     gpu.vendor() == Some(vendor)
         && (plan.usable.contains(&gpu.address) || !(pins_another || is_hidden))
 }

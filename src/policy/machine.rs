@@ -6,18 +6,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::amd::{self, AmdStart};
-use super::env::drivers_variables;
+use super::env::driver_env;
 use super::env_journal;
 use super::nvidia::{self, CudaGpu};
-use crate::config::{Facts, Order, Rules};
+use crate::config::{Order, Properties, Rules};
 use crate::gpu::{Access, Gpu, Hardware, Isa, PciAddress};
-use crate::sys::Variables;
+use crate::sys::Env;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
     /// Only what [`drivers_variables`] picks.
-    pub environment: Variables,
+    pub environment: Env,
     /// What clsteer had changed inside AMD's runtime when OpenCL's devices were listed.
     #[serde(skip_serializing_if = "AmdStart::is_empty")]
     pub amd_runtime: AmdStart,
@@ -40,8 +40,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(hardware: Hardware, variables: &Variables) -> Self {
-        Self { environment: drivers_variables(variables), ..Self::default() }.on(hardware)
+    pub fn new(hardware: Hardware, env: &Env) -> Self {
+        Self { environment: driver_env(env), ..Self::default() }.on(hardware)
     }
 
     pub fn on(self, hardware: Hardware) -> Self {
@@ -57,28 +57,28 @@ impl Machine {
     }
 
     /// The kernel's facts, and the ISA that the variables ask for.
-    pub fn facts_of(&self, gpu: &Gpu) -> Facts {
-        Facts { asked_isa: self.asked_isa(gpu), ..Facts::of_gpu(gpu) }
+    pub fn properties_of(&self, gpu: &Gpu) -> Properties {
+        Properties { asked_isa: self.asked_isa(gpu), ..Properties::of_gpu(gpu) }
     }
 
     /// The same, completed by NVIDIA's driver and by the first of the GPU's OpenCL devices.
-    pub fn facts_with_devices(&self, gpu: &Gpu, devices: &[&Facts]) -> Facts {
-        let mut facts = self.facts_of(gpu);
+    pub fn properties_with_devices(&self, gpu: &Gpu, devices: &[&Properties]) -> Properties {
+        let mut properties = self.properties_of(gpu);
         let by_cuda = self.cuda.iter().flatten().find(|other| other.address == gpu.address);
-        facts.uuid = facts.uuid.or(by_cuda.map(|found| found.uuid));
+        properties.uuid = properties.uuid.or(by_cuda.map(|found| found.uuid));
         if let Some(claimed) = devices.iter().find(|device| device.address == Some(gpu.address)) {
-            facts.index = claimed.index;
-            facts.model = claimed.model.clone().or(facts.model);
-            facts.vendor = facts.vendor.or(claimed.vendor.clone());
-            facts.isa = facts.isa.or(claimed.isa);
-            facts.uuid = facts.uuid.or(claimed.uuid);
-            facts.compute_units = facts.compute_units.or(claimed.compute_units);
-            facts.memory = claimed.memory.or(facts.memory);
+            properties.index = claimed.index;
+            properties.model = claimed.model.clone().or(properties.model);
+            properties.vendor = properties.vendor.or(claimed.vendor.clone());
+            properties.isa = properties.isa.or(claimed.isa);
+            properties.uuid = properties.uuid.or(claimed.uuid);
+            properties.compute_units = properties.compute_units.or(claimed.compute_units);
+            properties.memory = claimed.memory.or(properties.memory);
             if claimed.kind.is_integrated().is_some() {
-                facts.kind = claimed.kind;
+                properties.kind = claimed.kind;
             }
         }
-        facts
+        properties
     }
 
     /// The ISA that the variables make AMD's runtime compile for, if they name one.

@@ -15,7 +15,7 @@ pub mod select;
 mod tests;
 
 pub use amd::{AmdLists, AmdStart, IsaChange};
-pub use job::{Bound, Grant, Place};
+pub use job::{Allocation, JobLimits, Place};
 pub use machine::Machine;
 pub use plan::Plan;
 pub use select::{Candidate, Selection, Slot, Verdict};

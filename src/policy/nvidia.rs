@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::{PciAddress, Uuid};
-use crate::sys::Variables;
+use crate::sys::Env;
 
 pub const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const CUDA_DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
@@ -21,13 +21,13 @@ pub struct CudaGpu {
 }
 
 /// Whether the runtime numbers this many GPUs by their addresses.
-pub fn is_in_address_order(count: usize, environment: &Variables) -> bool {
+pub fn is_in_address_order(count: usize, environment: &Env) -> bool {
     count <= 1 || environment.get(CUDA_DEVICE_ORDER) == Some("PCI_BUS_ID")
 }
 
 /// The GPUs that the variable names, in its order; `None` if only the driver can tell. `all` are
 /// in the order of their addresses.
-pub fn visible(all: &[CudaGpu], environment: &Variables) -> Option<Vec<CudaGpu>> {
+pub fn visible(all: &[CudaGpu], environment: &Env) -> Option<Vec<CudaGpu>> {
     let Some(list) = environment.get(CUDA_VISIBLE_DEVICES) else { return Some(all.to_vec()) };
     let mut visible = Vec::new();
     for entry in list.split(',') {
@@ -59,7 +59,7 @@ fn with_uuid<'g>(start: &str, all: &'g [CudaGpu]) -> Option<&'g CudaGpu> {
 }
 
 /// The entry for the driver's device of this number, if it names a MIG instance.
-pub fn instance_at(number: usize, environment: &Variables) -> Option<String> {
+pub fn instance_at(number: usize, environment: &Env) -> Option<String> {
     let entry = environment.get(CUDA_VISIBLE_DEVICES)?.split(',').nth(number)?;
     entry.starts_with("MIG-").then(|| entry.to_owned())
 }

@@ -2,11 +2,11 @@
 
 use super::amd::{AmdLists, AmdStart};
 use super::graphics;
-use super::job::Bound;
+use super::job::JobLimits;
 use super::machine::Machine;
 use super::nvidia::{self, CudaGpu};
 use super::select::{Candidate, Selection, Slot, Verdict, decide};
-use crate::config::{Api, Doubt, Facts, Key, Rule, Rules};
+use crate::config::{Api, AssumeTrue, Key, Properties, Rule, Rules};
 use crate::gpu::{Access, Gpu, Kind, PciAddress, addresses};
 
 /// It covers every API, steered or not.
@@ -34,7 +34,7 @@ pub struct Plan {
 
 impl Plan {
     /// `devices` are OpenCL's, if its drivers were asked.
-    pub fn new(machine: &Machine, rules: &Rules, devices: Option<&[&Facts]>) -> Self {
+    pub fn new(machine: &Machine, rules: &Rules, devices: Option<&[&Properties]>) -> Self {
         let amd_start = AmdStart::new(machine, rules);
         let chooser = Chooser::new(machine, rules, devices, &amd_start);
         let mut plan = Self {
@@ -59,7 +59,7 @@ impl Plan {
         self.vulkan = addresses(&chosen);
         self.needs_vulkan_layer = choice.has_effect || graphics::needs_vulkan_layer(rules);
         if choice.has_effect && graphics::users_choice(&machine.environment).is_none() {
-            let is_skipped = |gpu: &&Gpu| rules.skips_gpu(&machine.facts_of(gpu)).is_some();
+            let is_skipped = |gpu: &&Gpu| rules.skips_gpu(&machine.properties_of(gpu)).is_some();
             let usable = self.usable.iter().filter_map(|&address| machine.gpu_at(address));
             let mut gpus = chosen.into_iter().take(1).filter(is_skipped).chain(usable);
             self.graphics = gpus.find(|gpu| graphics::can_render(gpu)).map(|gpu| gpu.address);
@@ -86,7 +86,7 @@ impl Plan {
         // CUDA may have GPUs where the kernel shows none, as under WSL, and a pin fails closed.
         let is_blind = !machine.gpus.iter().any(Gpu::is_of_compute_vendor)
             && rules.is_pinned()
-            && !chooser.spares_other_vendors;
+            && !chooser.pin_is_per_vendor;
         self.changes_cuda = reorders || choice.gpus.len() < offered.len() || is_blind;
         self.cuda = match unsteered {
             _ if choice.gpus.is_empty() => Some(Vec::new()),
@@ -137,17 +137,17 @@ pub struct Chooser<'a> {
     /// In the default order.
     gpus: Vec<Considered<'a>>,
     rules: &'a Rules,
-    bound: Bound,
+    bound: JobLimits,
     /// Whether OpenCL's drivers have added what they know to the facts.
     has_asked_drivers: bool,
     /// The pin is a stored one, and something matches it.
-    pub spares_other_vendors: bool,
+    pub pin_is_per_vendor: bool,
 }
 
 struct Considered<'a> {
     gpu: &'a Gpu,
-    facts: Facts,
-    is_unfit: bool,
+    properties: Properties,
+    is_incompatible: bool,
 }
 
 /// Whom a choice is for.
@@ -176,58 +176,63 @@ impl<'a> Chooser<'a> {
     pub fn new(
         machine: &'a Machine,
         rules: &'a Rules,
-        devices: Option<&[&Facts]>,
+        devices: Option<&[&Properties]>,
         amd_start: &AmdStart,
     ) -> Self {
         let mut gpus = Vec::new();
         for gpu in &machine.gpus {
-            let mut facts = machine.facts_with_devices(gpu, devices.unwrap_or_default());
-            let has_device = facts.index.is_some();
+            let mut properties = machine.properties_with_devices(gpu, devices.unwrap_or_default());
+            let has_device = properties.index.is_some();
             // The kernel gives a whole card's memory, and of an APU's just a small part.
             if devices.is_none() && (gpu.kind != Kind::Discrete || gpu.is_partition(&machine.gpus))
             {
-                facts.memory = None;
+                properties.memory = None;
             }
-            if gpu.is_of_compute_vendor() || (has_device && facts.kind.is_gpu()) {
+            if gpu.is_of_compute_vendor() || (has_device && properties.kind.is_gpu()) {
                 gpus.push(Considered {
                     gpu,
-                    facts,
-                    is_unfit: amd_start.leaves_unfit(gpu, machine),
+                    properties,
+                    is_incompatible: amd_start.leaves_incompatible(gpu, machine),
                 });
             }
         }
-        gpus.sort_by_key(|considered| (considered.facts.kind, considered.gpu.address));
-        let (bound, has_asked_drivers) = (Bound::new(machine, rules), devices.is_some());
-        let mut chooser =
-            Self { gpus, rules, bound, has_asked_drivers, spares_other_vendors: false };
-        chooser.spares_other_vendors =
-            rules.pin_spares_other_vendors() && chooser.pin_matches_anything(devices);
+        gpus.sort_by_key(|considered| (considered.properties.kind, considered.gpu.address));
+        let (bound, has_asked_drivers) = (JobLimits::new(machine, rules), devices.is_some());
+        let mut chooser = Self { gpus, rules, bound, has_asked_drivers, pin_is_per_vendor: false };
+        chooser.pin_is_per_vendor =
+            rules.pin_is_per_vendor() && chooser.pin_matches_anything(devices);
         chooser
     }
 
     /// Unless the drivers were asked, there may be a CPU device.
-    fn pin_matches_anything(&self, devices: Option<&[&Facts]>) -> bool {
-        let cpu = Facts { kind: Kind::Cpu, ..Facts::default() };
-        let of_gpus = self.gpus.iter().map(|considered| &considered.facts);
-        of_gpus.chain(devices.unwrap_or(&[&cpu]).iter().copied()).any(|facts| self.is_pinned(facts))
+    fn pin_matches_anything(&self, devices: Option<&[&Properties]>) -> bool {
+        let cpu = Properties { kind: Kind::Cpu, ..Properties::default() };
+        let of_gpus = self.gpus.iter().map(|considered| &considered.properties);
+        of_gpus
+            .chain(devices.unwrap_or(&[&cpu]).iter().copied())
+            .any(|properties| self.is_pinned(properties))
     }
 
-    fn is_pinned(&self, facts: &Facts) -> bool {
-        let doubt = Doubt { opencl_terms: true, drivers_facts: !self.has_asked_drivers };
-        self.rules.pinned().iter().any(|rule| rule.value.may_match(facts, doubt))
+    fn is_pinned(&self, properties: &Properties) -> bool {
+        let assume_true = AssumeTrue { opencl_terms: true, drivers_facts: !self.has_asked_drivers };
+        self.rules.pinned().iter().any(|rule| rule.value.may_match(properties, assume_true))
     }
 
     fn is_beyond_pin(&self, card: &Considered) -> bool {
         let of_its_vendor = |other: &&Considered| other.gpu.vendor_id == card.gpu.vendor_id;
-        self.spares_other_vendors
-            && card.facts.kind != Kind::Integrated
-            && !self.gpus.iter().filter(of_its_vendor).any(|other| self.is_pinned(&other.facts))
+        self.pin_is_per_vendor
+            && card.properties.kind != Kind::Integrated
+            && !self
+                .gpus
+                .iter()
+                .filter(of_its_vendor)
+                .any(|other| self.is_pinned(&other.properties))
     }
 
     /// Whether OpenCL's drivers could still change a choice.
     pub fn needs_drivers(&self) -> bool {
         let is_open = |rule: &Rule| {
-            self.gpus.iter().any(|considered| rule.value.needs_driver_for(&considered.facts))
+            self.gpus.iter().any(|considered| rule.value.needs_driver_for(&considered.properties))
         };
         let mut selectors = self.rules.selectors().into_iter();
         !self.has_asked_drivers && selectors.any(|(key, rule)| key != Key::Rename && is_open(&rule))
@@ -242,24 +247,24 @@ impl<'a> Chooser<'a> {
     /// `offered` is a runtime's list. `is_users_order` says that a variable gave it its order.
     pub fn among(&self, offered: &[PciAddress], is_users_order: bool, purpose: Purpose) -> Choice {
         // Until the drivers are asked, a GPU has the benefit of the doubt.
-        let doubt = Doubt {
+        let assume_true = AssumeTrue {
             opencl_terms: purpose == Purpose::Rocr,
             drivers_facts: !self.has_asked_drivers,
         };
         let is_for_a_vendor = matches!(purpose, Purpose::VendorsApi | Purpose::Rocr);
         let (mut addresses, mut candidates) = (Vec::new(), Vec::new());
-        for considered @ Considered { gpu, facts, is_unfit } in &self.gpus {
+        for considered @ Considered { gpu, properties, is_incompatible } in &self.gpus {
             let Some(position) = offered.iter().position(|&other| other == gpu.address) else {
                 continue;
             };
             let slot = Slot { list: 0, position, is_users_order };
             addresses.push(gpu.address);
             candidates.push(Candidate {
-                is_unfit: *is_unfit && is_for_a_vendor,
+                is_incompatible: *is_incompatible && is_for_a_vendor,
                 is_beyond_pin: is_for_a_vendor && self.is_beyond_pin(considered),
                 is_for_graphics: purpose == Purpose::Graphics,
-                doubt,
-                ..Candidate::new(facts, slot, self.bound.place_of(facts))
+                assume_true,
+                ..Candidate::new(properties, slot, self.bound.place_of(properties))
             });
         }
         let Selection { decisions, visible, is_ranked } = decide(&candidates, self.rules);

@@ -5,24 +5,24 @@ use std::fmt;
 
 use super::job::Place;
 use crate::config::error::cite;
-use crate::config::{Doubt, Facts, Order, Origin, Rule, Rules};
+use crate::config::{AssumeTrue, Order, Origin, Properties, Rule, Rules};
 
 /// A GPU or an OpenCL device.
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
-    pub facts: &'a Facts,
+    pub properties: &'a Properties,
     /// For a device, those of its GPU, which are what `skip-gpus` goes by.
-    pub gpu: Option<&'a Facts>,
+    pub gpu: Option<&'a Properties>,
     pub slot: Slot,
     pub place: Place,
     /// It would get code that it cannot run.
-    pub is_unfit: bool,
+    pub is_incompatible: bool,
     /// It is another vendor's card, which a stored pin leaves to that vendor's API.
     pub is_beyond_pin: bool,
     /// It is for Vulkan or OpenGL, which have no part in what `skip-gpus` protects.
     pub is_for_graphics: bool,
     /// What `show` may take for granted about it.
-    pub doubt: Doubt,
+    pub assume_true: AssumeTrue,
 }
 
 /// Where the candidate's own runtime lists it.
@@ -36,17 +36,29 @@ pub struct Slot {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(facts: &'a Facts, slot: Slot, place: Place) -> Self {
-        let (is_unfit, is_beyond_pin, is_for_graphics) = (false, false, false);
-        let doubt = Doubt::default();
-        Self { facts, gpu: None, slot, place, is_unfit, is_beyond_pin, is_for_graphics, doubt }
+    pub fn new(properties: &'a Properties, slot: Slot, place: Place) -> Self {
+        let (is_incompatible, is_beyond_pin, is_for_graphics) = (false, false, false);
+        let assume_true = AssumeTrue::default();
+        Self {
+            properties,
+            gpu: None,
+            slot,
+            place,
+            is_incompatible,
+            is_beyond_pin,
+            is_for_graphics,
+            assume_true,
+        }
     }
 
     /// The position of the first rule that asks for it, or one past the last. A rule that asks for
     /// one driver's device asks for its GPU too.
     pub fn rank(&self, rules: &[Rule]) -> usize {
-        let doubt = Doubt { opencl_terms: true, ..self.doubt };
-        rules.iter().position(|rule| rule.value.may_match(self.facts, doubt)).unwrap_or(rules.len())
+        let assume_true = AssumeTrue { opencl_terms: true, ..self.assume_true };
+        rules
+            .iter()
+            .position(|rule| rule.value.may_match(self.properties, assume_true))
+            .unwrap_or(rules.len())
     }
 }
 
@@ -74,7 +86,7 @@ pub fn decide(candidates: &[Candidate], rules: &Rules) -> Selection {
         ordered_by: rules.put_first().get(candidate.rank(rules.put_first())).cloned(),
     };
     let mut decisions: Vec<Decision> = candidates.iter().map(decision).collect();
-    hide_unfit_gpus(&mut decisions, candidates, rules);
+    hide_incompatible_gpus(&mut decisions, candidates, rules);
 
     let mut visible: Vec<usize> =
         (0..candidates.len()).filter(|&number| decisions[number].verdict.is_visible()).collect();
@@ -89,18 +101,23 @@ pub fn decide(candidates: &[Candidate], rules: &Rules) -> Selection {
 
 /// Such a GPU crashes a program, or computes wrong numbers. It stays only if the user has asked
 /// for it, or if no other GPU would be left.
-fn hide_unfit_gpus(decisions: &mut [Decision], candidates: &[Candidate], rules: &Rules) {
+fn hide_incompatible_gpus(decisions: &mut [Decision], candidates: &[Candidate], rules: &Rules) {
     let has_good_gpu = candidates.iter().zip(&*decisions).any(|(candidate, decision)| {
-        candidate.facts.kind.is_gpu() && !candidate.is_unfit && decision.verdict.is_visible()
+        candidate.properties.kind.is_gpu()
+            && !candidate.is_incompatible
+            && decision.verdict.is_visible()
     });
     if !has_good_gpu || rules.leaves_overrides_alone() {
         return;
     }
-    for (Candidate { facts, is_unfit, doubt, .. }, decision) in candidates.iter().zip(decisions) {
-        let is_shown =
-            || rules.show.iter().flatten().any(|rule| rule.value.may_match(facts, *doubt));
-        if *is_unfit && matches!(decision.verdict, Verdict::Free) && !is_shown() {
-            decision.verdict = Verdict::Unfit;
+    for (Candidate { properties, is_incompatible, assume_true, .. }, decision) in
+        candidates.iter().zip(decisions)
+    {
+        let is_shown = || {
+            rules.show.iter().flatten().any(|rule| rule.value.may_match(properties, *assume_true))
+        };
+        if *is_incompatible && matches!(decision.verdict, Verdict::Free) && !is_shown() {
+            decision.verdict = Verdict::Incompatible;
         }
     }
 }
@@ -114,7 +131,7 @@ fn given_position(candidate: &Candidate, rules: &Rules) -> Option<usize> {
         (Some(Order::First(_)), _) => None,
         _ if rules.only.is_some() && !is_beyond_pin => None,
         _ if slot.is_users_order => Some(slot.position),
-        (None, Place::GrantedAt(position)) => Some(position),
+        (None, Place::AllocatedAt(position)) => Some(position),
         (None, _) => None,
     }
 }
@@ -150,8 +167,8 @@ pub enum Verdict {
     Skipped(Rule),
     NotPinned(Origin),
     /// It gets code that it cannot run, and another GPU does not.
-    Unfit,
-    NotGranted,
+    Incompatible,
+    NotAllocated,
     NotLeased,
     /// A pin may be here that we could not take in.
     PinIsLost(Origin),
@@ -159,17 +176,20 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn on(candidate: &Candidate, rules: &Rules) -> Self {
-        let Candidate { facts, gpu, place, is_beyond_pin, is_for_graphics, doubt, .. } = *candidate;
+        let Candidate {
+            properties, gpu, place, is_beyond_pin, is_for_graphics, assume_true, ..
+        } = *candidate;
         match (&rules.lost_pin, place) {
             (Some(origin), _) => return Self::PinIsLost(origin.clone()),
-            (None, Place::NotGranted) => return Self::NotGranted,
+            (None, Place::NotAllocated) => return Self::NotAllocated,
             (None, Place::NotLeased) => return Self::NotLeased,
-            (None, Place::Within | Place::GrantedAt(_)) => {}
+            (None, Place::Within | Place::AllocatedAt(_)) => {}
         }
-        if let Some(rule) = rules.skips_gpu(gpu.unwrap_or(facts)).filter(|_| !is_for_graphics) {
+        if let Some(rule) = rules.skips_gpu(gpu.unwrap_or(properties)).filter(|_| !is_for_graphics)
+        {
             return Self::Skipped(rule.clone());
         }
-        let after_hiding = Self::by_hide_and_show(facts, doubt, rules);
+        let after_hiding = Self::by_hide_and_show(properties, assume_true, rules);
         match &rules.only {
             Some(only) if after_hiding.is_visible() && !is_beyond_pin => {
                 match only.value.get(candidate.rank(&only.value)) {
@@ -181,10 +201,15 @@ impl Verdict {
         }
     }
 
-    pub fn by_hide_and_show(facts: &Facts, doubt: Doubt, rules: &Rules) -> Self {
-        let show = rules.show.iter().flatten().find(|rule| rule.value.may_match(facts, doubt));
+    pub fn by_hide_and_show(
+        properties: &Properties,
+        assume_true: AssumeTrue,
+        rules: &Rules,
+    ) -> Self {
+        let show =
+            rules.show.iter().flatten().find(|rule| rule.value.may_match(properties, assume_true));
         let mut verdict = Self::Free;
-        for hide in rules.hide.iter().filter(|hide| hide.rule.value.matches(facts)) {
+        for hide in rules.hide.iter().filter(|hide| hide.rule.value.matches(properties)) {
             match show {
                 Some(show) if hide.is_liftable => verdict = Self::Lifted(show.clone()),
                 _ => return Self::Hidden(hide.rule.clone()),
@@ -207,8 +232,8 @@ impl fmt::Display for Verdict {
             Self::Hidden(rule) => write!(f, "hidden by {}", cite("hide", rule)),
             Self::Skipped(rule) => write!(f, "hidden by {}", cite("skip-gpus", rule)),
             Self::NotPinned(origin) => write!(f, "hidden: not in `only` ({origin})"),
-            Self::Unfit => f.write_str("hidden: it cannot run the code that it would get"),
-            Self::NotGranted => f.write_str("hidden: not in this job's grant"),
+            Self::Incompatible => f.write_str("hidden: it cannot run the code that it would get"),
+            Self::NotAllocated => f.write_str("hidden: not in this job's grant"),
             Self::NotLeased => f.write_str("hidden: not in this job's lease"),
             Self::PinIsLost(file) => write!(f, "hidden: {file} may hold a pin that cannot be read"),
         }

@@ -1,20 +1,23 @@
 use std::path::Path;
 
 use super::amd::choose_isa;
-use super::job::{Bound, Grant};
+use super::job::{Allocation, JobLimits};
 use super::select::{Candidate, Selection, Slot, Verdict, decide};
-use crate::config::{ConfigFile, Facts, Rules};
+use crate::config::{ConfigFile, Properties, Rules};
 use crate::gpu::Kind;
 
 /// Two cards, an iGPU and a CPU. One runtime lists the three GPUs, in reverse.
-fn machine() -> Vec<Facts> {
-    let gpu =
-        |kind, address: &str| Facts { kind, address: address.parse().ok(), ..Facts::default() };
+fn machine() -> Vec<Properties> {
+    let gpu = |kind, address: &str| Properties {
+        kind,
+        address: address.parse().ok(),
+        ..Properties::default()
+    };
     vec![
         gpu(Kind::Discrete, "03:00.0"),
         gpu(Kind::Discrete, "c3:00.0"),
         gpu(Kind::Integrated, "15:00.0"),
-        Facts { kind: Kind::Cpu, ..Facts::default() },
+        Properties { kind: Kind::Cpu, ..Properties::default() },
     ]
 }
 
@@ -31,10 +34,10 @@ fn rules(files: &[&str]) -> Rules {
 
 fn plan(files: &[&str], lease: Option<&str>, is_users_order: bool) -> Selection {
     let lease = lease.map(|list| rules(&[&format!("only = '{list}'")]).pinned().to_vec());
-    let (machine, bound) = (machine(), Bound { lease, grant: None });
-    let candidate = |(number, facts)| {
+    let (machine, bound) = (machine(), JobLimits { lease, grant: None });
+    let candidate = |(number, properties)| {
         let slot = Slot { list: usize::from(number == 3), position: 3 - number, is_users_order };
-        Candidate::new(facts, slot, bound.place_of(facts))
+        Candidate::new(properties, slot, bound.place_of(properties))
     };
     let candidates: Vec<Candidate> = machine.iter().enumerate().map(candidate).collect();
     decide(&candidates, &rules(files))
@@ -109,8 +112,11 @@ fn a_gpu_gets_the_first_rules_isa_or_else_is_spared_an_override_that_does_not_fi
         ("gfx1101", "gfx1100", "override = 'all as native'", Some("native")),
         ("gfx1100", "gfx1100", "override = 'all as native'", None),
     ] {
-        let gpu =
-            Facts { isa: chip.parse().ok(), asked_isa: asked.parse().ok(), ..Facts::default() };
+        let gpu = Properties {
+            isa: chip.parse().ok(),
+            asked_isa: asked.parse().ok(),
+            ..Properties::default()
+        };
         let target = choose_isa(&gpu, &rules(&[text])).map(|target| target.to_string());
         assert_eq!(target.as_deref(), chosen, "{chip} {asked} {text}");
     }
@@ -119,10 +125,10 @@ fn a_gpu_gets_the_first_rules_isa_or_else_is_spared_an_override_that_does_not_fi
 #[test]
 fn a_grant_bounds_the_gpus_before_any_rule_and_gives_the_order() {
     let gpus = ["15:00.0", "03:00.0"].map(|address| address.parse().unwrap()).into();
-    let grant = Some(Grant { gpus, variables: Vec::new() });
-    let (machine, bound) = (machine(), Bound { lease: None, grant });
-    let candidate = |(position, facts)| {
-        Candidate::new(facts, Slot { position, ..Slot::default() }, bound.place_of(facts))
+    let grant = Some(Allocation { gpus, env: Vec::new() });
+    let (machine, bound) = (machine(), JobLimits { lease: None, grant });
+    let candidate = |(position, properties)| {
+        Candidate::new(properties, Slot { position, ..Slot::default() }, bound.place_of(properties))
     };
     let candidates: Vec<Candidate> = machine.iter().enumerate().map(candidate).collect();
     let visible = |text| decide(&candidates, &rules(&[text])).visible;

@@ -9,19 +9,19 @@ use log::{info, warn};
 
 use super::startup::Start;
 use crate::gpu::{Gpu, PciAddress, addresses};
-use crate::policy::env::drivers_variables;
+use crate::policy::env::driver_env;
 use crate::policy::{AmdLists, AmdStart, IsaChange, Machine, amd};
-use crate::sys::Variables;
-use crate::sys::dl::Image;
+use crate::sys::Env;
+use crate::sys::dl::LoadedObject;
 
 const IN_HIPS_NAME: &str = "amdhip";
 
-fn is_hip(image: &Image) -> bool {
+fn is_hip(image: &LoadedObject) -> bool {
     image.own_symbol(c"hipGetDeviceCount").is_some()
 }
 
 pub fn is_hips_code(address: usize) -> bool {
-    Image::named_and_containing(IN_HIPS_NAME, address).as_ref().is_some_and(is_hip)
+    LoadedObject::named_and_containing(IN_HIPS_NAME, address).as_ref().is_some_and(is_hip)
 }
 
 /// Takes back each change of an ISA that HIP would meet, where the `real` variables do not announce
@@ -41,7 +41,7 @@ pub fn withhold_surprises(
         return Vec::new();
     }
     // A program that has loaded HIP may count its GPUs by the variables, as PyTorch does.
-    let is_loaded = Image::all_named(IN_HIPS_NAME).iter().any(is_hip);
+    let is_loaded = LoadedObject::all_named(IN_HIPS_NAME).iter().any(is_hip);
     let (has_list, of_hip) =
         (amd::hip_mask_name(&real.environment).is_some(), AmdLists::unsteered(real).hip);
     let would_meet = |gpu: &&Gpu| match has_list {
@@ -66,14 +66,14 @@ pub fn withhold_surprises(
 /// A GPU whose ISA the environment does not show is listed only if HIP would get no other.
 pub fn for_hip(start: &Start, present: &[PciAddress]) -> Vec<PciAddress> {
     // A program may set HIP's mask at any time before HIP starts.
-    let environment = drivers_variables(&Variables::of_process());
+    let environment = driver_env(&Env::current());
     let mask = amd::hip_mask(&environment);
     list_for("HIP", mask, &start.surprising, start, present)
 }
 
 /// The GPUs to list to OpenCL. `None` if the runtime's own list is right.
 pub fn for_opencl(start: &Start, present: &[PciAddress]) -> Option<Vec<PciAddress>> {
-    let environment = drivers_variables(&Variables::of_process());
+    let environment = driver_env(&Env::current());
     let mask = environment.get(amd::GPU_DEVICE_ORDINAL).filter(|_| start.lists_skipped_gpu())?;
     Some(list_for("OpenCL", Some(mask), &[], start, present))
 }

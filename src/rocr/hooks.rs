@@ -11,8 +11,8 @@ use std::ptr::{null, null_mut};
 
 use super::startup;
 use crate::policy::amd::{OVERRIDE, ROCR_VISIBLE_DEVICES};
-use crate::sys::dl::Image;
-use crate::sys::got::{self, Imports, PointerWrite};
+use crate::sys::dl::LoadedObject;
+use crate::sys::got::{self, Got, PointerWrite};
 use crate::sys::sync::{Locked, protected};
 use crate::sys::text::decimal;
 
@@ -119,15 +119,15 @@ struct Replacement {
 /// Hooks every copy of the runtime that is mapped. It reads no file, and may be repeated.
 pub fn install() -> Vec<Outcome> {
     // A Python wheel's copy has a name like libhsa-runtime64-3f2a9c1e.so.1.
-    let runtimes = Image::all_named("hsa-runtime");
-    let outcome = |runtime: Image| Outcome {
+    let runtimes = LoadedObject::all_named("hsa-runtime");
+    let outcome = |runtime: LoadedObject| Outcome {
         refusal: hook(&runtime).err(),
         library: runtime.path().to_owned(),
     };
     runtimes.into_iter().map(outcome).collect()
 }
 
-fn hook(runtime: &Image) -> Result<(), String> {
+fn hook(runtime: &LoadedObject) -> Result<(), String> {
     // The last write to each runtime. The host may unload one, and load it again at the same address.
     static LAST_WRITES: Locked<Vec<PointerWrite>> = Locked::new(Vec::new());
     let still_holds = |write: &PointerWrite| runtime.data_word(write.at) == Some(write.value);
@@ -147,7 +147,7 @@ fn hook(runtime: &Image) -> Result<(), String> {
 }
 
 /// An error says what looks unfamiliar.
-fn plan(runtime: &Image) -> Result<Vec<PointerWrite>, String> {
+fn plan(runtime: &LoadedObject) -> Result<Vec<PointerWrite>, String> {
     if runtime.own_symbol(c"hsa_init").is_none() {
         return Err("it is not an HSA runtime".into());
     }
@@ -173,21 +173,21 @@ fn plan(runtime: &Image) -> Result<Vec<PointerWrite>, String> {
 }
 
 /// Whether it reads `HSA_OVERRIDE_GFX_VERSION_<n>`.
-pub fn has_node_overrides(runtime: &Image) -> bool {
+pub fn has_node_overrides(runtime: &LoadedObject) -> bool {
     reads_node_overrides(separate_thunk_of(runtime).as_ref().unwrap_or(runtime))
 }
 
-fn reads_node_overrides(thunk: &Image) -> bool {
+fn reads_node_overrides(thunk: &LoadedObject) -> bool {
     thunk.string_containing("HSA_OVERRIDE_GFX_VERSION_%d").is_some()
 }
 
 /// The thunk is the part that talks to the kernel. It is linked in, or else is libhsakmt.
-fn separate_thunk_of(runtime: &Image) -> Option<Image> {
+fn separate_thunk_of(runtime: &LoadedObject) -> Option<LoadedObject> {
     let address = runtime.symbol(c"hsaKmtOpenKFD")?.addr().get();
-    if runtime.contains(address) { None } else { Image::containing(address) }
+    if runtime.contains(address) { None } else { LoadedObject::containing(address) }
 }
 
-fn require_string(image: &Image, text: &str) -> Result<(), String> {
+fn require_string(image: &LoadedObject, text: &str) -> Result<(), String> {
     match image.string_containing(text) {
         Some(_) => Ok(()),
         None => Err(format!("it does not use {text} as the runtimes that we know")),
@@ -207,8 +207,8 @@ fn replacements<const PER_NODE: bool>() -> [Replacement; 2] {
 }
 
 /// `None` if the image does not import the function, or if someone else has replaced it.
-fn writes_for(image: &Image, function: &Replacement) -> Option<Vec<PointerWrite>> {
-    let imports = Imports::of(image)?;
+fn writes_for(image: &LoadedObject, function: &Replacement) -> Option<Vec<PointerWrite>> {
+    let imports = Got::of(image)?;
     let (mut writes, mut is_imported) = (Vec::new(), false);
     for name in function.names {
         let in_c_library = image.symbol(name).map(|address| address.addr().get());

@@ -11,9 +11,9 @@ use log::info;
 use super::hip;
 use crate::config::{Rules, load};
 use crate::gpu::{Hardware, Isa, PciAddress, addresses};
-use crate::policy::env::drivers_variables;
+use crate::policy::env::driver_env;
 use crate::policy::{AmdStart, Machine, amd, env_journal};
-use crate::sys::Variables;
+use crate::sys::Env;
 use crate::sys::sync::{Latest, protected};
 
 /// Without it, AMD's own build loads no tool in a process that has PyTorch.
@@ -21,7 +21,7 @@ const ALLOW_TOOLS: &[u8] = b"HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 
 pub struct Start {
     /// The drivers' variables as the process has them.
-    environment: Variables,
+    environment: Env,
     /// With the overrides as the user set them, and with what we change.
     pub machine: Machine,
     /// The GPUs that `ROCR_VISIBLE_DEVICES` names, skipped ones too. The other masks count in these.
@@ -29,7 +29,7 @@ pub struct Start {
     /// The GPUs that get another ISA than the process's variables say.
     pub surprising: Vec<PciAddress>,
     /// What `getenv` is to give for ROCR's list and for the overrides.
-    variables: BTreeMap<Vec<u8>, CString>,
+    env: BTreeMap<Vec<u8>, CString>,
     /// For a runtime without per-node overrides: the global one, by the number of KFD's directory.
     override_by_node: BTreeMap<u32, Option<CString>>,
 }
@@ -61,10 +61,10 @@ pub fn machine_at_start() -> Option<&'static Machine> {
 /// The runtime comes here several times in one start, and again if the program restarts it.
 pub fn decide(has_node_overrides: bool) {
     protected(|| {
-        let variables = Variables::of_process();
-        let environment = drivers_variables(&variables);
+        let env = Env::current();
+        let environment = driver_env(&env);
         if decided(has_node_overrides).is_none_or(|start| start.environment != environment) {
-            let start = Start::new(&variables, &load::get().rules, has_node_overrides);
+            let start = Start::new(&env, &load::get().rules, has_node_overrides);
             STARTS[usize::from(has_node_overrides)].set(Box::leak(Box::new(start)));
         }
         UNDER_WAY.set(decided(has_node_overrides));
@@ -76,9 +76,8 @@ fn c_string(text: impl Into<Vec<u8>>) -> CString {
 }
 
 impl Start {
-    fn new(variables: &Variables, rules: &Rules, has_node_overrides: bool) -> Self {
-        let mut real =
-            Machine::new(Hardware::read(variables.sysfs(), rules.needed_detail()), variables);
+    fn new(env: &Env, rules: &Rules, has_node_overrides: bool) -> Self {
+        let mut real = Machine::new(Hardware::read(env.sysfs(), rules.needed_detail()), env);
         real.has_node_overrides = Some(has_node_overrides);
         let undone = env_journal::undo_overrides(&real.environment);
         let mut machine = Machine { environment: real.environment.with(&undone), ..real.clone() };
@@ -101,9 +100,9 @@ impl Start {
                 override_by_node.insert(node, change.given.map(Isa::as_override).map(c_string));
             }
         }
-        let variables = variables_for(&machine, &listed);
+        let env = variables_for(&machine, &listed);
         let environment = real.environment;
-        Self { environment, machine, listed, surprising, variables, override_by_node }
+        Self { environment, machine, listed, surprising, env, override_by_node }
     }
 
     /// Whether HIP or OpenCL must not get the runtime's list of GPUs as it is.
@@ -122,7 +121,7 @@ impl Start {
         }
         let is_ours = name == amd::ROCR_VISIBLE_DEVICES.as_bytes()
             || name.starts_with(amd::OVERRIDE.as_bytes());
-        is_ours.then(|| self.variables.get(name).map(CString::as_c_str))
+        is_ours.then(|| self.env.get(name).map(CString::as_c_str))
     }
 
     /// Likewise.

@@ -12,7 +12,7 @@ use log::warn;
 use super::hip;
 use super::startup::{self, Start};
 use crate::gpu::{PciAddress, Topology};
-use crate::sys::dl::{Image, Library};
+use crate::sys::dl::{Library, LoadedObject};
 use crate::sys::sync::{Latest, Locked, protected};
 
 /// How every table starts.
@@ -94,7 +94,8 @@ fn replace_function(core: &mut CoreTable, start: &'static Start) -> Option<()> {
         return Some(());
     }
     // A runtime that starts again keeps its number, and one that was unloaded gives it up.
-    let is_gone = |other: &&Runtime| Image::containing(other.own.iterate_agents as usize).is_none();
+    let is_gone =
+        |other: &&Runtime| LoadedObject::containing(other.own.iterate_agents as usize).is_none();
     let gone: Vec<&Runtime> = RUNTIMES.iter().filter_map(Latest::get).filter(is_gone).collect();
     let is_free = |other: &Runtime| {
         is_own(other.own.iterate_agents) || gone.iter().any(|gone| std::ptr::eq(*gone, other))
@@ -131,7 +132,7 @@ unsafe extern "C-unwind" fn iterate_agents<const N: usize>(
 /// `None` leaves the list to the runtime, as for every caller but HIP and OpenCL.
 fn agents_for(visit: Visit, Runtime { own, start }: &Runtime) -> Option<Vec<Agent>> {
     let is_hip = hip::is_hips_code(visit as usize);
-    if !is_hip && Image::named_and_containing("amdocl", visit as usize).is_none() {
+    if !is_hip && LoadedObject::named_and_containing("amdocl", visit as usize).is_none() {
         return None;
     }
     let agents = own.agents()?;

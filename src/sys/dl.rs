@@ -110,12 +110,12 @@ impl Library {
 
 /// Keeps one of the host's libraries mapped while we look at it. The host may want to unload it
 /// later: AMD's runtime starts afresh only if it was unloaded in between.
-pub struct Hold {
+pub struct DlRef {
     library: Library,
     is_for_ever: AtomicBool,
 }
 
-impl Hold {
+impl DlRef {
     /// `name` is one that the dynamic linker itself has given.
     pub fn on(name: &Path) -> Option<Self> {
         Some(Self { library: Library::of_image(name)?, is_for_ever: AtomicBool::new(false) })
@@ -141,7 +141,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for DlRef {
     fn drop(&mut self) {
         if !*self.is_for_ever.get_mut() {
             // SAFETY: the handle is from our own dlopen, and no copy of it was handed out.
@@ -170,11 +170,11 @@ struct Segment {
 }
 
 /// One mapped ELF file, which stays mapped as long as this value lives.
-pub struct Image {
+pub struct LoadedObject {
     path: PathBuf,
     base: usize,
     /// `None` only for an image outside our link namespace.
-    hold: Option<Hold>,
+    hold: Option<DlRef>,
     segments: Vec<Segment>,
     dynamic_section: Option<Range<usize>>,
 }
@@ -210,8 +210,8 @@ impl Listed<'_> {
         part.find(&self.name[start..]).is_some()
     }
 
-    fn to_image(&self) -> Image {
-        Image {
+    fn to_image(&self) -> LoadedObject {
+        LoadedObject {
             path: OsStr::from_bytes(self.name).into(),
             base: self.base,
             hold: None,
@@ -224,11 +224,11 @@ impl Listed<'_> {
 /// What `dl_iterate_phdr` hands to [`visit`].
 struct Search<'a> {
     is_wanted: &'a dyn Fn(&Listed) -> bool,
-    found: Vec<Image>,
+    found: Vec<LoadedObject>,
 }
 
 /// The wanted images, with no hold on them.
-fn walk(is_wanted: &dyn Fn(&Listed) -> bool) -> Vec<Image> {
+fn walk(is_wanted: &dyn Fn(&Listed) -> bool) -> Vec<LoadedObject> {
     // The walk holds a lock that glibc does not free in a forked child, so forks must wait.
     static WALK: Locked<()> = Locked::new(());
     let mut search = Search { is_wanted, found: Vec::new() };
@@ -237,10 +237,10 @@ fn walk(is_wanted: &dyn Fn(&Listed) -> bool) -> Vec<Image> {
     search.found
 }
 
-impl Image {
+impl LoadedObject {
     fn all_that(is_wanted: &dyn Fn(&Listed) -> bool) -> Vec<Self> {
         let held = |seen: Self| {
-            let Some(hold) = Hold::on(&seen.path) else { return Some(seen) };
+            let Some(hold) = DlRef::on(&seen.path) else { return Some(seen) };
             // Another thread may have unloaded the library since the walk, and loaded it again
             // elsewhere. So the segments that we read are those found while it is held.
             let (base, name) = (hold.base()?, seen.path.as_os_str().as_bytes());
@@ -268,7 +268,7 @@ impl Image {
 
     /// The image that this code is in.
     pub fn own() -> Option<&'static Self> {
-        static OWN: OnceBox<Option<Image>> = OnceBox::new();
+        static OWN: OnceBox<Option<LoadedObject>> = OnceBox::new();
         OWN.get_or_init(|| Box::new(Self::containing(Self::own as fn() -> _ as usize))).as_ref()
     }
 
@@ -288,7 +288,7 @@ impl Image {
 
     /// Keeps it mapped for the rest of the process.
     pub fn keep_loaded(&self) -> Option<Library> {
-        self.hold.as_ref().map(Hold::keep_for_ever)
+        self.hold.as_ref().map(DlRef::keep_for_ever)
     }
 
     fn segment_at(&self, address: usize) -> Option<&Segment> {
@@ -433,7 +433,8 @@ mod tests {
             }
         });
         while !mover.is_finished() {
-            for image in Image::all_named("libresolv").iter().filter(|it| it.hold.is_some()) {
+            for image in LoadedObject::all_named("libresolv").iter().filter(|it| it.hold.is_some())
+            {
                 assert!(image.own_symbol(c"inet_net_pton").is_some());
                 assert!(image.string_containing("libresolv.so.2").is_some());
             }

@@ -17,7 +17,7 @@ type Texts = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Texts", into = "Texts")]
-pub struct Variables {
+pub struct Env {
     /// Shared among clones until one of them is changed.
     values: Arc<BTreeMap<String, OsString>>,
     /// The process is setuid or setgid, so whoever set its environment is not trusted.
@@ -26,9 +26,9 @@ pub struct Variables {
 
 /// `None` unsets a variable.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Changes(BTreeMap<String, Option<OsString>>);
+pub struct EnvDiff(BTreeMap<String, Option<OsString>>);
 
-impl Changes {
+impl EnvDiff {
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.set_or_unset(name, Some(value));
     }
@@ -59,25 +59,25 @@ impl Changes {
     }
 }
 
-impl From<Texts> for Variables {
+impl From<Texts> for Env {
     fn from(texts: Texts) -> Self {
         let values = texts.into_iter().map(|(name, value)| (name, value.into())).collect();
         Self { values: Arc::new(values), privileged: false }
     }
 }
 
-impl From<Variables> for Texts {
-    fn from(variables: Variables) -> Self {
+impl From<Env> for Texts {
+    fn from(env: Env) -> Self {
         let text = |(name, value): (String, OsString)| (name, value.to_string_lossy().into_owned());
-        Arc::unwrap_or_clone(variables.values).into_iter().map(text).collect()
+        Arc::unwrap_or_clone(env.values).into_iter().map(text).collect()
     }
 }
 
-impl Variables {
+impl Env {
     /// The environment variables of this process, as they are now. They are parsed only once,
     /// unless the host has changed them since.
-    pub fn of_process() -> Self {
-        static FIRST: OnceBox<(Vec<u8>, Variables)> = OnceBox::new();
+    pub fn current() -> Self {
+        static FIRST: OnceBox<(Vec<u8>, Env)> = OnceBox::new();
         let block = copy();
         let (first_block, first) =
             FIRST.get_or_init(|| Box::new((block.clone(), Self::parse(&block))));
@@ -106,7 +106,7 @@ impl Variables {
         Arc::make_mut(&mut self.values).remove(name);
     }
 
-    pub fn with(&self, changes: &Changes) -> Self {
+    pub fn with(&self, changes: &EnvDiff) -> Self {
         let mut changed = self.clone();
         for (name, value) in changes.iter() {
             match value {
@@ -191,7 +191,7 @@ unsafe extern "C" {
     static mut environ: *mut *mut c_char;
 }
 
-fn published() -> &'static AtomicPtr<*mut c_char> {
+fn cached() -> &'static AtomicPtr<*mut c_char> {
     // SAFETY: `environ` is an aligned pointer that lives as long as the process.
     unsafe { AtomicPtr::from_ptr(&raw mut environ) }
 }
@@ -205,7 +205,7 @@ struct Snapshot {
 
 impl Snapshot {
     fn take_once() -> Self {
-        let array = published().load(Ordering::Acquire);
+        let array = cached().load(Ordering::Acquire);
         let mut entries = Vec::with_capacity(256);
         while !array.is_null() {
             // SAFETY: the array ends in NULL, and we stop there. Like `getenv`, we rely on its
@@ -294,14 +294,14 @@ pub unsafe fn replace_environ_entry(name: &str, entry: Option<*mut c_char>) {
         }
         entries.push(null_mut());
         let new = entries.leak().as_mut_ptr();
-        let _ = published().compare_exchange(array, new, Ordering::Release, Ordering::Relaxed);
+        let _ = cached().compare_exchange(array, new, Ordering::Release, Ordering::Relaxed);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Variables;
+    use Env;
 
     #[test]
     fn what_was_read_is_a_copy_and_a_string_changed_in_place_is_noticed() {
@@ -309,10 +309,10 @@ mod tests {
         let string = format!("{NAME}=1\0").into_bytes().leak().as_mut_ptr();
         // SAFETY: it is a C string for this variable, and it is leaked.
         unsafe { replace_environ_entry(NAME, Some(string.cast())) };
-        let (one, all) = (entry(NAME).unwrap(), Variables::of_process());
+        let (one, all) = (entry(NAME).unwrap(), Env::current());
         // SAFETY: that is the value's byte, which a host may change after `putenv`.
         unsafe { string.add(NAME.len() + 1).write(b'2') };
         assert_eq!((one.value.as_slice(), all.get(NAME)), (&b"1"[..], Some("1")));
-        assert_eq!(Variables::of_process().get(NAME), Some("2"));
+        assert_eq!(Env::current().get(NAME), Some("2"));
     }
 }

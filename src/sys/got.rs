@@ -13,7 +13,7 @@ use elf::relocation::{Rela, RelaIterator};
 use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
 
-use super::dl::Image;
+use super::dl::LoadedObject;
 
 /// The relocations that put just a function's address into a slot.
 const SLOT_KINDS: &[u32] = if cfg!(target_arch = "x86_64") {
@@ -24,16 +24,16 @@ const SLOT_KINDS: &[u32] = if cfg!(target_arch = "x86_64") {
     &[]
 };
 
-pub struct Imports<'a> {
-    image: &'a Image,
+pub struct Got<'a> {
+    image: &'a LoadedObject,
     relocations: Vec<Rela>,
     symbols: Cow<'a, [u8]>,
     names: Cow<'a, [u8]>,
 }
 
-impl<'a> Imports<'a> {
+impl<'a> Got<'a> {
     /// `None` if a table is missing, or is not within the image.
-    pub fn of(image: &'a Image) -> Option<Self> {
+    pub fn of(image: &'a LoadedObject) -> Option<Self> {
         let dynamic = image.dynamic_section()?;
         let dynamic = DynamicTable::new(NativeEndian, Class::ELF64, &dynamic);
         let value = |tag| Some(dynamic.iter().find(|entry| entry.d_tag == tag)?.d_val() as usize);

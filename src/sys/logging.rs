@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use once_cell::race::OnceBox;
 
-use super::env::Variables;
+use super::env::Env;
 use super::text::{printable, quoted};
 
 /// It only chooses the records. Its own way of writing them goes through a mutex.
@@ -23,10 +23,10 @@ pub fn init() {
 }
 
 /// Starts the command's log if `CLSTEER_LOG` asks for one. The command words its own warnings.
-pub fn init_for_command(variables: &Variables) {
-    if variables.text("CLSTEER_LOG").is_some() {
+pub fn init_for_command(env: &Env) {
+    if env.text("CLSTEER_LOG").is_some() {
         start_log();
-        set_filter(variables);
+        set_filter(env);
     }
 }
 
@@ -37,11 +37,11 @@ fn start_log() {
 }
 
 /// Applies `CLSTEER_LOG`, unless that has been done already.
-pub fn set_filter(variables: &Variables) {
+pub fn set_filter(env: &Env) {
     let mut builder = env_logger::Builder::new();
     builder.filter_level(LevelFilter::Warn);
     // env_logger would print its complaint about a filter itself, with no care for SIGPIPE.
-    let filter = variables.text("CLSTEER_LOG").unwrap_or_default();
+    let filter = env.text("CLSTEER_LOG").unwrap_or_default();
     let is_valid = env_filter::Builder::new().try_parse(&filter).is_ok();
     if is_valid {
         builder.parse_filters(&filter);

@@ -5,7 +5,7 @@ use std::ffi::{CStr, OsStr, c_char, c_ulong};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::env::Variables;
+use super::env::Env;
 use super::text::file_name;
 
 fn auxiliary_value(key: c_ulong) -> c_ulong {
@@ -62,7 +62,7 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn of_process() -> Self {
+    pub fn current() -> Self {
         // glibc hands the arguments to a library's constructors, so this needs no `/proc`.
         let arguments: Vec<String> =
             std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
@@ -133,8 +133,8 @@ pub fn flatpak_extension() -> PathBuf {
 }
 
 /// `None` outside a sandbox that has the extension, even if the variable has got out of one.
-pub fn flatpak_app_id(variables: &Variables) -> Option<String> {
-    variables.text("FLATPAK_ID").filter(|_| flatpak_extension().join(FLATPAK_LIBRARY).exists())
+pub fn flatpak_app_id(env: &Env) -> Option<String> {
+    env.text("FLATPAK_ID").filter(|_| flatpak_extension().join(FLATPAK_LIBRARY).exists())
 }
 
 #[cfg(test)]

@@ -276,9 +276,9 @@ impl Steering {
         // SAFETY: each is a device of this instance.
         let described: Vec<_> =
             devices.iter().map(|&device| unsafe { self.describe(device) }).collect();
-        let Settings { rules, variables } = load::get();
-        let read = || Hardware::read(variables.sysfs(), graphics::needed_detail(rules, variables));
-        let machine = self.machine.get_or_init(|| Box::new(Machine::new(read(), variables)));
+        let Settings { rules, env } = load::get();
+        let read = || Hardware::read(env.sysfs(), graphics::needed_detail(rules, env));
+        let machine = self.machine.get_or_init(|| Box::new(Machine::new(read(), env)));
         let selection = graphics::select_vulkan_devices(&described, machine, rules);
         select::tell_of(&selection, &described, rules);
         selection.visible.into_iter().map(|number| devices[number]).collect()

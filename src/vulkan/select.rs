@@ -12,7 +12,7 @@ use log::{info, warn};
 
 use crate::config::load::Settings;
 use crate::config::{Api, Rules};
-use crate::policy::env_journal::{self, Route};
+use crate::policy::env_journal::{self, SetBy};
 use crate::policy::graphics::{self, VulkanDevice};
 use crate::policy::{Selection, env};
 use crate::sys::text::shortened;
@@ -37,16 +37,16 @@ impl Names<'_> {
     }
 }
 
-pub fn is_steered(names: &Names, Settings { rules, variables }: &Settings) -> bool {
+pub fn is_steered(names: &Names, Settings { rules, env }: &Settings) -> bool {
     // The default order alone is no reason to change a program's list.
-    let has_work = graphics::is_concerned_by(rules) || env::job_id(variables).is_some();
-    let is_reached = match env_journal::route_of(graphics::ENABLE_LAYER, variables) {
-        Some(Route::Job) => true,
+    let has_work = graphics::is_concerned_by(rules) || env::job_id(env).is_some();
+    let is_reached = match env_journal::route_of(graphics::ENABLE_LAYER, env) {
+        Some(SetBy::Job) => true,
         _ if names.is_any_of(&DESKTOP) => false,
-        Some(Route::Shell) => true,
+        Some(SetBy::Shell) => true,
         // Only OpenCL's drivers can say what an index names, and a login starts none.
         _ if rules.uses_indexes() => false,
-        Some(Route::Login) | None => rules.has_own_block || names.is_any_of(&COMPUTE),
+        Some(SetBy::Login) | None => rules.has_own_block || names.is_any_of(&COMPUTE),
     };
     rules.steers(Api::Vulkan) && has_work && is_reached
 }

@@ -5,7 +5,7 @@ use std::fs;
 
 use clsteer::policy::amd::OVERRIDE;
 use clsteer::sys::text::decode;
-use clsteer::sys::{Changes, Variables};
+use clsteer::sys::{Env, EnvDiff};
 
 use super::{Scratch, Target};
 use crate::args::Format;
@@ -59,11 +59,11 @@ pub const TARGETS: &[Target] = &[
     },
 ];
 
-fn at_home(scratch: &Scratch) -> Variables {
-    let mut variables = Variables::default();
-    variables.set("HOME", scratch.root());
-    variables.set("XDG_DATA_DIRS", scratch.root());
-    variables
+fn at_home(scratch: &Scratch) -> Env {
+    let mut env = Env::default();
+    env.set("HOME", scratch.root());
+    env.set("XDG_DATA_DIRS", scratch.root());
+    env
 }
 
 /// `doctor` sends people to that line.
@@ -73,7 +73,7 @@ fn assert_line_exists(bytes: &[u8], number: usize) {
 
 /// A report has these, so none may be a secret of the program's.
 fn assert_only_about_gpus(launcher: &Launcher) {
-    for Setting { name, .. } in &launcher.variables {
+    for Setting { name, .. } in &launcher.env {
         let starts = ["CLSTEER_", "CUDA_", "GPU_", "HIP_", "HSA_", "ROCR_"];
         assert!(starts.iter().any(|start| name.starts_with(start)), "{name}");
     }
@@ -115,7 +115,7 @@ fn environment_file(bytes: &[u8]) {
     let unit = unit.unwrap();
     unit.assignments(|_| true).iter().for_each(|setting| assert_line_exists(bytes, setting.line));
 
-    let (value, mut changes) = (decode(bytes).replace('\0', ""), Changes::default());
+    let (value, mut changes) = (decode(bytes).replace('\0', ""), EnvDiff::default());
     changes.set(OVERRIDE, &value);
     let line = |format| env::lines(format, &changes).next().unwrap();
     scratch.write("variables", line(Format::Systemd).unwrap());
@@ -142,7 +142,7 @@ fn menu_entry(bytes: &[u8]) {
             scratch.root().to_str().is_some_and(|root| setting.file.starts_with(root))
         };
         launcher
-            .variables
+            .env
             .iter()
             .filter(is_ours)
             .for_each(|setting| assert_line_exists(bytes, setting.line));
@@ -197,7 +197,7 @@ fn start_up_file(bytes: &[u8]) {
         let line = text.lines().nth(found.line - 1).unwrap();
         assert!(line.contains(&found.name) && !line.trim_start().starts_with('#'), "{line}");
     }
-    let mut changes = Changes::default();
+    let mut changes = EnvDiff::default();
     changes.set(OVERRIDE, &text);
     for format in [Format::Sh, Format::Fish] {
         let line = env::lines(format, &changes).next().unwrap().unwrap();

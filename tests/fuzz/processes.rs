@@ -6,14 +6,14 @@ use std::sync::LazyLock;
 use clsteer::config::Rules;
 use clsteer::policy::amd::OVERRIDE;
 use clsteer::policy::env::RECORD;
-use clsteer::policy::env_journal::{self, PRELOAD, Route};
-use clsteer::sys::{Changes, Variables};
+use clsteer::policy::env_journal::{self, PRELOAD, SetBy};
+use clsteer::sys::{Env, EnvDiff};
 
 use super::{Scratch, Target, assert_fit_to_show};
 use crate::lease::holders::Leases;
-use crate::lease::lock_file::{Space, make_file};
+use crate::lease::lock_file::{LockFile, make_file};
 use crate::probe::resolved::Listing;
-use crate::probe::scan::Survey;
+use crate::probe::scan::Scan;
 use crate::sys::users::Account;
 use crate::systemd::services::unit_in;
 
@@ -50,21 +50,19 @@ LD_PRELOAD=a:b"#,
     },
 ];
 
-static SURVEY: LazyLock<Survey> = LazyLock::new(|| {
-    Survey::read(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/machines/two-xtx.toml")))
+static SURVEY: LazyLock<Scan> = LazyLock::new(|| {
+    Scan::read(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/machines/two-xtx.toml")))
         .unwrap()
 });
 
 /// The input is an environment, a variable a line.
 fn record(bytes: &[u8]) {
-    let mut variables = Variables::default();
+    let mut env = Env::default();
     for line in String::from_utf8_lossy(bytes).split(['\n', '\0']) {
-        line.split_once('=').inspect(|(name, value)| variables.set(name, value));
+        line.split_once('=').inspect(|(name, value)| env.set(name, value));
     }
-    let undo = |variables: &Variables| {
-        env_journal::undo(variables, Some("b"), || SURVEY.machine.gpus.clone())
-    };
-    let undoing = undo(&variables);
+    let undo = |env: &Env| env_journal::undo(env, Some("b"), || SURVEY.machine.gpus.clone());
+    let undoing = undo(&env);
     for (name, value) in undoing.iter() {
         assert!(name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'), "{name}");
         // No program can be started with such a value.
@@ -72,10 +70,10 @@ fn record(bytes: &[u8]) {
     }
 
     // What we export next can be taken back.
-    let (mut before, mut changes) = (variables.with(&undoing), Changes::default());
+    let (mut before, mut changes) = (env.with(&undoing), EnvDiff::default());
     changes.unset(OVERRIDE);
     changes.set(PRELOAD, before.get("A").unwrap_or("b"));
-    let after = before.with(&env_journal::recorded(changes, Route::Shell, &before, Some("b")));
+    let after = before.with(&env_journal::recorded(changes, SetBy::Shell, &before, Some("b")));
     let mut restored = after.with(&undo(&after));
     before.remove(RECORD);
     restored.remove(RECORD);
@@ -88,7 +86,7 @@ fn proc_files(bytes: &[u8]) {
         assert!(text.contains(&unit.to_string()));
     }
     // Root takes on this user, so it must be the real one, which comes first.
-    if let Some(Account { user, .. }) = Account::of_process(&text) {
+    if let Some(Account { user, .. }) = Account::current(&text) {
         let ids = text.lines().find_map(|line| line.strip_prefix("Uid:")).unwrap();
         assert_eq!(ids.split_whitespace().next().unwrap().parse(), Ok(user.as_raw()));
     }
@@ -97,10 +95,10 @@ fn proc_files(bytes: &[u8]) {
 /// Any user can lock any bytes. A line is a region, and a start and a length within it.
 fn locks(bytes: &[u8]) {
     const REGION: i64 = 1 << 41;
-    let (scratch, mut variables) = (Scratch::new(), Variables::default());
-    variables.set("CLSTEER_LOCKS", scratch.root());
+    let (scratch, mut env) = (Scratch::new(), Env::default());
+    env.set("CLSTEER_LOCKS", scratch.root());
     make_file(scratch.root()).unwrap();
-    let stranger = Space::open(scratch.root()).unwrap();
+    let stranger = LockFile::open(scratch.root()).unwrap();
     for line in String::from_utf8_lossy(bytes).lines().take(16) {
         let numbers = line.split(' ').flat_map(|word| u64::from_str_radix(word, 16));
         let numbers: Vec<i64> = numbers.map(|number| (number % REGION as u64) as i64).collect();
@@ -111,7 +109,7 @@ fn locks(bytes: &[u8]) {
     }
     let rules = Rules::default();
     let listing = Listing::new(&SURVEY, &rules);
-    let Leases { holders, waiters } = Leases::read(&listing, &variables);
+    let Leases { holders, waiters } = Leases::read(&listing, &env);
     assert!(holders.keys().all(|&index| index < listing.numbered().len()));
     for job in holders.values().chain(waiters.iter().map(|waiter| &waiter.job)) {
         assert_fit_to_show(&job.to_string(), 200);

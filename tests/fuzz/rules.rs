@@ -5,18 +5,20 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use clsteer::config::selector::split_list;
-use clsteer::config::stable_selector::lasting_selector;
-use clsteer::config::{ConfigFile, Facts, IsaRule, Key, Rule, Rules, Selector, Template, values};
+use clsteer::config::stable_selector::stable_selector;
+use clsteer::config::{
+    ConfigFile, IsaRule, Key, Properties, Rule, Rules, Selector, Template, values,
+};
 use clsteer::gpu::{Hardware, names, sysfs};
 use clsteer::opencl::identify::attach;
 use clsteer::opencl::vendors::{self, Content, Form};
-use clsteer::opencl::{PlatformClaims, View};
+use clsteer::opencl::{ReportedPlatform, View};
 use clsteer::policy::{Machine, Plan};
 use clsteer::sys::text::decode;
 
 use super::{Scratch, Target, assert_fit_to_show};
 use crate::edit::document::{self, Change, Edit, TargetApp};
-use crate::probe::scan::Survey;
+use crate::probe::scan::Scan;
 
 const MACHINES: &[&str] = &[
     include_str!("../machines/xtx-raphael.toml"),
@@ -83,7 +85,7 @@ struct MachineFile {
     #[serde(skip)]
     machine: Machine,
     #[serde(rename = "platform", default)]
-    platforms: Vec<PlatformClaims>,
+    platforms: Vec<ReportedPlatform>,
 }
 
 fn parse_machine(text: &str) -> Option<MachineFile> {
@@ -100,17 +102,17 @@ static VIEW: LazyLock<View> =
 /// Whatever the machine, the view holds together.
 fn check_view(MachineFile { machine, platforms }: &MachineFile, config: &Rules) {
     let view = View::new(machine, platforms, config);
-    let all: Vec<&Facts> = view.devices.iter().map(|device| &device.facts).collect();
-    Plan::new(machine, config, Some(&all)).variables(machine, &config.steered().collect());
+    let all: Vec<&Properties> = view.devices.iter().map(|device| &device.properties).collect();
+    Plan::new(machine, config, Some(&all)).env(machine, &config.steered().collect());
     for device in &view.devices {
         assert_eq!(view.position(device).is_some(), view.verdict(device).is_visible());
         assert_fit_to_show(&view.describe(device), 300);
-        if let Some(selector) = lasting_selector(&device.facts, &all) {
+        if let Some(selector) = stable_selector(&device.properties, &all) {
             let reread = selector.to_string().parse::<Selector>().unwrap();
             assert!(
                 view.devices
                     .iter()
-                    .all(|other| reread.matches(&other.facts) == (other.index == device.index)),
+                    .all(|other| reread.matches(&other.properties) == (other.index == device.index)),
                 "{selector}"
             );
         }
@@ -121,7 +123,7 @@ fn selector(bytes: &[u8]) {
     for text in split_list(&String::from_utf8_lossy(bytes)) {
         match text.parse::<Selector>() {
             Ok(selector) => {
-                selector.matches(&VIEW.devices[0].facts);
+                selector.matches(&VIEW.devices[0].properties);
                 assert_eq!(selector.to_string().parse::<Selector>(), Ok(selector));
             }
             Err(mistake) => assert_fit_to_show(&mistake.to_string(), 200),
@@ -148,7 +150,9 @@ fn isa_rule(bytes: &[u8]) {
 
 fn template(bytes: &[u8]) {
     match String::from_utf8_lossy(bytes).parse::<Template>() {
-        Ok(template) => assert_fit_to_show(&template.fill(&VIEW.devices[0].facts).unwrap(), 2000),
+        Ok(template) => {
+            assert_fit_to_show(&template.fill(&VIEW.devices[0].properties).unwrap(), 2000)
+        }
         Err(mistake) => assert_fit_to_show(&mistake.to_string(), 200),
     }
 }
@@ -243,9 +247,9 @@ fn icd(bytes: &[u8]) {
 /// What `report` would write of it reads back the same.
 fn machine_file(bytes: &[u8]) {
     let scratch = Scratch::new();
-    let Ok(survey) = Survey::read(&scratch.write("m", bytes)) else { return };
-    let text = survey.to_text().unwrap();
-    assert_eq!(Survey::read(&scratch.write("m", &text)).unwrap().to_text().unwrap(), text);
-    let Survey { machine, platforms, .. } = survey;
+    let Ok(scan) = Scan::read(&scratch.write("m", bytes)) else { return };
+    let text = scan.to_text().unwrap();
+    assert_eq!(Scan::read(&scratch.write("m", &text)).unwrap().to_text().unwrap(), text);
+    let Scan { machine, platforms, .. } = scan;
     check_view(&MachineFile { machine, platforms }, &Rules::default());
 }

@@ -1,11 +1,11 @@
 //! On random machines, each API sees exactly the plan's GPUs, through any nesting of a login, a
 //! grant and `run`. `amd/hip_variables.rs` checks the model of the variables against AMD's runtime.
 
-use clsteer::config::{Api, Key, Rules, Source};
+use clsteer::config::{Api, ConfigLayer, Key, Rules};
 use clsteer::gpu::{Gpu, Hardware, PciAddress};
-use clsteer::policy::env_journal::{self, Route};
+use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::{AmdLists, Machine, Plan, amd, job, nvidia};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use fastrand::Rng;
 
 const BOOT: Option<&str> = Some("this boot");
@@ -42,8 +42,8 @@ fn random_list(random: &mut Rng, items: &[&str]) -> String {
     items.collect::<Vec<_>>().join(",")
 }
 
-fn random_environment(random: &mut Rng) -> Variables {
-    let mut environment = Variables::default();
+fn random_environment(random: &mut Rng) -> Env {
+    let mut environment = Env::default();
     environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
     for name in [amd::HIP_VISIBLE_DEVICES, nvidia::CUDA_VISIBLE_DEVICES]
         .into_iter()
@@ -63,7 +63,7 @@ fn random_environment(random: &mut Rng) -> Variables {
 fn random_rules(random: &mut Rng) -> Rules {
     let selectors =
         ["igpu", "dgpu", "vendor=nvidia", "02:00.0", "03:00.1", "05:00.0", "incompatible"];
-    let (mut source, mut problems) = (Source::default(), Vec::new());
+    let (mut source, mut problems) = (ConfigLayer::default(), Vec::new());
     for key in [Key::Hide, Key::Only, Key::Order, Key::SkipGpus] {
         if random.u8(..3) == 0 {
             source.set_named(key, "test", &random_list(random, &selectors), &mut problems);
@@ -79,7 +79,7 @@ fn random_rules(random: &mut Rng) -> Rules {
 }
 
 /// What HIP, AMD's OpenCL and CUDA list under these variables.
-fn lists(hardware: &Hardware, variables: &Variables) -> [Vec<PciAddress>; 3] {
+fn lists(hardware: &Hardware, variables: &Env) -> [Vec<PciAddress>; 3] {
     let machine = Machine::new(hardware.clone(), variables);
     let AmdLists { hip, opencl, .. } = AmdLists::unsteered(&machine);
     let of_cuda = machine.gpus_of_cuda(&Rules::default()).unwrap();
@@ -97,18 +97,18 @@ fn is_within(inner: &[Vec<PciAddress>; 3], outer: &[Vec<PciAddress>; 3]) -> bool
 }
 
 /// The variables after a command has exported its plan, each step of which is checked.
-fn deliver(route: Route, hardware: &Hardware, rules: &Rules, inherited: &Variables) -> Variables {
+fn deliver(route: SetBy, hardware: &Hardware, rules: &Rules, inherited: &Env) -> Env {
     let gpus = Gpu::all(hardware);
     let mut users = inherited.with(&env_journal::undo(inherited, BOOT, || gpus.clone()));
     users = users.with(&env_journal::recorded(
         job::deliver_once(&gpus, &users),
-        Route::Job,
+        SetBy::Job,
         &users,
         BOOT,
     ));
     let machine = Machine::new(hardware.clone(), &users);
     let plan = Plan::new(&machine, rules, Some(&[]));
-    let changes = plan.variables(&machine, &Api::ALL.into());
+    let changes = plan.env(&machine, &Api::ALL.into());
     let after = users.with(&env_journal::recorded(changes.clone(), route, &users, BOOT));
 
     let seen @ [of_hip, of_opencl, of_cuda] = &lists(hardware, &after);
@@ -128,7 +128,7 @@ fn deliver(route: Route, hardware: &Hardware, rules: &Rules, inherited: &Variabl
     after
 }
 
-fn for_each_seed(check: impl Fn(&mut Rng, &Hardware, &Variables)) {
+fn for_each_seed(check: impl Fn(&mut Rng, &Hardware, &Env)) {
     for seed in 0..1000 {
         println!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
@@ -142,7 +142,7 @@ fn a_gpu_is_seen_if_the_rules_and_the_users_variables_leave_it() {
     for_each_seed(|random, hardware, variables| {
         let (rules, machine) = (random_rules(random), Machine::new(hardware.clone(), variables));
         let [of_hip, _, of_cuda] =
-            lists(hardware, &deliver(Route::Job, hardware, &rules, variables));
+            lists(hardware, &deliver(SetBy::Job, hardware, &rules, variables));
         let [bare_hip, _, bare_cuda] = lists(hardware, variables);
         let start = Plan::new(&machine, &rules, None).amd_start;
         for gpu in bare_hip.iter().chain(&bare_cuda).filter_map(|&gpu| machine.gpu_at(gpu)) {
@@ -163,7 +163,7 @@ fn with_no_rule_and_no_override_each_api_keeps_its_gpus_and_the_users_order() {
     for_each_seed(|_, hardware, variables| {
         let mut variables = variables.clone();
         variables.remove(amd::OVERRIDE);
-        let after = deliver(Route::Job, hardware, &Rules::default(), &variables);
+        let after = deliver(SetBy::Job, hardware, &Rules::default(), &variables);
         let (bare, seen) = (lists(hardware, &variables), lists(hardware, &after));
         assert!(is_within(&bare, &seen));
         assert_eq!(seen[2], bare[2]);
@@ -179,10 +179,10 @@ fn with_no_rule_and_no_override_each_api_keeps_its_gpus_and_the_users_order() {
 fn a_login_never_bounds_a_later_rule_and_a_job_always_does() {
     for_each_seed(|random, hardware, variables| {
         let [first, second, third] = [(); 3].map(|()| random_rules(random));
-        let login = deliver(Route::Login, hardware, &first, variables);
-        let job = deliver(Route::Job, hardware, &second, &login);
-        assert_eq!(job, deliver(Route::Job, hardware, &second, variables));
-        for route in [Route::Job, Route::Shell] {
+        let login = deliver(SetBy::Login, hardware, &first, variables);
+        let job = deliver(SetBy::Job, hardware, &second, &login);
+        assert_eq!(job, deliver(SetBy::Job, hardware, &second, variables));
+        for route in [SetBy::Job, SetBy::Shell] {
             let nested = deliver(route, hardware, &third, &job);
             assert!(is_within(&lists(hardware, &nested), &lists(hardware, &job)));
         }
@@ -193,10 +193,10 @@ fn a_login_never_bounds_a_later_rule_and_a_job_always_does() {
 fn an_index_that_the_user_sets_after_a_login_keeps_its_gpu() {
     for_each_seed(|random, hardware, variables| {
         let rules = random_rules(random);
-        let mut login = deliver(Route::Login, hardware, &rules, variables);
+        let mut login = deliver(SetBy::Login, hardware, &rules, variables);
         login.set(amd::HIP_VISIBLE_DEVICES, "1");
         let undone = login.with(&env_journal::undo(&login, BOOT, || Gpu::all(hardware)));
-        let is_ours = deliver(Route::Login, hardware, &rules, variables) == login;
+        let is_ours = deliver(SetBy::Login, hardware, &rules, variables) == login;
         assert!(is_ours || lists(hardware, &undone)[0] == lists(hardware, &login)[0]);
     });
 }
@@ -205,7 +205,7 @@ fn an_index_that_the_user_sets_after_a_login_keeps_its_gpu() {
 fn on_another_machine_all_that_we_exported_is_taken_back() {
     for_each_seed(|random, hardware, variables| {
         let mut carried = variables.clone();
-        for route in [Route::Login, Route::Job, Route::Shell, Route::Job] {
+        for route in [SetBy::Login, SetBy::Job, SetBy::Shell, SetBy::Job] {
             carried = deliver(route, hardware, &random_rules(random), &carried);
         }
         assert_eq!(
@@ -218,10 +218,9 @@ fn on_another_machine_all_that_we_exported_is_taken_back() {
 #[test]
 fn a_grant_holds_whatever_sbatch_carries_into_the_job() {
     for_each_seed(|random, hardware, _| {
-        let route = random.choice([Route::Login, Route::Shell, Route::Job]).unwrap();
-        let mut job = deliver(route, hardware, &random_rules(random), &Variables::default());
-        let (mut grant, list) =
-            (Variables::default(), random.choice(["0", "1", "0,1", "1,2"]).unwrap());
+        let route = random.choice([SetBy::Login, SetBy::Shell, SetBy::Job]).unwrap();
+        let mut job = deliver(route, hardware, &random_rules(random), &Env::default());
+        let (mut grant, list) = (Env::default(), random.choice(["0", "1", "0,1", "1,2"]).unwrap());
         grant.set(amd::ROCR_VISIBLE_DEVICES, list);
         job.set("SLURM_JOB_ID", "7");
         for name in
@@ -231,10 +230,10 @@ fn a_grant_holds_whatever_sbatch_carries_into_the_job() {
         }
         job.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         let [granted, ..] = lists(hardware, &grant);
-        let [whole, ..] = lists(hardware, &deliver(Route::Job, hardware, &Rules::default(), &job));
+        let [whole, ..] = lists(hardware, &deliver(SetBy::Job, hardware, &Rules::default(), &job));
         assert_eq!(whole, granted);
         let [part, ..] =
-            lists(hardware, &deliver(Route::Job, hardware, &random_rules(random), &job));
+            lists(hardware, &deliver(SetBy::Job, hardware, &random_rules(random), &job));
         assert!(part.iter().all(|gpu| granted.contains(gpu)));
     });
 }

@@ -7,7 +7,7 @@ use clsteer::config::Api;
 use clsteer::gpu::{Access, Gpu, PciAddress, RenderNode, addresses};
 use clsteer::policy::nvidia::{self, CudaGpu};
 use clsteer::policy::{AmdLists, AmdStart, IsaChange, Machine, Plan, amd};
-use clsteer::sys::{Changes, Variables};
+use clsteer::sys::{Env, EnvDiff};
 
 use crate::context::Context;
 use crate::error::{Failure, Result};
@@ -21,16 +21,16 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     let mut rules = context.rules.clone();
     // A device file serves every API.
     rules.apis = rules.apis.map(|_| Api::ALL.into());
-    let mut outlook = Outlook::new("".as_ref(), false, rules, &context.variables)?;
+    let mut outlook = Outlook::new("".as_ref(), false, rules, &context.env)?;
     // Podman is usually rootless, and under `sudo podman run $(…)` we cannot tell that it is not.
-    let is_rootful = engine == Engine::Docker && is_docker_rootful(&context.variables);
+    let is_rootful = engine == Engine::Docker && is_docker_rootful(&context.env);
     if engine == Engine::Docker {
-        outlook.survey.machine = as_root_finds_it(outlook.survey.machine);
+        outlook.scan.machine = as_root_finds_it(outlook.scan.machine);
     }
-    if outlook.survey.machine.gpus_of_cuda(&outlook.rules).is_none() {
-        outlook.survey.machine.cuda = Prober::new(&context.variables)?.gpus_of_cuda()?;
+    if outlook.scan.machine.gpus_of_cuda(&outlook.rules).is_none() {
+        outlook.scan.machine.cuda = Prober::new(&context.env)?.gpus_of_cuda()?;
     }
-    let (listing, machine) = (outlook.listing(), &outlook.survey.machine);
+    let (listing, machine) = (outlook.listing(), &outlook.scan.machine);
     let container = Container::new(&listing.plan, machine, is_rootful);
 
     let flags = flags(engine, &container, machine.has_nvidias());
@@ -54,11 +54,11 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
 
 /// Whether `docker` is sure to reach a daemon that runs as root, and so gives each container a
 /// device cgroup. Each daemon writes `docker.pid` into its runtime directory.
-fn is_docker_rootful(variables: &Variables) -> bool {
+fn is_docker_rootful(env: &Env) -> bool {
     let has_daemon = |directory: &Path| directory.join("docker.pid").exists();
-    has_daemon(&variables.sysfs().with_file_name("run"))
-        && !variables.path("XDG_RUNTIME_DIR").is_some_and(has_daemon)
-        && variables.path("DOCKER_HOST").is_none()
+    has_daemon(&env.sysfs().with_file_name("run"))
+        && !env.path("XDG_RUNTIME_DIR").is_some_and(has_daemon)
+        && env.path("DOCKER_HOST").is_none()
 }
 
 /// Docker's daemon hands over a device file that its caller may not open.
@@ -102,7 +102,7 @@ pub struct Container {
     pub render_nodes: Vec<RenderNode>,
     pub cuda: Vec<CudaGpu>,
     /// They count within the container's own GPUs.
-    pub variables: Changes,
+    pub env: EnvDiff,
     /// GPUs beside which ROCm 7 shows no other. Under a device cgroup, these are visible ones that
     /// the container does not get. Without one, it has their render nodes.
     pub too_old: Vec<PciAddress>,
@@ -153,7 +153,7 @@ impl Container {
             has_amds: !of_amd.is_empty(),
             render_nodes: given.filter_map(|gpu| gpu.render_node).collect(),
             cuda,
-            variables: inner_plan.variables(&inside, &[Api::Hip, Api::Cuda].into()),
+            env: inner_plan.env(&inside, &[Api::Hip, Api::Cuda].into()),
             too_old: addresses(&too_old),
             needs_node_overrides: inner_plan.needs_node_overrides(&inside),
         }
@@ -177,7 +177,7 @@ fn seen_from_inside(host: &Machine, given: &[PciAddress]) -> Machine {
             node.access = Some(Access::Withheld);
         }
     }
-    Machine::new(hardware, &Variables::default())
+    Machine::new(hardware, &Env::default())
 }
 
 // The flags of `docker run` and `podman run`.
@@ -206,7 +206,7 @@ pub fn flags(engine: Engine, container: &Container, host_has_nvidias: bool) -> V
             flags.extend(ids.split(',').map(|id| format!("--device=nvidia.com/gpu={id}")));
         }
     }
-    let set = container.variables.iter().filter_map(|(name, value)| Some((name, value?)));
+    let set = container.env.iter().filter_map(|(name, value)| Some((name, value?)));
     flags.extend(set.map(|(name, value)| format!("--env={name}={}", value.to_string_lossy())));
     flags
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clsteer::config::Key;
 use clsteer::config::load::SYSTEM_FILE;
 use clsteer::opencl::loader::Loader;
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 
 use super::finding::Remedy;
 use crate::args::Target;
@@ -52,9 +52,9 @@ enum Action {
 type Planner = Box<dyn Fn(&Layout) -> Result<Vec<Step>>>;
 
 /// Root mends the system's file, as root's own would reach no user.
-fn own_file(variables: &Variables) -> Result<PathBuf> {
-    let is_for_system = users::own_id() == 0 && variables.path("CLSTEER_CONFIG").is_none();
-    file::file_to_edit(is_for_system, variables)
+fn own_file(env: &Env) -> Result<PathBuf> {
+    let is_for_system = users::own_id() == 0 && env.path("CLSTEER_CONFIG").is_none();
+    file::file_to_edit(is_for_system, env)
 }
 
 fn of_system() -> Result<Layout> {
@@ -63,12 +63,12 @@ fn of_system() -> Result<Layout> {
 
 impl Mending {
     /// What is done already is left out.
-    pub fn plan(remedies: &[Remedy], is_installed: bool, variables: &Variables) -> Result<Self> {
+    pub fn plan(remedies: &[Remedy], is_installed: bool, env: &Env) -> Result<Self> {
         let mut mending = Self::default();
         let mut exclusive_by_prefix = BTreeMap::new();
         let mut services = Vec::new();
         for remedy in remedies {
-            if let (Some(_), Some(path)) = (users::sudoer(variables), remedy.users_path()) {
+            if let (Some(_), Some(path)) = (users::sudoer(env), remedy.users_path()) {
                 let path = path.display();
                 mending.left.push(format!("for {path}, run `clsteer doctor --fix` without sudo"));
                 continue;
@@ -100,20 +100,20 @@ impl Mending {
                     continue;
                 }
             };
-            mending.add_edit(path.map_or_else(|| own_file(variables), Ok)?, change, items, None);
+            mending.add_edit(path.map_or_else(|| own_file(env), Ok)?, change, items, None);
             // A rule does nothing until programs load clsteer.
             if !is_installed {
                 exclusive_by_prefix.entry(None).or_default();
             }
         }
         for (prefix, exclusive) in exclusive_by_prefix {
-            mending.add_installation(prefix, exclusive, variables)?;
+            mending.add_installation(prefix, exclusive, env)?;
         }
         if remedies.contains(&Remedy::Flatpak) {
-            let variables = variables.clone();
-            mending.add_steps(Box::new(move |layout| extension::set_up(layout, &variables)))?;
+            let env = env.clone();
+            mending.add_steps(Box::new(move |layout| extension::set_up(layout, &env)))?;
         }
-        for remedy in remedies.iter().filter(|_| Loader::any().named_source(variables).is_none()) {
+        for remedy in remedies.iter().filter(|_| Loader::any().named_source(env).is_none()) {
             if let Remedy::Register(library) = remedy.clone() {
                 if users::own_id() == 0 && !privileges::writers(&library).is_empty() {
                     let library = library.display();
@@ -128,7 +128,7 @@ impl Mending {
         }
         services.dedup();
         for (name, manager) in services {
-            if let Err(failure) = mending.add_drop_in(&name, manager, variables) {
+            if let Err(failure) = mending.add_drop_in(&name, manager, env) {
                 mending.left.extend(failure.lines);
             }
         }
@@ -155,13 +155,8 @@ impl Mending {
         }
     }
 
-    fn add_installation(
-        &mut self,
-        prefix: Option<PathBuf>,
-        exclusive: bool,
-        variables: &Variables,
-    ) -> Result {
-        if let (None, Some(source)) = (&prefix, Loader::any().named_source(variables)) {
+    fn add_installation(&mut self, prefix: Option<PathBuf>, exclusive: bool, env: &Env) -> Result {
+        if let (None, Some(source)) = (&prefix, Loader::any().named_source(env)) {
             self.left.push(format!(
                 "a variable sends the loader to {}, which an installation would not reach; unset \
                  OCL_ICD_VENDORS and OPENCL_VENDOR_PATH, or use `clsteer run`",
@@ -197,10 +192,10 @@ impl Mending {
         Ok(())
     }
 
-    fn add_drop_in(&mut self, name: &UnitName, manager: Manager, variables: &Variables) -> Result {
-        let units = match (manager, Units::of_user(variables)) {
+    fn add_drop_in(&mut self, name: &UnitName, manager: Manager, env: &Env) -> Result {
+        let units = match (manager, Units::of_user(env)) {
             (Manager::System, _) => Units::of_system(Path::new("/")),
-            (Manager::User, Some(units)) if users::sudoer(variables).is_none() => units,
+            (Manager::User, Some(units)) if users::sudoer(env).is_none() => units,
             (Manager::User, _) => {
                 let command = drop_in::install_command(name, manager);
                 return Err(Failure::new(format!(
@@ -236,26 +231,25 @@ impl Mending {
     }
 
     /// Each action happens whole or can be repeated, so being killed does no harm.
-    pub fn carry_out(&self, variables: &Variables) -> Result {
+    pub fn carry_out(&self, env: &Env) -> Result {
         for action in &self.actions {
             match action {
                 Action::Edit { path, change, items, app } => {
                     let edit = Edit { change: *change, items, apis: None };
                     file::rewrite(path, |text| document::apply(text, &edit, app.as_ref()))?;
-                    install::pass_on_edit(path, variables)?;
+                    install::pass_on_edit(path, env)?;
                 }
                 Action::Install { layout, exclusive } => {
                     // An edit may have made a directory since the steps were shown.
                     let _lock = layout.lock();
                     let steps = install::plan_install(layout, *exclusive, Reach::AsChosenBefore)?;
-                    Installer { layout, variables, report: &|_| Ok(()) }
-                        .install(&steps, *exclusive)?;
+                    Installer { layout, env, report: &|_| Ok(()) }.install(&steps, *exclusive)?;
                 }
                 Action::InSystem(planner) => {
                     let layout = &of_system()?;
                     let (_lock, report) = (layout.lock(), &|_: &Step| Ok(()));
                     for step in planner(layout)? {
-                        Installer { layout, variables, report }.take(&step)?;
+                        Installer { layout, env, report }.take(&step)?;
                     }
                 }
             }

@@ -22,68 +22,66 @@ use crate::args::FixFlags;
 use crate::context::Context;
 use crate::edit::apps::{AppBlock, ProgramNames};
 use crate::error::{Failure, Result};
-use crate::probe::scan::Survey;
+use crate::probe::scan::Scan;
 use crate::sys::output::{self, sudo_clsteer};
 use crate::systemd::helper;
 use crate::systemd::unit::Units;
 use finding::{Finding, Id, Remedy};
 use fix::Mending;
-use scan::thorough;
+use scan::scan_full;
 use subject::{AppRules, OtherProgram, Subject};
 
 // `clsteer doctor`
 
 /// One fix can bring the next problem to light, as an installation does a loader that is too early.
-const MOST_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 4;
 
 pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
     if let Some(path) = machine_file {
         let rules = &context.rules;
-        let (survey, left_out) = scan::of_file(path, rules)?;
+        let (scan, left_out) = scan::of_file(path, rules)?;
         let apps = apps(context, rules, false);
-        let subject =
-            Subject { left_out, ..Subject::new(&survey, rules, apps, None, &context.variables) };
+        let subject = Subject { left_out, ..Subject::new(&scan, rules, apps, None, &context.env) };
         return report(&subject, as_json);
     }
-    scan::with_users_scan(context, |context, rules, survey| {
-        report(&subject_of_shell(context, &survey, rules), as_json)
+    scan::with_users_scan(context, |context, rules, scan| {
+        report(&subject_of_shell(context, &scan, rules), as_json)
     })
 }
 
-fn subject_of_shell<'a>(context: &'a Context, survey: &'a Survey, rules: &'a Rules) -> Subject<'a> {
+fn subject_of_shell<'a>(context: &'a Context, scan: &'a Scan, rules: &'a Rules) -> Subject<'a> {
     let apps = apps(context, rules, true);
-    Subject::new(survey, rules, apps, Some(&context.inherited), &context.variables)
+    Subject::new(scan, rules, apps, Some(&context.inherited), &context.env)
 }
 
 pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) -> Result {
     other.enter_its_cgroup();
     let has_its_user = other.take_on_its_user()?;
     // The library in our probes is to apply the program's block.
-    if let (Some(name), false) = (other.program.names.last(), other.variables.has("CLSTEER_APP")) {
-        other.variables.set("CLSTEER_APP", name);
+    if let (Some(name), false) = (other.program.names.last(), other.env.has("CLSTEER_APP")) {
+        other.env.set("CLSTEER_APP", name);
     }
-    let context = &Context::of_program(other.variables, other.program);
+    let context = &Context::of_program(other.env, other.program);
     let rules = scan::current_rules(context);
-    let mut survey = match &other.launcher {
+    let mut scan = match &other.launcher {
         Some(service) if service.is_steered && !other.has_started => {
             let unit = service
                 .unit()
-                .and_then(|(name, _)| Units::meant_by(&name, None, &callers.variables).find(&name));
-            let steering =
-                unit.map(|unit| helper::steering(context, &context.variables, &unit, false));
-            let exports = steering.transpose()?.map(|own| own.variables).unwrap_or_default();
-            thorough(context, &rules, &context.inherited.with(&exports), false)?
+                .and_then(|(name, _)| Units::meant_by(&name, None, &callers.env).find(&name));
+            let steering = unit.map(|unit| helper::steering(context, &context.env, &unit, false));
+            let exports = steering.transpose()?.map(|own| own.env).unwrap_or_default();
+            scan_full(context, &rules, &context.inherited.with(&exports), false)?
         }
-        launcher => thorough(context, &rules, &context.inherited, launcher.is_none())?,
+        launcher => scan_full(context, &rules, &context.inherited, launcher.is_none())?,
     };
-    if let Some(setup) = &mut survey.setup {
+    if let Some(setup) = &mut scan.setup {
         setup.launchers = Vec::from_iter(other.launcher);
         if !setup.launchers.is_empty() {
             setup.host.assignments.clear();
         }
     }
     let mut subject =
-        Subject::new(&survey, &rules, Vec::new(), Some(&context.inherited), &callers.variables);
+        Subject::new(&scan, &rules, Vec::new(), Some(&context.inherited), &callers.env);
     subject.service = subject.setup.and_then(|setup| setup.launchers.first());
     if !as_json {
         let user = if has_its_user { "its user" } else { "you, for want of sudo" };
@@ -116,8 +114,8 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
     let (mut round, mut restarts) = (0, BTreeSet::new());
     loop {
         let (findings, summary, is_installed) =
-            scan::with_users_scan(context, |context, rules, survey| {
-                let subject = subject_of_shell(context, &survey, rules);
+            scan::with_users_scan(context, |context, rules, scan| {
+                let subject = subject_of_shell(context, &scan, rules);
                 let findings = run_checks(&subject);
                 print(&subject, &findings)?;
                 let summary = last_summary(&subject, &findings);
@@ -126,8 +124,8 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
         let mut remedies: Vec<Remedy> =
             findings.iter().flat_map(|finding| finding.remedies.clone()).collect();
         remedies.dedup();
-        let mending = Mending::plan(&remedies, is_installed, &context.variables)?;
-        if mending.is_empty() || round == MOST_ROUNDS {
+        let mending = Mending::plan(&remedies, is_installed, &context.env)?;
+        if mending.is_empty() || round == MAX_ROUNDS {
             output::print_line(summary)?;
             mending.left.iter().for_each(output::tell);
             if round == 0 && mending.left.is_empty() {
@@ -143,7 +141,7 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             output::print_line("Nothing was changed.")?;
             return verdict_on_mending(&findings);
         }
-        mending.carry_out(&context.variables)?;
+        mending.carry_out(&context.env)?;
         output::print("Done; `reset --all` and `uninstall` undo it. Checking again.\n\n")?;
         restarts.extend(remedies.iter().filter_map(Remedy::restart_command));
         round += 1;
@@ -175,15 +173,15 @@ fn apps(context: &Context, rules: &Rules, is_this_machine: bool) -> Vec<AppRules
     if rules.is_disabled {
         return Vec::new();
     }
-    let variables = Rc::new(context.variables.clone());
-    let programs = is_this_machine.then(|| ProgramNames::read(&context.variables));
+    let env = Rc::new(context.env.clone());
+    let programs = is_this_machine.then(|| ProgramNames::read(&context.env));
     let rules_of = |block: AppBlock| AppRules {
         own: block.own_rules(),
-        variables: variables.clone(),
+        env: env.clone(),
         similar_program: programs.as_ref().and_then(|programs| programs.similar_to(&block.name)),
         name: block.name,
     };
-    AppBlock::all(&context.variables).into_iter().map(rules_of).collect()
+    AppBlock::all(&context.env).into_iter().map(rules_of).collect()
 }
 
 fn print(subject: &Subject, all: &[Finding]) -> Result {

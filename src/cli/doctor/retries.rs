@@ -8,18 +8,18 @@ use std::path::Path;
 use std::time::Instant;
 
 use clsteer::config::{
-    Api, Driver, Family, IsaRule, Origin, Overrides, Rules, Selector, Sourced, Target,
+    Api, Driver, Family, IsaRule, Located, Origin, Overrides, Rules, Selector, Target,
 };
 use clsteer::gpu::{Access, Gpu, Isa, PciAddress, Vendor};
 use clsteer::opencl::View;
 use clsteer::policy::{Machine, amd, intel, nvidia};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use serde::{Deserialize, Serialize};
 
 use super::scan::Observation;
 use crate::error::Result;
 use crate::probe::prober::{Entry, Prober, State};
-use crate::probe::scan::{Setup, Survey};
+use crate::probe::scan::{Scan, Setup};
 use crate::sys::output::Progress;
 
 const AT_ONCE: usize = 4;
@@ -28,7 +28,7 @@ struct Experiment<'a> {
     machine: &'a Machine,
     view: View,
     rules: &'a Rules,
-    variables: &'a Variables,
+    env: &'a Env,
     prober: Prober,
     start: Instant,
 }
@@ -47,14 +47,13 @@ struct Case<'a> {
 
 /// No trial starts after twice the time that one driver is given.
 pub fn trials(
-    Survey { machine, platforms, .. }: &Survey,
+    Scan { machine, platforms, .. }: &Scan,
     setup: &Setup,
     rules: &Rules,
-    variables: &Variables,
+    env: &Env,
 ) -> Result<Vec<Trial>> {
-    let (view, prober) =
-        (View::new(machine, platforms, &Rules::default()), Prober::new(variables)?);
-    let experiment = Experiment { machine, view, rules, variables, prober, start: Instant::now() };
+    let (view, prober) = (View::new(machine, platforms, &Rules::default()), Prober::new(env)?);
+    let experiment = Experiment { machine, view, rules, env, prober, start: Instant::now() };
     let (mut trials, mut libraries, mut has_cured_rocr) = (Vec::new(), BTreeSet::new(), false);
     for entry in &setup.entries {
         if rules.skips_library(&entry.library).is_none() && libraries.insert(&entry.library) {
@@ -81,7 +80,7 @@ impl Experiment<'_> {
         Case {
             entry,
             wanted: self.gpus_expected_of(&driver),
-            shown: of_rocm.filter_map(|device| device.facts.address).collect(),
+            shown: of_rocm.filter_map(|device| device.properties.address).collect(),
             hidden: &[],
             has_rocr: driver.may_be_rocm(),
         }
@@ -153,15 +152,15 @@ impl Experiment<'_> {
     fn steps(&self, case @ Case { entry, .. }: &Case) -> Vec<Tweaks> {
         let unset = |name: &str| Tweak::Unset(name.to_owned());
         let has_crashed = matches!(entry.state, State::Crashes | State::Hangs);
-        let grant = self.view.grant.iter().flat_map(|grant| &grant.variables);
-        let mut names = of_library(entry.api, &entry.library, self.variables);
+        let grant = self.view.grant.iter().flat_map(|grant| &grant.env);
+        let mut names = of_library(entry.api, &entry.library, self.env);
         // A list of GPUs hides some on purpose, and a grant is never ours to leave.
         let is_misread = has_crashed || (entry.api.is_some() && entry.devices == 0);
         names.retain(|name| is_misread || !LISTS.contains(name));
         names.retain(|name| grant.clone().all(|granted| granted != name));
 
         let mut steps = vec![names.iter().map(|name| unset(name)).collect()];
-        names.extend(OF_LINKER.into_iter().filter(|name| self.variables.raw(name).is_some()));
+        names.extend(OF_LINKER.into_iter().filter(|name| self.env.raw(name).is_some()));
         steps.extend(names.iter().map(|name| Tweaks::from([unset(name)])));
         if case.has_rocr && entry.state != State::DoesNotLoad && !self.rules.is_disabled {
             if entry.devices == 0 {
@@ -175,7 +174,7 @@ impl Experiment<'_> {
 
     /// Each GPU, each model, and all but one. Even a GPU that a variable hides is started.
     fn skips(&self) -> Vec<Tweaks> {
-        const MOST_ONE_BY_ONE: usize = 16;
+        const MAX_ONE_BY_ONE: usize = 16;
         let gpus = amd::numbered(&self.view.gpus);
         let mut by_model: BTreeMap<_, Tweaks> = BTreeMap::new();
         for gpu in &gpus {
@@ -183,7 +182,7 @@ impl Experiment<'_> {
         }
         let all: Tweaks = by_model.values().flatten().cloned().collect();
         let mut skips: Vec<Tweaks> = by_model.into_values().collect();
-        for tweak in all.iter().take(MOST_ONE_BY_ONE) {
+        for tweak in all.iter().take(MAX_ONE_BY_ONE) {
             let one = Tweaks::from([tweak.clone()]);
             skips.extend([&all - &one, one]);
         }
@@ -202,7 +201,7 @@ impl Experiment<'_> {
             let Some(own) = gpu.isa else { continue };
             let change = self.machine.amd_runtime.isa_at(gpu.address);
             let has_another = change.is_some_and(|change| change.given.is_some());
-            for isa in own.stand_in().into_iter().chain(has_another.then_some(own)) {
+            for isa in own.fallback().into_iter().chain(has_another.then_some(own)) {
                 let tweak = Tweak::Override { gpu: gpu.address, isa };
                 by_model.entry((gpu.pci_id, isa)).or_default().insert(tweak);
             }
@@ -211,9 +210,9 @@ impl Experiment<'_> {
     }
 
     fn try_one(&self, Case { entry, hidden, .. }: &Case, tweaks: Tweaks) -> Result<Trial> {
-        let (mut rules, mut variables) = (self.rules.clone(), self.variables.clone());
-        tweaks.iter().for_each(|tweak| tweak.apply(&mut rules, &mut variables));
-        let (prober, library) = (self.prober.with(variables), Path::new(&entry.library));
+        let (mut rules, mut env) = (self.rules.clone(), self.env.clone());
+        tweaks.iter().for_each(|tweak| tweak.apply(&mut rules, &mut env));
+        let (prober, library) = (self.prober.with(env), Path::new(&entry.library));
         let mut answer = match entry.api {
             None => prober.steered(&rules).together(&[library]),
             Some(Api::Hip) => prober.hip_under_run(library, self.machine, &rules),
@@ -279,14 +278,14 @@ impl Trial {
 }
 
 impl Tweak {
-    pub fn apply(&self, rules: &mut Rules, variables: &mut Variables) {
+    pub fn apply(&self, rules: &mut Rules, env: &mut Env) {
         let origin = Origin::Named("a trial");
         match *self {
-            Self::Unset(ref name) => variables.remove(name),
-            Self::Skip(gpu) => rules.skip_gpus.push(Sourced { value: Selector::at(gpu), origin }),
+            Self::Unset(ref name) => env.remove(name),
+            Self::Skip(gpu) => rules.skip_gpus.push(Located { value: Selector::at(gpu), origin }),
             Self::Override { gpu, isa } => {
                 let value = IsaRule { gpus: Selector::at(gpu), target: Target::Isa(isa) };
-                let all = [&[Sourced { value, origin }], rules.isa_rules()].concat();
+                let all = [&[Located { value, origin }], rules.isa_rules()].concat();
                 rules.overrides = Some(Overrides::Rules(all));
             }
         }
@@ -336,14 +335,14 @@ fn has_start(name: &str, starts: &[&str]) -> bool {
 }
 
 /// The names of those that are set.
-pub fn of_library<'v>(api: Option<Api>, library: &str, variables: &'v Variables) -> Vec<&'v str> {
+pub fn of_library<'v>(api: Option<Api>, library: &str, env: &'v Env) -> Vec<&'v str> {
     let starts = match api {
         Some(Api::Hip) => starts(Family::Rocm),
         Some(Api::Cuda) => starts(Family::Nvidia),
         Some(_) => &OF_VULKAN,
         None => Driver::of_library(library).family.map_or(&[][..], starts),
     };
-    variables.untrusted().map(|(name, _)| name).filter(|name| has_start(name, starts)).collect()
+    env.untrusted().map(|(name, _)| name).filter(|name| has_start(name, starts)).collect()
 }
 
 /// Whether a driver, a loader or clsteer reads it.

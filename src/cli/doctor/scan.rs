@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Driver, Rules};
-use clsteer::gpu::{Access, Fit, Gpu, Hardware, Kind, PciAddress, SystemRoot, Vendor};
+use clsteer::gpu::{Access, Compat, Gpu, Hardware, Kind, PciAddress, SystemRoot, Vendor};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{self, Content, Form, Registration, SYSTEM_VENDORS};
 use clsteer::policy::{Machine, env, graphics};
 use clsteer::sys::text::decode;
-use clsteer::sys::{Program, Variables, fs};
+use clsteer::sys::{Env, Program, fs};
 use serde::{Deserialize, Serialize};
 
 use super::retries;
@@ -24,7 +24,7 @@ use crate::install::layout::Installed;
 use crate::launch::login;
 use crate::probe::prober::{Answer, Entry, Prober, SeenDevice, State};
 use crate::probe::resolved::Seen;
-use crate::probe::scan::{self, Conda, DeadPath, DeviceNode, Setup, Survey};
+use crate::probe::scan::{self, Conda, DeadPath, DeviceNode, Scan, Setup};
 use crate::probe::sources::{Sources, conda_prefix};
 use crate::sys::output::Progress;
 use crate::sys::users::{self, AsUser};
@@ -41,28 +41,28 @@ pub fn current_rules(context: &Context) -> Rules {
 /// as the caller, with the caller's environment and rules.
 pub fn with_users_scan<T>(
     own: &Context,
-    judge: impl FnOnce(&Context, &Rules, Survey) -> Result<T>,
+    judge: impl FnOnce(&Context, &Rules, Scan) -> Result<T>,
 ) -> Result<T> {
     // Only root sees other users' processes, and the environment of sudo.
-    let launchers = settings::all(&own.variables);
-    let caller = users::sudoer(&own.variables);
+    let launchers = settings::all(&own.env);
+    let caller = users::sudoer(&own.env);
     let environment =
         if caller.is_some() { callers_environment(own) } else { own.inherited.clone() };
     let _as_caller = caller.map(|caller| AsUser::new(caller.uid.as_raw()));
 
     let context = &Context::of_program(environment, Program::default());
     let rules = &current_rules(context);
-    let mut survey = thorough(context, rules, &context.inherited, true)?;
-    survey.setup.get_or_insert_default().launchers = launchers;
-    judge(context, rules, survey)
+    let mut scan = scan_full(context, rules, &context.inherited, true)?;
+    scan.setup.get_or_insert_default().launchers = launchers;
+    judge(context, rules, scan)
 }
 
 /// The environment in which sudo was called, with the GPU settings that were made since.
-fn callers_environment(Context { inherited, variables, .. }: &Context) -> Variables {
+fn callers_environment(Context { inherited, env, .. }: &Context) -> Env {
     let Some(mut callers) = process::variables_of_sudo() else {
         return users::callers_variables(inherited);
     };
-    for (name, value) in variables.untrusted() {
+    for (name, value) in env.untrusted() {
         if retries::concerns_gpus(name) && name != env::RECORD && !callers.has(name) {
             callers.set(name, value);
         }
@@ -72,81 +72,71 @@ fn callers_environment(Context { inherited, variables, .. }: &Context) -> Variab
 
 /// What programs got under other rules than these says nothing about these, unless they could not
 /// even start. Also gives the APIs that are left out for that.
-pub fn of_file(path: &Path, rules: &Rules) -> Result<(Survey, Vec<Api>)> {
-    let (mut survey, mut left_out) = (Survey::read(path)?, Vec::new());
-    if let Some(mut setup) = survey.setup.take() {
+pub fn of_file(path: &Path, rules: &Rules) -> Result<(Scan, Vec<Api>)> {
+    let (mut scan, mut left_out) = (Scan::read(path)?, Vec::new());
+    if let Some(mut setup) = scan.setup.take() {
         setup.observations.retain(|observation| {
-            let Intentions { planned, hidden, .. } =
-                Intentions::new(observation.api, &survey, rules);
+            let Intentions { planned, hidden, .. } = Intentions::new(observation.api, &scan, rules);
             let holds = (planned == observation.planned && hidden == observation.hidden)
                 || observation.settled().state.has_failed();
             left_out.extend((!holds).then_some(observation.api));
             holds
         });
-        survey.setup = Some(setup);
+        scan.setup = Some(setup);
     }
-    Ok((survey, left_out))
+    Ok((scan, left_out))
 }
 
 // Everything that `doctor` looks at.
 
 /// Starts every driver, skipped ones too, and each API in the environment `now`. With `has_login`,
 /// the APIs are tried with a new login's exports as well. The caller adds the launchers.
-pub fn thorough(
-    context: &Context,
-    rules: &Rules,
-    now: &Variables,
-    has_login: bool,
-) -> Result<Survey> {
-    let variables = &context.variables;
+pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -> Result<Scan> {
+    let env = &context.env;
     let progress = Progress::show("Starting the drivers");
     let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
-    let sources = Sources::of_programs(variables);
-    let (mut survey, mut setup, prober) = scan::take(&sources, &unskipped, variables)?;
-    setup.installation = Installed::examine(&sources, variables);
+    let sources = Sources::of_programs(env);
+    let (mut scan, mut setup, prober) = scan::scan_drivers(&sources, &unskipped, env)?;
+    setup.installation = Installed::examine(&sources, env);
     setup.loader = prober.loader()?;
     setup.conflict = prober.conflict(&setup.entries)?;
-    setup.other_apis = libraries::installed_apis(variables);
-    setup.conda = conda_prefix(variables).and_then(Conda::examine);
-    setup.device_nodes = DeviceNode::unusable(&survey.machine.hardware, variables.sysfs());
-    setup.flatpak = Flatpaks::examine(variables);
-    setup.dead_path = DeadPath::find(variables);
-    setup.host = Host::read(variables);
+    setup.other_apis = libraries::installed_apis(env);
+    setup.conda = conda_prefix(env).and_then(Conda::examine);
+    setup.device_nodes = DeviceNode::unusable(&scan.machine.hardware, env.sysfs());
+    setup.flatpak = Flatpaks::examine(env);
+    setup.dead_path = DeadPath::find(env);
+    setup.host = Host::read(env);
     for entry in &mut setup.entries {
         let bare_name = entry.missing_file().filter(|name| !name.contains('/'));
-        let directory = bare_name.and_then(|name| libraries::directory_with(name, variables));
+        let directory = bare_name.and_then(|name| libraries::directory_with(name, env));
         entry.found_in = directory.map(|directory| directory.display().to_string());
     }
     if setup.other_apis.contains(&Api::Cuda) && rules.steers(Api::Cuda) {
-        survey.machine.cuda = prober.gpus_of_cuda()?.or(survey.machine.cuda);
+        scan.machine.cuda = prober.gpus_of_cuda()?.or(scan.machine.cuda);
     }
-    scan::ask_rocr_for_its_age(&mut survey.machine, rules, variables)?;
-    setup.has_node_overrides = survey.machine.has_node_overrides;
-    if survey.machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
-        setup.unregistered = unregistered_driver(&setup, &prober, variables)?;
+    scan::ask_rocr_for_its_age(&mut scan.machine, rules, env)?;
+    setup.has_node_overrides = scan.machine.has_node_overrides;
+    if scan.machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
+        setup.unregistered = unregistered_driver(&setup, &prober, env)?;
     }
-    setup.misses_unversioned_loader = misses_unversioned_loader(&setup, &prober, variables)?;
+    setup.misses_unversioned_loader = misses_unversioned_loader(&setup, &prober, env)?;
     drop(progress);
 
-    let after_login = login::renewed_environment(context, &survey.machine).filter(|_| has_login);
-    let observer = Observer { survey: &survey, rules, now, after_login, prober: &prober };
+    let after_login = login::renewed_environment(context, &scan.machine).filter(|_| has_login);
+    let observer = Observer { scan: &scan, rules, now, after_login, prober: &prober };
     setup.observations = observer.observe_all(&setup)?;
-    setup.trials = retries::trials(&survey, &setup, rules, variables)?;
-    Ok(Survey { setup: Some(setup), ..survey })
+    setup.trials = retries::trials(&scan, &setup, rules, env)?;
+    Ok(Scan { setup: Some(setup), ..scan })
 }
 
-fn unregistered_driver(
-    setup: &Setup,
-    prober: &Prober,
-    variables: &Variables,
-) -> Result<Option<Entry>> {
+fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Option<Entry>> {
     // A file that names a library which is gone is often one that an older ROCm left behind.
     let is_gone =
         |entry: &Entry| entry.missing_file() == Some(&entry.library) && entry.found_in.is_none();
     let mut of_rocm =
         setup.entries.iter().filter(|entry| Driver::of_library(&entry.library).may_be_rocm());
-    let library = libraries::amds_opencl(variables)
-        .filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
+    let library =
+        libraries::amds_opencl(env).filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
     let Some(library) = library else { return Ok(None) };
     let answer = prober.together(&[&library])?;
     let found = Registration { file: None, content: Ok(Content { library, form: Form::Clean }) };
@@ -154,12 +144,8 @@ fn unregistered_driver(
 }
 
 /// Most programs try both of the loader's names. Folding@home's cores do not.
-fn misses_unversioned_loader(
-    setup: &Setup,
-    prober: &Prober,
-    variables: &Variables,
-) -> Result<Option<String>> {
-    let is_installed = |name: &&str| which::which_in(name, variables.raw("PATH"), "/").is_ok();
+fn misses_unversioned_loader(setup: &Setup, prober: &Prober, env: &Env) -> Result<Option<String>> {
+    let is_installed = |name: &&str| which::which_in(name, env.raw("PATH"), "/").is_ok();
     let client = ["fah-client", "FAHClient"].into_iter().find(is_installed);
     let (Some(client), Some(_)) = (client, &setup.loader) else { return Ok(None) };
     let is_missing = prober.together(&[Path::new("libOpenCL.so")])?.state == State::DoesNotLoad;
@@ -167,16 +153,16 @@ fn misses_unversioned_loader(
 }
 
 impl DeadPath {
-    pub fn find(variables: &Variables) -> Option<Self> {
-        let path = Loader::any().named_source(variables)?;
+    pub fn find(env: &Env) -> Option<Self> {
+        let path = Loader::any().named_source(env)?;
         // A bare name may be a library's, for the dynamic linker to find.
         if path.components().count() == 1 || path.exists() {
             return None;
         }
         let names = ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"];
-        let variable = names.into_iter().find(|name| variables.path(name).is_some())?.to_owned();
+        let variable = names.into_iter().find(|name| env.path(name).is_some())?.to_owned();
         let path = path.display().to_string();
-        let is_ours = variables.path("CLSTEER_VENDORS").is_some() && path.contains("/clsteer");
+        let is_ours = env.path("CLSTEER_VENDORS").is_some() && path.contains("/clsteer");
         Some(Self { variable, path, is_ours })
     }
 }
@@ -235,16 +221,16 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn read(variables: &Variables) -> Self {
+    pub fn read(env: &Env) -> Self {
         let ids: Vec<String> = ["ID", "ID_LIKE"].into_iter().filter_map(os_release).collect();
         Self {
             distribution: (!ids.is_empty()).then(|| ids.join(" ")),
             distribution_version: os_release("VERSION_ID"),
-            is_container: is_container(variables),
-            rocm_version: libraries::rocm_version(variables),
-            is_submit_host: login::is_submit_host(variables),
+            is_container: is_container(env),
+            rocm_version: libraries::rocm_version(env),
+            is_submit_host: login::is_submit_host(env),
             lost_variables: BTreeSet::new(),
-            assignments: settings::find(variables),
+            assignments: settings::find(env),
         }
     }
 }
@@ -255,9 +241,9 @@ fn os_release(key: &str) -> Option<String> {
     Some(shlex::split(value)?.join(" "))
 }
 
-fn is_container(variables: &Variables) -> bool {
+fn is_container(env: &Env) -> bool {
     let names = ["container", "APPTAINER_NAME", "SINGULARITY_NAME", "KUBERNETES_SERVICE_HOST"];
-    names.iter().any(|name| variables.raw(name).is_some())
+    names.iter().any(|name| env.raw(name).is_some())
         || ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists())
 }
 
@@ -341,12 +327,12 @@ impl From<Answer> for Outcome {
 // Starts each API in the environments that a program can have.
 
 pub struct Observer<'a> {
-    pub survey: &'a Survey,
+    pub scan: &'a Scan,
     pub rules: &'a Rules,
     /// The environment, with our exports still in it.
-    pub now: &'a Variables,
+    pub now: &'a Env,
     /// `None` if a new login would change nothing.
-    pub after_login: Option<Variables>,
+    pub after_login: Option<Env>,
     /// It has the variables without our exports.
     pub prober: &'a Prober,
 }
@@ -354,7 +340,7 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     /// Each API that is installed and could have a GPU here, and HIP wherever the kernel offers it.
     pub fn observe_all(&self, setup: &Setup) -> Result<Vec<Observation>> {
-        let (machine, variables) = (&self.survey.machine, self.now);
+        let (machine, env) = (&self.scan.machine, self.now);
         let has_gpu = |is_fit: fn(&Gpu) -> bool| machine.gpus.iter().any(is_fit);
         let mut apis: Vec<(Api, Option<PathBuf>)> = Vec::new();
         // A driver that hangs would only cost the same wait again.
@@ -362,8 +348,8 @@ impl Observer<'_> {
             apis.push((Api::OpenCl, Some("libOpenCL.so.1".into())));
         }
         if has_gpu(|gpu| gpu.kfd_node.is_some()) {
-            let of_system = libraries::of_api(Api::Hip, variables);
-            match libraries::hip_of_wheel(variables) {
+            let of_system = libraries::of_api(Api::Hip, env);
+            match libraries::hip_of_wheel(env) {
                 Some(of_wheel) => apis.extend(
                     of_system.into_iter().chain([of_wheel]).map(|hip| (Api::Hip, Some(hip))),
                 ),
@@ -373,7 +359,7 @@ impl Observer<'_> {
         for (api, has_gpu) in
             [(Api::Cuda, machine.has_nvidias()), (Api::Vulkan, has_gpu(graphics::can_render))]
         {
-            let library = libraries::of_api(api, variables).filter(|_| has_gpu);
+            let library = libraries::of_api(api, env).filter(|_| has_gpu);
             apis.extend(library.map(|library| (api, Some(library))));
         }
 
@@ -400,9 +386,9 @@ impl Observer<'_> {
     fn merit(&self, observation: &Observation) -> (usize, bool, Reverse<usize>) {
         let (mut cards, mut unfit) = (0, 0);
         for seen in observation.settled().gpus() {
-            let gpu = seen.address.and_then(|address| self.survey.machine.gpu_at(address));
+            let gpu = seen.address.and_then(|address| self.scan.machine.gpu_at(address));
             match seen.isa.zip(gpu.and_then(|gpu| gpu.isa)) {
-                Some((given, own)) if given.fit_on(own) == Fit::No => unfit += 1,
+                Some((given, own)) if given.compat_with(own) == Compat::None => unfit += 1,
                 _ if gpu.is_some_and(|gpu| gpu.kind == Kind::Integrated) => {}
                 _ => cards += 1,
             }
@@ -412,13 +398,13 @@ impl Observer<'_> {
 
     fn observe(&self, api: Api, library: Option<PathBuf>) -> Result<Observation> {
         let Self { now, after_login, .. } = self;
-        let outcome = |variables: &Variables| match &library {
+        let outcome = |env: &Env| match &library {
             Some(library) => {
-                self.prober.with(variables.clone()).start_api(api, library).map(Outcome::from)
+                self.prober.with(env.clone()).start_api(api, library).map(Outcome::from)
             }
-            None => Ok(reasoned_for_hip(&self.survey.machine, variables)),
+            None => Ok(reasoned_for_hip(&self.scan.machine, env)),
         };
-        let Intentions { planned, hidden, rules } = Intentions::new(api, self.survey, self.rules);
+        let Intentions { planned, hidden, rules } = Intentions::new(api, self.scan, self.rules);
         let mut observation = Observation {
             api,
             library: library.as_ref().map(|path| path.display().to_string()),
@@ -440,16 +426,16 @@ impl Observer<'_> {
     }
 
     fn hip_under_run(&self, library: &Path, rules: &Rules) -> Result<Option<Outcome>> {
-        let answer = || self.prober.hip_under_run(library, &self.survey.machine, rules);
+        let answer = || self.prober.hip_under_run(library, &self.scan.machine, rules);
         Ok(rules.steers(Api::Hip).then(answer).transpose()?.map(Outcome::from))
     }
 }
 
-fn reasoned_for_hip(machine: &Machine, variables: &Variables) -> Outcome {
+fn reasoned_for_hip(machine: &Machine, env: &Env) -> Outcome {
     let device = |Seen { address, foreign_isa }| {
         let isa = foreign_isa.or_else(|| machine.gpu_at(address)?.isa);
         SeenDevice { isa, ..SeenDevice::gpu(Some(address)) }
     };
-    let gpus = Seen::by_variables(Api::Hip, variables, machine, &Rules::default());
+    let gpus = Seen::by_variables(Api::Hip, env, machine, &Rules::default());
     Outcome { devices: gpus.into_iter().flatten().map(device).collect(), ..Outcome::default() }
 }

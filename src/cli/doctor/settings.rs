@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clsteer::policy::amd;
 use clsteer::sys::text::{decode, file_name};
-use clsteer::sys::{Variables, fs};
+use clsteer::sys::{Env, fs};
 use serde::{Deserialize, Serialize};
 
 use super::retries;
@@ -59,8 +59,8 @@ pub struct Assignment {
 }
 
 /// The lines that may have given a GPU's or the dynamic linker's variable the value that it has.
-pub fn find(variables: &Variables) -> Vec<Assignment> {
-    let (home, conda) = (variables.home(), conda_prefix(variables));
+pub fn find(env: &Env) -> Vec<Assignment> {
+    let (home, conda) = (env.home(), conda_prefix(env));
     let mut places = Vec::from(SYSTEM_FILES.map(PathBuf::from));
     places.extend(home.iter().flat_map(|home| HOME_FILES.map(|name| home.join(name))));
     places.extend(conda.map(|prefix| prefix.join("etc/conda/activate.d")));
@@ -74,7 +74,7 @@ pub fn find(variables: &Variables) -> Vec<Assignment> {
             for (name, value) in set_by(content) {
                 let matters = retries::concerns_gpus(name) || retries::OF_LINKER.contains(&name);
                 let is_seen = |seen| plain(value).is_none_or(|value| value == seen);
-                if matters && variables.get(name).is_some_and(is_seen) {
+                if matters && env.get(name).is_some_and(is_seen) {
                     let (name, file) = (name.to_owned(), path.display().to_string());
                     found.push(Assignment { name, file, line });
                 }
@@ -151,7 +151,7 @@ pub struct Launcher {
     pub missing_groups: Vec<String>,
     /// Only those of the drivers and of clsteer, as others may hold secrets.
     #[serde(rename = "variable", default, skip_serializing_if = "Vec::is_empty")]
-    pub variables: Vec<Setting>,
+    pub env: Vec<Setting>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -164,27 +164,27 @@ pub enum Kind {
 }
 
 /// The services, and then the rest. Under sudo the caller's count, and not root's.
-pub fn all(variables: &Variables) -> Vec<Launcher> {
-    let mut all = services(variables);
-    if is_this_machine(variables) {
-        let callers = &users::callers_variables(variables);
+pub fn all(env: &Env) -> Vec<Launcher> {
+    let mut all = services(env);
+    if is_this_machine(env) {
+        let callers = &users::callers_variables(env);
         all.extend(menu_entries(callers));
         all.extend(flatpak_overrides(callers));
     }
     all
 }
 
-pub fn services(variables: &Variables) -> Vec<Launcher> {
-    if is_this_machine(variables) {
-        services::with_gpus(&users::callers_variables(variables))
+pub fn services(env: &Env) -> Vec<Launcher> {
+    if is_this_machine(env) {
+        services::with_gpus(&users::callers_variables(env))
     } else {
         Vec::new()
     }
 }
 
 /// No program here meets the GPUs of another sysfs tree.
-fn is_this_machine(variables: &Variables) -> bool {
-    variables.path("CLSTEER_SYSFS").is_none()
+fn is_this_machine(env: &Env) -> bool {
+    env.path("CLSTEER_SYSFS").is_none()
 }
 
 /// Whether it chooses GPUs or their ISA.
@@ -204,14 +204,14 @@ pub fn is_clsteer(word: &str) -> bool {
 }
 
 impl Launcher {
-    pub fn new(kind: Kind, name: String, mut variables: Vec<Setting>) -> Self {
-        variables.retain(|setting| is_reported(&setting.name));
+    pub fn new(kind: Kind, name: String, mut env: Vec<Setting>) -> Self {
+        env.retain(|setting| is_reported(&setting.name));
         let (is_steered, is_wrapped, missing_groups) = (false, false, Vec::new());
-        Self { kind, name, is_steered, is_wrapped, missing_groups, variables }
+        Self { kind, name, is_steered, is_wrapped, missing_groups, env }
     }
 
     pub fn sets_gpus_variable(&self) -> bool {
-        self.variables.iter().any(|setting| is_gpus_variable(&setting.name))
+        self.env.iter().any(|setting| is_gpus_variable(&setting.name))
     }
 
     /// `None` for what is no service.
@@ -225,13 +225,13 @@ impl Launcher {
     }
 
     /// Adds its own variables to these.
-    pub fn variables_over(&self, mut variables: Variables) -> Variables {
-        self.variables.iter().for_each(|own| variables.set(&own.name, &own.value));
-        variables
+    pub fn variables_over(&self, mut env: Env) -> Env {
+        self.env.iter().for_each(|own| env.set(&own.name, &own.value));
+        env
     }
 
     /// The variables by which a steered service finds its rules. `callers` lead to a user's file.
-    pub fn variables_for_rules(&self, callers: &Variables) -> Variables {
+    pub fn variables_for_rules(&self, callers: &Env) -> Env {
         let own = self.variables_over(users::only_home(callers));
         match self.unit() {
             Some((name, manager)) => own.with(&drop_in::choice_of_rules(&name, manager, &own)),
@@ -241,8 +241,7 @@ impl Launcher {
 
     /// Those that may name a user or the host.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let of_variables =
-            self.variables.iter_mut().flat_map(|own| [&mut own.file, &mut own.value]);
+        let of_variables = self.env.iter_mut().flat_map(|own| [&mut own.file, &mut own.value]);
         of_variables.chain(&mut self.missing_groups).chain([&mut self.name])
     }
 }
@@ -250,7 +249,7 @@ impl Launcher {
 // Finds the menu entries and Flatpak overrides that set a GPU's variable.
 
 /// One for each `Exec` line. An entry hides a later one of its name.
-pub fn menu_entries(callers: &Variables) -> Vec<Launcher> {
+pub fn menu_entries(callers: &Env) -> Vec<Launcher> {
     let mut data = Vec::from_iter(users::data_home(callers));
     match callers.paths("XDG_DATA_DIRS") {
         named if named.is_empty() => data.extend(["/usr/local/share".into(), "/usr/share".into()]),
@@ -278,17 +277,17 @@ fn of_command(path: &Path, line: &Line) -> Launcher {
     let text = line.value.replace(['"', '\'', '\\'], "");
     let words = || text.split([' ', '\t', ';']).map(|word| word.trim_start_matches("--env="));
     let assignments = words().filter_map(|word| word.split_once('='));
-    let variables = assignments
+    let env = assignments
         .filter(|(_, value)| !value.contains('$'))
         .map(|(name, value)| Setting::new(name, value, path, line.number));
     Launcher {
         is_wrapped: words().any(is_clsteer),
-        ..Launcher::new(Kind::MenuEntry, name_of(path), variables.collect())
+        ..Launcher::new(Kind::MenuEntry, name_of(path), env.collect())
     }
 }
 
 /// Each file is named after its app, or `global`.
-pub fn flatpak_overrides(callers: &Variables) -> Vec<Launcher> {
+pub fn flatpak_overrides(callers: &Env) -> Vec<Launcher> {
     let installations = [Some("/var/lib".into()), users::data_home(callers)].into_iter().flatten();
     let paths =
         installations.flat_map(|data: PathBuf| fs::sorted_entries(&data.join("flatpak/overrides")));
@@ -297,24 +296,24 @@ pub fn flatpak_overrides(callers: &Variables) -> Vec<Launcher> {
     let names: BTreeSet<String> = global.iter().chain(&own).map(|path| name_of(path)).collect();
     let mut found = Vec::new();
     for name in names {
-        let mut variables: Vec<Setting> = Vec::new();
+        let mut env: Vec<Setting> = Vec::new();
         for path in global.iter().chain(own.iter().filter(|path| path.ends_with(&name))) {
             let lines = key_file::lines_of(path).into_iter();
             for Line { number, key, value, .. } in
                 lines.filter(|line| line.section == "Environment")
             {
-                variables.retain(|earlier| earlier.name != key);
+                env.retain(|earlier| earlier.name != key);
                 // That is how an override unsets a variable.
                 if !value.is_empty() {
-                    variables.push(Setting::new(&key, &value, path, number));
+                    env.push(Setting::new(&key, &value, path, number));
                 }
             }
         }
         let is_own = |setting: &Setting| {
             Path::new(&setting.file).ends_with(&name) && is_gpus_variable(&setting.name)
         };
-        if variables.iter().any(is_own) {
-            found.push(Launcher::new(Kind::Flatpak, name, variables));
+        if env.iter().any(is_own) {
+            found.push(Launcher::new(Kind::Flatpak, name, env));
         }
     }
     found

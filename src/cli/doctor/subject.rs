@@ -6,14 +6,14 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use clsteer::config::{Api, Driver, Facts, Origin, Rules, Source};
+use clsteer::config::{Api, ConfigLayer, Driver, Origin, Properties, Rules};
 use clsteer::gpu::{Gpu, Kind, PciAddress};
 use clsteer::opencl::vendors::SYSTEM_VENDORS;
-use clsteer::opencl::{PlatformClaims, View};
-use clsteer::policy::env_journal::{self, Route};
+use clsteer::opencl::{ReportedPlatform, View};
+use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::login::{Login, NoMask};
 use clsteer::policy::{Machine, Plan, amd};
-use clsteer::sys::{Program, Variables};
+use clsteer::sys::{Env, Program};
 use nix::unistd::User;
 
 use super::finding::Finding;
@@ -24,7 +24,7 @@ use crate::edit::apps::AppBlock;
 use crate::error::{Failure, Result};
 use crate::probe::prober::{Entry, State};
 use crate::probe::resolved::Listing;
-use crate::probe::scan::{Setup, Survey};
+use crate::probe::scan::{Scan, Setup};
 use crate::sys::output::{self, quote, sudo_clsteer};
 use crate::sys::process;
 use crate::sys::users::{self, Account};
@@ -33,12 +33,12 @@ use crate::systemd::{devices, drop_in, services};
 
 pub struct Subject<'a> {
     pub machine: &'a Machine,
-    pub platforms: &'a [PlatformClaims],
+    pub platforms: &'a [ReportedPlatform],
     pub setup: Option<&'a Setup>,
     pub rules: &'a Rules,
     pub apps: Vec<AppRules>,
     /// The user's variables with our exports still in them. A report has none.
-    pub shell: Option<&'a Variables>,
+    pub shell: Option<&'a Env>,
     pub launchers: Launchers<'a>,
     /// The variables are this service's, and not a shell's.
     pub service: Option<&'a Launcher>,
@@ -55,20 +55,20 @@ pub struct AppRules {
     /// What the block alone says.
     pub own: Rules,
     /// They lead to the rest of what its program gets.
-    pub variables: Rc<Variables>,
+    pub env: Rc<Env>,
     /// No program has its name, but one has this.
     pub similar_program: Option<String>,
 }
 
 impl<'a> Subject<'a> {
     pub fn new(
-        survey: &'a Survey,
+        scan: &'a Scan,
         rules: &'a Rules,
         apps: Vec<AppRules>,
-        shell: Option<&'a Variables>,
-        callers: &Variables,
+        shell: Option<&'a Env>,
+        callers: &Env,
     ) -> Self {
-        let Survey { machine, platforms, setup, .. } = survey;
+        let Scan { machine, platforms, setup, .. } = scan;
         let view = View::new(machine, platforms, rules);
         let unsteered = View::new(machine, platforms, &Rules::default());
         let setup = setup.as_ref();
@@ -88,8 +88,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn facts_of(&self, gpu: &Gpu) -> Facts {
-        self.machine.facts_of(gpu)
+    pub fn properties_of(&self, gpu: &Gpu) -> Properties {
+        self.machine.properties_of(gpu)
     }
 
     pub fn entries(&self) -> &'a [Entry] {
@@ -135,7 +135,8 @@ impl<'a> Subject<'a> {
     /// A HIP that is not installed counts only where a program's own copy is all that can have a GPU
     /// of AMD's, and that GPU is not just the processor's own beside a card for CUDA.
     pub fn is_in_use(&self, observation: &Observation) -> bool {
-        let has_opencl_gpu = self.unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
+        let has_opencl_gpu =
+            self.unsteered.devices.iter().any(|device| device.properties.kind.is_gpu());
         let mut of_amd = self.view.gpus.iter().filter(|gpu| gpu.kfd_node.is_some());
         let is_for_cuda = self.observation_of(Api::Cuda).is_some()
             && of_amd.all(|gpu| gpu.kind == Kind::Integrated);
@@ -156,7 +157,7 @@ impl<'a> Subject<'a> {
 
     /// Whether `run` has set this variable, to keep a job to its GPUs.
     pub fn is_set_by_run(&self, name: &str) -> bool {
-        env_journal::route_of(name, &self.machine.environment) == Some(Route::Job)
+        env_journal::route_of(name, &self.machine.environment) == Some(SetBy::Job)
     }
 
     /// Whether OpenCL has no device at all, while the rules leave HIP or CUDA a GPU.
@@ -185,7 +186,7 @@ impl<'a> Subject<'a> {
     /// The GPUs that these drivers show.
     pub fn gpus_of(&self, is_wanted: impl Fn(&Driver) -> bool) -> BTreeSet<PciAddress> {
         let devices = self.unsteered.devices.iter().filter(|device| is_wanted(&device.driver));
-        devices.filter_map(|device| device.facts.address).collect()
+        devices.filter_map(|device| device.properties.address).collect()
     }
 
     pub fn gpu_at(&self, address: PciAddress) -> Option<&Gpu> {
@@ -209,7 +210,7 @@ impl<'a> Subject<'a> {
 
     /// Adds how to be rid of a variable. No fix may lead a job out of its grant.
     pub fn advise_unsetting(&self, finding: Finding, name: &str) -> Finding {
-        if self.unsteered.grant.as_ref().is_some_and(|grant| grant.variables.contains(&name)) {
+        if self.unsteered.grant.as_ref().is_some_and(|grant| grant.env.contains(&name)) {
             return finding.say(format!(
                 "{name} is this job's grant, so leave it. Ask the scheduler for a GPU, as with \
                  --gres=gpu:1."
@@ -231,7 +232,7 @@ impl<'a> Subject<'a> {
         let verb = if is_removal { "Remove" } else { "Change" };
         if let Some((service, (unit, manager))) = self.service.and_then(|it| Some((it, it.unit()?)))
         {
-            let setting = service.variables.iter().find(|setting| setting.name == name);
+            let setting = service.env.iter().find(|setting| setting.name == name);
             let place = setting.map_or(unit.to_string(), |setting| setting.place());
             let how = if is_removal { String::new() } else { format!(", as `{command}` would") };
             return finding
@@ -255,10 +256,10 @@ pub fn describe(gpu: &Gpu) -> String {
 
 /// A few in full, and the number of the rest.
 pub fn describe_all(gpus: &[&Gpu]) -> String {
-    const MOST_SHOWN: usize = 3;
-    let mut names: Vec<String> = gpus.iter().take(MOST_SHOWN).map(|gpu| describe(gpu)).collect();
-    if gpus.len() > MOST_SHOWN {
-        names.push(format!("{} more", gpus.len() - MOST_SHOWN));
+    const MAX_SHOWN: usize = 3;
+    let mut names: Vec<String> = gpus.iter().take(MAX_SHOWN).map(|gpu| describe(gpu)).collect();
+    if gpus.len() > MAX_SHOWN {
+        names.push(format!("{} more", gpus.len() - MAX_SHOWN));
     }
     joined(&names)
 }
@@ -290,12 +291,12 @@ pub struct Launched<'a> {
 }
 
 impl<'a> Launchers<'a> {
-    pub fn new(launchers: &'a [Launcher], variables: &Variables) -> Self {
+    pub fn new(launchers: &'a [Launcher], env: &Env) -> Self {
         if launchers.is_empty() {
             return Self::default();
         }
-        let callers = &users::only_home(&users::callers_variables(variables));
-        let load = |variables: &_| Rules::load(Source::default(), variables, Program::default);
+        let callers = &users::only_home(&users::callers_variables(env));
+        let load = |env: &_| Rules::load(ConfigLayer::default(), env, Program::default);
         let with_rules = |launcher: &'a Launcher| {
             let own = launcher.variables_for_rules(callers);
             let name = own.text("CLSTEER_APP");
@@ -312,7 +313,7 @@ const SYSTEMDS_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 
 pub struct OtherProgram {
     pub name: String,
-    pub variables: Variables,
+    pub env: Env,
     pub program: Program,
     /// Its unit.
     pub launcher: Option<Launcher>,
@@ -323,7 +324,7 @@ pub struct OtherProgram {
 }
 
 impl OtherProgram {
-    pub fn of_process(pid: u32, callers: &Variables) -> Result<Self> {
+    pub fn current(pid: u32, callers: &Env) -> Result<Self> {
         let directory = PathBuf::from(format!("/proc/{pid}"));
         let read = |name| {
             fs::read(directory.join(name)).map_err(|error| match error.kind() {
@@ -336,12 +337,12 @@ impl OtherProgram {
             })
         };
         let text = |name| read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let mut variables = process::variables_in(&read("environ")?);
-        let account = Account::of_process(&text("status")?)
+        let mut env = process::variables_in(&read("environ")?);
+        let account = Account::current(&text("status")?)
             .ok_or_else(|| Failure::new(format!("cannot tell the user of process {pid}")))?;
         let mounts = |process: &Path| process.join("ns/mnt").read_link().ok();
         if account.user.is_root() && mounts(&directory) != mounts(Path::new("/proc/self")) {
-            variables = with_gpu_settings(callers, &variables);
+            env = with_gpu_settings(callers, &env);
         }
         let (arguments, executable) = (text("cmdline")?, directory.join("exe").read_link());
         let arguments: Vec<&str> = arguments.split_terminator('\0').collect();
@@ -349,7 +350,7 @@ impl OtherProgram {
         let mut services = settings::services(callers).into_iter();
         Ok(Self {
             name: format!("process {pid} ({})", text("comm")?.trim_end()),
-            variables,
+            env,
             program: Program::new(&executable.unwrap_or_default(), &arguments),
             launcher: services.find(|service| service.unit() == unit),
             has_started: true,
@@ -357,34 +358,33 @@ impl OtherProgram {
         })
     }
 
-    pub fn of_service(name: &UnitName, callers: &Variables) -> Result<Self> {
+    pub fn of_service(name: &UnitName, callers: &Env) -> Result<Self> {
         let unit = Units::meant_by(name, None, callers).get(name)?;
         // A service that is stopped has the process id 0.
         let pid = unit.value("MainPID").parse().ok();
-        if let Some(Ok(process)) = pid.map(|pid| Self::of_process(pid, callers)) {
+        if let Some(Ok(process)) = pid.map(|pid| Self::current(pid, callers)) {
             let (name, launcher) = (unit.name.to_string(), Some(Launcher::of_unit(&unit)));
             return Ok(Self { name, launcher, ..process });
         }
-        let (mut variables, mut account) = (Variables::default(), Account::of_unit(&unit));
+        let (mut env, mut account) = (Env::default(), Account::of_unit(&unit));
         if unit.manager == Manager::User {
-            variables = users::only_home(callers);
+            env = users::only_home(callers);
             account =
-                Account::of_process(&fs::read_to_string("/proc/self/status").unwrap_or_default());
+                Account::current(&fs::read_to_string("/proc/self/status").unwrap_or_default());
         } else {
             let id = account.as_ref().map_or(0.into(), |account| account.user);
-            variables
-                .set("HOME", User::from_uid(id).ok().flatten().map_or("/".into(), |user| user.dir));
+            env.set("HOME", User::from_uid(id).ok().flatten().map_or("/".into(), |user| user.dir));
         }
-        variables.set("PATH", SYSTEMDS_PATH);
-        variables = unit.variables_over(variables, |_| true);
+        env.set("PATH", SYSTEMDS_PATH);
+        env = unit.variables_over(env, |_| true);
         if unit.is_steered {
-            let choice = drop_in::choice_of_rules(&unit.name, unit.manager, &variables);
-            variables = variables.with(&choice);
+            let choice = drop_in::choice_of_rules(&unit.name, unit.manager, &env);
+            env = env.with(&choice);
         }
         let command = unit.command();
         Ok(Self {
             name: unit.name.to_string(),
-            variables,
+            env,
             program: Program::new(Path::new(command.first().unwrap_or(&"")), &command),
             launcher: Some(Launcher::of_unit(&unit)),
             has_started: false,
@@ -420,14 +420,14 @@ impl OtherProgram {
 
 /// Our environment, with only the GPU settings of a root process in another mount namespace. Its
 /// paths name other files here, and whoever started its container chose them.
-fn with_gpu_settings(own: &Variables, process: &Variables) -> Variables {
-    let mut variables = Variables::default();
+fn with_gpu_settings(own: &Env, process: &Env) -> Env {
+    let mut env = Env::default();
     let others = own.untrusted().filter(|(name, _)| !concerns_gpus(name));
     let settings = process
         .untrusted()
         .filter(|(name, value)| concerns_gpus(name) && !value.as_encoded_bytes().contains(&b'/'));
-    others.chain(settings).for_each(|(name, value)| variables.set(name, value));
-    variables
+    others.chain(settings).for_each(|(name, value)| env.set(name, value));
+    env
 }
 
 // What the rules mean an API to get, against which to hold what it got.
@@ -442,8 +442,8 @@ pub struct Intentions {
 }
 
 impl Intentions {
-    pub fn new(api: Api, survey: &Survey, rules: &Rules) -> Self {
-        let listing = Listing::new(survey, rules);
+    pub fn new(api: Api, scan: &Scan, rules: &Rules) -> Self {
+        let listing = Listing::new(scan, rules);
         let rules = listing.rules_without_indexes();
         let (planned, mut hidden) = match api {
             Api::OpenCl => of_opencl(&listing.view),
@@ -457,8 +457,8 @@ impl Intentions {
 
 fn of_opencl(view: &View) -> (Vec<PciAddress>, Vec<PciAddress>) {
     let planned: Vec<PciAddress> =
-        view.visible().filter_map(|device| device.facts.address).collect();
-    let offered = view.devices.iter().filter_map(|device| device.facts.address);
+        view.visible().filter_map(|device| device.properties.address).collect();
+    let offered = view.devices.iter().filter_map(|device| device.properties.address);
     let hidden = offered.filter(|gpu| !planned.contains(gpu)).collect();
     (planned, hidden)
 }
@@ -472,10 +472,11 @@ fn gpus_in(api: Api, plan: &Plan) -> Vec<PciAddress> {
 }
 
 fn hidden_from(api: Api, listing: &Listing, rules: &Rules) -> Vec<PciAddress> {
-    let mut machine = Machine { dropped_by_amd: Vec::new(), ..listing.survey.machine.clone() };
+    let mut machine = Machine { dropped_by_amd: Vec::new(), ..listing.scan.machine.clone() };
     machine.environment.remove(amd::ROCR_VISIBLE_DEVICES);
     amd::API_MASKS.iter().for_each(|name| machine.environment.remove(name));
-    let devices: Vec<&Facts> = listing.view.devices.iter().map(|device| &device.facts).collect();
+    let devices: Vec<&Properties> =
+        listing.view.devices.iter().map(|device| &device.properties).collect();
     let plan = Plan::new(&machine, rules, Some(&devices));
     let offered = machine.gpus.iter().filter(|gpu| match api {
         Api::Hip => gpu.kfd_node.is_some(),

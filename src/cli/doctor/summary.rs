@@ -13,7 +13,7 @@ use super::subject::{Subject, joined};
 use crate::probe::prober::SeenDevice;
 use crate::sys::output::wrapped;
 
-const MOST_RULES: usize = 12;
+const MAX_RULES: usize = 12;
 
 pub fn reach_text(subject: &Subject) -> String {
     let rows = [
@@ -113,8 +113,8 @@ fn all_rules(subject: &Subject) -> Vec<String> {
         let own = rules(&app.own).into_iter().chain(apis);
         lines.extend(own.map(|rule| format!("for {}: {rule}", quoted(&app.name))));
     }
-    if lines.len() > MOST_RULES {
-        let more = lines.split_off(MOST_RULES).len();
+    if lines.len() > MAX_RULES {
+        let more = lines.split_off(MAX_RULES).len();
         lines.push(format!("and {more} more"));
     }
     if lines.is_empty() { vec!["none".into()] } else { lines }
@@ -137,7 +137,7 @@ fn rules(rules: &Rules) -> Vec<String> {
 
 // What a program got from each API.
 
-const MOST_DEVICES: usize = 8;
+const MAX_DEVICES: usize = 8;
 
 pub fn observations_text(subject: &Subject) -> String {
     rows(subject) + &left_out(subject)
@@ -168,9 +168,9 @@ fn rows(subject: &Subject) -> String {
 }
 
 fn devices(observation @ Observation { now, .. }: &Observation) -> String {
-    let mut names: Vec<String> = now.devices.iter().take(MOST_DEVICES).map(name).collect();
-    if now.devices.len() > MOST_DEVICES {
-        names.push(format!("and {} more", now.devices.len() - MOST_DEVICES));
+    let mut names: Vec<String> = now.devices.iter().take(MAX_DEVICES).map(name).collect();
+    if now.devices.len() > MAX_DEVICES {
+        names.push(format!("and {} more", now.devices.len() - MAX_DEVICES));
     }
     let text = match (now.state.has_failed(), now.has_gpu(), names.join(", ")) {
         (true, ..) => "it fails to start".into(),

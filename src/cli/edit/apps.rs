@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use clsteer::config::parse::app_globs;
-use clsteer::config::{App, ConfigFile, Rules, Source, load};
+use clsteer::config::{App, ConfigFile, ConfigLayer, Rules, load};
 use clsteer::sys::text::{closest, decode};
-use clsteer::sys::{Program, Variables, fs};
+use clsteer::sys::{Env, Program, fs};
 
 use crate::systemd::unit::{UnitName, Units};
 
@@ -17,8 +17,8 @@ pub struct AppBlock {
 }
 
 impl AppBlock {
-    pub fn all(variables: &Variables) -> Vec<Self> {
-        load::files(variables).iter().flat_map(|path| Self::all_in(path)).collect()
+    pub fn all(env: &Env) -> Vec<Self> {
+        load::files(env).iter().flat_map(|path| Self::all_in(path)).collect()
     }
 
     pub fn all_in(path: &Path) -> Vec<Self> {
@@ -39,10 +39,10 @@ impl AppBlock {
     }
 
     /// All that the program of this name gets. It reads every file.
-    pub fn full_rules(name: &str, variables: &Variables) -> Rules {
-        let mut variables = variables.clone();
-        variables.set("CLSTEER_APP", name);
-        Rules::load(Source::default(), &variables, Program::default)
+    pub fn full_rules(name: &str, env: &Env) -> Rules {
+        let mut env = env.clone();
+        env.set("CLSTEER_APP", name);
+        Rules::load(ConfigLayer::default(), &env, Program::default)
     }
 }
 
@@ -51,15 +51,15 @@ impl AppBlock {
 pub struct ProgramNames<'a> {
     /// In lower case, as `match` ignores case.
     on_path: BTreeSet<String>,
-    variables: &'a Variables,
+    env: &'a Env,
 }
 
 impl<'a> ProgramNames<'a> {
-    pub fn read(variables: &'a Variables) -> Self {
-        let files = variables.paths("PATH").into_iter().flat_map(|path| fs::sorted_entries(&path));
+    pub fn read(env: &'a Env) -> Self {
+        let files = env.paths("PATH").into_iter().flat_map(|path| fs::sorted_entries(&path));
         let names =
             files.filter_map(|path| Some(path.file_name()?.to_string_lossy().to_lowercase()));
-        Self { on_path: names.collect(), variables }
+        Self { on_path: names.collect(), env }
     }
 
     /// False for a glob, a path or a script's name, of which the `PATH` tells nothing, and for a
@@ -83,7 +83,6 @@ impl<'a> ProgramNames<'a> {
     }
 
     fn has_service(&self, name: &str) -> bool {
-        name.parse::<UnitName>()
-            .is_ok_and(|name| Units::meant_by(&name, None, self.variables).has(&name))
+        name.parse::<UnitName>().is_ok_and(|name| Units::meant_by(&name, None, self.env).has(&name))
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clsteer::config::{ConfigFile, load};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::text::{decode, quoted};
 
 use super::document::EditError;
@@ -23,13 +23,13 @@ type Outcome = std::result::Result<String, EditError>;
 pub type Difference = Vec<String>;
 
 /// The system's file, or else the one that `CLSTEER_CONFIG` names, or else the user's.
-pub fn file_to_edit(is_for_system: bool, variables: &Variables) -> Result<PathBuf> {
+pub fn file_to_edit(is_for_system: bool, env: &Env) -> Result<PathBuf> {
     if is_for_system {
         return Ok(load::SYSTEM_FILE.into());
     }
-    let named = variables.path("CLSTEER_CONFIG").map(Path::to_owned);
+    let named = env.path("CLSTEER_CONFIG").map(Path::to_owned);
     let no_file = || Failure::new("there is no config file to edit; set HOME or XDG_CONFIG_HOME");
-    named.or_else(|| load::user_file(variables)).ok_or_else(no_file)
+    named.or_else(|| load::user_file(env)).ok_or_else(no_file)
 }
 
 /// What [`rewrite`] would do.

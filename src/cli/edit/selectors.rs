@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clsteer::config::error::cite;
 use clsteer::config::selector::split_list;
-use clsteer::config::{Doubt, Facts, Key, Mistake, Selector};
+use clsteer::config::{AssumeTrue, Key, ParseError, Properties, Selector};
 use clsteer::gpu::Vendor;
 use clsteer::policy::Verdict;
 use clsteer::sys::text::quoted;
@@ -20,9 +20,10 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, listing: &Listing) -> Result
     for item in split_list(list) {
         let forms = match meaning_of(item, listing)? {
             Meaning::Selector(selector) => lasting_forms(key, &selector, listing)?,
-            Meaning::Models(found) => {
-                found.iter().map(|facts| of_model(key, facts, listing)).collect::<Result<_>>()?
-            }
+            Meaning::Models(found) => found
+                .iter()
+                .map(|properties| of_model(key, properties, listing))
+                .collect::<Result<_>>()?,
         };
         for form in forms {
             if !saved.contains(&form) {
@@ -38,11 +39,13 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, listing: &Listing) -> Result
         return Ok(saved);
     }
     let mut pinned = listing.numbered();
-    pinned.retain(|facts| facts.opencl.is_some() || listing.rules.steers_other_apis());
-    pinned.retain(|facts| saved.iter().any(|selector| selector.matches(facts)));
+    pinned.retain(|properties| properties.opencl.is_some() || listing.rules.steers_other_apis());
+    pinned.retain(|properties| saved.iter().any(|selector| selector.matches(properties)));
     let verdicts: Vec<Verdict> = pinned
         .iter()
-        .map(|facts| Verdict::by_hide_and_show(facts, Doubt::default(), listing.rules))
+        .map(|properties| {
+            Verdict::by_hide_and_show(properties, AssumeTrue::default(), listing.rules)
+        })
         .collect();
     if verdicts.iter().any(Verdict::is_visible) {
         return Ok(saved);
@@ -66,13 +69,15 @@ pub fn texts(selectors: &[Selector]) -> Vec<String> {
 }
 
 /// A name stands for the whole GPU, under every driver.
-fn of_model(key: Key, facts: &Facts, listing: &Listing) -> Result<Selector> {
-    match facts.address.map(Selector::at) {
-        Some(by_slot) if key == Key::Only => Ok(following(by_slot, facts, listing)),
+fn of_model(key: Key, properties: &Properties, listing: &Listing) -> Result<Selector> {
+    match properties.address.map(Selector::at) {
+        Some(by_slot) if key == Key::Only => Ok(following(by_slot, properties, listing)),
         Some(by_slot) => Ok(by_slot),
-        None => Selector::of_model(facts.model.as_deref().unwrap_or_default()).ok_or_else(|| {
-            Failure::new("that model's name is too long for a selector; give its #")
-        }),
+        None => {
+            Selector::of_model(properties.model.as_deref().unwrap_or_default()).ok_or_else(|| {
+                Failure::new("that model's name is too long for a selector; give its #")
+            })
+        }
     }
 }
 
@@ -80,14 +85,14 @@ fn of_model(key: Key, facts: &Facts, listing: &Listing) -> Result<Selector> {
 fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec<Selector>> {
     let shown = quoted(&selector.to_string());
     let mut matching = listing.numbered();
-    matching.retain(|facts| selector.matches(facts));
+    matching.retain(|properties| selector.matches(properties));
     let Some(index) = selector.index() else {
         if matching.is_empty() {
             output::warn(format!("{shown} matches no device now"));
         }
         return Ok(vec![selector.clone()]);
     };
-    let [facts] = matching[..] else {
+    let [properties] = matching[..] else {
         return Err(Failure::new(if index >= SMALLEST_MODEL_NUMBER {
             format!("there is no device #{index}, and no model here is named like {shown}")
         } else {
@@ -103,19 +108,22 @@ fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec
         listing.without_index(if is_for_whole_gpu { Key::Hide } else { Key::Only }, selector);
     let lasting = lasting.ok_or_else(twin)?;
     if key == Key::Only {
-        return Ok(lasting.into_iter().map(|by_slot| following(by_slot, facts, listing)).collect());
+        return Ok(lasting
+            .into_iter()
+            .map(|by_slot| following(by_slot, properties, listing))
+            .collect());
     }
     Ok(lasting)
 }
 
 /// What follows the card to another slot, if that picks the same device and no other.
-fn following(by_slot: Selector, facts: &Facts, listing: &Listing) -> Selector {
+fn following(by_slot: Selector, properties: &Properties, listing: &Listing) -> Selector {
     let gpus = &listing.view.gpus;
-    let Some(gpu) = gpus.iter().find(|gpu| Some(gpu.address) == facts.address) else {
+    let Some(gpu) = gpus.iter().find(|gpu| Some(gpu.address) == properties.address) else {
         return by_slot;
     };
     let by_card = by_slot.following(gpu, gpus);
-    let agree = |other: &&Facts| by_card.matches(other) == by_slot.matches(other);
+    let agree = |other: &&Properties| by_card.matches(other) == by_slot.matches(other);
     if listing.numbered().iter().all(agree) { by_card } else { by_slot }
 }
 
@@ -128,11 +136,11 @@ pub const SMALLEST_MODEL_NUMBER: usize = 100;
 pub enum Meaning<'l> {
     Selector(Selector),
     /// All of one model.
-    Models(Vec<&'l Facts>),
+    Models(Vec<&'l Properties>),
 }
 
 pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
-    let selector: std::result::Result<Selector, Mistake> = item.parse();
+    let selector: std::result::Result<Selector, ParseError> = item.parse();
     let may_be_model = match &selector {
         Ok(selector) => selector
             .index()
@@ -140,7 +148,8 @@ pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
         Err(_) => true,
     };
     let found = if may_be_model { named_by(item, listing) } else { Vec::new() };
-    let models: BTreeSet<&str> = found.iter().filter_map(|facts| facts.model.as_deref()).collect();
+    let models: BTreeSet<&str> =
+        found.iter().filter_map(|properties| properties.model.as_deref()).collect();
     match models.len() {
         0 => selector.map(Meaning::Selector).map_err(Failure::usage),
         1 => Ok(Meaning::Models(found)),
@@ -159,7 +168,7 @@ pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
 
 /// Whole words come before parts, and then GPUs before other devices. So `7900 xt` leaves out an XTX
 /// beside an XT, and `780` a Ryzen 7 7800X3D beside a 780M.
-fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Facts> {
+fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Properties> {
     let wanted = words(item);
     // Such a sign belongs to a selector that went wrong.
     let is_plain =
@@ -167,20 +176,21 @@ fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Facts> {
     if wanted.is_empty() || !is_plain {
         return Vec::new();
     }
-    let of_gpus = listing.gpus.iter().map(|listed| &listed.facts);
-    let is_other =
-        |facts: &&Facts| listing.gpus.iter().all(|gpu| gpu.facts.address != facts.address);
-    let others = listing.view.devices.iter().map(|device| &device.facts).filter(is_other);
-    let rank = |facts: &Facts| {
-        let own = words(facts.model.as_deref()?);
+    let of_gpus = listing.gpus.iter().map(|listed| &listed.properties);
+    let is_other = |properties: &&Properties| {
+        listing.gpus.iter().all(|gpu| gpu.properties.address != properties.address)
+    };
+    let others = listing.view.devices.iter().map(|device| &device.properties).filter(is_other);
+    let rank = |properties: &Properties| {
+        let own = words(properties.model.as_deref()?);
         let is_whole = wanted.iter().all(|word| own.contains(word));
         let joined = own.concat();
         let is_part = wanted.iter().all(|word| joined.contains(word));
-        is_part.then_some((is_whole, facts.kind.is_gpu()))
+        is_part.then_some((is_whole, properties.kind.is_gpu()))
     };
-    let all: Vec<&Facts> = of_gpus.chain(others).collect();
-    let best = all.iter().filter_map(|facts| rank(facts)).max();
-    all.into_iter().filter(|facts| best.is_some() && rank(facts) == best).collect()
+    let all: Vec<&Properties> = of_gpus.chain(others).collect();
+    let best = all.iter().filter_map(|properties| rank(properties)).max();
+    all.into_iter().filter(|properties| best.is_some() && rank(properties) == best).collect()
 }
 
 fn words(text: &str) -> Vec<String> {

@@ -7,7 +7,7 @@ use clsteer::config::load::user_file;
 use clsteer::config::parse::app_matches;
 use clsteer::sys::fs::{self, below};
 use clsteer::sys::text::decimal;
-use clsteer::sys::{Variables, process};
+use clsteer::sys::{Env, process};
 use serde::{Deserialize, Serialize};
 
 use super::extension;
@@ -29,12 +29,12 @@ pub struct Installations {
 }
 
 impl Installations {
-    pub fn new(root: Option<&Path>, variables: &Variables) -> Self {
-        let own = || match variables.absolute_path("XDG_DATA_HOME") {
+    pub fn new(root: Option<&Path>, env: &Env) -> Self {
+        let own = || match env.absolute_path("XDG_DATA_HOME") {
             Some(data) => Some(data.join("flatpak")),
-            None => Some(variables.home()?.join(IN_HOME)),
+            None => Some(env.home()?.join(IN_HOME)),
         };
-        let user = users::sudoer(variables).map(|user| user.dir.join(IN_HOME)).or_else(own);
+        let user = users::sudoer(env).map(|user| user.dir.join(IN_HOME)).or_else(own);
         let user = user.filter(|user| root.is_none() && user.is_dir());
         let root = root.unwrap_or(Path::new("/")).to_owned();
         Self { system: below(&root, SYSTEM), user, root }
@@ -206,8 +206,8 @@ pub struct Unreached {
 
 impl Flatpaks {
     /// `None` if there is nothing to tell.
-    pub fn examine(variables: &Variables) -> Option<Self> {
-        let (flatpak, blocks) = (Installations::new(None, variables), AppBlock::all(variables));
+    pub fn examine(env: &Env) -> Option<Self> {
+        let (flatpak, blocks) = (Installations::new(None, env), AppBlock::all(env));
         let unreached = |app: App| {
             let has_block = blocks.iter().any(|block| block.app.spells_out(&app.id));
             let matters = has_block || KNOWN.contains(&app.id.as_str());
@@ -228,9 +228,9 @@ impl Flatpaks {
 // Whether an `[[app]]` block reaches the Flatpak that it is for.
 
 /// Whether `--app` names a Flatpak. It fails if that is by its id, and the rule does not reach it.
-pub fn check_reach(edited: &Path, scope: &Scope, variables: &Variables) -> Result<bool> {
+pub fn check_reach(edited: &Path, scope: &Scope, env: &Env) -> Result<bool> {
     let Some(name) = &scope.app else { return Ok(false) };
-    let flatpak = Installations::new(None, variables);
+    let flatpak = Installations::new(None, env);
     let mut apps = App::all(&flatpak);
     apps.retain(|app| app_matches(name, &app.id) || app_matches(name, &app.command));
     for app in &apps {
@@ -244,7 +244,7 @@ pub fn check_reach(edited: &Path, scope: &Scope, variables: &Variables) -> Resul
         }
         output::warn(trouble);
     }
-    if !apps.is_empty() && !scope.system && !is_in_shared_directory(edited, variables) {
+    if !apps.is_empty() && !scope.system && !is_in_shared_directory(edited, env) {
         output::warn(format!(
             "Flatpaks are given only the files in ~/.config/clsteer, and {} is or leads elsewhere",
             edited.display()
@@ -254,7 +254,7 @@ pub fn check_reach(edited: &Path, scope: &Scope, variables: &Variables) -> Resul
 }
 
 /// A link into a repository of dotfiles leads nowhere in a sandbox.
-fn is_in_shared_directory(edited: &Path, variables: &Variables) -> bool {
-    let shared = user_file(variables).and_then(|file| file.parent()?.canonicalize().ok());
+fn is_in_shared_directory(edited: &Path, env: &Env) -> bool {
+    let shared = user_file(env).and_then(|file| file.parent()?.canonicalize().ok());
     edited.canonicalize().is_ok_and(|real| shared.is_some_and(|shared| real.starts_with(shared)))
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use clsteer::config::load::{self, SYSTEM_FILE};
 use clsteer::opencl::vendors::text_naming;
 use clsteer::sys::fs::{below, sorted_entries};
-use clsteer::sys::{Variables, process};
+use clsteer::sys::{Env, process};
 
 use super::apps::{App, Installations};
 use crate::args::Target;
@@ -21,13 +21,13 @@ use crate::sys::embedded;
 use crate::sys::fs::{holds, unfinished_in};
 use crate::sys::key_file::{self, Line};
 
-fn installations(layout: &Layout, variables: &Variables) -> Installations {
-    Installations::new(layout.root.as_deref(), variables)
+fn installations(layout: &Layout, env: &Env) -> Installations {
+    Installations::new(layout.root.as_deref(), env)
 }
 
 /// They follow those of a plain installation.
-pub fn set_up(layout: &Layout, variables: &Variables) -> Result<Vec<Step>> {
-    let (flatpak, mut record) = (installations(layout, variables), Record::read(layout)?);
+pub fn set_up(layout: &Layout, env: &Env) -> Result<Vec<Step>> {
+    let (flatpak, mut record) = (installations(layout, env), Record::read(layout)?);
     if let Some(rival) = rival(&flatpak) {
         return Err(Failure::new(format!(
             "Flatpak mounts only one extension GL.host, so ours could hide {}, which may be the \
@@ -55,7 +55,7 @@ pub fn set_up(layout: &Layout, variables: &Variables) -> Result<Vec<Step>> {
 
 /// What a plain `install` does for an extension that is there, as after an upgrade.
 pub fn keep_current(layout: &Layout, record: &mut Record) -> Vec<Step> {
-    let flatpak = installations(layout, &Variables::default());
+    let flatpak = installations(layout, &Env::default());
     if own_paths(layout, record, &flatpak).is_empty() {
         return Vec::new();
     }
@@ -68,8 +68,8 @@ pub fn keep_current(layout: &Layout, record: &mut Record) -> Vec<Step> {
 
 /// Follows an edit of a config file. If that is the system's, it renews the Flatpaks' copy.
 pub fn pass_on_rules(edited: &Path) -> Result {
-    let variables = &Variables::default();
-    let flatpak = Installations::new(None, variables);
+    let env = &Env::default();
+    let flatpak = Installations::new(None, env);
     if !edited.starts_with(Path::new(SYSTEM_FILE).with_file_name("")) || !is_there(&flatpak) {
         return Ok(());
     }
@@ -81,15 +81,14 @@ pub fn pass_on_rules(edited: &Path) -> Result {
         if !step.changes_something() {
             return Err(Failure::new(format!("the edit does not reach Flatpaks: {step}")));
         }
-        step.take(variables)?;
+        step.take(env)?;
     }
     Ok(())
 }
 
 /// For `uninstall --flatpak`, which leaves the rest of the installation.
 pub fn take_down(layout: &Layout) -> Result<Vec<Step>> {
-    let (flatpak, mut record) =
-        (installations(layout, &Variables::default()), Record::read(layout)?);
+    let (flatpak, mut record) = (installations(layout, &Env::default()), Record::read(layout)?);
     let paths = own_paths(layout, &record, &flatpak);
     let mut steps = leftovers_beside(&paths);
     steps.extend(paths.iter().filter_map(|path| record.files.remove(layout, path)));
@@ -110,7 +109,7 @@ pub fn take_down(layout: &Layout) -> Result<Vec<Step>> {
 
 /// What a whole `uninstall` does before it removes the files that the record lists.
 pub fn let_go(layout: &Layout, record: &Record) -> Vec<Step> {
-    let paths = own_paths(layout, record, &installations(layout, &Variables::default()));
+    let paths = own_paths(layout, record, &installations(layout, &Env::default()));
     leftovers_beside(&paths).into_iter().chain(unshare_rules(layout, record)).collect()
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clsteer::opencl::vendors::{self, EXCLUSIVE_VENDORS, Registration, SONAME, SYSTEM_VENDORS};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::fs::below;
 use nix::fcntl::Flock;
 use serde::{Deserialize, Serialize};
@@ -195,7 +195,7 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub fn examine(sources: &Sources, variables: &Variables) -> Self {
+    pub fn examine(sources: &Sources, env: &Env) -> Self {
         let mut installed = Self { logins: Some(login::are_set_up()), ..Self::default() };
         let is_there = |library: PathBuf| library.is_relative() || library.exists();
         installed.vulkan_layer = Some(embedded::installed_library().is_some_and(is_there));
@@ -212,8 +212,7 @@ impl Installed {
             }
         }
         installed.unfinished.extend(UnfinishedInstall::find(None));
-        let in_conda =
-            conda_prefix(variables).and_then(|prefix| UnfinishedInstall::find(Some(prefix)));
+        let in_conda = conda_prefix(env).and_then(|prefix| UnfinishedInstall::find(Some(prefix)));
         installed.unfinished.extend(in_conda);
         installed
     }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::fs::entries;
 
 use crate::args::{Target, parse_apis};
@@ -66,7 +66,7 @@ pub fn uninstall(context: &Context, target: &Target) -> Result {
 pub fn install_flatpak(context: &Context, target: &Target) -> Result {
     let layout = Layout::new(target)?;
     let _lock = layout.lock();
-    let for_flatpak = || extension::set_up(&layout, &context.variables);
+    let for_flatpak = || extension::set_up(&layout, &context.env);
     let steps = set_up_and(context, target, &layout, for_flatpak)?;
     conclude(&steps, target, "Flatpaks get clsteer from their next start.")
 }
@@ -80,7 +80,7 @@ pub fn uninstall_flatpak(context: &Context, target: &Target) -> Result {
 
 pub fn install_service(context: &Context, target: &Target, name: &UnitName) -> Result {
     let layout = Layout::new(target)?;
-    let units = Units::meant_by(name, layout.root.as_deref(), &context.variables);
+    let units = Units::meant_by(name, layout.root.as_deref(), &context.env);
     let name = &units.resolve(name)?;
     let _lock = layout.lock();
     let for_unit = || drop_in::set_up(&layout, &units, name);
@@ -95,7 +95,7 @@ pub fn install_service(context: &Context, target: &Target, name: &UnitName) -> R
 
 pub fn uninstall_service(context: &Context, target: &Target, name: &UnitName) -> Result {
     let layout = Layout::new(target)?;
-    let units = Units::meant_by(name, layout.root.as_deref(), &context.variables);
+    let units = Units::meant_by(name, layout.root.as_deref(), &context.env);
     let name = &match units.resolve(name) {
         Ok(name) => name,
         // The drop-in can outlast its unit.
@@ -161,7 +161,7 @@ fn take(
 }
 
 fn installer<'a>(context: &'a Context, layout: &'a Layout) -> Installer<'a> {
-    Installer { layout, variables: &context.variables, report: &|step| print(step, "") }
+    Installer { layout, env: &context.env, report: &|step| print(step, "") }
 }
 
 fn print(step: &Step, lead: &str) -> Result {
@@ -188,8 +188,8 @@ fn conclude(steps: &[Step], target: &Target, outcome: &str) -> Result {
 // completes one that was killed. After every step, each driver is loaded by the loader or by us.
 
 /// Follows an edit of a config file, for all that keep a copy of the rules or of their result.
-pub fn pass_on_edit(edited: &Path, variables: &Variables) -> Result {
-    user_managers::renew(edited, variables);
+pub fn pass_on_edit(edited: &Path, env: &Env) -> Result {
+    user_managers::renew(edited, env);
     extension::pass_on_rules(edited)
 }
 

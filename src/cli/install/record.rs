@@ -107,7 +107,7 @@ impl Record {
 // So a file is ours only while it has a checksum that the record lists for its path.
 
 /// Far more than the command has, which is the largest.
-const MOST_KIB: u64 = 1024 * 1024;
+const MAX_KIB: u64 = 1024 * 1024;
 
 /// CRC-32s by path, relative to the root or prefix. The record is written before the files, so
 /// after an upgrade it lists the old content and the new.
@@ -126,7 +126,7 @@ pub enum Found {
 
 /// `None` for a link, too, as we write none in a file's place.
 pub fn content_of(path: &Path) -> Option<Vec<u8>> {
-    if path.is_symlink() { None } else { fs::read(path, MOST_KIB).ok() }
+    if path.is_symlink() { None } else { fs::read(path, MAX_KIB).ok() }
 }
 
 fn checksum_of(path: &Path) -> Option<u32> {

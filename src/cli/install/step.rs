@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::fs::read;
 use serde::{Deserialize, Serialize};
 
@@ -92,7 +92,7 @@ impl Step {
         }
     }
 
-    pub fn take(&self, variables: &Variables) -> Result {
+    pub fn take(&self, env: &Env) -> Result {
         match self {
             Self::Tell(_) | Self::Leave(_) | Self::GetAheadOf(_) => Ok(()),
             Self::MakeDirectory(path) => {
@@ -112,7 +112,7 @@ impl Step {
             Self::Keep { path, backup } => {
                 fs::hard_link(path, backup).map_err(Failure::io("create", backup))
             }
-            Self::CheckLibrary(path) => check_library(path, variables),
+            Self::CheckLibrary(path) => check_library(path, env),
             Self::Link { path, target } => {
                 std::os::unix::fs::symlink(target, path).map_err(Failure::io("create", path))
             }
@@ -136,8 +136,8 @@ impl Step {
     }
 }
 
-fn check_library(path: &Path, variables: &Variables) -> Result {
-    let answer = Prober::new(variables)?.together(&[path])?;
+fn check_library(path: &Path, env: &Env) -> Result {
+    let answer = Prober::new(env)?.together(&[path])?;
     if answer.state == State::Clsteer {
         return Ok(());
     }
@@ -197,14 +197,14 @@ impl fmt::Display for Step {
 
 pub struct Installer<'a> {
     pub layout: &'a Layout,
-    pub variables: &'a Variables,
+    pub env: &'a Env,
     /// Is told of each step that has been taken.
     pub report: &'a dyn Fn(&Step) -> Result,
 }
 
 impl Installer<'_> {
     pub fn take(&self, step: &Step) -> Result {
-        step.take(self.variables)?;
+        step.take(self.env)?;
         (self.report)(step)
     }
 
@@ -223,7 +223,7 @@ impl Installer<'_> {
                 _ => self.take(step)?,
             }
         }
-        Step::remove(marker).map_or(Ok(()), |step| step.take(self.variables))
+        Step::remove(marker).map_or(Ok(()), |step| step.take(self.env))
     }
 
     fn get_ahead(&self) -> Result {

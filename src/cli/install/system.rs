@@ -15,7 +15,7 @@ use super::record::{Record, content_of};
 use super::step::Step;
 use crate::error::{Failure, Result};
 use crate::launch::login::PROFILE_SCRIPT;
-use crate::lease::lock_file::{self, FILE_NAME, Space};
+use crate::lease::lock_file::{self, FILE_NAME, LockFile};
 use crate::sys::embedded::{self, LOGIN_SCRIPTS, STUB, STUB_NAME, TMPFILES_ENTRY};
 use crate::sys::fs::{may_write, open_directory, path_of};
 use crate::sys::{output, users};
@@ -192,7 +192,7 @@ pub fn plan_lease_directory(directory: &Path) -> Vec<Step> {
 
 /// While jobs use it, it stays until the next boot.
 pub fn take_down(directory: &Path) -> Vec<Step> {
-    let is_in_use = Space::open(directory).is_ok_and(|space| space.is_in_use());
+    let is_in_use = LockFile::open(directory).is_ok_and(|space| space.is_in_use());
     if is_in_use || !directory.is_dir() || directory.is_symlink() {
         return Vec::new();
     }

@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use clsteer::config::{Api, Problem};
-use clsteer::policy::env_journal::{self, Route};
-use clsteer::sys::Changes;
+use clsteer::policy::env_journal::{self, SetBy};
+use clsteer::sys::EnvDiff;
 
-use super::launch_env::{self, Delivery};
+use super::launch_env::{self, LaunchEnv};
 use super::login;
 use crate::args::Format;
 use crate::context::Context;
@@ -19,13 +19,13 @@ use crate::sys::{output, process};
 /// A shell goes on whatever our status is, so there are lines even after a failure, and under a pin
 /// they leave no GPU open that the pin would have closed.
 pub fn print(context: &Context, format: Format) -> Result {
-    let route = if matches!(format, Format::Slurm) { Route::Job } else { Route::Shell };
+    let route = if matches!(format, Format::Slurm) { SetBy::Job } else { SetBy::Shell };
     let mut shortfall = Ok(());
     let changes = changes(context, route, &mut shortfall);
     match changes.and_then(|changes| lines(format, &changes).collect::<Result<Vec<_>>>()) {
         Ok(lines) => output::print(lines.concat())?,
         Err(failure) if context.rules.is_pinned() => {
-            let closed = launch_env::closed(context, route);
+            let closed = launch_env::deny_all(context, route);
             output::print(lines(format, &closed).flatten().collect::<Vec<_>>().concat())?;
             shortfall = Err(failure);
         }
@@ -35,26 +35,26 @@ pub fn print(context: &Context, format: Format) -> Result {
 }
 
 /// `shortfall` is set if they are sound, but give less than was asked for.
-fn changes(context: &Context, route: Route, shortfall: &mut Result) -> Result<Changes> {
+fn changes(context: &Context, route: SetBy, shortfall: &mut Result) -> Result<EnvDiff> {
     // The shell may well start Python, whose wheels can bring drivers of their own.
     let python = process::executable("python3".as_ref());
-    let outlook = Outlook::new(&python, false, context.rules.clone(), &context.variables)?;
+    let outlook = Outlook::new(&python, false, context.rules.clone(), &context.env)?;
     let listing = outlook.listing();
-    let mut delivery = Delivery::new(context, &listing, None)?;
-    *shortfall = delivery.add_plan(&listing);
-    delivery.add_layer()?;
+    let mut launch_env = LaunchEnv::new(context, &listing, None)?;
+    *shortfall = launch_env.add_plan(&listing);
+    launch_env.add_layer()?;
     if listing.pin_fails() {
         *shortfall = Err(list::before_failing(&listing, Failure::reported()));
     } else if listing.rules.steers_other_apis() {
         list::about_indexes(&listing);
     }
-    if listing.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.survey.machine) {
+    if listing.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.scan.machine) {
         output::warn(
             "no variable can skip a GPU, or give two different ISAs before ROCm 6.3; start HIP \
              programs with `clsteer run`",
         );
     }
-    Ok(delivery.changes(route))
+    Ok(launch_env.changes(route))
 }
 
 /// It succeeds whatever the configuration holds.
@@ -64,8 +64,7 @@ pub fn print_for_login(context: &Context, format: Format) -> Result {
     if env_journal::has_more_than_a_login(&context.inherited, context.boot.as_deref()) {
         return Ok(());
     }
-    let changes =
-        context.exporting(login::variables(&context.rules, &context.variables), Route::Login);
+    let changes = context.exporting(login::env(&context.rules, &context.env), SetBy::Login);
     output::print(lines(format, &changes).collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -73,7 +72,7 @@ pub fn print_for_login(context: &Context, format: Format) -> Result {
 
 const FLAGS: &str = "an engine gets flags, from `render::container`";
 
-pub fn lines(format: Format, changes: &Changes) -> impl Iterator<Item = Result<Vec<u8>>> {
+pub fn lines(format: Format, changes: &EnvDiff) -> impl Iterator<Item = Result<Vec<u8>>> {
     changes.iter().map(move |(name, value)| line(format, name, value))
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use clsteer::opencl::vendors::{SONAME, text_naming};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 
 use crate::error::{Failure, Result};
 use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
@@ -19,15 +19,15 @@ const CONFIG_DIRECTORY: &str = "clsteer-layer";
 const OF_ROOT: &str = "/var/lib/clsteer";
 
 /// The directory of this build's files.
-pub struct PrivateCopy(PathBuf);
+pub struct ExtractedLibrary(PathBuf);
 
-impl PrivateCopy {
-    pub fn new(variables: &Variables) -> Result<Self> {
-        first_that_works(variables, write_into).map(Self)
+impl ExtractedLibrary {
+    pub fn new(env: &Env) -> Result<Self> {
+        first_that_works(env, write_into).map(Self)
     }
 
     /// The stub finds the library beside itself.
-    pub fn with_stub(variables: &Variables) -> Result<Self> {
+    pub fn with_stub(env: &Env) -> Result<Self> {
         let write = |private: &Path| {
             if private.as_os_str().as_bytes().iter().any(|byte| b" $".contains(byte)) {
                 return Err(io::Error::other("LD_PRELOAD cannot hold its name"));
@@ -36,15 +36,15 @@ impl PrivateCopy {
             write_unless_there(&build.join(STUB_NAME), STUB)?;
             Ok(build)
         };
-        first_that_works(variables, write).map(Self)
+        first_that_works(env, write).map(Self)
     }
 
     /// A vendor directory that registers only our library and these others.
-    pub fn vendors(others: &[PathBuf], variables: &Variables) -> Result<PathBuf> {
+    pub fn vendors(others: &[PathBuf], env: &Env) -> Result<PathBuf> {
         // Jobs with different drivers must not share one.
         let mut hasher = DefaultHasher::new();
         others.hash(&mut hasher);
-        first_that_works(variables, |private| {
+        first_that_works(env, |private| {
             let build = write_into(private)?;
             let vendors = build.join(format!("vendors-{:016x}", hasher.finish()));
             make_directory(&vendors)?;
@@ -64,7 +64,7 @@ impl PrivateCopy {
     }
 
     /// With the manifest of the Vulkan layer, in [`Self::config_directory`].
-    pub fn with_manifest(variables: &Variables) -> Result<Self> {
+    pub fn with_manifest(env: &Env) -> Result<Self> {
         let write = |private: &Path| {
             let build = write_into(private)?;
             let manifest = build.join(CONFIG_DIRECTORY).join(IN_CONFIG_DIRECTORY);
@@ -74,7 +74,7 @@ impl PrivateCopy {
             write_unless_there(&manifest, text.as_bytes())?;
             Ok(build)
         };
-        first_that_works(variables, write).map(Self)
+        first_that_works(env, write).map(Self)
     }
 
     /// For `XDG_CONFIG_DIRS`.
@@ -92,12 +92,9 @@ impl PrivateCopy {
     }
 }
 
-fn first_that_works(
-    variables: &Variables,
-    write: impl Fn(&Path) -> io::Result<PathBuf>,
-) -> Result<PathBuf> {
+fn first_that_works(env: &Env, write: impl Fn(&Path) -> io::Result<PathBuf>) -> Result<PathBuf> {
     let mut causes = Vec::new();
-    for directory in directories_to_try(variables) {
+    for directory in directories_to_try(env) {
         match make_private(&directory).and_then(|()| write(&directory)) {
             Ok(build) => return Ok(build),
             Err(error) => causes.push(format!("{}: {error}", directory.display())),
@@ -110,19 +107,19 @@ fn first_that_works(
 }
 
 /// A shell names our files for as long as it lives, so they are in no cache, which users clear.
-fn directories_to_try(variables: &Variables) -> Vec<PathBuf> {
+fn directories_to_try(env: &Env) -> Vec<PathBuf> {
     let mut directories = Vec::new();
-    if let Some(state) = variables.absolute_path("XDG_STATE_HOME") {
+    if let Some(state) = env.absolute_path("XDG_STATE_HOME") {
         directories.push(state.join("clsteer"));
-    } else if let Some(home) = variables.absolute_path("HOME").filter(|home| home.is_dir()) {
+    } else if let Some(home) = env.absolute_path("HOME").filter(|home| home.is_dir()) {
         directories.push(home.join(".local/state/clsteer"));
     }
     if is_root() {
         directories.push(OF_ROOT.into());
     }
-    directories.extend(variables.absolute_path("XDG_RUNTIME_DIR").map(|own| own.join("clsteer")));
+    directories.extend(env.absolute_path("XDG_RUNTIME_DIR").map(|own| own.join("clsteer")));
     let temporary = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);
-    for shared in variables.absolute_path("TMPDIR").into_iter().chain(temporary) {
+    for shared in env.absolute_path("TMPDIR").into_iter().chain(temporary) {
         directories.push(shared.join(format!("clsteer-{}", users::own_id())));
     }
     if is_root() {

@@ -8,13 +8,13 @@ use std::path::Path;
 use clsteer::config::load::FORCE_HIDE_VARIABLE;
 use clsteer::config::selector::split_list;
 use clsteer::config::{Api, Apis, Key, Origin, Rules, Selector};
-use clsteer::policy::env_journal::{PRELOAD, Route, VULKAN_DRIVERS};
+use clsteer::policy::env_journal::{PRELOAD, SetBy, VULKAN_DRIVERS};
 use clsteer::policy::graphics::ENABLE_LAYER;
 use clsteer::policy::{amd, nvidia};
 use clsteer::sys::text::quoted;
-use clsteer::sys::{Changes, Variables};
+use clsteer::sys::{Env, EnvDiff};
 
-use super::extracted_library::PrivateCopy;
+use super::extracted_library::ExtractedLibrary;
 use super::loader;
 use crate::context::Context;
 use crate::error::{Failure, Result};
@@ -22,23 +22,23 @@ use crate::probe::resolved::Listing;
 use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
 use crate::sys::{fs, users};
 
-pub struct Delivery<'a> {
+pub struct LaunchEnv<'a> {
     context: &'a Context,
     /// clsteer's own variables, and the loader's.
-    own: Changes,
-    vendors: Changes,
+    own: EnvDiff,
+    vendors: EnvDiff,
 }
 
-impl<'a> Delivery<'a> {
+impl<'a> LaunchEnv<'a> {
     /// Puts the program's OpenCL under clsteer, and gives it the flags. A shell has no `command`.
     pub fn new(
         context: &'a Context,
         listing: &Listing,
         command: Option<&[OsString]>,
     ) -> Result<Self> {
-        let mut delivery = Self::to_installed(context, listing, command)?;
-        delivery.own.extend(loader::steered(listing, command, &context.variables)?);
-        Ok(delivery)
+        let mut launch_env = Self::to_installed(context, listing, command)?;
+        launch_env.own.extend(loader::steered(listing, command, &context.env)?);
+        Ok(launch_env)
     }
 
     /// For a program whose OpenCL the installed library steers.
@@ -47,7 +47,7 @@ impl<'a> Delivery<'a> {
         listing: &Listing,
         command: Option<&[OsString]>,
     ) -> Result<Self> {
-        let inherited = &context.variables;
+        let inherited = &context.env;
         let mut own = context.flags.as_variables(inherited);
         if let Some(command) = command {
             own.extend(for_program(command, listing.rules));
@@ -58,17 +58,17 @@ impl<'a> Delivery<'a> {
         if inherited.is_on("CLSTEER_DISABLE") && !listing.rules.is_disabled {
             own.unset("CLSTEER_DISABLE");
         }
-        Ok(Self { context, own, vendors: Changes::default() })
+        Ok(Self { context, own, vendors: EnvDiff::default() })
     }
 
     /// For the pin and the lease of a job that takes whole GPUs.
-    pub fn add_rules(&mut self, variables: Changes) {
-        self.own.extend(variables);
+    pub fn add_rules(&mut self, env: EnvDiff) {
+        self.own.extend(env);
     }
 
     /// If CUDA cannot be told its GPUs it gets none, and this fails.
-    pub fn add_plan(&mut self, Listing { plan, rules, survey, .. }: &Listing) -> Result {
-        self.vendors = plan.variables(&survey.machine, &rules.steered().collect::<Apis>());
+    pub fn add_plan(&mut self, Listing { plan, rules, scan, .. }: &Listing) -> Result {
+        self.vendors = plan.env(&scan.machine, &rules.steered().collect::<Apis>());
         if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
             return Err(Failure::new(
                 "cannot steer CUDA: neither /proc/driver/nvidia nor NVIDIA's driver tells which GPUs \
@@ -81,21 +81,21 @@ impl<'a> Delivery<'a> {
     /// Brings our Vulkan layer within a program's reach, if the plan enables it.
     pub fn add_layer(&mut self) -> Result {
         if self.vendors.touches(ENABLE_LAYER) {
-            self.own.extend(finding_layer(&self.context.variables)?);
+            self.own.extend(finding_layer(&self.context.env)?);
         }
         Ok(())
     }
 
     /// Brings our hooks into a HIP program.
     pub fn add_stub(&mut self) -> Result {
-        self.preload(&PrivateCopy::with_stub(&self.context.variables)?.stub());
+        self.preload(&ExtractedLibrary::with_stub(&self.context.env)?.stub());
         Ok(())
     }
 
     pub fn preload(&mut self, stub: &Path) {
         let mut list = OsString::new();
         // A sanitizer that the user preloads must stay first.
-        if let Some(earlier) = self.context.variables.path(PRELOAD) {
+        if let Some(earlier) = self.context.env.path(PRELOAD) {
             list.extend([earlier.as_os_str(), ":".as_ref()]);
         }
         list.push(stub);
@@ -103,8 +103,8 @@ impl<'a> Delivery<'a> {
     }
 
     /// The program's variables, by the plan.
-    pub fn outcome(&self) -> Variables {
-        self.context.variables.with(&self.vendors)
+    pub fn outcome(&self) -> Env {
+        self.context.env.with(&self.vendors)
     }
 
     /// The names of those that it inherits and is not to have.
@@ -118,7 +118,7 @@ impl<'a> Delivery<'a> {
         self.vendors.set(name, value);
     }
 
-    pub fn changes(self, route: Route) -> Changes {
+    pub fn changes(self, route: SetBy) -> EnvDiff {
         let mut changes = self.context.exporting(self.vendors, route);
         changes.extend(self.own);
         changes
@@ -126,8 +126,8 @@ impl<'a> Delivery<'a> {
 }
 
 /// Leaves every steered API without a device.
-pub fn closed(context: &Context, route: Route) -> Changes {
-    let mut vendors = Changes::default();
+pub fn deny_all(context: &Context, route: SetBy) -> EnvDiff {
+    let mut vendors = EnvDiff::default();
     for (api, name) in
         [(Api::Hip, amd::HIP_VISIBLE_DEVICES), (Api::Cuda, nvidia::CUDA_VISIBLE_DEVICES)]
     {
@@ -139,7 +139,7 @@ pub fn closed(context: &Context, route: Route) -> Changes {
         VULKAN_DRIVERS.iter().for_each(|name| vendors.set(name, "/dev/null"));
     }
     let mut changes = context.exporting(vendors, route);
-    changes.extend(loader::closed(&context.variables));
+    changes.extend(loader::closed(&context.env));
     changes
 }
 
@@ -147,12 +147,12 @@ pub fn closed(context: &Context, route: Route) -> Changes {
 
 /// The vendors' variables change the numbering, so the job must not apply an index again.
 /// `variables` are the job's.
-pub fn resolve(listing: &Listing, variables: &Variables) -> Result<Changes> {
-    let mut changes = Changes::default();
+pub fn resolve(listing: &Listing, env: &Env) -> Result<EnvDiff> {
+    let mut changes = EnvDiff::default();
     let lists = [Key::Only, Key::Hide, Key::Show, Key::Order].into_iter();
     let lists = lists.filter_map(|key| Some((key, key.variable()?)));
     for (key, name) in lists.chain([(Key::Hide, FORCE_HIDE_VARIABLE)]) {
-        let list = variables.text(name).unwrap_or_default();
+        let list = env.text(name).unwrap_or_default();
         let selectors: Vec<Selector> = split_list(&list).flat_map(str::parse).collect();
         if selectors.iter().all(|selector| selector.index().is_none()) {
             continue;
@@ -176,8 +176,8 @@ pub fn resolve(listing: &Listing, variables: &Variables) -> Result<Changes> {
 
 /// A Flatpak has its own config directory, and root's program may drop its privileges. Elsewhere
 /// the variable would needlessly outrank later edits, and the blocks of the program's children.
-pub fn for_program(command: &[OsString], rules: &Rules) -> Changes {
-    let mut changes = Changes::default();
+pub fn for_program(command: &[OsString], rules: &Rules) -> EnvDiff {
+    let mut changes = EnvDiff::default();
     let Some(Origin::Line(file, _)) = rules.only.as_ref().map(|only| &only.origin) else {
         return changes;
     };
@@ -195,8 +195,8 @@ const DEFAULT_DIRECTORY: &str = "/etc/xdg";
 /// While this is set, a recent loader looks nowhere else.
 const LAYER_PATH: &str = "VK_IMPLICIT_LAYER_PATH";
 
-pub fn finding_layer(inherited: &Variables) -> Result<Changes> {
-    let mut changes = Changes::default();
+pub fn finding_layer(inherited: &Env) -> Result<EnvDiff> {
+    let mut changes = EnvDiff::default();
     let mut layers = inherited.paths(LAYER_PATH);
     // Another build may not know our variables.
     let is_installed =
@@ -204,14 +204,14 @@ pub fn finding_layer(inherited: &Variables) -> Result<Changes> {
     if is_installed && layers.is_empty() {
         return Ok(changes);
     }
-    let ours = PrivateCopy::with_manifest(inherited)?.config_directory();
+    let ours = ExtractedLibrary::with_manifest(inherited)?.config_directory();
     if !layers.is_empty() {
         layers.retain(|other| !other.ends_with(IN_CONFIG_DIRECTORY));
         layers.insert(0, ours.join(IN_CONFIG_DIRECTORY));
         changes.set(LAYER_PATH, join_paths(layers).map_err(Failure::new)?);
     }
     let mut directories = inherited.paths(CONFIG_DIRECTORIES);
-    directories.retain(|other| !PrivateCopy::is_config_directory(other));
+    directories.retain(|other| !ExtractedLibrary::is_config_directory(other));
     if directories.is_empty() {
         directories.push(DEFAULT_DIRECTORY.into());
     }

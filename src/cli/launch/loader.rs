@@ -12,9 +12,9 @@ use clsteer::opencl::vendors::{
     self, EXCLUSIVE_VENDORS, Form, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS,
 };
 use clsteer::policy::graphics;
-use clsteer::sys::{Changes, Variables, fs};
+use clsteer::sys::{Env, EnvDiff, fs};
 
-use super::extracted_library::PrivateCopy;
+use super::extracted_library::ExtractedLibrary;
 use crate::error::{Failure, Result};
 use crate::flatpak::apps::Installations;
 use crate::flatpak::extension;
@@ -29,8 +29,8 @@ const LOADER: &str = "libOpenCL.so.1";
 pub fn steered(
     listing: &Listing,
     command: Option<&[OsString]>,
-    inherited: &Variables,
-) -> Result<Changes> {
+    inherited: &Env,
+) -> Result<EnvDiff> {
     if let Some(command) = command.filter(|command| is_started_by(command)) {
         if listing.rules.is_pinned() {
             warn_unless_admitted(command, inherited);
@@ -44,7 +44,7 @@ pub fn steered(
 }
 
 /// Leaves the loader no driver, and needs no library to do so.
-pub fn closed(inherited: &Variables) -> Changes {
+pub fn closed(inherited: &Env) -> EnvDiff {
     let mut changes = reading("/dev/null/", inherited);
     // The next `env` finds the drivers here.
     if let Ok(drivers) = drivers(Sources::of_run(inherited).exclusive, inherited) {
@@ -54,8 +54,8 @@ pub fn closed(inherited: &Variables) -> Changes {
 }
 
 /// A Flatpak has its own loader and drivers, and inherits our variables but not our files.
-fn for_flatpak(inherited: &Variables) -> Result<Changes> {
-    let mut changes = adding(&PrivateCopy::new(inherited)?.library(), inherited)?;
+fn for_flatpak(inherited: &Env) -> Result<EnvDiff> {
+    let mut changes = adding(&ExtractedLibrary::new(inherited)?.library(), inherited)?;
     // An outer `run` or `env` has redirected the loader.
     if inherited.has("CLSTEER_VENDORS") {
         changes.unset("CLSTEER_VENDORS");
@@ -68,7 +68,7 @@ fn for_flatpak(inherited: &Variables) -> Result<Changes> {
 fn library_to_add(
     listing: &Listing,
     command: Option<&[OsString]>,
-    inherited: &Variables,
+    inherited: &Env,
 ) -> Result<Option<PathBuf>> {
     if has_other_sources(inherited) {
         return Ok(None);
@@ -84,7 +84,7 @@ fn library_to_add(
     let Some(installed) = ours.first().and_then(Registration::library) else {
         let spares_flatpaks = command.is_none() && is_installed();
         if spares_flatpaks && !is_layer_too_late(listing) && have_layers(command, inherited) {
-            return Ok(Some(PrivateCopy::new(inherited)?.library()));
+            return Ok(Some(ExtractedLibrary::new(inherited)?.library()));
         }
         return Ok(None);
     };
@@ -100,7 +100,7 @@ fn library_to_add(
 }
 
 /// Only a redirection gives every loader the drivers that some loaders find.
-fn has_other_sources(inherited: &Variables) -> bool {
+fn has_other_sources(inherited: &Env) -> bool {
     Loader::any().named_source(inherited).is_some()
         || !inherited.paths("CLSTEER_VENDORS").is_empty()
         || inherited.paths("OCL_ICD_FILENAMES").iter().any(|library| !library.ends_with(SONAME))
@@ -118,12 +118,12 @@ fn is_skipped(library: &Path, rules: &Rules) -> bool {
 }
 
 /// A layer is loaded after AMD's runtime has started, so only variables can steer that start.
-fn is_layer_too_late(Listing { plan, rules, survey, .. }: &Listing) -> bool {
-    !plan.amd_start.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&survey.machine))
+fn is_layer_too_late(Listing { plan, rules, scan, .. }: &Listing) -> bool {
+    !plan.amd_start.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&scan.machine))
 }
 
 /// Whether all the loaders do that the dynamic linker may find, or that come with the program.
-fn have_layers(command: Option<&[OsString]>, inherited: &Variables) -> bool {
+fn have_layers(command: Option<&[OsString]>, inherited: &Env) -> bool {
     let mut loaders = libraries::named(Path::new(LOADER), inherited);
     let executable = command.and_then(|words| process::executable(&words[0]).canonicalize().ok());
     for directory in executable.iter().flat_map(|path| path.ancestors().skip(1).take(2)) {
@@ -136,8 +136,8 @@ fn have_layers(command: Option<&[OsString]>, inherited: &Variables) -> bool {
 }
 
 /// Khronos' loader and its copies load `OCL_ICD_FILENAMES` before any driver, which is in time.
-fn adding(library: &Path, inherited: &Variables) -> Result<Changes> {
-    let mut changes = Changes::default();
+fn adding(library: &Path, inherited: &Env) -> Result<EnvDiff> {
+    let mut changes = EnvDiff::default();
     for name in ["OPENCL_LAYERS", "OCL_ICD_FILENAMES"] {
         let mut list = inherited.paths(name);
         list.retain(|other| !other.ends_with(SONAME));
@@ -149,7 +149,7 @@ fn adding(library: &Path, inherited: &Variables) -> Result<Changes> {
 
 /// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
 /// this build, so its loader is given its drivers directly, and any 32-bit clsteer among them.
-fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
+fn redirecting(rules: &Rules, inherited: &Env) -> Result<EnvDiff> {
     let sources = Sources::of_run(inherited).exclusive;
     let found = vendors::in_exclusive_sources(&sources);
     let for_32_bits: Vec<PathBuf> = found
@@ -159,13 +159,14 @@ fn redirecting(rules: &Rules, inherited: &Variables) -> Result<Changes> {
         .filter_map(|library| libraries::for_32_bits(library, inherited))
         .collect();
     // NVIDIA's and ROCm's loaders need the trailing slash.
-    let mut changes = reading(PrivateCopy::vendors(&for_32_bits, inherited)?.join(""), inherited);
+    let mut changes =
+        reading(ExtractedLibrary::vendors(&for_32_bits, inherited)?.join(""), inherited);
     changes.set("CLSTEER_VENDORS", drivers(sources, inherited)?);
     Ok(changes)
 }
 
-fn reading(directory: impl Into<OsString>, inherited: &Variables) -> Changes {
-    let mut changes = Changes::default();
+fn reading(directory: impl Into<OsString>, inherited: &Env) -> EnvDiff {
+    let mut changes = EnvDiff::default();
     changes.set("OCL_ICD_VENDORS", directory);
     if inherited.has("OCL_ICD_FILENAMES") {
         changes.unset("OCL_ICD_FILENAMES");
@@ -173,7 +174,7 @@ fn reading(directory: impl Into<OsString>, inherited: &Variables) -> Changes {
     changes
 }
 
-fn drivers(mut sources: Vec<PathBuf>, inherited: &Variables) -> Result<OsString> {
+fn drivers(mut sources: Vec<PathBuf>, inherited: &Env) -> Result<OsString> {
     sources.retain(|source| !source.ends_with(SONAME));
     // An empty value would stand for our default directory.
     if sources.is_empty() {
@@ -211,15 +212,15 @@ pub fn is_installed() -> bool {
 /// know what their words mean. `changes` are those to the app's variables.
 pub fn admitting_library(
     command: &[OsString],
-    changes: &Changes,
-    variables: &Variables,
+    changes: &EnvDiff,
+    env: &Env,
 ) -> Result<Vec<OsString>> {
     let mut command = command.to_vec();
     if let Some(position) = place_for_options(&command) {
-        let library = PrivateCopy::new(variables)?.library();
+        let library = ExtractedLibrary::new(env)?.library();
         let mut options = vec![option("--filesystem=", &library, ":ro")];
-        if variables.with(changes).has(graphics::ENABLE_LAYER) {
-            let directory = PrivateCopy::with_manifest(variables)?.config_directory();
+        if env.with(changes).has(graphics::ENABLE_LAYER) {
+            let directory = ExtractedLibrary::with_manifest(env)?.config_directory();
             let manifest = directory.join(IN_CONFIG_DIRECTORY);
             options.push(option("--filesystem=", &manifest, ":ro"));
             // Flatpak replaces XDG_CONFIG_DIRS, and an app may have its own.
@@ -234,8 +235,8 @@ fn option(start: &str, path: &Path, end: &str) -> OsString {
     [start.as_ref(), path.as_os_str(), end.as_ref()].into_iter().collect()
 }
 
-pub fn warn_unless_admitted(command: &[OsString], variables: &Variables) {
-    let has_own_library = extension::is_there(&Installations::new(None, variables));
+pub fn warn_unless_admitted(command: &[OsString], env: &Env) {
+    let has_own_library = extension::is_there(&Installations::new(None, env));
     if place_for_options(command).is_none() && !has_own_library {
         output::warn(
             "this Flatpak's sandbox may keep the pin out; use `clsteer run -- flatpak run APP`, or \

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::{Api, Rules, Source};
+use clsteer::config::{Api, ConfigLayer, Rules};
 use clsteer::gpu::{Access, Detail, Gpu, Hardware, names};
-use clsteer::policy::env::{self, drivers_variables};
-use clsteer::policy::env_journal::{self, Route};
+use clsteer::policy::env::{self, driver_env};
+use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::login::{self, Login, NoMask};
 use clsteer::policy::{Machine, Plan, amd, graphics};
-use clsteer::sys::{Changes, Program, Variables};
+use clsteer::sys::{Env, EnvDiff, Program};
 
 use crate::context::Context;
 use crate::doctor::settings::{self, Assignment};
@@ -28,7 +28,7 @@ const SUBMIT_COMMANDS: [&str; 2] = ["sbatch", "qsub"];
 const FLUX_CONFIG: &str = "/etc/flux";
 
 /// What a login with this environment exports now.
-pub fn variables(rules: &Rules, inherited: &Variables) -> Changes {
+pub fn env(rules: &Rules, inherited: &Env) -> EnvDiff {
     let machine = match login::may_steer_hip_or_cuda(rules, inherited) {
         true => read_machine(rules, inherited),
         false => Machine::new(Hardware::default(), inherited),
@@ -37,32 +37,32 @@ pub fn variables(rules: &Rules, inherited: &Variables) -> Changes {
 }
 
 /// What a login on this host exports, for a machine that has been read already.
-pub fn plan(machine: &Machine, rules: &Rules, variables: &Variables) -> Login {
-    Login::new(machine, rules, is_submit_host(variables))
+pub fn plan(machine: &Machine, rules: &Rules, env: &Env) -> Login {
+    Login::new(machine, rules, is_submit_host(env))
 }
 
 /// The command that gives a running shell the environment of a login.
-pub fn command_for_this_shell(variables: &Variables) -> &'static str {
-    match variables.path("SHELL") {
+pub fn command_for_this_shell(env: &Env) -> &'static str {
+    match env.path("SHELL") {
         Some(shell) if shell.ends_with("fish") => "clsteer env --login --format fish | source",
         _ => "eval \"$(clsteer env --login)\"",
     }
 }
 
-pub fn is_submit_host(variables: &Variables) -> bool {
-    let is_on_path = |command: &&str| which::which_in(command, variables.raw("PATH"), "/").is_ok();
+pub fn is_submit_host(env: &Env) -> bool {
+    let is_on_path = |command: &&str| which::which_in(command, env.raw("PATH"), "/").is_ok();
     SUBMIT_COMMANDS.iter().any(is_on_path) || Path::new(FLUX_CONFIG).exists()
 }
 
 /// Reads the machine without waking a GPU, unless the login may export a mask for it.
-fn read_machine(rules: &Rules, inherited: &Variables) -> Machine {
+fn read_machine(rules: &Rules, inherited: &Env) -> Machine {
     let mut hardware = Hardware::read(inherited.sysfs(), Detail::Quick);
     if rules.needs_models() {
         hardware.models = names::names_for(&hardware.ids());
     }
     let mut machine = Machine::new(with_access(hardware), inherited);
     if login::needs_nvidia_uuids(&machine, rules) {
-        let hardware = scan::of_kernel(rules, inherited).machine.hardware;
+        let hardware = scan::scan_kernel(rules, inherited).machine.hardware;
         machine = machine.on(with_access(hardware));
     }
 
@@ -102,17 +102,17 @@ pub fn are_set_up() -> bool {
 
 /// This environment with a new login's exports in place of the last one's. `None` if they are the
 /// same, and under `run` or `env`, whose environment a login leaves alone.
-pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Variables> {
-    let Context { inherited, variables, boot, .. } = context;
+pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Env> {
+    let Context { inherited, env, boot, .. } = context;
     if env_journal::has_more_than_a_login(inherited, boot.as_deref()) {
         return None;
     }
     // A login is for all programs, so no `[[app]]` block counts in it.
-    let mut for_all = variables.clone();
+    let mut for_all = env.clone();
     for_all.remove("CLSTEER_APP");
-    let rules = Rules::load(Source::default(), &for_all, Program::default);
-    let for_drivers = |variables: &Variables| {
-        let mut picked = drivers_variables(variables);
+    let rules = Rules::load(ConfigLayer::default(), &for_all, Program::default);
+    let for_drivers = |env: &Env| {
+        let mut picked = driver_env(env);
         picked.remove(env::RECORD);
         picked
     };
@@ -120,7 +120,7 @@ pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Varia
     // The user's own variables will be set again, and nothing tells whether before the login's
     // exports or after them.
     let renew = |(is_override_later, is_rest_later)| {
-        let (mut at_login, mut own) = (variables.clone(), Changes::default());
+        let (mut at_login, mut own) = (env.clone(), EnvDiff::default());
         for (name, value) in present.untrusted() {
             if env_journal::route_of(name, inherited).is_none() {
                 own.set(name, value);
@@ -130,9 +130,9 @@ pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Varia
                 }
             }
         }
-        let machine = Machine { environment: drivers_variables(&at_login), ..machine.clone() };
+        let machine = Machine { environment: driver_env(&at_login), ..machine.clone() };
         let exports = plan(&machine, &rules, &at_login).changes;
-        let exports = env_journal::recorded(exports, Route::Login, &at_login, boot.as_deref());
+        let exports = env_journal::recorded(exports, SetBy::Login, &at_login, boot.as_deref());
         at_login.with(&exports).with(&own)
     };
     // A login achieves least in the first order.
@@ -163,9 +163,9 @@ pub fn explain(reason: NoMask) -> &'static str {
 
 /// If the edit changes their variables, says when it holds. `rules` are the new ones.
 pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
-    let machine = &scan::of_kernel(rules, &context.variables).machine;
-    let Login { changes: exports, no_hip_mask } = plan(machine, rules, &context.variables);
-    let earlier = plan(machine, &context.rules, &context.variables);
+    let machine = &scan::scan_kernel(rules, &context.env).machine;
+    let Login { changes: exports, no_hip_mask } = plan(machine, rules, &context.env);
+    let earlier = plan(machine, &context.rules, &context.env);
     let mut before = earlier.changes;
     // Once the layer is enabled, it follows each edit by itself.
     let enables_layer =
@@ -173,7 +173,7 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
     let mut after = exports;
     before.unset(graphics::ENABLE_LAYER);
     after.unset(graphics::ENABLE_LAYER);
-    let now = command_for_this_shell(&context.variables);
+    let now = command_for_this_shell(&context.env);
     if context.flags.app.is_some() {
         if after != before || no_hip_mask != earlier.no_hip_mask {
             output::print_line("HIP and CUDA obey a program's own rules only under `clsteer run`")?;
@@ -208,7 +208,7 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
         ))?;
     }
     let gpus = context.gpus();
-    for Assignment { name, file, line } in settings::find(&context.variables) {
+    for Assignment { name, file, line } in settings::find(&context.env) {
         if clashes(&name, &after, &gpus) {
             output::warn(format!(
                 "{file}:{line} sets {name}, which can clash with what a login now exports; check with `clsteer doctor` after the next one"
@@ -219,14 +219,14 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
 }
 
 /// Whether the variable would replace one of ours, or count within our list and so name other GPUs.
-fn clashes(name: &str, exports: &Changes, gpus: &[Gpu]) -> bool {
+fn clashes(name: &str, exports: &EnvDiff, gpus: &[Gpu]) -> bool {
     exports.touches(name)
         || (exports.touches(amd::ROCR_VISIBLE_DEVICES)
             && amd::api_masks(gpus).any(|list| list == name))
 }
 
 pub fn report_cards_beyond_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
-    if !rules.pin_spares_other_vendors() {
+    if !rules.pin_is_per_vendor() {
         return Ok(());
     }
     let mut kept = BTreeSet::new();
@@ -243,10 +243,10 @@ pub fn report_cards_beyond_pin(Listing { plan, rules, gpus, .. }: &Listing) -> R
     if kept.is_empty() {
         return Ok(());
     }
-    let (facts, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
+    let (properties, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
     output::print_line(format!(
         "{}, as the pin names none of them; `clsteer hide {}` closes them too",
-        facts.join(" and "),
+        properties.join(" and "),
         selectors.join(",")
     ))
 }

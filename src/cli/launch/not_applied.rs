@@ -1,10 +1,10 @@
 //! Where a program that is started here and now gets something else than the rules give.
 
 use clsteer::config::Api;
-use clsteer::gpu::{Fit, Isa};
+use clsteer::gpu::{Compat, Isa};
 use clsteer::opencl::Device;
 use clsteer::policy::{amd, env_journal, graphics};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 
 use super::login;
 use crate::context::Context;
@@ -21,17 +21,17 @@ pub struct Shortfall {
 }
 
 pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
-    let (Listing { rules, survey, .. }, shell) = (listing, &context.inherited);
+    let (Listing { rules, scan, .. }, shell) = (listing, &context.inherited);
     // Flags ask what `run` would give.
     if context.flags.steer() || rules.is_disabled {
         return None;
     }
-    let is_installed = survey.setup.as_ref()?.installed;
+    let is_installed = scan.setup.as_ref()?.installed;
     let is_by_command = env_journal::has_more_than_a_login(shell, context.boot.as_deref());
     // `run` and `env` bring their own manifest.
     let has_layer = is_by_command || embedded::installed_library().is_some();
-    let in_others = |variables: &Variables, has_layer: bool| -> Vec<(Api, String)> {
-        let instead = |api| Some((api, instead_in(api, variables, has_layer, listing)?));
+    let in_others = |env: &Env, has_layer: bool| -> Vec<(Api, String)> {
+        let instead = |api| Some((api, instead_in(api, env, has_layer, listing)?));
         listing.other_apis().filter_map(instead).collect()
     };
     let others = in_others(shell, has_layer);
@@ -42,11 +42,11 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
         return None;
     }
 
-    let renewed = login::renewed_environment(context, &survey.machine);
+    let renewed = login::renewed_environment(context, &scan.machine);
     let login_helps =
         !is_by_command && in_others(renewed.as_ref().unwrap_or(shell), true) != others;
     let hip_differs = others.iter().any(|(api, _)| *api == Api::Hip);
-    let no_hip_mask = login::plan(&survey.machine, rules, &context.variables).no_hip_mask;
+    let no_hip_mask = login::plan(&scan.machine, rules, &context.env).no_hip_mask;
     let lacks_layer = !has_layer && others.iter().any(|(api, _)| *api == Api::Vulkan);
     let run = "Start programs with `clsteer run`";
     let install = format!("Run `{} install`", sudo_clsteer());
@@ -75,11 +75,12 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
 }
 
 /// The advice to remove the user's override, if it is compatible with no GPU that the rules give HIP.
-fn stale_override(shell: &Variables, Listing { plan, survey, .. }: &Listing) -> Option<String> {
+fn stale_override(shell: &Env, Listing { plan, scan, .. }: &Listing) -> Option<String> {
     let name = amd::OVERRIDE;
     let asked = Isa::from_override(shell.get(name)?)?;
-    let mut isas = plan.amd.hip.iter().filter_map(|&gpu| survey.machine.gpu_at(gpu)?.isa);
-    if env_journal::route_of(name, shell).is_some() || isas.any(|own| asked.fit_on(own) != Fit::No)
+    let mut isas = plan.amd.hip.iter().filter_map(|&gpu| scan.machine.gpu_at(gpu)?.isa);
+    if env_journal::route_of(name, shell).is_some()
+        || isas.any(|own| asked.compat_with(own) != Compat::None)
     {
         return None;
     }
@@ -99,21 +100,15 @@ fn summary(all: &[(Api, String)]) -> String {
 }
 
 /// `None` if the API has what the table shows, or if we cannot tell.
-fn instead_in(
-    api: Api,
-    variables: &Variables,
-    has_layer: bool,
-    listing: &Listing,
-) -> Option<String> {
-    let Listing { rules, survey, .. } = listing;
+fn instead_in(api: Api, env: &Env, has_layer: bool, listing: &Listing) -> Option<String> {
+    let Listing { rules, scan, .. } = listing;
     let planned = listing.seen_in(api)?;
-    let seen = Seen::by_variables(api, variables, &survey.machine, rules)?;
+    let seen = Seen::by_variables(api, env, &scan.machine, rules)?;
     let obeys = match api {
         // `run` has preloaded our hooks, for what no variable can say.
-        Api::Hip if env_journal::route_of(env_journal::PRELOAD, variables).is_some() => true,
+        Api::Hip if env_journal::route_of(env_journal::PRELOAD, env).is_some() => true,
         Api::Vulkan
-            if has_layer
-                && variables.get(graphics::ENABLE_LAYER) == Some(graphics::LAYER_ENABLED) =>
+            if has_layer && env.get(graphics::ENABLE_LAYER) == Some(graphics::LAYER_ENABLED) =>
         {
             true
         }
@@ -128,24 +123,24 @@ fn instead_in(
 }
 
 /// Without us each driver lists all its devices, in its own order and under its own names.
-fn instead_in_opencl(variables: &Variables, listing: &Listing) -> Option<String> {
-    let Listing { view, survey, .. } = listing;
+fn instead_in_opencl(env: &Env, listing: &Listing) -> Option<String> {
+    let Listing { view, scan, .. } = listing;
     let (mut labels, mut platforms) = (Vec::new(), 0);
     for platform in &view.platforms {
         let mut devices: Vec<&Device> =
             view.devices.iter().filter(|device| device.platform == platform.platform).collect();
         devices.sort_by_key(|device| device.ordinal);
         platforms += usize::from(!devices.is_empty());
-        let has_address = devices.iter().all(|device| device.facts.address.is_some());
+        let has_address = devices.iter().all(|device| device.properties.address.is_some());
         let is_rocm = |device: &&Device| device.filters().contains(&amd::ROCR_VISIBLE_DEVICES);
-        if !devices.iter().any(is_rocm) || !has_address || survey.machine.hardware.kfd.is_empty() {
+        if !devices.iter().any(is_rocm) || !has_address || scan.machine.hardware.kfd.is_empty() {
             labels.extend(devices.into_iter().map(label_of_device));
             continue;
         }
         // We have probed AMD's runtime as we would steer it.
-        let start = &survey.machine.amd_runtime;
-        for gpu in Seen::in_amds_opencl(variables, &survey.machine) {
-            match devices.iter().find(|device| device.facts.address == Some(gpu.address)) {
+        let start = &scan.machine.amd_runtime;
+        for gpu in Seen::in_amds_opencl(env, &scan.machine) {
+            match devices.iter().find(|device| device.properties.address == Some(gpu.address)) {
                 Some(device) if start.isa_at(gpu.address).is_none() => {
                     labels.push(label_of_device(device))
                 }
@@ -174,13 +169,13 @@ fn instead_in_opencl(variables: &Variables, listing: &Listing) -> Option<String>
 }
 
 fn label_of_device(device: &Device) -> String {
-    let is_foreign = |isa: &Isa| device.facts.isa.is_some_and(|own| own != *isa);
+    let is_foreign = |isa: &Isa| device.properties.isa.is_some_and(|own| own != *isa);
     label(format!("#{}", device.index), device.compiles_for.filter(is_foreign))
 }
 
 fn label_of_gpu(gpu: &Seen, listing: &Listing) -> String {
     let listed = listing.gpus.iter().find(|listed| listed.gpu.address == gpu.address);
-    let index = listed.and_then(|listed| listed.facts.index);
+    let index = listed.and_then(|listed| listed.properties.index);
     label(index.map_or(gpu.address.to_string(), |index| format!("#{index}")), gpu.foreign_isa)
 }
 

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use clsteer::config::{Api, Rules};
 use clsteer::policy::env;
-use clsteer::policy::env_journal::Route;
+use clsteer::policy::env_journal::SetBy;
 use clsteer::sys::text::{decimal, file_name, quoted};
-use clsteer::sys::{Changes, Variables};
+use clsteer::sys::{Env, EnvDiff};
 
-use super::launch_env::Delivery;
+use super::launch_env::LaunchEnv;
 use super::loader;
 use crate::args::ShareFlags;
 use crate::context::Context;
@@ -44,10 +44,9 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
         )));
     }
     let (mut changes, lease) = environment(context, share, command, &executable)?;
-    let command = loader::admitting_library(command, &changes, &context.variables)?;
+    let command = loader::admitting_library(command, &changes, &context.env)?;
     if let Some(lease) = lease {
-        let is_for_us =
-            context.variables.text("LISTEN_PID") == Some(process::id().to_string().into());
+        let is_for_us = context.env.text("LISTEN_PID") == Some(process::id().to_string().into());
         lease.start_job()?;
         // systemd's socket activation names the one process that may use the sockets.
         if is_for_us {
@@ -62,10 +61,10 @@ fn environment(
     share: &ShareFlags,
     command: &[OsString],
     executable: &Path,
-) -> Result<(Changes, Option<Lease>)> {
-    let (rules, variables) = (context.checked_rules()?, &context.variables);
-    let rank = share.per_rank.then(|| local_rank(variables)).transpose()?;
-    let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, variables);
+) -> Result<(EnvDiff, Option<Lease>)> {
+    let (rules, env) = (context.checked_rules()?, &context.env);
+    let rank = share.per_rank.then(|| local_rank(env)).transpose()?;
+    let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, env);
     let mut outlook = look(rules.clone())?;
     let mut listing = outlook.listing();
     if listing.pin_fails() {
@@ -74,29 +73,29 @@ fn environment(
     if rules.steers_other_apis() {
         list::about_indexes(&listing);
     }
-    let mut delivery = Delivery::new(context, &listing, Some(command))?;
+    let mut launch_env = LaunchEnv::new(context, &listing, Some(command))?;
 
     let mut held = None;
     if share.takes_gpus() {
-        let mut chosen = Changes::default();
+        let mut chosen = EnvDiff::default();
         if let Some(rank) = rank {
             chosen.set("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?);
         } else if let Some(count) = share.lease {
             let lease = for_lease(context, count, share.patience(), &mut outlook, look)?;
-            lease.variables.iter().for_each(|(name, value)| chosen.set(name, value));
+            lease.env.iter().for_each(|(name, value)| chosen.set(name, value));
             held = Some(lease);
         }
-        outlook.rules = outlook.rules.narrowed_by(&Variables::default().with(&chosen));
-        delivery.add_rules(chosen);
+        outlook.rules = outlook.rules.narrowed_by(&Env::default().with(&chosen));
+        launch_env.add_rules(chosen);
         listing = outlook.listing();
         list::about_unfit_gpus(&listing);
     }
-    delivery.add_plan(&listing)?;
-    delivery.add_layer()?;
-    if outlook.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.survey.machine) {
-        delivery.add_stub()?;
+    launch_env.add_plan(&listing)?;
+    launch_env.add_layer()?;
+    if outlook.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.scan.machine) {
+        launch_env.add_stub()?;
     }
-    Ok((delivery.changes(Route::Job), held))
+    Ok((launch_env.changes(SetBy::Job), held))
 }
 
 /// With more ranks than GPUs, it starts again at the first.
@@ -110,7 +109,7 @@ fn gpu_of_rank(listing: &Listing, rank: usize) -> Result<String> {
 }
 
 /// Returns only if that fails.
-fn become_program(command: &[OsString], changes: &Changes) -> Failure {
+fn become_program(command: &[OsString], changes: &EnvDiff) -> Failure {
     let mut program = Command::new(&command[0]);
     for (name, value) in changes.iter() {
         match value {
@@ -139,14 +138,14 @@ pub fn for_lease(
     look: impl Fn(Rules) -> Result<Outlook>,
 ) -> Result<Lease> {
     let mut choices = first_choices(&outlook.listing(), count)?;
-    let nesting = Nesting::current(&context.variables);
+    let nesting = Nesting::current(&context.env);
     if nesting.is_outdated {
         output::warn(
             "CLSTEER_LEASE and CLSTEER_ONLY are left from a lease that has ended; unset them to \
              choose among all GPUs",
         );
     }
-    let mut place = Place::new(count, nesting, &context.variables)?;
+    let mut place = Place::new(count, nesting, &context.env)?;
     let (start, mut config_files) = (Instant::now(), context.config_files.clone());
     let mut has_told = false;
     loop {
@@ -210,7 +209,7 @@ fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
     }
     // Under a device cgroup, the GPUs that we can open are the job's own.
     let is_confined = listing.view.gpus.iter().any(|gpu| !gpu.is_ours());
-    let is_in_job = env::job_id(&listing.survey.machine.environment).is_some();
+    let is_in_job = env::job_id(&listing.scan.machine.environment).is_some();
     if is_in_job && listing.view.grant.is_none() && !is_confined {
         output::warn(
             "this job was granted no GPU, so the scheduler may give the leased one to another job; \
@@ -221,18 +220,18 @@ fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
 }
 
 fn tell_who_is_ahead(context: &Context, listing: &Listing, choices: &[Choice]) {
-    const MOST_SHOWN: usize = 8;
-    let Leases { holders, waiters } = Leases::read(listing, &context.variables);
+    const MAX_SHOWN: usize = 8;
+    let Leases { holders, waiters } = Leases::read(listing, &context.env);
     let is_wanted = |key: &String| choices.iter().any(|choice| choice.unit.key == *key);
     let mut holder_by_address = BTreeMap::new();
-    for facts in listing.numbered() {
-        let holder = facts.index.and_then(|index| holders.get(&index));
-        holder_by_address.extend(facts.address.map(|address| address.to_string()).zip(holder));
+    for properties in listing.numbered() {
+        let holder = properties.index.and_then(|index| holders.get(&index));
+        holder_by_address.extend(properties.address.map(|address| address.to_string()).zip(holder));
     }
     holder_by_address.retain(|address, _| is_wanted(address));
     let line = |(address, holder)| format!("{address} is {}", holders::holder(holder));
     let mut lines: Vec<String> = holder_by_address.into_iter().map(line).collect();
-    lines.truncate(MOST_SHOWN);
+    lines.truncate(MAX_SHOWN);
     // We are one of them.
     let rivals = waiters.iter().filter(|waiter| waiter.gpus.iter().any(is_wanted)).count();
     if rivals > 1 {
@@ -338,9 +337,9 @@ const LOCAL_RANKS: [&str; 5] = [
     "SLURM_LOCALID",
 ];
 
-pub fn local_rank(variables: &Variables) -> Result<usize> {
+pub fn local_rank(env: &Env) -> Result<usize> {
     for name in LOCAL_RANKS {
-        if let Some(value) = variables.text(name) {
+        if let Some(value) = env.text(name) {
             let cause = format!("--per-rank: {name} is {}, which is no rank", quoted(&value));
             return decimal(&value).ok_or(Failure::usage(cause));
         }

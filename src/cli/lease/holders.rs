@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::{fmt, io};
 
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::text::shortened;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::lock_file::{Field, HOLDERS, Record, Space, TICKETS};
+use super::lock_file::{Field, HOLDERS, LockFile, Record, TICKETS};
 use super::{Unit, keeper};
 use crate::probe::resolved::Listing;
 use crate::sys::{process, users};
@@ -44,12 +44,12 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn read(listing: &Listing, variables: &Variables) -> Self {
+    pub fn read(listing: &Listing, env: &Env) -> Self {
         let read = |space| Self::read_from(&space, &units_by_index(listing)).ok();
-        Space::existing(variables).and_then(read).unwrap_or_default()
+        LockFile::existing(env).and_then(read).unwrap_or_default()
     }
 
-    fn read_from(space: &Space, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
+    fn read_from(space: &LockFile, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
         let mut leases = Self::default();
         for number in space.all_used(HOLDERS.start..TICKETS.end)? {
             let record = Record { space, number };
@@ -76,7 +76,7 @@ fn units_by_index(listing: &Listing) -> BTreeMap<usize, Unit> {
         units.extend(Unit::of(device, &listing.view).map(|unit| (device.index, unit)));
     }
     for listed in listing.gpus_without_driver() {
-        units.extend(listed.facts.index.map(|index| (index, Unit::whole(listed.gpu.address))));
+        units.extend(listed.properties.index.map(|index| (index, Unit::whole(listed.gpu.address))));
     }
     units
 }
@@ -113,10 +113,10 @@ pub fn holder(holder: &Holder) -> String {
 }
 
 pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
-    const MOST_SHOWN: usize = 4;
+    const MAX_SHOWN: usize = 4;
     let wanted = match gpus.len() {
         0 => "more GPUs than its rules leave".into(),
-        1..=MOST_SHOWN => format!("{count} of {}", gpus.join(", ")),
+        1..=MAX_SHOWN => format!("{count} of {}", gpus.join(", ")),
         all => format!("{count} of {all} GPUs"),
     };
     format!("{job} waits for {wanted}{}", since(job))

@@ -55,7 +55,7 @@ pub fn start(locks: &File, announce: impl FnOnce([u32; 2]) -> io::Result<()>) ->
     let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
     if let Some(outer) = fork()? {
         drop(to_run);
-        stand_in(outer, Channel(to_keeper), signals);
+        fallback(outer, Channel(to_keeper), signals);
     }
     drop((to_keeper, signals));
     let to_run = Channel(to_run);
@@ -117,7 +117,7 @@ fn start_keepers(
 }
 
 /// `run`'s part: passes signals to the inner keeper, and stops and ends as the program does.
-fn stand_in(outer: Pid, keeper: Channel, signals: SignalFd) -> ! {
+fn fallback(outer: Pid, keeper: Channel, signals: SignalFd) -> ! {
     // A reader must see the end of a pipe as soon as the program closes it.
     close_inherited();
     loop {

@@ -12,7 +12,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::stat::Mode;
@@ -34,7 +34,7 @@ pub const TICKETS: Range<i64> = 1 << 20..(1 << 22) - 1;
 const REGION_BITS: u32 = 41;
 
 /// The lock file. `F_OFD_GETLK` does not report locks held through this descriptor.
-pub struct Space {
+pub struct LockFile {
     pub file: File,
 }
 
@@ -60,9 +60,9 @@ pub fn make_file(directory: &Path) -> io::Result<()> {
     }
 }
 
-fn location(variables: &Variables) -> PathBuf {
+fn location(env: &Env) -> PathBuf {
     // Without a trailing slash, which would make the kernel follow a link.
-    variables.path("CLSTEER_LOCKS").unwrap_or(Path::new(DEFAULT_DIRECTORY)).components().collect()
+    env.path("CLSTEER_LOCKS").unwrap_or(Path::new(DEFAULT_DIRECTORY)).components().collect()
 }
 
 /// It never advises another directory, in which the job would take GPUs that others hold.
@@ -79,7 +79,7 @@ fn unusable(directory: &Path, error: io::Error) -> Failure {
     Failure::new(format!("cannot use {} for leases: {error}; {fix}", path.display()))
 }
 
-impl Space {
+impl LockFile {
     pub fn open(directory: &Path) -> io::Result<Self> {
         let path = directory.join(FILE_NAME);
         if directory.is_symlink() || path.is_symlink() {
@@ -93,13 +93,13 @@ impl Space {
         Ok(Self { file })
     }
 
-    pub fn existing(variables: &Variables) -> Option<Self> {
-        Self::open(&location(variables)).ok()
+    pub fn existing(env: &Env) -> Option<Self> {
+        Self::open(&location(env)).ok()
     }
 
     /// With no installation, the first job makes it for all users.
-    pub fn create(variables: &Variables) -> Result<Self> {
-        let directory = location(variables);
+    pub fn create(env: &Env) -> Result<Self> {
+        let directory = location(env);
         let opened = Self::open(&directory).or_else(|error| {
             if error.kind() != ErrorKind::NotFound {
                 return Err(error);
@@ -184,7 +184,7 @@ pub enum Field {
 /// holds or waits for, and then its fields.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    pub space: &'a Space,
+    pub space: &'a LockFile,
     pub number: i64,
 }
 
@@ -195,7 +195,7 @@ pub fn now() -> u32 {
 impl<'a> Record<'a> {
     /// Takes the first of these records that is free, for this process.
     pub fn take(
-        space: &'a Space,
+        space: &'a LockFile,
         numbers: impl Iterator<Item = i64>,
         demand: [u32; 2],
     ) -> io::Result<Self> {

@@ -8,7 +8,7 @@ pub mod queue;
 use std::collections::BTreeSet;
 
 use clsteer::config::error::cite;
-use clsteer::config::{Doubt, Facts, Rule, Rules};
+use clsteer::config::{AssumeTrue, Properties, Rule, Rules};
 use clsteer::gpu::{Kind, PciAddress, Topology, Uuid, Vendor};
 use clsteer::opencl::{Device, View};
 use clsteer::policy::Verdict;
@@ -23,7 +23,7 @@ pub struct Choice {
     pub unit: Unit,
     /// Picks the unit's first visible device.
     pub selector: String,
-    facts: Facts,
+    properties: Properties,
 }
 
 /// In the order that programs see.
@@ -44,13 +44,15 @@ pub fn choices(listing: &Listing) -> Vec<Choice> {
 /// Those of [`choices`] that a lease may take, and why it may not take the others.
 pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
     let Listing { rules, gpus, view, .. } = listing;
-    let has_card = gpus.iter().any(|listed| listed.facts.kind == Kind::Discrete);
+    let has_card = gpus.iter().any(|listed| listed.properties.kind == Kind::Discrete);
     let spares_igpus = has_card && rules.only.is_none() && view.grant.is_none();
     let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
     for choice in choices(listing) {
-        if let Some(rule) = rules.of_system.as_ref().and_then(|system| ban(system, &choice.facts)) {
+        if let Some(rule) =
+            rules.of_system.as_ref().and_then(|system| ban(system, &choice.properties))
+        {
             reasons.insert(format!("leases keep to the system's {rule}"));
-        } else if spares_igpus && choice.facts.kind == Kind::Integrated {
+        } else if spares_igpus && choice.properties.kind == Kind::Integrated {
             reasons.insert("an iGPU is leased only if a pin names it, as `--only gpu` does".into());
         } else {
             allowed.push(choice);
@@ -60,24 +62,24 @@ pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
 }
 
 /// The rule that keeps leases off a GPU. One that hides a driver's device leaves the GPU to others.
-fn ban(system: &Rules, device: &Facts) -> Option<String> {
-    let gpu = &Facts { opencl: None, ..device.clone() };
-    if let Verdict::Hidden(rule) = Verdict::by_hide_and_show(gpu, Doubt::WHOLE_GPU, system) {
+fn ban(system: &Rules, device: &Properties) -> Option<String> {
+    let gpu = &Properties { opencl: None, ..device.clone() };
+    if let Verdict::Hidden(rule) = Verdict::by_hide_and_show(gpu, AssumeTrue::WHOLE_GPU, system) {
         return Some(cite("hide", &rule));
     }
     let pin = system.only.as_ref()?;
-    let is_named = pin.value.iter().any(|rule| rule.value.may_match(device, Doubt::WHOLE_GPU));
+    let is_named = pin.value.iter().any(|rule| rule.value.may_match(device, AssumeTrue::WHOLE_GPU));
     (!is_named).then(|| format!("pin ({})", pin.origin))
 }
 
 /// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
 /// which GPUs a driver has, and what an index means.
 pub fn has_gpus_to_offer(listing: &Listing) -> bool {
-    let is_intels_card = |ListedGpu { gpu, facts, .. }: &ListedGpu| {
-        gpu.vendor() == Some(Vendor::Intel) && facts.kind == Kind::Discrete
+    let is_intels_card = |ListedGpu { gpu, properties, .. }: &ListedGpu| {
+        gpu.vendor() == Some(Vendor::Intel) && properties.kind == Kind::Discrete
     };
     let needs_driver = |(_, rule): (_, Rule)| {
-        listing.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.facts))
+        listing.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.properties))
     };
     !choices_among_gpus(listing).is_empty()
         && !listing.rules.of_system.iter().flat_map(|system| system.selectors()).any(needs_driver)
@@ -89,23 +91,27 @@ pub fn has_gpus_to_offer(listing: &Listing) -> bool {
 fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
     let Listing { plan, rules, gpus, .. } = listing;
     let choice = |&address: &PciAddress| {
-        let ListedGpu { gpu, facts, .. } =
+        let ListedGpu { gpu, properties, .. } =
             gpus.iter().find(|listed| listed.gpu.address == address)?;
         let can_compute = match gpu.vendor()? {
             Vendor::Amd => plan.amd.hip.contains(&address) && plan.amd.opencl.contains(&address),
             Vendor::Nvidia => gpu.is_nvidias_own(),
-            _ => facts.kind == Kind::Discrete,
+            _ => properties.kind == Kind::Discrete,
         };
         // The pin may also name a driver, which must hold in the job too.
         let mut pins = rules.pinned().iter().map(|rule| &rule.value);
-        let selector = match pins.find(|pin| pin.may_match(facts, Doubt::WHOLE_GPU)) {
+        let selector = match pins.find(|pin| pin.may_match(properties, AssumeTrue::WHOLE_GPU)) {
             Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
-                listing.view.visible().find(|device| device.facts.address == Some(address))?;
+                listing.view.visible().find(|device| device.properties.address == Some(address))?;
                 format!("{address} {pin}")
             }
             _ => address.to_string(),
         };
-        can_compute.then(|| Choice { unit: Unit::whole(address), selector, facts: facts.clone() })
+        can_compute.then(|| Choice {
+            unit: Unit::whole(address),
+            selector,
+            properties: properties.clone(),
+        })
     };
     if rules.steers_other_apis() {
         plan.usable.iter().filter_map(choice).collect()
@@ -118,12 +124,12 @@ fn choices_among_devices(listing: &Listing) -> Vec<Choice> {
     let mut choices: Vec<Choice> = Vec::new();
     for device in listing.view.visible() {
         let Some(unit) = Unit::of(device, &listing.view) else { continue };
-        let Some(selector) = listing.lasting_selector(&device.facts) else { continue };
+        let Some(selector) = listing.stable_selector(&device.properties) else { continue };
         if !choices.iter().any(|choice| choice.unit.overlaps(&unit)) {
             choices.push(Choice {
                 unit,
                 selector: selector.to_string(),
-                facts: device.facts.clone(),
+                properties: device.properties.clone(),
             });
         }
     }
@@ -166,8 +172,8 @@ impl Unit {
 
     /// `None` for what is no GPU, or has neither a known address nor a UUID.
     pub fn of(device: &Device, view: &View) -> Option<Self> {
-        match (device.facts.address, device.facts.uuid) {
-            _ if !device.facts.kind.is_gpu() => None,
+        match (device.properties.address, device.properties.uuid) {
+            _ if !device.properties.kind.is_gpu() => None,
             (Some(address), Some(uuid)) if is_tile(device, view) => Some(Self::tile(address, uuid)),
             (Some(address), _) => Some(Self::whole(address)),
             (None, uuid) => uuid.map(|uuid| Self::card(uuid.to_string(), crc32fast::hash(&uuid.0))),
@@ -183,7 +189,7 @@ impl Unit {
 fn is_tile(device: &Device, view: &View) -> bool {
     view.devices.iter().any(|other| {
         other.platform == device.platform
-            && other.facts.address == device.facts.address
-            && other.facts.uuid != device.facts.uuid
+            && other.properties.address == device.properties.address
+            && other.properties.uuid != device.properties.uuid
     })
 }

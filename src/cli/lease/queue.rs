@@ -8,11 +8,11 @@ use std::{io, thread};
 
 use clsteer::config::load::LEASE_VARIABLE;
 use clsteer::config::selector::split_list;
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::lock_file::{
-    self, Bytes, DEPTHS, Field, HOLDERS, Record, Space, TICKETS, now, overlap, within,
+    self, Bytes, DEPTHS, Field, HOLDERS, LockFile, Record, TICKETS, now, overlap, within,
 };
 use super::{Choice, Unit, keeper};
 use crate::error::{Failure, Result};
@@ -30,7 +30,7 @@ const GRACE_SECONDS: u32 = 10;
 
 /// A job's place in the queue.
 pub struct Place {
-    space: Space,
+    space: LockFile,
     ticket: i64,
     nesting: Nesting,
     count: usize,
@@ -48,11 +48,11 @@ fn failure(error: io::Error) -> Failure {
 }
 
 impl Place {
-    pub fn new(count: usize, nesting: Nesting, variables: &Variables) -> Result<Self> {
+    pub fn new(count: usize, nesting: Nesting, env: &Env) -> Result<Self> {
         if !DEPTHS.contains(&nesting.depth().into()) {
             return Err(Failure::new(format!("leases nest at most {} deep", DEPTHS.end)));
         }
-        let (space, watch) = (Space::create(variables)?, Watch::new(Space::create(variables)?));
+        let (space, watch) = (LockFile::create(env)?, Watch::new(LockFile::create(env)?));
         let last = space.last_used(TICKETS).map_err(failure)?;
         let tickets = (last.map_or(TICKETS.start, |last| last + 1)..TICKETS.end).chain(TICKETS);
         let record = Record::take(&space, tickets, [count as u32, nesting.depth()]);
@@ -169,13 +169,13 @@ impl Place {
         let ids = Vec::from_iter(self.nesting.ids.iter().chain(&id).map(i64::to_string));
         let selectors = Vec::from_iter(free.iter().map(|choice| choice.selector.as_str()));
         let keys = Vec::from_iter(free.iter().map(|choice| choice.unit.key.as_str()));
-        let variables = [
+        let env = [
             ("CLSTEER_ONLY", selectors.join(",")),
             (LEASE_VARIABLE, keys.join(",")),
             (IDS_VARIABLE, ids.join(",")),
         ];
-        let space = Space { file: self.space.file.try_clone()? };
-        Ok(Some(Lease { space, record: record.number, variables }))
+        let space = LockFile { file: self.space.file.try_clone()? };
+        Ok(Some(Lease { space, record: record.number, env }))
     }
 
     fn bytes_of(&self, unit: &Unit) -> Bytes {
@@ -197,10 +197,10 @@ impl Place {
 
 /// GPUs that this process has taken.
 pub struct Lease {
-    space: Space,
+    space: LockFile,
     record: i64,
     /// The environment variables that limit the program to the lease.
-    pub variables: [(&'static str, String); 3],
+    pub env: [(&'static str, String); 3],
 }
 
 impl Lease {
@@ -223,10 +223,10 @@ pub struct Nesting {
 }
 
 impl Nesting {
-    pub fn current(variables: &Variables) -> Self {
-        let list = variables.text(IDS_VARIABLE).unwrap_or_default();
+    pub fn current(env: &Env) -> Self {
+        let list = env.text(IDS_VARIABLE).unwrap_or_default();
         let mut ids: Vec<i64> = split_list(&list).flat_map(str::parse).collect();
-        let (space, named) = (Space::existing(variables), ids.len());
+        let (space, named) = (LockFile::existing(env), ids.len());
         let holds = |&id: &i64| {
             let record = space.as_ref().map(|space| Record { space, number: id >> 32 });
             HOLDERS.contains(&(id >> 32)) && record.and_then(Record::id) == Some(id)
@@ -243,7 +243,7 @@ impl Nesting {
 /// Sleeps until another job releases a lock. The kernel wakes us, so waiting costs nothing.
 struct Watch {
     /// Not the open file that holds our locks, which a wait would change.
-    space: Arc<Space>,
+    space: Arc<LockFile>,
     /// A thread waits for each of these bytes, as one call can wait for only one.
     watched: BTreeSet<i64>,
     sender: Sender<i64>,
@@ -251,7 +251,7 @@ struct Watch {
 }
 
 impl Watch {
-    fn new(space: Space) -> Self {
+    fn new(space: LockFile) -> Self {
         let (sender, released) = channel();
         Self { space: space.into(), watched: BTreeSet::new(), sender, released }
     }

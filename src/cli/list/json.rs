@@ -86,53 +86,53 @@ fn device_record<'a>(
     device: &'a Device,
     leases: &'a Leases,
 ) -> DeviceRecord<'a> {
-    let (view, Device { facts, claims, .. }) = (&listing.view, device);
+    let (view, Device { properties, claims, .. }) = (&listing.view, device);
     DeviceRecord {
         index: device.index,
         position: view.position(device).map(|position| position.to_string()),
         name: &view.naming(device).name,
         reported_name: &claims.name,
-        model: facts.model.as_deref(),
-        isa: facts.isa,
+        model: properties.model.as_deref(),
+        isa: properties.isa,
         reported_isa: device.compiles_for,
-        compiles_for: device.compiles_for.or(facts.isa),
+        compiles_for: device.compiles_for.or(properties.isa),
         r#type: claims.device_type,
-        kind: facts.kind,
-        vendor: facts.vendor.as_deref(),
+        kind: properties.kind,
+        vendor: properties.vendor.as_deref(),
         driver: device.driver.name(),
-        platform: &listing.survey.platforms[device.platform].name,
-        pci: facts.address,
+        platform: &listing.scan.platforms[device.platform].name,
+        pci: properties.address,
         pci_candidates: match &device.location {
             Location::OneOf(addresses) => addresses,
             _ => &[],
         },
-        pci_id: facts.pci_id,
-        uuid: facts.uuid,
-        compute_units: facts.compute_units,
+        pci_id: properties.pci_id,
+        uuid: properties.uuid,
+        compute_units: properties.compute_units,
         reported_compute_units: claims.compute_units,
-        memory: facts.memory,
-        overridden: facts.is_overridden(),
-        incompatible: facts.is_incompatible(),
-        duplicate: facts.is_duplicate(),
+        memory: properties.memory,
+        overridden: properties.is_overridden(),
+        incompatible: properties.is_incompatible(),
+        duplicate: properties.is_duplicate(),
         visible: view.verdict(device).is_visible(),
         reason: view.steps(device).join("; "),
-        selector: listing.lasting_selector(facts).map(|selector| selector.to_string()),
+        selector: listing.stable_selector(properties).map(|selector| selector.to_string()),
         lease: leases.holders.get(&device.index),
     }
 }
 
 fn gpu_record<'a>(listing: &Listing, listed: &'a ListedGpu, leases: &'a Leases) -> GpuRecord<'a> {
-    let ListedGpu { gpu, facts, devices, .. } = listed;
+    let ListedGpu { gpu, properties, devices, .. } = listed;
     let position = |api: Api| (api.name(), listing.position(api, listed));
     GpuRecord {
-        index: facts.index,
+        index: properties.index,
         pci: gpu.address,
         pci_id: gpu.pci_id,
-        vendor: facts.vendor.as_deref(),
-        kind: facts.kind,
-        model: facts.model.as_deref(),
-        isa: facts.isa,
-        compute_units: facts.compute_units,
+        vendor: properties.vendor.as_deref(),
+        kind: properties.kind,
+        model: properties.model.as_deref(),
+        isa: properties.isa,
+        compute_units: properties.compute_units,
         kernel_driver: gpu.kernel_driver.as_deref(),
         render_node: gpu.render_node.map(|node| node.to_string()),
         numa_node: gpu.numa_node,
@@ -141,6 +141,6 @@ fn gpu_record<'a>(listing: &Listing, listed: &'a ListedGpu, leases: &'a Leases) 
         selector: gpu.address.to_string(),
         devices,
         positions: listing.rules.steered().map(position).collect(),
-        lease: facts.index.and_then(|index| leases.holders.get(&index)),
+        lease: properties.index.and_then(|index| leases.holders.get(&index)),
     }
 }

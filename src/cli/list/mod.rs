@@ -17,7 +17,7 @@ use crate::launch::not_applied;
 use crate::lease::holders::Leases;
 use crate::probe::prober::{Entry, State};
 use crate::probe::resolved::Listing;
-use crate::probe::scan::{self, Survey};
+use crate::probe::scan::{self, Scan};
 use crate::sys::{libraries, output};
 use table::Stream;
 
@@ -28,24 +28,21 @@ const WHAT_TO_INSTALL: &str = "Install the loader and your GPU's driver, or pocl
 
 pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
     let rules = context.checked_rules()?;
-    let survey = match machine_file {
-        Some(path) => Survey::read(path)?,
+    let scan = match machine_file {
+        Some(path) => Scan::read(path)?,
         None => {
-            let mut survey = context.survey()?;
-            scan::add_conflict(&mut survey, rules, &context.variables)?;
-            if let Some(setup) = &mut survey.setup {
-                setup.other_apis = libraries::installed_apis(&context.variables);
+            let mut scan = context.scan()?;
+            scan::add_conflict(&mut scan, rules, &context.env)?;
+            if let Some(setup) = &mut scan.setup {
+                setup.other_apis = libraries::installed_apis(&context.env);
             }
-            survey
+            scan
         }
     };
-    let listing = Listing::new(&survey, rules);
+    let listing = Listing::new(&scan, rules);
     let is_this_machine = machine_file.is_none();
-    let leases = if is_this_machine {
-        Leases::read(&listing, &context.variables)
-    } else {
-        Leases::default()
-    };
+    let leases =
+        if is_this_machine { Leases::read(&listing, &context.env) } else { Leases::default() };
     let lacks_opencl = listing.view.devices.is_empty();
     let has_other = [Api::Hip, Api::Cuda].into_iter().any(|api| listing.kernel_offers(api));
     if as_json {
@@ -78,7 +75,7 @@ pub fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Re
 
 fn warn_of_unknown_app(context: &Context) {
     let Some(name) = &context.flags.app else { return };
-    let blocks = AppBlock::all(&context.variables);
+    let blocks = AppBlock::all(&context.env);
     if !blocks.iter().any(|block| block.app.matches(std::slice::from_ref(name))) {
         output::warn(format!("no [[app]] block matches {}", quoted(name)));
     }
@@ -86,13 +83,13 @@ fn warn_of_unknown_app(context: &Context) {
 
 /// We list those drivers all the same, as `run` loads them, and other loaders do.
 fn warn_of_ignored_filenames(context: &Context, listing: &Listing) {
-    let Some(loader) = listing.survey.setup.as_ref().and_then(|setup| setup.loader.as_ref()) else {
+    let Some(loader) = listing.scan.setup.as_ref().and_then(|setup| setup.loader.as_ref()) else {
         return;
     };
     if loader.reads_filenames {
         return;
     }
-    for library in context.variables.paths("OCL_ICD_FILENAMES") {
+    for library in context.env.paths("OCL_ICD_FILENAMES") {
         if listing
             .entries()
             .any(|entry| entry.file.is_some() && library == Path::new(&entry.library))
@@ -110,8 +107,8 @@ fn warn_of_ignored_filenames(context: &Context, listing: &Listing) {
 
 fn why_empty(listing: &Listing) -> String {
     let has_driver = listing.entries().any(|entry| entry.state != State::Clsteer)
-        || listing.survey.setup.as_ref().is_some_and(|setup| !setup.orphans.is_empty())
-        || !listing.survey.platforms.is_empty();
+        || listing.scan.setup.as_ref().is_some_and(|setup| !setup.orphans.is_empty())
+        || !listing.scan.platforms.is_empty();
     if has_driver {
         "no OpenCL driver offers a device; `clsteer doctor` can say why".into()
     } else {
@@ -127,13 +124,13 @@ pub fn about(listing: &Listing) {
     for trouble in listing.entries().filter_map(Entry::trouble) {
         output::warn(format!("{trouble}; see `clsteer doctor`"));
     }
-    for file in listing.survey.setup.iter().flat_map(|setup| &setup.orphans) {
+    for file in listing.scan.setup.iter().flat_map(|setup| &setup.orphans) {
         output::warn(format!("nothing loads the driver of {file}; see `clsteer doctor`"));
     }
-    for conflict in listing.survey.setup.iter().flat_map(|setup| &setup.conflict) {
+    for conflict in listing.scan.setup.iter().flat_map(|setup| &setup.conflict) {
         output::warn(format!("{}; see `clsteer doctor`", conflict.trouble()));
     }
-    if job::repetition_loses_gpus(&view.gpus, &listing.survey.machine.environment) {
+    if job::repetition_loses_gpus(&view.gpus, &listing.scan.machine.environment) {
         output::warn(
             "AMD's runtime applies this job's list of GPUs twice, and so loses some; `clsteer run` \
              delivers it once",
@@ -162,7 +159,7 @@ pub fn about_unfit_gpus(listing: &Listing) {
 }
 
 pub fn if_not_installed(listing: &Listing) {
-    if listing.survey.setup.as_ref().is_some_and(|setup| !setup.installed) {
+    if listing.scan.setup.as_ref().is_some_and(|setup| !setup.installed) {
         output::warn(format!(
             "clsteer is not installed, so the rules hold only under `clsteer run`; install it with \
              `{} install`",

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use clsteer::config::error::cite;
-use clsteer::config::{Api, Facts};
-use clsteer::gpu::{Access, Fit, Kind, PciAddress};
+use clsteer::config::{Api, Properties};
+use clsteer::gpu::{Access, Compat, Kind, PciAddress};
 use clsteer::opencl::{Device, Location};
 use clsteer::policy::{IsaChange, Verdict, amd, graphics, nvidia};
 use clsteer::sys::text::printable;
@@ -128,14 +128,14 @@ pub struct Row {
 impl Rows {
     pub fn new(listing: &Listing, leases: &Leases) -> Self {
         let of_devices =
-            listing.devices().map(|device| (device_row(listing, device), &device.facts));
+            listing.devices().map(|device| (device_row(listing, device), &device.properties));
         let bare = listing.gpus.iter().filter(|listed| listed.devices.is_empty());
-        let of_gpus = bare.map(|listed| (gpu_row(listing, listed), &listed.facts));
+        let of_gpus = bare.map(|listed| (gpu_row(listing, listed), &listed.properties));
         let apis: Vec<_> = listing.other_apis().map(|api| (api, listing.seen_in(api))).collect();
 
         let (mut rows, mut met) = (Vec::new(), BTreeSet::new());
-        for (mut row, facts) in of_devices.chain(of_gpus) {
-            let holder = facts.index.and_then(|index| leases.holders.get(&index));
+        for (mut row, properties) in of_devices.chain(of_gpus) {
+            let holder = properties.index.and_then(|index| leases.holders.get(&index));
             row.notes.extend(holder.map(holders::holder));
             let gpu = listing.gpus.iter().find(|listed| Some(listed.gpu.address) == row.address);
             let is_repeated = gpu.is_some_and(|listed| !met.insert(listed.gpu.address));
@@ -161,8 +161,13 @@ impl Rows {
 
 impl Row {
     /// `name` is left out where it only repeats the model.
-    fn new(facts: &Facts, name: Option<&str>, memory: Option<u64>, opencl: Option<String>) -> Self {
-        let kind = match facts.kind {
+    fn new(
+        properties: &Properties,
+        name: Option<&str>,
+        memory: Option<u64>,
+        opencl: Option<String>,
+    ) -> Self {
+        let kind = match properties.kind {
             Kind::Discrete => "dGPU",
             Kind::Integrated => "iGPU",
             Kind::Gpu => "GPU",
@@ -171,15 +176,15 @@ impl Row {
             Kind::Custom => "custom",
         };
         let cells = vec![
-            facts.index.map(|index| index.to_string()),
-            facts.model.clone(),
-            name.filter(|name| Some(name.trim()) != facts.model.as_deref()).map(str::to_owned),
+            properties.index.map(|index| index.to_string()),
+            properties.model.clone(),
+            name.filter(|name| Some(name.trim()) != properties.model.as_deref()).map(str::to_owned),
             Some(kind.into()),
             memory.map(size),
-            facts.address.map(|address| address.to_string()),
+            properties.address.map(|address| address.to_string()),
             opencl,
         ];
-        let Facts { address, kind, .. } = *facts;
+        let Properties { address, kind, .. } = *properties;
         Self { cells, is_visible: false, notes: Vec::new(), address, kind }
     }
 
@@ -210,19 +215,19 @@ fn size(bytes: u64) -> String {
 }
 
 fn device_row(listing: &Listing, device: &Device) -> Row {
-    let (view, facts) = (&listing.view, &device.facts);
+    let (view, properties) = (&listing.view, &device.properties);
     let mut notes = view.steps(device);
     if matches!(view.verdict(device), Verdict::Free) {
         notes.remove(0);
     }
-    if let (Some(isa), Some(target)) = (facts.isa, device.compiles_for) {
-        if device.fit() == Some(Fit::No) {
+    if let (Some(isa), Some(target)) = (properties.isa, device.compiles_for) {
+        if device.fit() == Some(Compat::None) {
             notes.push(format!("incompatible: it is a {isa}, and gets code for {target}"));
         } else if isa != target {
             notes.push(format!("it gets code for {target}"));
         }
     }
-    if facts.is_duplicate() {
+    if properties.is_duplicate() {
         notes.push("duplicate: a preferred driver offers this GPU too".into());
     }
     if let Location::OneOf(_) = device.location {
@@ -232,33 +237,33 @@ fn device_row(listing: &Listing, device: &Device) -> Row {
     let opencl = format!("{position:3} {}", device.driver.name());
     let naming = view.naming(device);
     // Mesa's name is the model, and then its versions.
-    let is_models = facts.model.as_ref().is_some_and(|model| naming.name.starts_with(model));
+    let is_models = properties.model.as_ref().is_some_and(|model| naming.name.starts_with(model));
     let name = Some(&*naming.name).filter(|_| naming.chosen_by.is_some() || !is_models);
     let is_visible = view.verdict(device).is_visible();
-    Row { notes, is_visible, ..Row::new(facts, name, facts.memory, Some(opencl)) }
+    Row { notes, is_visible, ..Row::new(properties, name, properties.memory, Some(opencl)) }
 }
 
 fn gpu_row(listing: &Listing, listed: &ListedGpu) -> Row {
-    let ListedGpu { gpu, facts, .. } = listed;
-    let verdict = listing.verdict_on_gpu(facts);
+    let ListedGpu { gpu, properties, .. } = listed;
+    let verdict = listing.verdict_on_gpu(properties);
     let mut notes =
         Vec::from_iter((!matches!(verdict, Verdict::Free)).then(|| verdict.to_string()));
     if !listed.has_no_driver {
         notes.push("in OpenCL it may be one of the devices with no address".into());
-    } else if !matches!(verdict, Verdict::Skipped(_) | Verdict::NotGranted | Verdict::NotLeased) {
+    } else if !matches!(verdict, Verdict::Skipped(_) | Verdict::NotAllocated | Verdict::NotLeased) {
         notes.extend(why_no_driver_shows(listing, listed));
     }
     let hips = listing.seen_in(Api::Hip).into_iter().flatten();
     let isa = hips.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
     notes.extend(isa.map(|isa| format!("in HIP it gets code for {isa}")));
     // The kernel tells the memory of a whole card.
-    let memory = facts.memory.filter(|_| !gpu.is_partition(&listing.view.gpus));
+    let memory = properties.memory.filter(|_| !gpu.is_partition(&listing.view.gpus));
     let opencl = (!listed.has_no_driver).then(|| "?".into());
-    Row { notes, ..Row::new(facts, facts.name.as_deref(), memory, opencl) }
+    Row { notes, ..Row::new(properties, properties.name.as_deref(), memory, opencl) }
 }
 
 fn why_no_driver_shows(listing: &Listing, ListedGpu { gpu, .. }: &ListedGpu) -> Option<String> {
-    let change = listing.survey.machine.amd_runtime.isa_at(gpu.address);
+    let change = listing.scan.machine.amd_runtime.isa_at(gpu.address);
     let reason = match (gpu.access, change) {
         (Some(Access::Denied), _) => return Some("you may not open its device file".into()),
         (Some(Access::Withheld | Access::Missing), _) => {
@@ -286,7 +291,7 @@ fn about_other_apis(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
     if rules.steers(Api::Hip) && is_changed && is_in_opencl && !has(Api::Hip) {
         notes.push("not in HIP beside a GPU that keeps the override: launches would fail".into());
     }
-    if let Verdict::NotPinned(_) = listing.verdict_on_gpu(&listed.facts) {
+    if let Verdict::NotPinned(_) = listing.verdict_on_gpu(&listed.properties) {
         let own_api = [Api::Hip, Api::Cuda].into_iter().find(|&api| has(api));
         notes.extend(
             own_api.map(|api| format!("a stored pin leaves another vendor's card to {api}")),
@@ -300,15 +305,15 @@ fn about_other_apis(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
 }
 
 /// The vendor's own variable that picks this GPU, without clsteer.
-fn by_hand(listing: &Listing, ListedGpu { gpu, facts, .. }: &ListedGpu) -> Option<String> {
-    if listing.outside_the_job(facts).is_some() {
+fn by_hand(listing: &Listing, ListedGpu { gpu, properties, .. }: &ListedGpu) -> Option<String> {
+    if listing.outside_the_job(properties).is_some() {
         return None;
     }
     let numbered = amd::numbered(&listing.view.gpus);
     Some(match numbered.iter().position(|other| other.address == gpu.address) {
         Some(index) => format!("{}={index}", amd::ROCR_VISIBLE_DEVICES),
         None if gpu.is_nvidias_own() => {
-            format!("{}=GPU-{}", nvidia::CUDA_VISIBLE_DEVICES, &facts.uuid?.digits()[..8])
+            format!("{}=GPU-{}", nvidia::CUDA_VISIBLE_DEVICES, &properties.uuid?.digits()[..8])
         }
         None => format!("{}={}", graphics::MESA_GPU, graphics::mesa_name(gpu.address)),
     })

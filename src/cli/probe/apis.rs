@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 
 use ash::vk;
 use clsteer::gpu::{Isa, PciAddress, Uuid};
-use clsteer::opencl::DeviceClaims;
+use clsteer::opencl::ReportedInfo;
 use clsteer::opencl::ffi::device::device_claims;
 use clsteer::opencl::ffi::sys::{self, function, *};
 use clsteer::opencl::ffi::{Device, DriverFunctions, Platform};
@@ -28,7 +28,7 @@ kernel void copy(read_only image2d_t from, write_only image2d_t to) {
 kernel void fill(global float *out) { out[get_global_id(0)] = M_PI_F; }
 #endif
 ";
-const MOST_DEVICES: usize = 4096;
+const MAX_DEVICES: usize = 4096;
 const LONGEST_LOG: usize = 1 << 16;
 
 type Handle = *mut c_void;
@@ -57,7 +57,7 @@ pub struct OpenCl {
 
 pub struct ListedDevice {
     handle: cl_device_id,
-    pub claims: DeviceClaims,
+    pub claims: ReportedInfo,
 }
 
 impl OpenCl {
@@ -90,8 +90,8 @@ impl OpenCl {
         let mut devices = Vec::new();
         // SAFETY: it is a loader's `clGetPlatformIDs`.
         for platform in unsafe { Platform::ids_from(self.get_platforms) } {
-            let (mut handles, mut count) = (vec![null_mut(); MOST_DEVICES], 0);
-            let (room, list) = (MOST_DEVICES as cl_uint, handles.as_mut_ptr());
+            let (mut handles, mut count) = (vec![null_mut(); MAX_DEVICES], 0);
+            let (room, list) = (MAX_DEVICES as cl_uint, handles.as_mut_ptr());
             let get_ids = self.functions.get_device_ids;
             // SAFETY: the loader has listed the platform, and the list has that room.
             unsafe { get_ids(platform.as_raw(), CL_DEVICE_TYPE_ALL, room, list, &mut count) };

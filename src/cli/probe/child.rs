@@ -13,14 +13,14 @@ use std::process::Command;
 use clsteer::config::load::{self, Settings};
 use clsteer::config::{Api, Rules};
 use clsteer::gpu::{Detail, Hardware};
-use clsteer::opencl::DeviceClaims;
+use clsteer::opencl::ReportedInfo;
 use clsteer::opencl::ffi::{DeviceList, DriverLibrary, NotADriver, Platform};
 use clsteer::opencl::loader::Loader;
 use clsteer::policy::nvidia::{CudaGpu, instance_at};
 use clsteer::policy::{Machine, graphics};
 use clsteer::rocr::{hooks, startup, tool};
-use clsteer::sys::Variables;
-use clsteer::sys::dl::{Image, Library};
+use clsteer::sys::Env;
+use clsteer::sys::dl::{Library, LoadedObject};
 use clsteer::sys::text::shortened;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
@@ -47,17 +47,17 @@ pub fn answer(
     if let Some(flags) = steering {
         let mut rules = Rules::default();
         rules.add_lower(flags.as_source(&mut Vec::new()));
-        load::preset(Settings { variables: context.variables.clone(), rules });
+        load::preset(Settings { env: context.env.clone(), rules });
         hooks::install();
     }
     let mut answer = Answer::default();
     for library in opened {
         answer = match (library, api) {
-            (Ok(library), Some(api)) => start(api, library, &context.variables, &out),
+            (Ok(library), Some(api)) => start(api, library, &context.env, &out),
             (Ok(library), None) if lists_agents => {
                 Answer { agents: tool::start_and_list_gpus(library), ..Answer::default() }
             }
-            (Ok(library), None) => examine(library, &context.variables),
+            (Ok(library), None) => examine(library, &context.env),
             // The dynamic linker gives us nothing but its message.
             (Err(error), _) if error.contains("wrong ELF class") => {
                 Answer::failed(State::OtherClass, &error)
@@ -70,18 +70,18 @@ pub fn answer(
     exit_now()
 }
 
-fn examine(library: Library, variables: &Variables) -> Answer {
+fn examine(library: Library, env: &Env) -> Answer {
     let entry = library.symbol(c"clGetExtensionFunctionAddress");
-    let image = entry.and_then(|entry| Image::containing(entry.addr().get()));
+    let image = entry.and_then(|entry| LoadedObject::containing(entry.addr().get()));
     let driver = match DriverLibrary::new(library) {
         Ok(driver) => driver,
         Err(NotADriver::Clsteer) => return Answer::failed(State::Clsteer, ""),
         Err(why) => {
             let mut answer = Answer::failed(State::NotADriver, &why.to_string());
             if why == NotADriver::Loader {
-                answer.loader = Some(Loader::recognise(image.as_ref(), &Variables::default()));
+                answer.loader = Some(Loader::recognise(image.as_ref(), &Env::default()));
             }
-            examine_other_api(library, variables, &mut answer);
+            examine_other_api(library, env, &mut answer);
             return answer;
         }
     };
@@ -100,18 +100,15 @@ fn examine(library: Library, variables: &Variables) -> Answer {
 
 /// `None` unless the library is AMD's ROCR, or links it.
 fn has_node_overrides(library: Library) -> Option<bool> {
-    let runtime = Image::containing(library.symbol(c"hsa_init")?.addr().get())?;
+    let runtime = LoadedObject::containing(library.symbol(c"hsa_init")?.addr().get())?;
     Some(hooks::has_node_overrides(&runtime))
 }
 
-fn examine_other_api(library: Library, variables: &Variables, answer: &mut Answer) {
+fn examine_other_api(library: Library, env: &Env, answer: &mut Answer) {
     answer.has_node_overrides = has_node_overrides(library);
 
-    let with_instance = |(number, (address, uuid))| CudaGpu {
-        address,
-        uuid,
-        instance: instance_at(number, variables),
-    };
+    let with_instance =
+        |(number, (address, uuid))| CudaGpu { address, uuid, instance: instance_at(number, env) };
     answer.cuda = apis::cuda_gpus(library)
         .ok()
         .map(|gpus| gpus.into_iter().enumerate().map(with_instance).collect());
@@ -120,8 +117,8 @@ fn examine_other_api(library: Library, variables: &Variables, answer: &mut Answe
 // Starts an API as a program does, and tells what that got.
 
 /// Answers that are not yet final go to `out`.
-pub fn start(api: Api, library: Library, variables: &Variables, out: &File) -> Answer {
-    let machine = &Machine::new(Hardware::read(variables.sysfs(), Detail::Quick), variables);
+pub fn start(api: Api, library: Library, env: &Env, out: &File) -> Answer {
+    let machine = &Machine::new(Hardware::read(env.sysfs(), Detail::Quick), env);
     let seen = match api {
         Api::OpenCl => of_opencl(library, machine, out),
         Api::Hip => of_hip(library),
@@ -176,7 +173,7 @@ fn of_opencl(loader: Library, machine: &Machine, out: &File) -> Seen {
     Ok(seen)
 }
 
-fn claimed(claims: &DeviceClaims, machine: &Machine) -> SeenDevice {
+fn claimed(claims: &ReportedInfo, machine: &Machine) -> SeenDevice {
     // AMD's driver leaves the domain out of an address.
     let mut addresses = machine.gpus.iter().map(|gpu| gpu.address);
     let mut next_match = || addresses.find(|address| Some(address.topology) == claims.topology);

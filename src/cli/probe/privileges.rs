@@ -10,7 +10,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use clsteer::opencl::vendors::{self, Registration};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::fs::entries;
 
 use super::child;
@@ -25,22 +25,17 @@ const LOADER_VARIABLES: [&str; 5] = ["LD_", "OCL_ICD_", "OPENCL_", "VK_", "CLSTE
 /// Makes root's probe of `libraries` run as the user who can change the code that it may load, or
 /// as `nobody` if several can. If no user can, it stays root, without the environment variables and
 /// the working directory that lead to a user's files. `loads_drivers` is for OpenCL's loader.
-pub fn restrict(
-    probe: &mut Command,
-    libraries: &[&Path],
-    loads_drivers: bool,
-    variables: &Variables,
-) {
+pub fn restrict(probe: &mut Command, libraries: &[&Path], loads_drivers: bool, env: &Env) {
     if users::own_id() != 0 {
         return;
     }
-    let code = code_paths(libraries, loads_drivers, variables);
+    let code = code_paths(libraries, loads_drivers, env);
     let owners: BTreeSet<u32> = code.iter().flat_map(|path| writers(path)).collect();
     if let Some(&first) = owners.first() {
         let user = if owners.len() == 1 { first } else { NOBODY };
         return child::run_as(probe, Credentials::for_user(user));
     }
-    for (name, value) in variables.untrusted() {
+    for (name, value) in env.untrusted() {
         if paths_in(value).any(|path| !writers(path).is_empty()) {
             probe.env_remove(name);
         }
@@ -51,14 +46,14 @@ pub fn restrict(
 }
 
 /// The files and directories from which a probe may load code.
-fn code_paths(libraries: &[&Path], loads_drivers: bool, variables: &Variables) -> Vec<PathBuf> {
+fn code_paths(libraries: &[&Path], loads_drivers: bool, env: &Env) -> Vec<PathBuf> {
     let mut paths = libraries::cached_directories();
-    for (name, value) in variables.untrusted() {
+    for (name, value) in env.untrusted() {
         if LOADER_VARIABLES.iter().any(|prefix| name.starts_with(prefix)) {
             paths.extend(paths_in(value).map(Path::to_owned));
         }
     }
-    let search_path = variables.raw("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
+    let search_path = env.raw("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
     for directory in search_path.into_iter().flat_map(std::env::split_paths) {
         // An empty item is the working directory.
         let directory = Path::new(".").join(directory);
@@ -66,7 +61,7 @@ fn code_paths(libraries: &[&Path], loads_drivers: bool, variables: &Variables) -
     }
     let mut drivers = Vec::new();
     if loads_drivers {
-        let Sources { loaders, exclusive, .. } = Sources::of_programs(variables);
+        let Sources { loaders, exclusive, .. } = Sources::of_programs(env);
         let sources = [loaders, exclusive].concat();
         drivers = vendors::in_sources(&sources);
         paths.extend(drivers.iter().filter_map(|driver| driver.file.clone()));
@@ -74,7 +69,7 @@ fn code_paths(libraries: &[&Path], loads_drivers: bool, variables: &Variables) -
     }
     for library in drivers.iter().filter_map(Registration::library).chain(libraries.to_vec()) {
         match library.parent() == Some(Path::new("")) {
-            true => paths.extend(libraries::named(library, variables)),
+            true => paths.extend(libraries::named(library, env)),
             false => paths.push(library.to_owned()),
         }
     }

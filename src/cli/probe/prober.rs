@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use clsteer::config::{Api, Driver, Overrides, Rules};
 use clsteer::gpu::{Isa, PciAddress};
-use clsteer::opencl::PlatformClaims;
+use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{Form, Registration, SONAME};
-use clsteer::policy::env::drivers_variables;
-use clsteer::policy::env_journal::{self, Route};
+use clsteer::policy::env::driver_env;
+use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::nvidia::CudaGpu;
 use clsteer::policy::{AmdStart, Machine, Plan};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::text::{file_name, shortened};
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +38,7 @@ pub struct Prober {
     pub limit: Duration,
     /// For the child.
     flags: Vec<String>,
-    variables: Variables,
+    env: Env,
 }
 
 struct Running {
@@ -49,18 +49,18 @@ struct Running {
 }
 
 impl Prober {
-    pub fn new(variables: &Variables) -> Result<Self> {
+    pub fn new(env: &Env) -> Result<Self> {
         let wrong = |error| Failure::usage(format!("CLSTEER_PROBE_TIMEOUT: {error}"));
-        let limit = match variables.text("CLSTEER_PROBE_TIMEOUT") {
+        let limit = match env.text("CLSTEER_PROBE_TIMEOUT") {
             Some(text) => args::seconds(&text).map_err(wrong)?,
             None => DEFAULT_LIMIT,
         };
-        Ok(Self { limit, flags: Vec::new(), variables: variables.clone() })
+        Ok(Self { limit, flags: Vec::new(), env: env.clone() })
     }
 
     /// One like it, whose children have these variables and are not steered.
-    pub fn with(&self, variables: Variables) -> Self {
-        Self { limit: self.limit, flags: Vec::new(), variables }
+    pub fn with(&self, env: Env) -> Self {
+        Self { limit: self.limit, flags: Vec::new(), env }
     }
 
     /// Has AMD's runtime start as it does in a steered program.
@@ -90,11 +90,10 @@ impl Prober {
         machine: &Machine,
         rules: &Rules,
     ) -> Result<Answer> {
-        let machine =
-            &Machine { environment: drivers_variables(&self.variables), ..machine.clone() };
-        let changes = Plan::new(machine, rules, None).variables(machine, &[Api::Hip].into());
-        let changes = env_journal::recorded(changes, Route::Job, &self.variables, None);
-        self.with(self.variables.with(&changes)).steered(rules).start_api(Api::Hip, library)
+        let machine = &Machine { environment: driver_env(&self.env), ..machine.clone() };
+        let changes = Plan::new(machine, rules, None).env(machine, &[Api::Hip].into());
+        let changes = env_journal::recorded(changes, SetBy::Job, &self.env, None);
+        self.with(self.env.with(&changes)).steered(rules).start_api(Api::Hip, library)
     }
 
     pub fn each_alone(&self, libraries: &[&Path]) -> Result<Vec<Answer>> {
@@ -172,9 +171,9 @@ impl Prober {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("clsteer");
         command.arg("__probe").args(&self.flags).arg("--").args(libraries);
-        command.env_clear().envs(self.variables.untrusted());
+        command.env_clear().envs(self.env.untrusted());
         let loads_drivers = self.flags.contains(&format!("--api={}", Api::OpenCl.name()));
-        privileges::restrict(&mut command, libraries, loads_drivers, &self.variables);
+        privileges::restrict(&mut command, libraries, loads_drivers, &self.env);
         command.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(messages.try_clone()?);
         Ok(Running { child: command.spawn()?, answer, messages, start: Instant::now() })
     }
@@ -251,7 +250,7 @@ pub struct Answer {
     pub message: String,
     /// The same for every name of one library, if it loads.
     pub resolved: Option<String>,
-    pub platforms: Vec<PlatformClaims>,
+    pub platforms: Vec<ReportedPlatform>,
     /// If it has AMD's runtime, and we could steer that.
     pub amd_runtime: Option<AmdStart>,
     /// If the library is a loader.

@@ -3,25 +3,25 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::stable_selector::lasting_selector;
-use clsteer::config::{Api, Facts, Key, Rule, Rules, Selector};
-use clsteer::gpu::{Fit, Gpu, Isa, PciAddress};
+use clsteer::config::stable_selector::stable_selector;
+use clsteer::config::{Api, Key, Properties, Rule, Rules, Selector};
+use clsteer::gpu::{Compat, Gpu, Isa, PciAddress};
 use clsteer::opencl::{Device, View};
-use clsteer::policy::env::drivers_variables;
+use clsteer::policy::env::driver_env;
 use clsteer::policy::select::decide;
 use clsteer::policy::{
-    AmdLists, Bound, Candidate, Machine, Place, Plan, Slot, Verdict, amd, graphics, nvidia,
+    AmdLists, Candidate, JobLimits, Machine, Place, Plan, Slot, Verdict, amd, graphics, nvidia,
 };
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 
 use super::prober::Entry;
-use super::scan::{self, Survey};
+use super::scan::{self, Scan};
 use super::sources::Sources;
 use crate::error::Result;
 use crate::lease;
 
 pub struct Listing<'a> {
-    pub survey: &'a Survey,
+    pub scan: &'a Scan,
     pub rules: &'a Rules,
     pub view: View,
     /// In the default order.
@@ -33,7 +33,7 @@ pub struct Listing<'a> {
 pub struct ListedGpu {
     pub gpu: Gpu,
     /// The kernel's, completed by those of its first device.
-    pub facts: Facts,
+    pub properties: Properties,
     /// The indexes of the devices that are at its address.
     pub devices: Vec<usize>,
     /// No device can be this GPU, so it has an index of its own.
@@ -41,39 +41,42 @@ pub struct ListedGpu {
 }
 
 impl<'a> Listing<'a> {
-    pub fn new(survey: &'a Survey, rules: &'a Rules) -> Self {
-        let machine = &survey.machine;
-        let view = View::new(machine, &survey.platforms, rules);
-        let of_devices: Vec<&Facts> = view.devices.iter().map(|device| &device.facts).collect();
+    pub fn new(scan: &'a Scan, rules: &'a Rules) -> Self {
+        let machine = &scan.machine;
+        let view = View::new(machine, &scan.platforms, rules);
+        let of_devices: Vec<&Properties> =
+            view.devices.iter().map(|device| &device.properties).collect();
         let without_device = view.gpus_without_device();
         let mut gpus = Vec::new();
         for gpu in &machine.gpus {
-            let mut facts = machine.facts_with_devices(gpu, &of_devices);
-            let at_its_address = of_devices.iter().filter(|device| device.address == facts.address);
+            let mut properties = machine.properties_with_devices(gpu, &of_devices);
+            let at_its_address =
+                of_devices.iter().filter(|device| device.address == properties.address);
             let devices: Vec<usize> = at_its_address.filter_map(|device| device.index).collect();
             let nth = without_device.iter().position(|other| other.address == gpu.address);
-            facts.index = nth.map(|nth| view.devices.len() + nth).or(facts.index);
-            if gpu.is_of_compute_vendor() || (facts.kind.is_gpu() && !devices.is_empty()) {
+            properties.index = nth.map(|nth| view.devices.len() + nth).or(properties.index);
+            if gpu.is_of_compute_vendor() || (properties.kind.is_gpu() && !devices.is_empty()) {
                 gpus.push(ListedGpu {
                     gpu: gpu.clone(),
-                    facts,
+                    properties,
                     devices,
                     has_no_driver: nth.is_some(),
                 });
             }
         }
-        gpus.sort_by_key(|listed| (listed.facts.kind, listed.gpu.address));
-        let mut listing = Self { survey, rules, view, gpus, plan: Plan::default() };
+        gpus.sort_by_key(|listed| (listed.properties.kind, listed.gpu.address));
+        let mut listing = Self { scan, rules, view, gpus, plan: Plan::default() };
         listing.plan = listing.plan_for_other_apis();
         listing
     }
 
     fn plan_for_other_apis(&self) -> Plan {
-        let Survey { machine, has_asked_drivers, .. } = self.survey;
+        let Scan { machine, has_asked_drivers, .. } = self.scan;
         if !has_asked_drivers {
             return Plan::new(machine, self.rules, None);
         }
-        let devices: Vec<&Facts> = self.view.devices.iter().map(|device| &device.facts).collect();
+        let devices: Vec<&Properties> =
+            self.view.devices.iter().map(|device| &device.properties).collect();
         Plan::new(machine, &self.rules_without_indexes(), Some(&devices))
     }
 
@@ -95,14 +98,14 @@ impl<'a> Listing<'a> {
     /// Those of HIP, CUDA and Vulkan that are installed, or that the kernel offers.
     pub fn other_apis(&self) -> impl Iterator<Item = Api> {
         let is_installed =
-            |api| self.survey.setup.as_ref().is_some_and(|setup| setup.other_apis.contains(&api));
+            |api| self.scan.setup.as_ref().is_some_and(|setup| setup.other_apis.contains(&api));
         let apis = [Api::Hip, Api::Cuda, Api::Vulkan].into_iter();
         apis.filter(move |&api| is_installed(api) || self.kernel_offers(api))
     }
 
     /// A program may bring HIP or CUDA with it, and then needs only the kernel's driver.
     pub fn kernel_offers(&self, api: Api) -> bool {
-        let machine = &self.survey.machine;
+        let machine = &self.scan.machine;
         match api {
             Api::Hip => machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()),
             Api::Cuda => machine.has_nvidias(),
@@ -112,13 +115,13 @@ impl<'a> Listing<'a> {
 
     /// What the rules give one of [`Self::other_apis`]. `None` if only its driver can tell.
     pub fn seen_in(&self, api: Api) -> Option<Vec<Seen>> {
-        Seen::by_plan(api, &self.plan, &self.survey.machine, self.rules)
+        Seen::by_plan(api, &self.plan, &self.scan.machine, self.rules)
     }
 
     /// What the rules say about one GPU, whatever they do to the others.
-    pub fn verdict_on_gpu(&self, facts: &Facts) -> Verdict {
-        self.outside_the_job(facts).unwrap_or_else(|| {
-            let alone = Candidate::new(facts, Slot::default(), Place::Within);
+    pub fn verdict_on_gpu(&self, properties: &Properties) -> Verdict {
+        self.outside_the_job(properties).unwrap_or_else(|| {
+            let alone = Candidate::new(properties, Slot::default(), Place::Within);
             decide(&[alone], self.rules).decisions.remove(0).verdict
         })
     }
@@ -128,14 +131,20 @@ impl<'a> Listing<'a> {
         if selector.index().is_none() {
             return Some(vec![selector.clone()]);
         }
-        let lasting = |facts: &Facts| match facts.address {
+        let lasting = |properties: &Properties| match properties.address {
             // With a `driver=` in it, the selector would hide the GPU from OpenCL alone.
-            Some(address) if key == Key::Hide && facts.kind.is_gpu() && !facts.is_duplicate() => {
+            Some(address)
+                if key == Key::Hide && properties.kind.is_gpu() && !properties.is_duplicate() =>
+            {
                 Some(Selector::at(address))
             }
-            _ => self.lasting_selector(facts),
+            _ => self.stable_selector(properties),
         };
-        self.numbered().into_iter().filter(|facts| selector.matches(facts)).map(lasting).collect()
+        self.numbered()
+            .into_iter()
+            .filter(|properties| selector.matches(properties))
+            .map(lasting)
+            .collect()
     }
 
     /// Whether a steered API other than OpenCL may get a GPU.
@@ -143,7 +152,8 @@ impl<'a> Listing<'a> {
         let Self { rules, plan, .. } = self;
         // A GPU of `skip-gpus` is of use only to Vulkan, so only a pin on it counts.
         let is_pinned_for_vulkan = |listed: &ListedGpu| {
-            rules.skips_gpu(&listed.facts).is_some() && plan.vulkan.contains(&listed.gpu.address)
+            rules.skips_gpu(&listed.properties).is_some()
+                && plan.vulkan.contains(&listed.gpu.address)
         };
         let pins_for_vulkan = rules.steers(Api::Vulkan)
             && rules.only.is_some()
@@ -163,44 +173,44 @@ impl<'a> Listing<'a> {
     }
 
     /// Everything that has a number in the `#` column.
-    pub fn numbered(&self) -> Vec<&Facts> {
-        let of_devices = self.view.devices.iter().map(|device| &device.facts);
-        of_devices.chain(self.gpus_without_driver().map(|listed| &listed.facts)).collect()
+    pub fn numbered(&self) -> Vec<&Properties> {
+        let of_devices = self.view.devices.iter().map(|device| &device.properties);
+        of_devices.chain(self.gpus_without_driver().map(|listed| &listed.properties)).collect()
     }
 
     /// What picks this one of [`Self::numbered`] in any process.
-    pub fn lasting_selector(&self, facts: &Facts) -> Option<Selector> {
-        match (&facts.opencl, facts.address) {
+    pub fn stable_selector(&self, properties: &Properties) -> Option<Selector> {
+        match (&properties.opencl, properties.address) {
             (None, Some(address)) => Some(Selector::at(address)),
             _ => {
-                let devices: Vec<&Facts> =
-                    self.view.devices.iter().map(|other| &other.facts).collect();
-                lasting_selector(facts, &devices)
+                let devices: Vec<&Properties> =
+                    self.view.devices.iter().map(|other| &other.properties).collect();
+                stable_selector(properties, &devices)
             }
         }
     }
 
     /// The verdict on a GPU that this job's grant or lease leaves to other jobs.
-    pub fn outside_the_job(&self, facts: &Facts) -> Option<Verdict> {
-        let bound = Bound { lease: self.rules.lease.clone(), grant: self.view.grant.clone() };
-        match bound.place_of(facts) {
-            Place::NotGranted => Some(Verdict::NotGranted),
+    pub fn outside_the_job(&self, properties: &Properties) -> Option<Verdict> {
+        let bound = JobLimits { lease: self.rules.lease.clone(), grant: self.view.grant.clone() };
+        match bound.place_of(properties) {
+            Place::NotAllocated => Some(Verdict::NotAllocated),
             Place::NotLeased => Some(Verdict::NotLeased),
-            Place::Within | Place::GrantedAt(_) => None,
+            Place::Within | Place::AllocatedAt(_) => None,
         }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.survey.setup.iter().flat_map(|setup| &setup.entries)
+        self.scan.setup.iter().flat_map(|setup| &setup.entries)
     }
 
     /// The visible GPUs that get code which they cannot run.
     pub fn unfit_gpus(&self) -> BTreeSet<PciAddress> {
-        let (machine, plan) = (&self.survey.machine, &self.plan);
+        let (machine, plan) = (&self.scan.machine, &self.plan);
         let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
-        let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_unfit(gpu, machine));
-        let by_driver = self.view.visible().filter(|device| device.fit() == Some(Fit::No));
-        let by_driver = by_driver.filter_map(|device| device.facts.address);
+        let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_incompatible(gpu, machine));
+        let by_driver = self.view.visible().filter(|device| device.fit() == Some(Compat::None));
+        let by_driver = by_driver.filter_map(|device| device.properties.address);
         by_plan.map(|gpu| gpu.address).chain(by_driver).collect()
     }
 
@@ -214,7 +224,8 @@ impl<'a> Listing<'a> {
     /// For a failed pin of a flag or a variable.
     pub fn hide_that_beats_pin(&self) -> Option<&Rule> {
         let pins = self.rules.pinned().iter().filter(|pin| pin.origin.line().is_none());
-        let is_pinned = |device: &&Device| pins.clone().any(|pin| pin.value.matches(&device.facts));
+        let is_pinned =
+            |device: &&Device| pins.clone().any(|pin| pin.value.matches(&device.properties));
         let rule_of = |device| match self.view.verdict(device) {
             Verdict::Hidden(rule) => Some(rule),
             _ => None,
@@ -227,7 +238,8 @@ impl<'a> Listing<'a> {
     pub fn pin_matches_nothing(&self) -> bool {
         let pins = self.rules.pinned();
         let matches_a_gpu = |pin: &Rule| {
-            !pin.value.is_about_opencl() && self.gpus.iter().any(|it| pin.value.matches(&it.facts))
+            !pin.value.is_about_opencl()
+                && self.gpus.iter().any(|it| pin.value.matches(&it.properties))
         };
         !pins.is_empty() && !self.view.has_visible_device() && !pins.iter().any(matches_a_gpu)
     }
@@ -262,18 +274,18 @@ impl Seen {
     /// only a driver can tell. Vulkan's come in no particular order.
     pub fn by_variables(
         api: Api,
-        variables: &Variables,
+        env: &Env,
         machine: &Machine,
         rules: &Rules,
     ) -> Option<Vec<Self>> {
         match api {
-            Api::Hip => Some(of_amd(variables, machine, |lists| lists.hip)),
+            Api::Hip => Some(of_amd(env, machine, |lists| lists.hip)),
             Api::Cuda => {
                 let mut gpus = machine.cuda.clone().or_else(|| machine.gpus_of_cuda(rules))?;
                 // The machine's own list has been applied, and one of ours lies within that.
                 let name = nvidia::CUDA_VISIBLE_DEVICES;
-                if variables.get(name) != machine.environment.get(name) {
-                    gpus = nvidia::visible(&gpus, variables)?;
+                if env.get(name) != machine.environment.get(name) {
+                    gpus = nvidia::visible(&gpus, env)?;
                 }
                 Some(gpus.iter().map(|gpu| Self::at(gpu.address)).collect())
             }
@@ -287,8 +299,8 @@ impl Seen {
     }
 
     /// Likewise for AMD's OpenCL, if that supports every GPU.
-    pub fn in_amds_opencl(variables: &Variables, machine: &Machine) -> Vec<Self> {
-        of_amd(variables, machine, |lists| lists.opencl)
+    pub fn in_amds_opencl(env: &Env, machine: &Machine) -> Vec<Self> {
+        of_amd(env, machine, |lists| lists.opencl)
     }
 
     /// What the rules give this API. One that they do not steer keeps what it has.
@@ -311,15 +323,11 @@ impl Seen {
     }
 }
 
-fn of_amd(
-    variables: &Variables,
-    machine: &Machine,
-    list: fn(AmdLists) -> Vec<PciAddress>,
-) -> Vec<Seen> {
+fn of_amd(env: &Env, machine: &Machine, list: fn(AmdLists) -> Vec<PciAddress>) -> Vec<Seen> {
     if machine.gpus.iter().any(amd::stops_runtime) {
         return Vec::new();
     }
-    let machine = Machine { environment: drivers_variables(variables), ..machine.clone() };
+    let machine = Machine { environment: driver_env(env), ..machine.clone() };
     let gpus = list(AmdLists::unsteered(&machine));
     let gpus = gpus.into_iter().filter_map(|address| machine.gpu_at(address));
     gpus.map(|gpu| Seen::with_isa(gpu, machine.asked_isa(gpu))).collect()
@@ -330,33 +338,27 @@ fn of_amd(
 /// What the program will find, under the rules that it will read.
 pub struct Outlook {
     pub rules: Rules,
-    pub survey: Survey,
+    pub scan: Scan,
 }
 
 impl Outlook {
     /// `takes_gpus` says that the job is to get whole GPUs, as by a lease.
-    pub fn new(
-        executable: &Path,
-        takes_gpus: bool,
-        rules: Rules,
-        variables: &Variables,
-    ) -> Result<Self> {
-        let mut survey = scan::of_kernel(&rules, variables);
-        scan::ask_runtimes(&mut survey.machine, &rules, variables)?;
-        if needs_devices(&Listing::new(&survey, &rules), takes_gpus) {
-            let sources = Sources::of_run(variables).with_wheels_of(executable, variables);
-            let known =
-                std::mem::replace(&mut survey, scan::of(&sources, &rules, variables)?).machine;
-            let machine = &mut survey.machine;
+    pub fn new(executable: &Path, takes_gpus: bool, rules: Rules, env: &Env) -> Result<Self> {
+        let mut scan = scan::scan_kernel(&rules, env);
+        scan::ask_runtimes(&mut scan.machine, &rules, env)?;
+        if needs_devices(&Listing::new(&scan, &rules), takes_gpus) {
+            let sources = Sources::of_run(env).with_wheels_of(executable, env);
+            let known = std::mem::replace(&mut scan, scan::scan(&sources, &rules, env)?).machine;
+            let machine = &mut scan.machine;
             machine.cuda = known.cuda.or(machine.cuda.take());
             machine.has_node_overrides = known.has_node_overrides.or(machine.has_node_overrides);
             machine.dropped_by_amd = known.dropped_by_amd;
         }
-        Ok(Self { rules, survey })
+        Ok(Self { rules, scan })
     }
 
     pub fn listing(&self) -> Listing<'_> {
-        Listing::new(&self.survey, &self.rules)
+        Listing::new(&self.scan, &self.rules)
     }
 }
 

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use clsteer::config::{Api, Apis, Driver, Rules};
 use clsteer::gpu::{Detail, Hardware, addresses};
-use clsteer::opencl::PlatformClaims;
+use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::identify::{attach, machine_with, read_model_names};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{self, Registration, SONAME};
 use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, env, nvidia};
 use clsteer::sys::text::decode;
-use clsteer::sys::{Variables, fs};
+use clsteer::sys::{Env, fs};
 use serde::{Deserialize, Serialize};
 
 use super::prober::{Answer, Entry, Prober, State};
@@ -27,11 +27,11 @@ use crate::sys::fs::parse;
 const VERSION: u32 = 1;
 
 /// A machine, what OpenCL's drivers claim about it, and how they are set up.
-pub struct Survey {
+pub struct Scan {
     pub machine: Machine,
     /// If not, there are no platforms, and the machine is as the kernel alone shows it.
     pub has_asked_drivers: bool,
-    pub platforms: Vec<PlatformClaims>,
+    pub platforms: Vec<ReportedPlatform>,
     /// A file written by hand may lack this.
     pub setup: Option<Setup>,
 }
@@ -42,7 +42,7 @@ struct Document<'a> {
     #[serde(flatten)]
     machine: &'a Machine,
     #[serde(rename = "platform", skip_serializing_if = "<[_]>::is_empty")]
-    platforms: &'a [PlatformClaims],
+    platforms: &'a [ReportedPlatform],
     #[serde(flatten)]
     hardware: &'a Hardware,
     setup: &'a Option<Setup>,
@@ -51,11 +51,11 @@ struct Document<'a> {
 #[derive(Deserialize)]
 struct OpenClPart {
     #[serde(rename = "platform", default)]
-    platforms: Vec<PlatformClaims>,
+    platforms: Vec<ReportedPlatform>,
     setup: Option<Setup>,
 }
 
-impl Survey {
+impl Scan {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = fs::read(path, 16 * 1024)
             .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
@@ -82,43 +82,39 @@ impl Survey {
 // Takes a survey of this machine.
 
 /// What a program gets from these sources. The drivers that `rules` skip are not loaded.
-pub fn of(sources: &Sources, rules: &Rules, variables: &Variables) -> Result<Survey> {
-    let (survey, setup, _) = take(sources, rules, variables)?;
-    Ok(Survey { setup: Some(setup), ..survey })
+pub fn scan(sources: &Sources, rules: &Rules, env: &Env) -> Result<Scan> {
+    let (scan, setup, _) = scan_drivers(sources, rules, env)?;
+    Ok(Scan { setup: Some(setup), ..scan })
 }
 
 /// Starts the drivers of a survey together, as a program does.
-pub fn add_conflict(survey: &mut Survey, rules: &Rules, variables: &Variables) -> Result {
-    if let Some(setup) = &mut survey.setup {
-        let prober = Prober::new(variables)?.steered(rules);
+pub fn add_conflict(scan: &mut Scan, rules: &Rules, env: &Env) -> Result {
+    if let Some(setup) = &mut scan.setup {
+        let prober = Prober::new(env)?.steered(rules);
         setup.conflict = prober.conflict(&setup.entries)?;
     }
     Ok(())
 }
 
 /// The GPUs alone. No driver is started.
-pub fn of_kernel(rules: &Rules, variables: &Variables) -> Survey {
+pub fn scan_kernel(rules: &Rules, env: &Env) -> Scan {
     let detail = if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids };
-    let machine = machine_with(&[], variables, detail);
-    Survey { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
+    let machine = machine_with(&[], env, detail);
+    Scan { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
 }
 
-pub fn take(
-    sources: &Sources,
-    rules: &Rules,
-    variables: &Variables,
-) -> Result<(Survey, Setup, Prober)> {
-    let mut prober = Prober::new(variables)?;
+pub fn scan_drivers(sources: &Sources, rules: &Rules, env: &Env) -> Result<(Scan, Setup, Prober)> {
+    let mut prober = Prober::new(env)?;
     let of_loader = vendors::in_sources(&sources.loaders);
     let mut exclusive = vendors::in_exclusive_sources(&sources.exclusive);
     exclusive.retain(|found| !found.file.as_deref().is_some_and(sources::is_idle_link));
     let mut setup = Setup { orphans: sources.orphans(), ..Setup::default() };
     let loader_has_amd = of_loader.iter().filter_map(Registration::library).any(is_amd);
-    if loader_has_amd || !variables.paths("OCL_ICD_FILENAMES").is_empty() {
+    if loader_has_amd || !env.paths("OCL_ICD_FILENAMES").is_empty() {
         setup.loader = prober.loader()?;
     }
     if let (Some(loader), true) = (&setup.loader, loader_has_amd) {
-        setup.too_late = starts_amd_before_us(loader, sources, variables);
+        setup.too_late = starts_amd_before_us(loader, sources, env);
     }
     if !setup.too_late {
         prober = prober.steered(rules);
@@ -147,17 +143,17 @@ pub fn take(
     let is_registered = |entry: &Entry| entry.state == State::Clsteer && !entry.exclusive;
     setup.installed = sources.has_layer || setup.entries.iter().any(is_registered);
     setup.has_node_overrides = answers.values().find_map(|answer| answer.has_node_overrides);
-    let mut machine = machine_with(&platforms, variables, Detail::WithNames);
+    let mut machine = machine_with(&platforms, env, Detail::WithNames);
     machine.has_node_overrides = setup.has_node_overrides;
     machine.amd_runtime =
         answers.into_values().find_map(|answer| answer.amd_runtime).unwrap_or_default();
-    Ok((Survey { machine, has_asked_drivers: true, platforms, setup: None }, setup, prober))
+    Ok((Scan { machine, has_asked_drivers: true, platforms, setup: None }, setup, prober))
 }
 
 /// ocl-icd opens every library before it starts any. Other loaders start each at once, and every
 /// loader opens its layers last.
-fn starts_amd_before_us(loader: &Loader, sources: &Sources, variables: &Variables) -> bool {
-    let libraries = loader.libraries(variables);
+fn starts_amd_before_us(loader: &Loader, sources: &Sources, env: &Env) -> bool {
+    let libraries = loader.libraries(env);
     match libraries.iter().position(|library| library.ends_with(SONAME)) {
         Some(ours) => !loader.is_ocl_icd && libraries[..ours].iter().any(|library| is_amd(library)),
         None => sources.has_layer,
@@ -167,33 +163,28 @@ fn starts_amd_before_us(loader: &Loader, sources: &Sources, variables: &Variable
 // Asks AMD's and NVIDIA's runtimes what the kernel cannot tell. Each question costs a child
 // process, and some a driver's start, so it is put only where the answer changes a plan.
 
-pub fn ask_runtimes(machine: &mut Machine, rules: &Rules, variables: &Variables) -> Result {
+pub fn ask_runtimes(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let may_change_cuda =
-        rules.concern_gpus() || rules.apis.is_some() || env::job_id(variables).is_some();
+        rules.concern_gpus() || rules.apis.is_some() || env::job_id(env).is_some();
     if rules.steers(Api::Cuda) && may_change_cuda && machine.gpus_of_cuda(rules).is_none() {
-        machine.cuda = Prober::new(variables)?.gpus_of_cuda()?;
+        machine.cuda = Prober::new(env)?.gpus_of_cuda()?;
     }
-    ask_rocr_for_its_age(machine, rules, variables)?;
-    ask_rocr_for_its_gpus(machine, rules, variables)
+    ask_rocr_for_its_age(machine, rules, env)?;
+    ask_rocr_for_its_gpus(machine, rules, env)
 }
 
 /// For a listing, which shows CUDA's own order where we leave that alone.
-pub fn ask_cuda_for_its_order(
-    machine: &mut Machine,
-    rules: &Rules,
-    variables: &Variables,
-) -> Result {
+pub fn ask_cuda_for_its_order(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let count = machine.gpus.iter().filter(|gpu| gpu.is_nvidias_own()).count();
-    let is_known =
-        nvidia::is_in_address_order(count, variables) && machine.gpus_of_cuda(rules).is_some();
+    let is_known = nvidia::is_in_address_order(count, env) && machine.gpus_of_cuda(rules).is_some();
     if rules.steers(Api::Cuda) && machine.cuda.is_none() && !is_known {
-        machine.cuda = Prober::new(variables)?.gpus_of_cuda()?;
+        machine.cuda = Prober::new(env)?.gpus_of_cuda()?;
     }
     Ok(())
 }
 
 /// Which ISAs the GPUs can be given depends on that. The runtime is loaded, but not started.
-pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, variables: &Variables) -> Result {
+pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let start = AmdStart::new(machine, rules);
     if !rules.steers(Api::Hip) || machine.has_node_overrides.is_some() || start.isas.is_empty() {
         return Ok(());
@@ -202,17 +193,16 @@ pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, variables: &Va
     if start != AmdStart::new(&older, rules)
         || Plan::new(machine, rules, None).needs_node_overrides(machine)
     {
-        machine.has_node_overrides = Prober::new(variables)?.has_node_overrides()?;
+        machine.has_node_overrides = Prober::new(env)?.has_node_overrides()?;
     }
     Ok(())
 }
 
 /// The user's indexes for HIP and OpenCL do not count a chip that the runtime passes over, so we
 /// must know of it before we renumber them.
-fn ask_rocr_for_its_gpus(machine: &mut Machine, rules: &Rules, variables: &Variables) -> Result {
+fn ask_rocr_for_its_gpus(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let gpus = machine.gpus_of_rocr();
-    let has_indexes =
-        amd::hip_mask_name(variables).is_some() || variables.has(amd::GPU_DEVICE_ORDINAL);
+    let has_indexes = amd::hip_mask_name(env).is_some() || env.has(amd::GPU_DEVICE_ORDINAL);
     let are_alike = gpus.iter().all(|gpu| gpu.isa == gpus[0].isa);
     if !rules.steers(Api::Hip) || !has_indexes || are_alike {
         return Ok(());
@@ -222,7 +212,7 @@ fn ask_rocr_for_its_gpus(machine: &mut Machine, rules: &Rules, variables: &Varia
     if is_as_it_was {
         return Ok(());
     }
-    if let Some(supported) = Prober::new(variables)?.gpus_of_rocr()? {
+    if let Some(supported) = Prober::new(env)?.gpus_of_rocr()? {
         let mut dropped = addresses(&gpus);
         // Another ISA may bring such a chip back.
         dropped.retain(|&gpu| !supported.contains(&gpu) && plan.amd_start.isa_at(gpu).is_none());

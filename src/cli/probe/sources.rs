@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use clsteer::config::Driver;
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{
-    self, EXCLUSIVE_VENDORS, LOADERS_OWN, Registration, SET_ASIDE, SONAME, SYSTEM_VENDORS,
+    self, DIVERTED, EXCLUSIVE_VENDORS, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS,
     WHEEL_VENDORS,
 };
-use clsteer::sys::{Variables, fs};
+use clsteer::sys::{Env, fs};
 
 use crate::sys::fs::is_there;
 use crate::sys::libraries::is_64_bit_clsteer;
@@ -25,15 +25,14 @@ pub struct Sources {
     pub has_layer: bool,
 }
 
-pub fn conda_prefix(variables: &Variables) -> Option<&Path> {
-    variables.absolute_path("CONDA_PREFIX")
+pub fn conda_prefix(env: &Env) -> Option<&Path> {
+    env.absolute_path("CONDA_PREFIX")
 }
 
 /// Where Python may import from: in this prefix, in an active environment, and in the user's home.
-pub fn site_packages(prefix: Option<&Path>, variables: &Variables) -> Vec<PathBuf> {
-    let users = variables.path("HOME").map(|home| home.join(".local"));
-    let prefixes =
-        [prefix, variables.path("VIRTUAL_ENV"), conda_prefix(variables), users.as_deref()];
+pub fn site_packages(prefix: Option<&Path>, env: &Env) -> Vec<PathBuf> {
+    let users = env.path("HOME").map(|home| home.join(".local"));
+    let prefixes = [prefix, env.path("VIRTUAL_ENV"), conda_prefix(env), users.as_deref()];
     let pythons =
         prefixes.into_iter().flatten().flat_map(|prefix| subdirectories(&prefix.join("lib")));
     pythons.map(|python| python.join("site-packages")).collect()
@@ -41,13 +40,13 @@ pub fn site_packages(prefix: Option<&Path>, variables: &Variables) -> Vec<PathBu
 
 impl Sources {
     /// What a program started now would get if it were steered, whichever loader it has.
-    pub fn of_programs(variables: &Variables) -> Self {
-        let named = Loader::any().named_source(variables);
-        let conda = conda_prefix(variables);
+    pub fn of_programs(env: &Env) -> Self {
+        let named = Loader::any().named_source(env);
+        let conda = conda_prefix(env);
         let mut sources = Self {
-            loaders: Loader::any().named_libraries(variables),
-            exclusive: variables.paths("CLSTEER_VENDORS"),
-            has_layer: variables.paths("OPENCL_LAYERS").iter().any(|layer| layer.ends_with(SONAME)),
+            loaders: Loader::any().named_libraries(env),
+            exclusive: env.paths("CLSTEER_VENDORS"),
+            has_layer: env.paths("OPENCL_LAYERS").iter().any(|layer| layer.ends_with(SONAME)),
         };
         sources.resolve_loaders_own(conda);
         match &named {
@@ -57,7 +56,7 @@ impl Sources {
 
         let mut copies_of_us = vendors::in_sources(&sources.loaders);
         copies_of_us.retain(Registration::names_clsteer);
-        if !variables.paths("CLSTEER_VENDORS").is_empty() {
+        if !env.paths("CLSTEER_VENDORS").is_empty() {
             if copies_of_us.is_empty() && !sources.has_layer {
                 // Only `run` could steer a program here, and it takes `CLSTEER_VENDORS` alone.
                 sources.loaders.clear();
@@ -78,9 +77,9 @@ impl Sources {
     }
 
     /// What `run` hands to the library, to load itself.
-    pub fn of_run(variables: &Variables) -> Self {
-        let Self { loaders, exclusive: mut sources, .. } = Self::of_programs(variables);
-        if variables.paths("CLSTEER_VENDORS").is_empty() {
+    pub fn of_run(env: &Env) -> Self {
+        let Self { loaders, exclusive: mut sources, .. } = Self::of_programs(env);
+        if env.paths("CLSTEER_VENDORS").is_empty() {
             sources.splice(0..0, loaders);
         }
         // The program may change its directory. A bare name is the dynamic linker's to find.
@@ -91,8 +90,8 @@ impl Sources {
     }
 
     /// Adds the drivers bundled with any pyopencl wheel that `program` may import.
-    pub fn with_wheels_of(mut self, program: &Path, variables: &Variables) -> Self {
-        let packages = site_packages(program.ancestors().nth(2), variables).into_iter();
+    pub fn with_wheels_of(mut self, program: &Path, env: &Env) -> Self {
+        let packages = site_packages(program.ancestors().nth(2), env).into_iter();
         let bundles = packages.map(|packages| packages.join("pyopencl").join(WHEEL_VENDORS));
         self.loaders.extend(distinct(bundles));
         self
@@ -186,7 +185,7 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 pub fn name_for(icd_file: &Path) -> PathBuf {
-    with_suffix(icd_file, SET_ASIDE)
+    with_suffix(icd_file, DIVERTED)
 }
 
 /// A free name under which to keep a file that must make way.
@@ -199,7 +198,7 @@ pub fn backup_for(path: &Path) -> PathBuf {
 }
 
 pub fn is_set_aside(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == SET_ASIDE)
+    path.extension().is_some_and(|extension| extension == DIVERTED)
 }
 
 /// One of our links, whose file is not there: in a container that has the host's `/etc/clsteer`.

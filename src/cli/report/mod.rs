@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use clsteer::gpu::{Hardware, Uuid};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 
 use crate::context::Context;
 use crate::doctor::scan;
@@ -21,18 +21,18 @@ const STAND_INS: &str =
     "# Serial numbers and UUIDs are stand-ins. `clsteer report --keep-ids` has the real ones.\n";
 
 pub fn report(context: &Context, keeps_ids: bool) -> Result {
-    let (mut survey, names) = scan::with_users_scan(context, |context, _, survey| {
-        Ok((survey, PersonalNames::of(&context.variables)))
+    let (mut scan, names) = scan::with_users_scan(context, |context, _, scan| {
+        Ok((scan, PersonalNames::of(&context.env)))
     })?;
-    for platform in &mut survey.platforms {
+    for platform in &mut scan.platforms {
         platform.library = names.remove_from(&platform.library);
     }
-    if let Some(setup) = &mut survey.setup {
+    if let Some(setup) = &mut scan.setup {
         setup.map_free_texts(|text| names.remove_from(text));
     }
-    let mut text = survey.to_text()?;
+    let mut text = scan.to_text()?;
     if !keeps_ids {
-        text = STAND_INS.to_owned() + &with_stand_ins(&text, &survey.machine.hardware);
+        text = STAND_INS.to_owned() + &with_stand_ins(&text, &scan.machine.hardware);
     }
     output::print(HEADER.to_owned() + &output::escape_unprintable(&text))
 }
@@ -45,12 +45,12 @@ struct PersonalNames {
 }
 
 impl PersonalNames {
-    fn of(variables: &Variables) -> Self {
+    fn of(env: &Env) -> Self {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let short_host = host.split('.').next().unwrap_or_default();
-        let from_variables = ["USER", "LOGNAME", "SUDO_USER"].map(|name| variables.text(name));
+        let from_variables = ["USER", "LOGNAME", "SUDO_USER"].map(|name| env.text(name));
         Self {
-            home: variables.text("HOME").unwrap_or_default().trim_end_matches('/').to_owned(),
+            home: env.text("HOME").unwrap_or_default().trim_end_matches('/').to_owned(),
             hosts: vec![host.trim().to_owned(), short_host.trim().to_owned()],
             users: from_variables
                 .into_iter()
@@ -110,7 +110,7 @@ pub fn with_stand_ins(text: &str, hardware: &Hardware) -> String {
     let ids: Vec<String> = mentions.iter().map(|at| digits_of(&text[at.clone()])).collect();
     let mut result = text.to_owned();
     for at in mentions {
-        result.replace_range(at.clone(), &stand_in(&text[at], &ids));
+        result.replace_range(at.clone(), &fallback(&text[at], &ids));
     }
     result
 }
@@ -121,15 +121,15 @@ fn digits_of(mention: &str) -> String {
 
 /// Each digit tells only its rank among the digits that follow the same start in any of `ids`.
 /// Dashes and case stay, as they decide whether a runtime accepts the spelling.
-fn stand_in(mention: &str, ids: &[String]) -> String {
+fn fallback(mention: &str, ids: &[String]) -> String {
     let replace = |(place, character): (usize, char)| {
         let (start, own) = (digits_of(&mention[..place]), character.to_ascii_lowercase());
         let following = ids.iter().filter_map(|id| id.strip_prefix(&start)?.chars().next());
         let higher = following.filter(|&other| other > own).collect::<BTreeSet<char>>().len();
         if character == '-' { character } else { char::from(b"fedcba9876543210"[higher]) }
     };
-    let stand_in: String = mention.char_indices().map(replace).collect();
-    if mention.contains(char::is_uppercase) { stand_in.to_uppercase() } else { stand_in }
+    let fallback: String = mention.char_indices().map(replace).collect();
+    if mention.contains(char::is_uppercase) { fallback.to_uppercase() } else { fallback }
 }
 
 /// Where a text in lower case has an id, or the start of one. No two of these overlap.

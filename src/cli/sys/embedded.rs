@@ -28,7 +28,7 @@ pub const LOGIN_SCRIPTS: [&str; 3] = [
 pub fn is_library(path: &Path) -> bool {
     let mut start = [0; 4096];
     fs::open(path).is_ok_and(|mut found| {
-        found.metadata().is_ok_and(|facts| facts.len() == LIBRARY.len() as u64)
+        found.metadata().is_ok_and(|properties| properties.len() == LIBRARY.len() as u64)
             && found.read_exact(&mut start).is_ok()
             && LIBRARY.starts_with(&start)
     })

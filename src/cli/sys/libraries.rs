@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use clsteer::config::{Api, Apis};
 use clsteer::opencl::vendors::Registration;
 use clsteer::sys::text::{decode, shortened};
-use clsteer::sys::{Variables, fs};
+use clsteer::sys::{Env, fs};
 
 use crate::install::layout::Layout;
 use crate::probe::sources::site_packages;
@@ -32,8 +32,8 @@ pub fn cached_directories() -> Vec<PathBuf> {
 }
 
 /// Those of `LD_LIBRARY_PATH` and of the dynamic linker's cache, for any word size.
-pub fn named(name: &Path, variables: &Variables) -> Vec<PathBuf> {
-    let directories = variables.paths("LD_LIBRARY_PATH");
+pub fn named(name: &Path, env: &Env) -> Vec<PathBuf> {
+    let directories = env.paths("LD_LIBRARY_PATH");
     let mut files: Vec<PathBuf> = directories.iter().map(|path| path.join(name)).collect();
     // Every format of the cache holds its paths as C strings.
     let ending = [b"/", name.as_os_str().as_bytes(), b"\0"].concat();
@@ -46,10 +46,10 @@ pub fn named(name: &Path, variables: &Variables) -> Vec<PathBuf> {
 }
 
 /// The file that a 32-bit program gets for this path or bare name.
-pub fn for_32_bits(library: &Path, variables: &Variables) -> Option<PathBuf> {
+pub fn for_32_bits(library: &Path, env: &Env) -> Option<PathBuf> {
     let mut files = vec![library.to_owned()];
     if library.parent() == Some(Path::new("")) {
-        files = named(library, variables);
+        files = named(library, env);
         files.extend(DEFAULTS_FOR_32_BITS.map(|directory| Path::new(directory).join(library)));
     }
     std::path::absolute(files.iter().find(|file| is_32_bit(file))?).ok()
@@ -136,23 +136,23 @@ const BELOW_A_PREFIX: [&str; 4] = ["lib", "lib64", "lib/opencl", "opencl/lib"];
 const IN_WHEELS: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
 
 /// The library that a program of this API gets, if the system has one.
-pub fn of_api(api: Api, variables: &Variables) -> Option<PathBuf> {
+pub fn of_api(api: Api, env: &Env) -> Option<PathBuf> {
     let (name, further) = match api {
-        Api::Hip => (HIP, rocm_prefixes(variables)),
+        Api::Hip => (HIP, rocm_prefixes(env)),
         Api::Cuda => ("libcuda.so.1", Vec::new()),
         Api::Vulkan => ("libvulkan.so.1", Vec::new()),
         Api::OpenCl | Api::OpenGl => return None,
     };
     // By its bare name, the dynamic linker passes over a 32-bit build.
-    let on_path = find_in(variables.paths("LD_LIBRARY_PATH"), name).or(find(name).map(Into::into));
+    let on_path = find_in(env.paths("LD_LIBRARY_PATH"), name).or(find(name).map(Into::into));
     let by_name = on_path.and_then(|path| path.file_name().map(PathBuf::from));
     by_name.or_else(|| find_in(further.iter().map(|prefix| prefix.join("lib")), name))
 }
 
 /// Python's programs use this one, whichever the system has.
-pub fn hip_of_wheel(variables: &Variables) -> Option<PathBuf> {
+pub fn hip_of_wheel(env: &Env) -> Option<PathBuf> {
     let in_wheels = |packages: PathBuf| IN_WHEELS.map(|below| packages.join(below));
-    find_in(site_packages(None, variables).into_iter().flat_map(in_wheels), HIP)
+    find_in(site_packages(None, env).into_iter().flat_map(in_wheels), HIP)
 }
 
 /// The first file whose name starts so.
@@ -162,14 +162,14 @@ fn find_in(directories: impl IntoIterator<Item = PathBuf>, start: &str) -> Optio
 }
 
 /// Those that are installed, of HIP, CUDA and Vulkan.
-pub fn installed_apis(variables: &Variables) -> Apis {
-    let of_system = Api::ALL.into_iter().filter(|&api| of_api(api, variables).is_some());
-    of_system.chain(hip_of_wheel(variables).map(|_| Api::Hip)).collect()
+pub fn installed_apis(env: &Env) -> Apis {
+    let of_system = Api::ALL.into_iter().filter(|&api| of_api(api, env).is_some());
+    of_system.chain(hip_of_wheel(env).map(|_| Api::Hip)).collect()
 }
 
 /// The names that last through an upgrade come first, and then the newest.
-fn rocm_prefixes(variables: &Variables) -> Vec<PathBuf> {
-    let rocm = variables.path("ROCM_PATH").unwrap_or(Path::new("/opt/rocm"));
+fn rocm_prefixes(env: &Env) -> Vec<PathBuf> {
+    let rocm = env.path("ROCM_PATH").unwrap_or(Path::new("/opt/rocm"));
     let versioned = |directory: &Path, start: &str| {
         let mut found = fs::sorted_entries(directory);
         found.retain(|path| {
@@ -193,9 +193,9 @@ fn numbers_in(text: &str) -> Vec<u32> {
 }
 
 /// AMD's own packages have a file for it. A distribution's have it in the name of HIP's library.
-pub fn rocm_version(variables: &Variables) -> Option<String> {
+pub fn rocm_version(env: &Env) -> Option<String> {
     let read = |prefix: &PathBuf| fs::read(&prefix.join(".info/version"), 1).ok();
-    if let Some(bytes) = rocm_prefixes(variables).iter().find_map(read) {
+    if let Some(bytes) = rocm_prefixes(env).iter().find_map(read) {
         return Some(shortened(decode(&bytes).split('-').next()?.trim(), 20));
     }
     let library = find(HIP)?.canonicalize().ok()?;
@@ -204,14 +204,14 @@ pub fn rocm_version(variables: &Variables) -> Option<String> {
 }
 
 /// The OpenCL driver of AMD's own packages, which need not register it.
-pub fn amds_opencl(variables: &Variables) -> Option<PathBuf> {
+pub fn amds_opencl(env: &Env) -> Option<PathBuf> {
     const NAME: &str = "libamdocl64.so";
-    Some(first_directory_with(NAME, &rocm_prefixes(variables))?.join(NAME))
+    Some(first_directory_with(NAME, &rocm_prefixes(env))?.join(NAME))
 }
 
 /// Looks where the vendors install.
-pub fn directory_with(library: &str, variables: &Variables) -> Option<PathBuf> {
-    let mut prefixes = rocm_prefixes(variables);
+pub fn directory_with(library: &str, env: &Env) -> Option<PathBuf> {
+    let mut prefixes = rocm_prefixes(env);
     prefixes.extend(fs::sorted_entries(Path::new("/opt")).into_iter().rev());
     prefixes.extend(
         ["/usr/local", "/usr/local/cuda", "/opt/intel/oneapi/compiler/latest"].map(Into::into),

@@ -13,7 +13,7 @@ use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use clsteer::sys::{Program, Variables};
+use clsteer::sys::{Env, Program};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
@@ -55,22 +55,21 @@ fn own_ancestry() -> Vec<u32> {
 }
 
 /// The variables with which the sudo above us was started.
-pub fn variables_of_sudo() -> Option<Variables> {
+pub fn variables_of_sudo() -> Option<Env> {
     let read = |pid: u32, file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
     let is_sudo = |&pid: &u32| read(pid, "comm").is_some_and(|name| name == b"sudo\n");
     Some(variables_in(&read(own_ancestry().into_iter().find(is_sudo)?, "environ")?))
 }
 
 /// Takes the bytes of a process's `environ`.
-pub fn variables_in(environ: &[u8]) -> Variables {
-    let mut variables = Variables::default();
+pub fn variables_in(environ: &[u8]) -> Env {
+    let mut env = Env::default();
     // Of two entries with one name, getenv takes the first.
     for entry in environ.rsplit(|&byte| byte == 0) {
         let Some(place) = entry.iter().position(|&byte| byte == b'=') else { continue };
-        variables
-            .set(&String::from_utf8_lossy(&entry[..place]), OsStr::from_bytes(&entry[place + 1..]));
+        env.set(&String::from_utf8_lossy(&entry[..place]), OsStr::from_bytes(&entry[place + 1..]));
     }
-    variables
+    env
 }
 
 /// `None` if the child is still running after that time.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use nix::unistd::{self, Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
 
 use crate::systemd::unit::{Manager, Unit};
@@ -15,8 +15,8 @@ pub fn own_id() -> u32 {
 }
 
 /// The user who has become root through sudo.
-pub fn sudoer(variables: &Variables) -> Option<User> {
-    let user = User::from_name(&variables.text("SUDO_USER")?).ok()??;
+pub fn sudoer(env: &Env) -> Option<User> {
+    let user = User::from_name(&env.text("SUDO_USER")?).ok()??;
     (own_id() == 0 && !user.uid.is_root()).then_some(user)
 }
 
@@ -109,31 +109,31 @@ impl Drop for ActingAs {
 }
 
 /// Under sudo, these lead to the caller's home and not to root's.
-pub fn callers_variables(variables: &Variables) -> Variables {
-    let mut callers = variables.clone();
-    if let Some(user) = sudoer(variables) {
+pub fn callers_variables(env: &Env) -> Env {
+    let mut callers = env.clone();
+    if let Some(user) = sudoer(env) {
         callers.set("HOME", user.dir);
     }
     callers
 }
 
 /// Just the variables that lead to the user's config file.
-pub fn only_home(variables: &Variables) -> Variables {
-    let mut kept = Variables::default();
+pub fn only_home(env: &Env) -> Env {
+    let mut kept = Env::default();
     for name in ["HOME", "XDG_CONFIG_HOME"] {
-        variables.raw(name).into_iter().for_each(|value| kept.set(name, value));
+        env.raw(name).into_iter().for_each(|value| kept.set(name, value));
     }
     kept
 }
 
-pub fn config_home(variables: &Variables) -> Option<PathBuf> {
-    let named = variables.absolute_path("XDG_CONFIG_HOME").map(Path::to_owned);
-    named.or_else(|| Some(variables.home()?.join(".config")))
+pub fn config_home(env: &Env) -> Option<PathBuf> {
+    let named = env.absolute_path("XDG_CONFIG_HOME").map(Path::to_owned);
+    named.or_else(|| Some(env.home()?.join(".config")))
 }
 
-pub fn data_home(variables: &Variables) -> Option<PathBuf> {
-    let named = variables.absolute_path("XDG_DATA_HOME").map(Path::to_owned);
-    named.or_else(|| Some(variables.home()?.join(".local/share")))
+pub fn data_home(env: &Env) -> Option<PathBuf> {
+    let named = env.absolute_path("XDG_DATA_HOME").map(Path::to_owned);
+    named.or_else(|| Some(env.home()?.join(".local/share")))
 }
 
 // The user and the groups that a service or a process has.
@@ -178,7 +178,7 @@ impl Account {
     }
 
     /// From the text of `/proc/PID/status`.
-    pub fn of_process(status: &str) -> Option<Self> {
+    pub fn current(status: &str) -> Option<Self> {
         let ids = |key| {
             let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
             line.split_whitespace().map_while(|id| id.parse::<u32>().ok())

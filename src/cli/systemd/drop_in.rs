@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clsteer::config::load::{SYSTEM_FILE, SYSTEM_RULES_VARIABLE};
 use clsteer::config::parse::app_matches;
 use clsteer::sys::fs::{below, sorted_entries};
-use clsteer::sys::{Changes, Variables};
+use clsteer::sys::{Env, EnvDiff};
 
 use super::devices;
 use super::unit::{Manager, UnitName, Units, is_systemd_running};
@@ -83,8 +83,8 @@ pub fn helper_files(units: &Units) -> [(PathBuf, String); 2] {
 
 /// The variables by which we, and the library inside the service, find its rules. `own` are the
 /// unit's. An instance with no block of its own takes its template's.
-pub fn choice_of_rules(name: &UnitName, manager: Manager, own: &Variables) -> Changes {
-    let mut changes = Changes::default();
+pub fn choice_of_rules(name: &UnitName, manager: Manager, own: &Env) -> EnvDiff {
+    let mut changes = EnvDiff::default();
     if manager == Manager::System {
         changes.set(SYSTEM_RULES_VARIABLE, "1");
     }
@@ -164,11 +164,11 @@ pub fn upgrade(layout: &Layout, record: &mut Record) -> Vec<Step> {
 }
 
 /// Replaces the old drop-in of a user's unit, which root's `install` does not reach.
-pub fn upgrade_users(units: &Units, name: &UnitName, variables: &Variables) -> Result {
+pub fn upgrade_users(units: &Units, name: &UnitName, env: &Env) -> Result {
     let layout = &Layout::new(&Target { prefix: None, root: None, dry_run: false })?;
     let names = [Some(name.clone()), name.template()].into_iter().flatten();
     for name in names.filter(|name| is_old(&path(units, name))) {
-        set_up(layout, units, &name)?.iter().try_for_each(|step| step.take(variables))?;
+        set_up(layout, units, &name)?.iter().try_for_each(|step| step.take(env))?;
     }
     Ok(())
 }
@@ -251,7 +251,7 @@ fn remove_device_lists(layout: &Layout, is_meant: impl Fn(&UnitName) -> bool) ->
 
 /// One line, about the first service that the edit of this file does not reach as it is.
 pub fn say_how_to_reach(path: &Path, app: Option<&str>, context: &Context) -> Result {
-    let mut services = settings::services(&context.variables);
+    let mut services = settings::services(&context.env);
     if let Some(app) = app {
         let is_named = |service: &Launcher| {
             service.unit().is_some_and(|(name, _)| app_matches(app, name.stem()))

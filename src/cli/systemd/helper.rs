@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use clsteer::config::load::FORCE_HIDE_VARIABLE;
-use clsteer::config::{Api, Key, Rules, Source};
+use clsteer::config::{Api, ConfigLayer, Key, Rules};
 use clsteer::gpu::{Access, Detail, Gpu, Hardware, RenderNode, addresses};
 use clsteer::policy::env::{RECORD, is_drivers_variable};
-use clsteer::policy::env_journal::{PRELOAD, Route};
+use clsteer::policy::env_journal::{PRELOAD, SetBy};
 use clsteer::policy::{AmdLists, Machine, amd, nvidia};
 use clsteer::sys::text::file_name;
-use clsteer::sys::{Changes, Program, Variables};
+use clsteer::sys::{Env, EnvDiff, Program};
 use serde::{Deserialize, Serialize};
 
 use super::unit::{Manager, Unit, UnitName, Units};
@@ -27,10 +27,10 @@ use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::install::layout::installed_stub;
 use crate::launch::env;
-use crate::launch::launch_env::{self, Delivery};
+use crate::launch::launch_env::{self, LaunchEnv};
 use crate::list;
 use crate::probe::resolved::{Listing, Outlook};
-use crate::probe::scan::Survey;
+use crate::probe::scan::Scan;
 use crate::sys::fs::{is_there, with_umask, write_atomically};
 use crate::sys::output;
 use crate::sys::users::Account;
@@ -52,10 +52,10 @@ fn is_allowed(name: &str) -> bool {
         || ["CLSTEER_APP", "CLSTEER_CONFIG", "CLSTEER_DISABLE", FORCE_HIDE_VARIABLE].contains(&name)
 }
 
-fn units(manager: Manager, variables: &Variables) -> Result<Units> {
+fn units(manager: Manager, env: &Env) -> Result<Units> {
     match manager {
         Manager::System => Ok(Units::of_system(Path::new("/"))),
-        Manager::User => Units::of_user(variables).ok_or(Failure::new("HOME is not set")),
+        Manager::User => Units::of_user(env).ok_or(Failure::new("HOME is not set")),
     }
 }
 
@@ -99,20 +99,20 @@ fn make_directory(path: &Path) -> io::Result<()> {
 }
 
 /// Whether the unit has a pin. We do not open a file that the unit names, so that may hold one.
-fn may_be_pinned(name: &UnitName, manager: Manager, unit: Option<&Unit>, own: &Variables) -> bool {
-    let variables = &unit.map_or(own.clone(), |unit| unit.variables_over(own.clone(), is_allowed));
-    variables.has("CLSTEER_CONFIG") || {
-        let variables = variables.with(&drop_in::choice_of_rules(name, manager, variables));
-        Rules::load(Source::default(), &variables, Program::default).is_pinned()
+fn may_be_pinned(name: &UnitName, manager: Manager, unit: Option<&Unit>, own: &Env) -> bool {
+    let env = &unit.map_or(own.clone(), |unit| unit.variables_over(own.clone(), is_allowed));
+    env.has("CLSTEER_CONFIG") || {
+        let env = env.with(&drop_in::choice_of_rules(name, manager, env));
+        Rules::load(ConfigLayer::default(), &env, Program::default).is_pinned()
     }
 }
 
 /// Waits until each GPU has its kernel driver, and udev has set up the device files.
 ///
 /// A GPU may never get a driver, so after one timeout `marker` ends the waiting until the next boot.
-fn wait_for_drivers(variables: &Variables, marker: &Path) {
+fn wait_for_drivers(env: &Env, marker: &Path) {
     let is_any_missing = || {
-        let hardware = Hardware::read(variables.sysfs(), Detail::Quick);
+        let hardware = Hardware::read(env.sysfs(), Detail::Quick);
         let is_missing = |gpu: &Gpu| match gpu.kernel_driver.as_deref() {
             // The kernel names the driver as soon as it starts to probe.
             Some("amdgpu") => gpu.render_node.is_none() || hardware.kfd.is_empty(),
@@ -160,7 +160,7 @@ pub fn answer(own: &Context, name: &UnitName, manager: Manager) -> Result {
 
     let mut changes = drop_in::choice_of_rules(name, manager, &inherited);
     let context = &Context::of_program(inherited.with(&changes), Program::default());
-    let mut for_drivers = context.variables.clone();
+    let mut for_drivers = context.env.clone();
     match own.inherited.raw(PRELOAD) {
         Some(list) => for_drivers.set(PRELOAD, list),
         None => for_drivers.remove(PRELOAD),
@@ -168,12 +168,12 @@ pub fn answer(own: &Context, name: &UnitName, manager: Manager) -> Result {
     let (mut withheld, mut outcome) = (Vec::new(), Ok(()));
     match steering(context, &for_drivers, &unit, true) {
         Ok(steering) => {
-            changes.extend(steering.variables);
+            changes.extend(steering.env);
             (withheld, outcome) = (steering.withheld, steering.outcome);
         }
         Err(failure) => {
             if context.rules.is_pinned() {
-                changes.extend(launch_env::closed(context, Route::Shell));
+                changes.extend(launch_env::deny_all(context, SetBy::Shell));
             }
             outcome = outcome.and(Err(failure));
         }
@@ -190,7 +190,7 @@ pub fn answer(own: &Context, name: &UnitName, manager: Manager) -> Result {
 
 pub struct Steering {
     /// The vendors' environment variables. The installed library steers OpenCL.
-    pub variables: Changes,
+    pub env: EnvDiff,
     /// The render nodes that a device cgroup must keep from the unit. The masks do not count them.
     pub withheld: Vec<RenderNode>,
     /// An error if the unit gets less than the rules ask for.
@@ -201,7 +201,7 @@ pub struct Steering {
 /// `for_cgroup` the masks count as they do outside the unit's device cgroup.
 pub fn steering(
     context: &Context,
-    for_drivers: &Variables,
+    for_drivers: &Env,
     unit: &Unit,
     for_cgroup: bool,
 ) -> Result<Steering> {
@@ -209,10 +209,10 @@ pub fn steering(
     let own_list = devices::own_list(unit);
     if let (Some(list), true) = (&own_list, for_cgroup) {
         let allows = |file: &Path, groups: &[&str]| devices::allows(list, file, groups);
-        outlook.survey.machine = in_cgroup(&outlook.survey.machine, allows);
+        outlook.scan.machine = in_cgroup(&outlook.scan.machine, allows);
     }
     let mut listing = outlook.listing();
-    let mut delivery = Delivery::to_installed(context, &listing, None)?;
+    let mut launch_env = LaunchEnv::to_installed(context, &listing, None)?;
     let pin_outcome = match listing.pin_fails() {
         true => Err(list::before_failing(&listing, Failure::reported())),
         false => Ok(()),
@@ -222,31 +222,31 @@ pub fn steering(
         let may_withhold = unit.manager == Manager::System && own_list.is_none();
         withheld = avoid_renumbering(&mut listing, may_withhold);
     }
-    let survey;
+    let scan;
     if for_cgroup && !withheld.is_empty() {
         let allows = |file: &Path, _: &[&str]| !withheld.iter().any(|node| file == path_of(*node));
-        let mut machine = in_cgroup(&outlook.survey.machine, allows);
+        let mut machine = in_cgroup(&outlook.scan.machine, allows);
         // This has the plan write a mask, in case the kernel does not enforce the cgroup.
         machine.environment.set(amd::ROCR_VISIBLE_DEVICES, "");
-        survey = Survey { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None };
-        listing.survey = &survey;
+        scan = Scan { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None };
+        listing.scan = &scan;
     }
-    let outcome = pin_outcome.and(delivery.add_plan(&listing));
+    let outcome = pin_outcome.and(launch_env.add_plan(&listing));
     let mut keeps_override = false;
-    let wanted = delivery.outcome();
-    for name in delivery.to_be_unset() {
+    let wanted = launch_env.outcome();
+    for name in launch_env.to_be_unset() {
         match value_like_unset(&name, &wanted, &listing) {
-            Some(value) => delivery.set(&name, value),
+            Some(value) => launch_env.set(&name, value),
             None => keeps_override |= name == amd::OVERRIDE,
         }
     }
-    let needs_hooks = keeps_override || listing.plan.needs_hooks(&listing.survey.machine);
+    let needs_hooks = keeps_override || listing.plan.needs_hooks(&listing.scan.machine);
     if listing.rules.steers(Api::Hip) && needs_hooks {
-        delivery.preload(&installed_stub());
+        launch_env.preload(&installed_stub());
     }
     // In the cgroup the unit's own masks would name other GPUs, so ours must not be taken back.
-    let route = if withheld.is_empty() { Route::Shell } else { Route::Job };
-    Ok(Steering { variables: delivery.changes(route), withheld, outcome })
+    let route = if withheld.is_empty() { SetBy::Shell } else { SetBy::Job };
+    Ok(Steering { env: launch_env.changes(route), withheld, outcome })
 }
 
 fn is_ollama(unit: &Unit) -> bool {
@@ -260,7 +260,7 @@ fn is_ollama(unit: &Unit) -> bool {
 /// ollama 0.30 validates each GPU with `ROCR_VISIBLE_DEVICES` set to its place in the masked list,
 /// so under a mask that renumbers it tests another GPU, and drops this one.
 fn avoid_renumbering(listing: &mut Listing, may_withhold: bool) -> Vec<RenderNode> {
-    let (machine, lists) = (&listing.survey.machine, &mut listing.plan.amd);
+    let (machine, lists) = (&listing.scan.machine, &mut listing.plan.amd);
     let (bare, all) = (AmdLists::unsteered(machine), amd::numbered(&machine.gpus));
     let (kept, hidden): (Vec<_>, Vec<_>) =
         all.iter().copied().partition(|gpu| lists.hip.contains(&gpu.address));
@@ -307,8 +307,8 @@ fn in_cgroup(machine: &Machine, allows: impl Fn(&Path, &[&str]) -> bool) -> Mach
 }
 
 /// An environment file cannot unset, so this is a value that has the same effect among `wanted`.
-fn value_like_unset(name: &str, wanted: &Variables, listing: &Listing) -> Option<String> {
-    let machine = Machine { environment: wanted.clone(), ..listing.survey.machine.clone() };
+fn value_like_unset(name: &str, wanted: &Env, listing: &Listing) -> Option<String> {
+    let machine = Machine { environment: wanted.clone(), ..listing.scan.machine.clone() };
     let of_rocr = machine.gpus_of_rocr();
     let (all, of_hip) = (addresses(&of_rocr), amd::visible_to_hip(&of_rocr, wanted));
     match name {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::fs::entries;
 use clsteer::sys::text::file_name;
 
@@ -32,7 +32,7 @@ const STARTS_OTHERS: [&str; 10] =
 /// No variable of their unit reaches the container.
 const ENGINES: [&str; 4] = ["containerd", "docker", "dockerd", "podman"];
 
-pub fn with_gpus(callers: &Variables) -> Vec<Launcher> {
+pub fn with_gpus(callers: &Env) -> Vec<Launcher> {
     let (holders, mut found) = (units(), Vec::new());
     for units in [Some(Units::of_system(Path::new("/"))), Units::of_user(callers)].iter().flatten()
     {

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::str::FromStr;
 
 use clsteer::sys::text::{closest, decode};
-use clsteer::sys::{Variables, fs};
+use clsteer::sys::{Env, fs};
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
@@ -50,16 +50,16 @@ impl Units {
     }
 
     /// `None` for a user with no home.
-    pub fn of_user(variables: &Variables) -> Option<Self> {
-        let own_directory = users::config_home(variables)?.join("systemd/user");
-        let sudoer = users::sudoer(variables);
+    pub fn of_user(env: &Env) -> Option<Self> {
+        let own_directory = users::config_home(env)?.join("systemd/user");
+        let sudoer = users::sudoer(env);
         Some(Self { manager: Manager::User, own_directory, root: "/".into(), sudoer })
     }
 
     /// The caller's own units if one of them has this name, and else the system's.
-    pub fn meant_by(name: &UnitName, root: Option<&Path>, variables: &Variables) -> Self {
+    pub fn meant_by(name: &UnitName, root: Option<&Path>, env: &Env) -> Self {
         let may_be_users = root.is_none() && users::own_id() != 0;
-        let of_user = Self::of_user(variables).filter(|_| may_be_users);
+        let of_user = Self::of_user(env).filter(|_| may_be_users);
         let has_it = |units: &Self| drop_in::path(units, name).exists() || units.has(name);
         of_user.filter(has_it).unwrap_or_else(|| Self::of_system(root.unwrap_or(Path::new("/"))))
     }
@@ -259,15 +259,11 @@ impl Unit {
     }
 
     /// Adds the unit's own environment variables that `is_wanted` to these.
-    pub fn variables_over(
-        &self,
-        mut variables: Variables,
-        is_wanted: fn(&str) -> bool,
-    ) -> Variables {
+    pub fn variables_over(&self, mut env: Env, is_wanted: fn(&str) -> bool) -> Env {
         for Setting { name, value, .. } in self.assignments(is_wanted) {
-            variables.set(&name, value);
+            env.set(&name, value);
         }
-        variables
+        env
     }
 }
 

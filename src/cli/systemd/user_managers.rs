@@ -18,7 +18,7 @@ use clsteer::config::load;
 use clsteer::gpu::{Detail, Gpu, Hardware};
 use clsteer::policy::env_journal;
 use clsteer::sys::process::boot_id;
-use clsteer::sys::{Changes, Variables, fs};
+use clsteer::sys::{Env, EnvDiff, fs};
 
 use crate::install::layout::GENERATOR;
 use crate::probe::child;
@@ -30,13 +30,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Follows an edit of a config file: the system's concerns every user, and a user's own the caller.
 /// The edit stands even if a manager does not answer, so that is only a warning.
-pub fn renew(edited: &Path, variables: &Variables) {
+pub fn renew(edited: &Path, env: &Env) {
     let runtime_directories = if !Path::new(GENERATOR).exists() {
         Vec::new()
     } else if edited.starts_with(Path::new(load::SYSTEM_FILE).with_file_name("")) {
         fs::sorted_entries(Path::new("/run/user"))
-    } else if load::user_file(variables).is_some_and(|own| own == edited) {
-        Vec::from_iter(variables.absolute_path("XDG_RUNTIME_DIR").map(Path::to_owned))
+    } else if load::user_file(env).is_some_and(|own| own == edited) {
+        Vec::from_iter(env.absolute_path("XDG_RUNTIME_DIR").map(Path::to_owned))
     } else {
         Vec::new()
     };
@@ -94,12 +94,12 @@ impl Manager {
         Ok(())
     }
 
-    fn environment(&self) -> io::Result<Variables> {
+    fn environment(&self) -> io::Result<Env> {
         Ok(parse_environment(&self.systemctl("show-environment", [""; 0])?))
     }
 
     /// `daemon-reexec` returns as the old manager closes its socket, before the new one has any.
-    fn environment_once_restarted(&self) -> io::Result<Variables> {
+    fn environment_once_restarted(&self) -> io::Result<Env> {
         loop {
             match self.environment() {
                 Err(_) if Instant::now() < self.deadline => {
@@ -142,22 +142,22 @@ impl Manager {
 
 /// The changes that take back what we exported. The GPUs are read from the true sysfs, as these
 /// variables are another user's.
-fn undo(variables: &Variables) -> Changes {
-    let gpus = || Gpu::all(&Hardware::read(Variables::default().sysfs(), Detail::Quick));
-    env_journal::undo(variables, boot_id().as_deref(), gpus)
+fn undo(env: &Env) -> EnvDiff {
+    let gpus = || Gpu::all(&Hardware::read(Env::default().sysfs(), Detail::Quick));
+    env_journal::undo(env, boot_id().as_deref(), gpus)
 }
 
 /// Reads `systemctl show-environment`, which writes a value with special characters as `$'…'`. Its
 /// JSON would need systemd 250. No value of ours has a control character, so those stay undecoded.
-fn parse_environment(lines: &str) -> Variables {
-    let mut variables = Variables::default();
+fn parse_environment(lines: &str) -> Env {
+    let mut env = Env::default();
     for (name, value) in lines.lines().filter_map(|line| line.split_once('=')) {
         match value.strip_prefix("$'").and_then(|quoted| quoted.strip_suffix('\'')) {
-            Some(quoted) => variables.set(name, quoted.replace("\\'", "'").replace("\\\\", "\\")),
-            None => variables.set(name, value),
+            Some(quoted) => env.set(name, quoted.replace("\\'", "'").replace("\\\\", "\\")),
+            None => env.set(name, value),
         }
     }
-    variables
+    env
 }
 
 #[cfg(test)]

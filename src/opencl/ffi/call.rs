@@ -49,9 +49,9 @@ impl DeviceIdsCall {
 
 /// A context's properties: NULL, or pairs of key and value and then a zero.
 #[derive(Clone, Copy)]
-struct Properties(*const cl_context_properties);
+struct ContextProperties(*const cl_context_properties);
 
-impl Properties {
+impl ContextProperties {
     fn get(self, key: cl_context_properties) -> Option<cl_context_properties> {
         if self.0.is_null() {
             return None;
@@ -77,7 +77,7 @@ impl Properties {
 /// A call of `clCreateContextFromType`.
 pub struct ContextCall<'a> {
     driver: &'a DriverFunctions,
-    properties: Properties,
+    properties: ContextProperties,
     pub device_type: cl_device_type,
     pfn_notify: Notify,
     user_data: *mut c_void,
@@ -95,7 +95,7 @@ impl<'a> ContextCall<'a> {
         user_data: *mut c_void,
         errcode_ret: *mut cl_int,
     ) -> Self {
-        let properties = Properties(properties);
+        let properties = ContextProperties(properties);
         Self { driver, properties, device_type, pfn_notify, user_data, errcode_ret }
     }
 
@@ -187,7 +187,7 @@ impl ProgramCall {
 /// A call of `clGetGLContextInfoKHR`, apart from its reply.
 pub struct GlInfoCall {
     original: GetGlContextInfo,
-    properties: Properties,
+    properties: ContextProperties,
     pub param_name: cl_uint,
 }
 
@@ -199,7 +199,7 @@ impl GlInfoCall {
         properties: *const cl_context_properties,
         param_name: cl_uint,
     ) -> Self {
-        Self { original, properties: Properties(properties), param_name }
+        Self { original, properties: ContextProperties(properties), param_name }
     }
 
     pub fn platform(&self) -> Option<PlatformId> {

@@ -5,7 +5,7 @@ use super::platform::{DriverFunctions, Platform};
 use super::reply::{InfoReply, ask_handles, ask_text, ask_value};
 use super::sys::*;
 use crate::gpu::{PciAddress, Topology, Uuid, Vendor};
-use crate::opencl::device::{DeviceClaims, DeviceType, PlatformClaims};
+use crate::opencl::device::{DeviceType, ReportedInfo, ReportedPlatform};
 
 /// The address of a device. It tells devices apart, and gives no access to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +96,7 @@ pub struct RootDevice {
     pub is_in_all: bool,
     /// The specification forbids a custom device to be the default, but some drivers have one.
     pub can_be_default: bool,
-    pub claims: DeviceClaims,
+    pub claims: ReportedInfo,
 }
 
 #[derive(Clone, Default)]
@@ -143,9 +143,9 @@ impl DeviceList {
     }
 
     /// The platform's claims, with those of these devices.
-    pub fn claims(&self, platform: &Platform) -> PlatformClaims {
+    pub fn claims(&self, platform: &Platform) -> ReportedPlatform {
         let devices = self.devices.iter().map(|device| device.claims.clone()).collect();
-        PlatformClaims { devices, ..platform.claims().clone() }
+        ReportedPlatform { devices, ..platform.claims().clone() }
     }
 }
 
@@ -160,10 +160,10 @@ fn type_bits(platform: &Platform, device: Device) -> cl_device_type {
     })
 }
 
-pub fn device_claims(device: Device, type_bits: cl_device_type) -> DeviceClaims {
+pub fn device_claims(device: Device, type_bits: cl_device_type) -> ReportedInfo {
     let number = |name| device.value::<u32>(name);
     let known_type = TYPES.iter().find(|(bit, _)| type_bits & bit != 0);
-    let mut claims = DeviceClaims {
+    let mut claims = ReportedInfo {
         name: device.text(CL_DEVICE_NAME).unwrap_or_default(),
         device_type: known_type.map_or(DeviceType::Custom, |&(_, device_type)| device_type),
         vendor: device.text(CL_DEVICE_VENDOR).unwrap_or_default(),
@@ -173,7 +173,7 @@ pub fn device_claims(device: Device, type_bits: cl_device_type) -> DeviceClaims 
         memory: device.value(CL_DEVICE_GLOBAL_MEM_SIZE).filter(|size| (1..1 << 60).contains(size)),
         unified_memory: number(CL_DEVICE_HOST_UNIFIED_MEMORY).map(|flag| flag != 0),
         uuid: device.value(CL_DEVICE_UUID_KHR).map(Uuid).filter(|uuid| uuid.0 != [0; 16]),
-        ..DeviceClaims::default()
+        ..ReportedInfo::default()
     };
     if !claims.is_card() {
         return claims;

@@ -12,8 +12,8 @@ use super::sys::{
     GetAddressForPlatform, GetDeviceIds, GetGlContextInfo, GetInfo, *,
 };
 use super::table::{Slot, Table, slot};
-use crate::opencl::device::PlatformClaims;
-use crate::sys::dl::{Image, Library};
+use crate::opencl::device::ReportedPlatform;
+use crate::sys::dl::{Library, LoadedObject};
 
 /// The address of a platform. It tells platforms apart, and gives no access to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub struct Platform {
     functions: DriverFunctions,
     library: Option<DriverLibrary>,
     /// Without the devices, as asking for those starts them.
-    claims: PlatformClaims,
+    claims: ReportedPlatform,
     /// The table is in a segment that also holds code.
     pub table_is_beside_code: bool,
     /// A copy of clsteer had its functions in the table when we looked.
@@ -86,26 +86,26 @@ impl Platform {
     pub unsafe fn inspect(id: PlatformId) -> Option<Self> {
         // SAFETY: it is a platform, and `keep_loaded` below keeps its driver loaded.
         let start = unsafe { start_of_table(id) }?;
-        let table_image = Image::containing(start.address());
+        let table_image = LoadedObject::containing(start.address());
         let table_is_beside_code =
             table_image.as_ref().is_some_and(|image| image.has_code_at(start.address()));
         // NVIDIA's table is on the heap, so there a function must show the way to the library.
         let image = table_image
-            .or_else(|| Image::containing(start.word(slot!(clGetPlatformInfo).index())?));
-        let library = image.as_ref().and_then(Image::keep_loaded);
+            .or_else(|| LoadedObject::containing(start.word(slot!(clGetPlatformInfo).index())?));
+        let library = image.as_ref().and_then(LoadedObject::keep_loaded);
         let library = library.and_then(|library| DriverLibrary::new(library).ok());
 
         let mut source = FunctionSource { id, table: start, library };
         let get_platform_info = source.find(slot!(clGetPlatformInfo))?;
         // SAFETY: the function is this platform's own.
         let text = |name| ask_text(|reply| unsafe { info(get_platform_info, id, name, reply) });
-        let claims = PlatformClaims {
+        let claims = ReportedPlatform {
             library: image.map(|image| image.path().display().to_string()).unwrap_or_default(),
             name: text(CL_PLATFORM_NAME).unwrap_or_default(),
             vendor: text(CL_PLATFORM_VENDOR).unwrap_or_default(),
             version: text(CL_PLATFORM_VERSION).unwrap_or_default(),
             suffix: text(CL_PLATFORM_ICD_SUFFIX_KHR).unwrap_or_default(),
-            ..PlatformClaims::default()
+            ..ReportedPlatform::default()
         };
         if !has_only_tags(start) {
             // SAFETY: loaders call the functions of the platform's version through this table.
@@ -121,7 +121,7 @@ impl Platform {
             get_gl_context_info: source.find(slot!(clGetGLContextInfoKHR)),
             get_address_for_platform: source.find(slot!(clGetExtensionFunctionAddressForPlatform)),
         };
-        let was_hooked = Image::containing(functions.get_device_ids as usize)
+        let was_hooked = LoadedObject::containing(functions.get_device_ids as usize)
             .is_some_and(|image| is_clsteer(&image));
         let table = source.table;
         Some(Self { id, table, functions, library, claims, table_is_beside_code, was_hooked })
@@ -139,7 +139,7 @@ impl Platform {
         &self.functions
     }
 
-    pub fn claims(&self) -> &PlatformClaims {
+    pub fn claims(&self) -> &ReportedPlatform {
         &self.claims
     }
 
@@ -337,7 +337,7 @@ pub struct DriverFunctions {
 const MAX_LOADER_SIZE: usize = 2 << 20;
 
 /// Whether this image is a copy of clsteer, under whatever name.
-pub fn is_clsteer(image: &Image) -> bool {
+pub fn is_clsteer(image: &LoadedObject) -> bool {
     image.own_symbol(c"clsteer_marker").is_some()
 }
 
@@ -370,7 +370,7 @@ impl DriverLibrary {
     pub fn new(library: Library) -> std::result::Result<Self, NotADriver> {
         let entry =
             library.symbol(c"clGetExtensionFunctionAddress").ok_or(NotADriver::NoEntryPoint)?;
-        let image = Image::containing(entry.addr().get()).ok_or(NotADriver::NoEntryPoint)?;
+        let image = LoadedObject::containing(entry.addr().get()).ok_or(NotADriver::NoEntryPoint)?;
         if is_clsteer(&image) {
             return Err(NotADriver::Clsteer);
         }

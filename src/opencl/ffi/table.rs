@@ -194,7 +194,7 @@ macro_rules! refusals {
 refusals!(A B C D E F G H I J K L M N);
 
 /// One for each slot of OpenCL 3.0 but Direct3D's, which no Linux loader calls.
-pub fn stand_ins() -> Vec<SlotValue> {
+pub fn stubs() -> Vec<SlotValue> {
     extern "C" fn null_1<A>(_: A) -> *mut c_void {
         null_mut()
     }

@@ -1,6 +1,6 @@
 //! Which ISA's code fits which chip: the table against AMD's assembler, and what programs get.
 
-use clsteer::gpu::{Fit, Isa};
+use clsteer::gpu::{Compat, Isa};
 
 use super::execution::{RX_6700_XT, beside_an_rx_6700_xt, goes_wrong};
 use super::{XTX, findings};
@@ -45,7 +45,7 @@ fn the_assembler_takes_all_code_that_is_said_to_fit(runtime: Runtime) {
     let misfits = known_misfits(runtime);
     let pairs = known.iter().flat_map(|&code| known.iter().map(move |&chip| [code, chip]));
     let is_wanted = |pair @ [code, chip]: [Isa; 2]| {
-        code != chip && (code.fit_on(chip) != Fit::No || misfits.contains(&pair))
+        code != chip && (code.compat_with(chip) != Compat::None || misfits.contains(&pair))
     };
     let pairs: Vec<[Isa; 2]> = pairs.filter(|&pair| is_wanted(pair)).collect();
     assert!(pairs.len() > 80, "{known:?}");
@@ -56,7 +56,7 @@ fn the_assembler_takes_all_code_that_is_said_to_fit(runtime: Runtime) {
     assert_eq!(verdicts.len(), pairs.len());
     let disagreements: Vec<_> = (pairs.iter().zip(verdicts))
         .filter(|([code, chip], verdict)| {
-            (code.fit_on(*chip) == Fit::No) == (verdict == "accepted")
+            (code.compat_with(*chip) == Compat::None) == (verdict == "accepted")
         })
         .map(|([code, chip], verdict)| format!("{code} on {chip}: {verdict}"))
         .collect();

@@ -2,7 +2,7 @@
 
 use clsteer::gpu::{Gpu, Hardware};
 use clsteer::policy::amd;
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 
 use super::hip::buses;
 use crate::bed::*;
@@ -32,8 +32,7 @@ fn the_runtime_reads_its_variables_as_we_do(runtime: Runtime) {
         &[(CUDA, "GPU-41414141-4141-4141-4141-414141414141"), (OPENCL, "2")],
     ] {
         let environment = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-        let environment =
-            Variables::from(environment.collect::<std::collections::BTreeMap<_, _>>());
+        let environment = Env::from(environment.collect::<std::collections::BTreeMap<_, _>>());
         let from_rocr = amd::visible_to_rocr(&gpus, &environment);
         let of_hip = buses_of(&amd::visible_to_hip(&from_rocr, &environment));
         let of_opencl = buses_of(&amd::apply_mask(&from_rocr, environment.get(OPENCL)));

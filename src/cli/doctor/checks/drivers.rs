@@ -155,9 +155,9 @@ fn loses_no_gpu(library: &str, subject: &Subject) -> bool {
     let of_others = subject.gpus_of(|driver| !is_it(driver));
     let mut own = subject.unsteered.devices.iter().filter(|device| is_it(&device.driver));
     own.all(|device| {
-        !device.facts.kind.is_gpu()
-            || device.facts.is_duplicate()
-            || device.facts.address.is_some_and(|address| of_others.contains(&address))
+        !device.properties.kind.is_gpu()
+            || device.properties.is_duplicate()
+            || device.properties.address.is_some_and(|address| of_others.contains(&address))
     })
 }
 
@@ -181,7 +181,8 @@ fn loads_although_skipped(entries: &[&Entry], subject: &Subject) -> Option<Findi
 
 fn duplicates(subject: &Subject) -> Option<Finding> {
     let view = &subject.view;
-    let twice: Vec<&Device> = view.visible().filter(|device| device.facts.is_duplicate()).collect();
+    let twice: Vec<&Device> =
+        view.visible().filter(|device| device.properties.is_duplicate()).collect();
     let library = &twice.first()?.driver.library;
     let names: Vec<String> = twice.iter().map(|device| view.describe(device)).collect();
     let cause = format!(

@@ -29,7 +29,7 @@ pub fn check_gpus(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let may_explain = |finding: &Finding| {
         finding.is_problem() && !matches!(finding.id, Id::NoLoader | Id::IncompatibleOverride)
     };
-    let is_skipped = |gpu: &Gpu| subject.rules.skips_gpu(&subject.facts_of(gpu)).is_some();
+    let is_skipped = |gpu: &Gpu| subject.rules.skips_gpu(&subject.properties_of(gpu)).is_some();
     let is_by_rule = missing.is_empty() && subject.view.gpus.iter().any(is_skipped);
     if subject.unsteered.devices.is_empty()
         && !is_by_rule
@@ -71,7 +71,7 @@ pub fn excuse_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
 fn is_wanted(gpu: &Gpu, subject: &Subject) -> bool {
     gpu.is_ours()
         && subject.unsteered.grant.as_ref().is_none_or(|grant| grant.gpus.contains(&gpu.address))
-        && subject.rules.skips_gpu(&subject.facts_of(gpu)).is_none()
+        && subject.rules.skips_gpu(&subject.properties_of(gpu)).is_none()
 }
 
 /// One finding for each variable that hides GPUs, and one for each model that lacks a driver.
@@ -120,7 +120,7 @@ fn hiding_variable(gpu: &Gpu, subject: &Subject) -> Option<&'static str> {
         _ => return None,
     };
     let is_granted =
-        subject.unsteered.grant.as_ref().is_some_and(|grant| grant.variables.contains(&name));
+        subject.unsteered.grant.as_ref().is_some_and(|grant| grant.env.contains(&name));
     (environment.has(name) && !is_granted).then_some(name)
 }
 
@@ -132,12 +132,10 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     let is_vendors_own = |driver: &Driver| is_own_driver(driver, gpu.vendor());
     let words = drivers_words(gpu, subject);
     cause.extend(words.map(|words| format!(". Its driver says: {words}")));
-    let has_card = subject
-        .unsteered
-        .devices
-        .iter()
-        .any(|device| device.facts.kind.is_gpu() && device.facts.kind != Kind::Integrated);
-    let is_spared = subject.machine.amd_runtime.spares(gpu.address);
+    let has_card = subject.unsteered.devices.iter().any(|device| {
+        device.properties.kind.is_gpu() && device.properties.kind != Kind::Integrated
+    });
+    let is_spared = subject.machine.amd_runtime.keeps_native_isa(gpu.address);
     if is_spared {
         cause += ". Under clsteer it is spared an override that does not fit it";
     }
@@ -264,7 +262,8 @@ fn no_permission(denied: &[&DeviceNode], subject: &Subject) -> Finding {
     gpus.retain(|gpu| gpu.render_node.is_some_and(|node| is_denied(node.to_string())));
 
     let stops_rocm = is_denied(KFD.into()) || gpus.iter().any(|gpu| gpu.kfd_node.is_some());
-    let has_any_gpu = subject.unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
+    let has_any_gpu =
+        subject.unsteered.devices.iter().any(|device| device.properties.kind.is_gpu());
     let (effect, is_harmless) = match stops_rocm {
         true => ("AMD's runtime shows no device at all", false),
         false => ("no driver can use that GPU", has_any_gpu),

@@ -203,13 +203,13 @@ pub fn until_login<'s>(observation: &'s Observation, subject: &Subject) -> Optio
             list(&later.addresses())
         ),
     };
-    let is_unfit = matches!(fault, Some(Fault::Unfit(_)));
+    let is_incompatible = matches!(fault, Some(Fault::Incompatible(_)));
     let is_set_up = subject.is_installed() && subject.has_logins() == Some(true);
     Some(Shortfall {
         observation,
         lack: if is_set_up { Lack::Login } else { Lack::Installation },
         effect,
-        is_problem: is_unfit || (fault.is_some() && subject.is_in_use(observation)),
+        is_problem: is_incompatible || (fault.is_some() && subject.is_in_use(observation)),
     })
 }
 
@@ -278,7 +278,7 @@ fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) ->
         true => Finding::problem(Id::ApisDisagree, cause),
         false => Finding::note(Id::ApisDisagree, cause),
     };
-    let variables = subject.shell.unwrap_or(&subject.machine.environment);
+    let env = subject.shell.unwrap_or(&subject.machine.environment);
     Some(match (lack, subject.service) {
         (Lack::Setting, _) => finding
             .say("The setting `apis` asks for that. For one program:")
@@ -294,7 +294,7 @@ fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) ->
         }
         (Lack::Login, _) => {
             finding.awaits_login = true;
-            finding.say("Log in again. For this shell:").run(command_for_this_shell(variables))
+            finding.say("Log in again. For this shell:").run(command_for_this_shell(env))
         }
         (Lack::Run, _) => {
             let has_hip = shortfalls.iter().any(|found| found.observation.api == Api::Hip);

@@ -1,10 +1,10 @@
 //! Checks of the services, menu entries and Flatpaks that start a program with their own variables.
 
 use clsteer::config::{Api, Rules};
-use clsteer::gpu::{Fit, Gpu, Isa, PciAddress, addresses};
-use clsteer::policy::env::drivers_variables;
+use clsteer::gpu::{Compat, Gpu, Isa, PciAddress, addresses};
+use clsteer::policy::env::driver_env;
 use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, nvidia};
-use clsteer::sys::Variables;
+use clsteer::sys::Env;
 use clsteer::sys::text::quoted;
 
 use crate::doctor::finding::{Finding, Id, Remedy};
@@ -33,9 +33,9 @@ pub fn check_launchers(subject: &Subject) -> Vec<Finding> {
 fn machine_of(Launched { launcher, .. }: &Launched, subject: &Subject) -> Machine {
     let inherited = match launcher.kind {
         Kind::MenuEntry | Kind::Flatpak => {
-            drivers_variables(subject.shell.unwrap_or(&subject.machine.environment))
+            driver_env(subject.shell.unwrap_or(&subject.machine.environment))
         }
-        Kind::Service | Kind::UserService => Variables::default(),
+        Kind::Service | Kind::UserService => Env::default(),
     };
     Machine {
         environment: launcher.variables_over(inherited),
@@ -128,7 +128,7 @@ fn beyond_callers_rules(
         describe_all(unwanted)
     );
     let finding = Finding::problem(Id::ServiceNotSteered, cause);
-    let kind = |gpu: &Gpu| machine.facts_of(gpu).kind;
+    let kind = |gpu: &Gpu| machine.properties_of(gpu).kind;
     let mut all = planned.iter().filter_map(|&gpu| machine.gpu_at(gpu));
     let hides_igpus = unwanted.iter().all(|gpu| kind(gpu).is_integrated() == Some(true))
         && all.any(|gpu| kind(gpu).is_integrated() != Some(true));
@@ -175,7 +175,7 @@ pub fn check_environment(
         finding.blamed.push(setting.name.clone());
         Some(finding)
     };
-    launched.launcher.variables.iter().filter_map(of_setting).collect()
+    launched.launcher.env.iter().filter_map(of_setting).collect()
 }
 
 fn opening(setting: &Setting, launcher: &Launcher) -> String {
@@ -254,7 +254,7 @@ fn of_override(
         let finding = Finding::problem(Id::MalformedOverride, cause);
         return Some(advise_editing(finding, "Remove or correct it there.", launcher));
     };
-    gpus.retain(|gpu| gpu.isa.is_some_and(|own| isa.fit_on(own) == Fit::No));
+    gpus.retain(|gpu| gpu.isa.is_some_and(|own| isa.compat_with(own) == Compat::None));
     let plan = Plan::new(machine, &launched.rules, None);
     let is_spared = |gpu: &&Gpu| {
         plan.amd_start.isa_at(gpu.address).is_some() || !plan.amd.hip.contains(&gpu.address)

@@ -181,7 +181,7 @@ fn of_cuda(subject: &Subject) -> Option<Finding> {
         machine.environment.get(nvidia::CUDA_VISIBLE_DEVICES).filter(|_| has_gpu && is_empty)?;
     let hip = subject.observation_of(Api::Hip).filter(|hip| subject.is_in_use(hip));
     let has_other_gpu =
-        hip.is_some() || unsteered.devices.iter().any(|device| device.facts.kind.is_gpu());
+        hip.is_some() || unsteered.devices.iter().any(|device| device.properties.kind.is_gpu());
     // Beside another vendor's GPU, the user or the scheduler may want CUDA to have none. But an
     // index or a UUID was meant to name a GPU, unless it is one of HIP's.
     let is_to_name_one = list.starts_with(|first: char| first.is_ascii_digit())

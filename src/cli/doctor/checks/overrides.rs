@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clsteer::config::error::cite;
-use clsteer::config::{Api, Driver, Facts, Key, Origin, Overrides, Rule, Source, Target};
-use clsteer::gpu::{Fit, Gpu, Isa, Kind, Lack, PciAddress, Vendor};
+use clsteer::config::{Api, ConfigLayer, Driver, Key, Origin, Overrides, Properties, Rule, Target};
+use clsteer::gpu::{Compat, Gpu, Isa, Kind, Needs, PciAddress, Vendor};
 use clsteer::opencl::Device;
 use clsteer::policy::{Verdict, amd};
 use clsteer::sys::text::quoted;
@@ -68,8 +68,9 @@ fn malformed(name: &str, value: &str, subject: &Subject) -> Option<Finding> {
     );
     let finding = Finding::problem(Id::MalformedOverride, cause).explaining(Some(Vendor::Amd));
     let gpus = amd::numbered(&subject.view.gpus);
-    let fits_a_gpu =
-        |isa: &Isa| gpus.iter().any(|gpu| gpu.isa.is_none_or(|own| isa.fit_on(own) != Fit::No));
+    let fits_a_gpu = |isa: &Isa| {
+        gpus.iter().any(|gpu| gpu.isa.is_none_or(|own| isa.compat_with(own) != Compat::None))
+    };
     let finding =
         finding.only_a_note_if(gpus.is_empty() && !subject.has_driver(Driver::may_be_rocm));
     Some(match Isa::probably_meant_by(&value.trim().to_lowercase()).filter(fits_a_gpu) {
@@ -87,10 +88,10 @@ fn harmed_for_nothing<'s>(subject: &'s Subject) -> Option<Vec<&'s Gpu>> {
     let (mut harmed, shown) = (Vec::new(), subject.gpus_of(Driver::may_be_rocm));
     for gpu in amd::numbered(&subject.view.gpus) {
         let own = gpu.isa?;
-        match asked.fit_on(own) {
+        match asked.compat_with(own) {
             // One that the runtime does not take with its own ISA needs an override, if another one.
-            Fit::No if shown.contains(&gpu.address) => harmed.push(gpu),
-            Fit::No if subject.machine.amd_runtime.skips(gpu.address) => {}
+            Compat::None if shown.contains(&gpu.address) => harmed.push(gpu),
+            Compat::None if subject.machine.amd_runtime.skips(gpu.address) => {}
             _ if asked == own => {}
             _ => return None,
         }
@@ -129,13 +130,13 @@ pub fn needless(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
 }
 
 fn borrowed(device: &Device, subject: &Subject) -> Option<Finding> {
-    let Fit::Mostly(lack) = device.fit()? else { return None };
+    let Compat::Partial(lack) = device.fit()? else { return None };
     let (name, isa, target) =
-        (subject.view.describe(device), device.facts.isa?, device.compiles_for?);
+        (subject.view.describe(device), device.properties.isa?, device.compiles_for?);
     let (exception, better) = match lack {
-        Lack::Instructions => ("each has instructions that the other lacks", "native"),
+        Needs::Instructions => ("each has instructions that the other lacks", "native"),
         // A runtime may lack the chip's own ISA, or abort on it. gfx1102's code fits all of these.
-        Lack::Registers => ("it has fewer registers, so a large kernel may be refused", "gfx1102"),
+        Needs::Registers => ("it has fewer registers, so a large kernel may be refused", "gfx1102"),
     };
     let cause = format!(
         "{name} is a {isa}, and gets code for {target}. Most of that runs, but {exception}"
@@ -148,20 +149,21 @@ fn borrowed(device: &Device, subject: &Subject) -> Option<Finding> {
 
 struct Misfit {
     name: String,
-    facts: Facts,
+    properties: Properties,
     apis: BTreeSet<Api>,
 }
 
 /// One finding for each ISA that is wrongly given.
 pub fn check_incompatible_code(subject: &Subject) -> Vec<Finding> {
     let mut by_target: BTreeMap<Isa, Vec<Misfit>> = BTreeMap::new();
-    let mut add = |target, name, facts: Facts, api| {
+    let mut add = |target, name, properties: Properties, api| {
         let misfits = by_target.entry(target).or_default();
-        let is_it =
-            |known: &&mut Misfit| facts.address.is_some() && known.facts.address == facts.address;
+        let is_it = |known: &&mut Misfit| {
+            properties.address.is_some() && known.properties.address == properties.address
+        };
         match misfits.iter_mut().find(is_it) {
             Some(known) => known.apis.extend([api]),
-            None => misfits.push(Misfit { name, facts, apis: [api].into() }),
+            None => misfits.push(Misfit { name, properties, apis: [api].into() }),
         }
     };
     // With `apis`, the user has said that no program brings a HIP that matters.
@@ -173,13 +175,13 @@ pub fn check_incompatible_code(subject: &Subject) -> Vec<Finding> {
             let awaits_rule =
                 observation.api == Api::OpenCl && observation.hidden.contains(&gpu.address);
             if !awaits_rule && !programs::has_remedy_for(gpu.address, subject) {
-                add(target, describe(gpu), subject.facts_of(gpu), observation.api);
+                add(target, describe(gpu), subject.properties_of(gpu), observation.api);
             }
         }
     }
     for device in &subject.view.devices {
         if let Some(target) = wrong_target(device, subject) {
-            add(target, subject.view.describe(device), device.facts.clone(), Api::OpenCl);
+            add(target, subject.view.describe(device), device.properties.clone(), Api::OpenCl);
         }
     }
     by_target.iter().filter_map(|(&target, misfits)| finding(target, misfits, subject)).collect()
@@ -191,11 +193,13 @@ fn wrong_target(device: &Device, subject: &Subject) -> Option<Isa> {
     // Such a GPU is hidden for want of a cure. That matters if there is one to be had, or if an old
     // report does not say what HIP got.
     let is_too_late = subject.setup.is_some_and(|setup| setup.too_late);
-    let is_uncured =
-        matches!(verdict, Verdict::Unfit) && (is_too_late || subject.observations().is_empty());
+    let is_uncured = matches!(verdict, Verdict::Incompatible)
+        && (is_too_late || subject.observations().is_empty());
     // The drivers were started as in a steered program, which takes an installation.
-    let without_us = device.facts.asked_isa.filter(|_| !subject.is_installed());
-    let is_wrong = |target: &Isa| device.facts.isa.is_some_and(|own| target.fit_on(own) == Fit::No);
+    let without_us = device.properties.asked_isa.filter(|_| !subject.is_installed());
+    let is_wrong = |target: &Isa| {
+        device.properties.isa.is_some_and(|own| target.compat_with(own) == Compat::None)
+    };
     let mut targets = device.compiles_for.into_iter().chain(without_us);
     targets.find(is_wrong).filter(|_| verdict.is_visible() || is_uncured)
 }
@@ -216,7 +220,7 @@ fn finding(target: Isa, misfits: &[Misfit], subject: &Subject) -> Option<Finding
         "{} is a {}, but {source} makes {} compile for {target}. Its kernels will not run, and a \
          program that picks it may crash",
         first.name,
-        first.facts.isa?,
+        first.properties.isa?,
         joined(&apis)
     );
     match others {
@@ -228,13 +232,15 @@ fn finding(target: Isa, misfits: &[Misfit], subject: &Subject) -> Option<Finding
     cause.extend(hip.map(|hip| subject.basis_of(hip)));
     let finding = Finding::problem(Id::IncompatibleOverride, cause);
     let Subject { machine, rules, .. } = subject;
-    let node = first.facts.address.and_then(|address| amd::node_number(&machine.hardware, address));
+    let node =
+        first.properties.address.and_then(|address| amd::node_number(&machine.hardware, address));
     let own_variable = node.map(amd::node_override).filter(|name| {
         machine.reads_node_overrides()
             && machine.environment.get(name).and_then(Isa::from_override) == Some(target)
     });
-    let own_rule =
-        rules.isa_rule_for(&first.facts).filter(|rule| rule.value.target == Target::Isa(target));
+    let own_rule = rules
+        .isa_rule_for(&first.properties)
+        .filter(|rule| rule.value.target == Target::Isa(target));
     Some(if let Some(name) = own_variable {
         subject.advise_unsetting(finding.say(format!("{name} is for this very GPU.")), &name)
     } else if let Some(rule) = own_rule {
@@ -263,7 +269,7 @@ fn advise_for_hip(
     hip: &Observation,
     subject: &Subject,
 ) -> Finding {
-    let is_igpu = |misfit: &Misfit| misfit.facts.kind == Kind::Integrated;
+    let is_igpu = |misfit: &Misfit| misfit.properties.kind == Kind::Integrated;
     if misfits.iter().all(is_igpu) && can_be_hidden(subject) {
         return advise_hiding(finding, subject);
     }
@@ -273,7 +279,7 @@ fn advise_for_hip(
     let gpus = amd::numbered(&subject.view.gpus).into_iter();
     let isas = gpus.filter(|gpu| !hip.hidden.contains(&gpu.address)).filter_map(|gpu| gpu.isa);
     let in_need: BTreeSet<Isa> =
-        isas.filter(|&own| own != target && target.fit_on(own) != Fit::No).collect();
+        isas.filter(|&own| own != target && target.compat_with(own) != Compat::None).collect();
     let new: Vec<String> = in_need.iter().map(|own| format!("{own} as {target}")).collect();
     let old: Vec<String> =
         subject.rules.isa_rules().iter().map(|rule| rule.value.to_string()).collect();
@@ -299,13 +305,17 @@ fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
             .say("The loader starts AMD's runtime before clsteer, which is too late to spare this GPU. To be in time:")
             .install(None, false);
     }
-    let is_unfit = |device: &&Device| device.fit() == Some(Fit::No);
-    if !subject.is_installed() && !subject.view.visible().any(|device| is_unfit(&device)) {
+    let is_incompatible = |device: &&Device| device.fit() == Some(Compat::None);
+    if !subject.is_installed() && !subject.view.visible().any(|device| is_incompatible(&device)) {
         return finding
             .say("Once clsteer is installed, it keeps that code from this GPU:")
             .install(None, false);
     }
-    if subject.view.visible().any(|device| device.facts.kind.is_gpu() && !is_unfit(&device)) {
+    if subject
+        .view
+        .visible()
+        .any(|device| device.properties.kind.is_gpu() && !is_incompatible(&device))
+    {
         let remedy = Remedy::Add(Key::Hide, vec!["incompatible".into()]);
         return finding
             .say("To keep the override, hide this GPU:")
@@ -318,7 +328,7 @@ fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
 // The advice to hide the iGPU. No other rule keeps it from HIP wherever the override is set.
 
 /// Above this, people buy a machine for its iGPU. A Radeon 890M has 16, and a Strix Halo 32 or 40.
-const MOST_COMPUTE_UNITS: u32 = 16;
+const MAX_COMPUTE_UNITS: u32 = 16;
 
 pub fn comes_first(igpu: PciAddress, hip: &Observation, subject: &Subject) -> Option<Finding> {
     let (igpu, card) = (subject.gpu_at(igpu)?, subject.gpu_at(*hip.planned.first()?)?);
@@ -332,7 +342,7 @@ pub fn comes_first(igpu: PciAddress, hip: &Observation, subject: &Subject) -> Op
         let command = format!("clsteer run --only {} -- PROGRAM", card.address);
         return Some(Finding::note(Id::IgpuFirst, cause).say("To use the card:").run(command));
     }
-    let is_strong = igpu.compute_units.is_some_and(|units| units > MOST_COMPUTE_UNITS);
+    let is_strong = igpu.compute_units.is_some_and(|units| units > MAX_COMPUTE_UNITS);
     let finding = advise_hiding(Finding::problem(Id::IgpuFirst, cause), subject);
     Some(finding.only_a_note_if(is_strong || !subject.is_in_use(hip)))
 }
@@ -362,7 +372,7 @@ pub fn advise_hiding(finding: Finding, subject: &Subject) -> Finding {
     }
     let mut rules = subject.rules.clone();
     let hide = "integrated".parse().map(|value| Rule { value, origin: Origin::Named("doctor") });
-    rules.add_lower(Source { hide: hide.into_iter().collect(), ..Source::default() });
+    rules.add_lower(ConfigLayer { hide: hide.into_iter().collect(), ..ConfigLayer::default() });
     if let Some(reason) = subject.no_hip_mask(&rules) {
         // Only the user can tell whether a script relies on the present indexes.
         let finding = finding

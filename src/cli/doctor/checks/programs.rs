@@ -2,7 +2,7 @@
 
 use clsteer::config::error::cite;
 use clsteer::config::{Api, Key, Selector};
-use clsteer::gpu::{Fit, Gpu, Isa, Kind, PciAddress, Vendor};
+use clsteer::gpu::{Compat, Gpu, Isa, Kind, PciAddress, Vendor};
 use clsteer::policy::amd;
 
 use super::installation::{self, Lack, Shortfall};
@@ -74,7 +74,7 @@ impl<'s> Judgement<'s> {
             }
             Fault::Fails | Fault::NoGpu => self.findings.push(failing(observation, fault, subject)),
             // The finding about the override has told of these two.
-            Fault::Unfit(_) => {}
+            Fault::Incompatible(_) => {}
             Fault::IgpuFirst(_) if blames_override => {}
             Fault::IgpuFirst(gpu) => {
                 self.findings.extend(overrides::comes_first(*gpu, observation, subject))
@@ -193,7 +193,7 @@ fn left_with_igpu(hip: &Observation, subject: &Subject, earlier: &[Finding]) -> 
 fn skip_needs_run(subject: &Subject) -> Option<Finding> {
     let hip = subject.observation_of(Api::Hip).filter(|hip| hip.is_reasoned())?;
     let mut skipped = subject.gpus_at(&subject.machine.amd_runtime.skipped);
-    skipped.retain(|gpu| subject.rules.skips_gpu(&subject.facts_of(gpu)).is_some());
+    skipped.retain(|gpu| subject.rules.skips_gpu(&subject.properties_of(gpu)).is_some());
     let cause = format!(
         "HIP still opens {}, which `skip-gpus` names{}",
         describe_all(&skipped),
@@ -247,7 +247,7 @@ pub enum Fault {
     Fails,
     NoGpu,
     /// These get code that they cannot run.
-    Unfit(Vec<PciAddress>),
+    Incompatible(Vec<PciAddress>),
     Hidden(Vec<PciAddress>),
     /// Most HIP programs take device 0, and the rules would make that a card.
     IgpuFirst(PciAddress),
@@ -268,7 +268,7 @@ impl Fault {
         let unfit: Vec<_> =
             unfit_gpus(*api, outcome, subject).iter().map(|(gpu, _)| gpu.address).collect();
         if !unfit.is_empty() {
-            return Some(Self::Unfit(unfit));
+            return Some(Self::Incompatible(unfit));
         }
         let mut seen = outcome.addresses();
         let (first, is_card) = (*seen.first()?, |gpu: &Gpu| gpu.kind != Kind::Integrated);
@@ -298,7 +298,7 @@ impl Fault {
             }
             Self::NoGpu if !detail.is_empty() => format!("gets no GPU, as {detail}"),
             Self::NoGpu => "gets no GPU".into(),
-            Self::Unfit(gpus) => format!("gets {} with code that does not fit", named(gpus)),
+            Self::Incompatible(gpus) => format!("gets {} with code that does not fit", named(gpus)),
             Self::Hidden(gpus) => format!("still gets {}, which the rules hide", named(gpus)),
             Self::IgpuFirst(gpu) => format!("takes the iGPU {} first", named(&[*gpu])),
         }
@@ -314,7 +314,7 @@ pub fn unfit_gpus<'s>(api: Api, outcome: &Outcome, subject: &'s Subject) -> Vec<
     }
     let with_isas = outcome.gpus().filter_map(|seen| subject.gpu_at(seen.address?).zip(seen.isa));
     with_isas
-        .filter(|(gpu, given)| gpu.isa.is_some_and(|own| given.fit_on(own) == Fit::No))
+        .filter(|(gpu, given)| gpu.isa.is_some_and(|own| given.compat_with(own) == Compat::None))
         .collect()
 }
 
@@ -348,7 +348,7 @@ pub fn finding(
     }
     unset.retain(|name| earlier.iter().all(|finding| !finding.blamed.contains(name)));
     let own_rule =
-        isas.iter().find_map(|(gpu, _)| subject.rules.isa_rule_for(&subject.facts_of(gpu)));
+        isas.iter().find_map(|(gpu, _)| subject.rules.isa_rule_for(&subject.properties_of(gpu)));
     if let Some(rule) = own_rule {
         let cause =
             format!("{}. So {} is wrong", cause(entry, cure, subject), cite("override", rule));
@@ -417,7 +417,7 @@ fn cause(entry: &Entry, cure: &Trial, subject: &Subject) -> String {
     };
     let tweaks: Vec<String> = cure.tweaks.iter().map(tweak).collect();
     let has_failed = !matches!(entry.state, State::Works | State::NoPlatform);
-    let is_spared = |tweak: &Tweak| matches!(tweak, Tweak::Override { gpu, .. } if subject.machine.amd_runtime.spares(*gpu));
+    let is_spared = |tweak: &Tweak| matches!(tweak, Tweak::Override { gpu, .. } if subject.machine.amd_runtime.keeps_native_isa(*gpu));
     let start = if cure.tweaks.iter().any(is_spared) {
         "An override does not fit a GPU, so clsteer gives that its own ISA. "
     } else {

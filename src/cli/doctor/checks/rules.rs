@@ -1,7 +1,7 @@
 //! Checks that the rules can be read, and do something.
 
 use clsteer::config::error::cite;
-use clsteer::config::{Api, Doubt, Key, Origin, Problem, Rule, Rules, Selector};
+use clsteer::config::{Api, AssumeTrue, Key, Origin, Problem, Rule, Rules, Selector};
 use clsteer::gpu::{Gpu, Kind};
 use clsteer::opencl::View;
 use clsteer::policy::Verdict;
@@ -13,7 +13,7 @@ use crate::edit::apps::AppBlock;
 use crate::sys::output::quote;
 
 /// However long the file, a few of its mistakes are enough to go on with.
-const MOST_MISTAKES: usize = 10;
+const MAX_MISTAKES: usize = 10;
 
 pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let Subject { rules, view, .. } = subject;
@@ -23,8 +23,7 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
             &problem.origin,
         )
     };
-    let mut findings: Vec<Finding> =
-        rules.problems.iter().take(MOST_MISTAKES).map(broken).collect();
+    let mut findings: Vec<Finding> = rules.problems.iter().take(MAX_MISTAKES).map(broken).collect();
 
     let failed = match subject.computes_without_opencl() {
         true => view.bad_indexes(rules),
@@ -33,13 +32,13 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let mut unmatched = failed_pins(&failed, rules, None, subject, earlier);
     unmatched.extend(idle_rules(&failed, subject));
     for app in pinned_apps(subject) {
-        let full = AppBlock::full_rules(&app.name, &app.variables);
+        let full = AppBlock::full_rules(&app.name, &app.env);
         let mut failed_for_app =
             View::new(subject.machine, subject.platforms, &full).problems(&full);
         failed_for_app.retain(|problem| !failed.contains(problem));
         unmatched.extend(failed_pins(&failed_for_app, &full, Some(app), subject, earlier));
     }
-    findings.extend(unmatched.into_iter().take(MOST_MISTAKES));
+    findings.extend(unmatched.into_iter().take(MAX_MISTAKES));
 
     if findings.is_empty() && failed.is_empty() {
         findings.extend(all_hidden(subject, earlier));
@@ -55,20 +54,22 @@ pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
 /// The blocks whose pins are worth judging with all of their program's rules. Each costs a reading
 /// of the whole configuration, so we take a few: first those that seem to leave no device.
 fn pinned_apps<'s>(Subject { apps, rules, view, .. }: &'s Subject) -> Vec<&'s AppRules> {
-    let is_unhidden =
-        |facts, rules| Verdict::by_hide_and_show(facts, Doubt::default(), rules).is_visible();
-    let devices = view.devices.iter().map(|device| &device.facts);
-    let devices: Vec<_> = devices.map(|facts| (facts, is_unhidden(facts, rules))).collect();
+    let is_unhidden = |properties, rules| {
+        Verdict::by_hide_and_show(properties, AssumeTrue::default(), rules).is_visible()
+    };
+    let devices = view.devices.iter().map(|device| &device.properties);
+    let devices: Vec<_> =
+        devices.map(|properties| (properties, is_unhidden(properties, rules))).collect();
     let mut pinned: Vec<&AppRules> = apps.iter().filter(|app| app.own.only.is_some()).collect();
     pinned.sort_by_cached_key(|AppRules { own, .. }| {
-        devices.iter().any(|&(facts, is_unhidden_for_all)| {
-            let is_named = |list: &[Rule]| list.iter().any(|rule| rule.value.matches(facts));
+        devices.iter().any(|&(properties, is_unhidden_for_all)| {
+            let is_named = |list: &[Rule]| list.iter().any(|rule| rule.value.matches(properties));
             is_named(own.pinned())
-                && is_unhidden(facts, own)
+                && is_unhidden(properties, own)
                 && (is_unhidden_for_all || own.show.as_deref().is_some_and(is_named))
         })
     });
-    pinned.truncate(2 * MOST_MISTAKES);
+    pinned.truncate(2 * MAX_MISTAKES);
     pinned
 }
 
@@ -82,7 +83,8 @@ fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
         _ => None,
     });
     let skipping_driver = unsteered.devices.iter().find_map(|device| rules.skips(&device.driver));
-    let skipping_gpu = view.gpus.iter().find_map(|gpu| rules.skips_gpu(&subject.facts_of(gpu)));
+    let skipping_gpu =
+        view.gpus.iter().find_map(|gpu| rules.skips_gpu(&subject.properties_of(gpu)));
     let culprit = hiding
         .or(skipping_driver.map(|rule| (cite("skip-drivers", rule), &rule.origin)))
         .or(skipping_gpu.map(|rule| (cite("skip-gpus", rule), &rule.origin)));
@@ -127,7 +129,7 @@ fn failed_pins(
     earlier: &[Finding],
 ) -> Vec<Finding> {
     let is_pinned =
-        |gpu: &Gpu| rules.pinned().iter().any(|pin| pin.value.matches(&subject.facts_of(gpu)));
+        |gpu: &Gpu| rules.pinned().iter().any(|pin| pin.value.matches(&subject.properties_of(gpu)));
     // The pin is right, and will hold again once its GPU has a driver.
     let is_explained = subject.unsteered.gpus_without_device().into_iter().any(|gpu| {
         is_pinned(gpu)
@@ -149,7 +151,8 @@ fn moved_card<'s>(pin: &Selector, subject: &'s Subject) -> Option<&'s Gpu> {
     let (address, rest) = pin.split_address()?;
     let mut cards: Vec<&Gpu> = subject.view.gpus.iter().collect();
     cards.retain(|gpu| {
-        gpu.is_of_compute_vendor() && rest.may_match(&subject.facts_of(gpu), Doubt::WHOLE_GPU)
+        gpu.is_of_compute_vendor()
+            && rest.may_match(&subject.properties_of(gpu), AssumeTrue::WHOLE_GPU)
     });
     if cards.iter().any(|gpu| gpu.address == address) {
         return None;
@@ -197,9 +200,11 @@ fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
         return Vec::new();
     }
     let mut idle = rules.selectors();
-    idle.retain(|(_, rule)| !view.devices.iter().any(|device| rule.value.matches(&device.facts)));
     idle.retain(|(_, rule)| {
-        !view.gpus.iter().any(|gpu| rule.value.matches(&subject.facts_of(gpu)))
+        !view.devices.iter().any(|device| rule.value.matches(&device.properties))
+    });
+    idle.retain(|(_, rule)| {
+        !view.gpus.iter().any(|gpu| rule.value.matches(&subject.properties_of(gpu)))
     });
     // A rule about a driver that is broken may well match once that is mended.
     if view.devices.is_empty() || subject.entries().iter().any(|entry| entry.trouble().is_some()) {
