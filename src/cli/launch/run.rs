@@ -46,7 +46,7 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
     let (mut changes, lease) = environment(context, share, command, &executable)?;
     let command = loader::admitting_library(command, &changes, &context.env)?;
     if let Some(lease) = lease {
-        let is_for_us = context.env.text("LISTEN_PID") == Some(process::id().to_string().into());
+        let is_for_us = context.env.text("LISTEN_PID") == Some(process::id().to_string());
         lease.start_job()?;
         // systemd's socket activation names the one process that may use the sockets.
         if is_for_us {

@@ -86,10 +86,13 @@ fn node(names: &[&str], list: &str) -> Bed {
     names.iter().fold(bed("four-mi210"), |bed, name| bed.env(name, list))
 }
 
-/// The variables under a rule, given as a flag and then stored for a login.
+/// The variables under a rule, given as a flag and then stored for a login with the full masks.
 fn by_each_route(bed: Bed, key: &str, selectors: &str) -> [Environment; 2] {
     let under_run = Environment::under_run(&bed, &format!("--{key} {selectors}"));
-    [under_run, Environment::after_login(&bed.config(format!("{key} = '{selectors}'")))]
+    [
+        under_run,
+        Environment::after_login(&bed.config(format!("{key} = '{selectors}'\napis = 'all'"))),
+    ]
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn each_shell_and_the_generator_give_hip_only_the_card() {
     let before = SHELLS.map(|shell| names(&in_login(&bed, shell, "env").stdout));
     assert_eq!(generated(&bed), "");
 
-    bed.clsteer("hide integrated").expect(0);
+    bed.clsteer("hide --apis all integrated").expect(0);
     let ours =
         ["CLSTEER_EXPORTED", "CLSTEER_VULKAN", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
     for (shell, before) in SHELLS.into_iter().zip(before) {
