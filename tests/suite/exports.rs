@@ -146,7 +146,7 @@ fn a_gpu_is_seen_if_the_rules_and_the_users_variables_leave_it() {
         let [bare_hip, _, bare_cuda] = lists(hardware, variables);
         let start = Plan::new(&machine, &rules, None).amd_start;
         for gpu in bare_hip.iter().chain(&bare_cuda).filter_map(|&gpu| machine.gpu_at(gpu)) {
-            let facts = machine.facts_of(gpu);
+            let facts = machine.properties_of(gpu);
             let is_hidden = rules.hide.iter().any(|hide| hide.rule.value.matches(&facts));
             let is_pinned = rules.pinned().iter().any(|pin| pin.value.matches(&facts));
             let is_left = !is_hidden
