@@ -126,7 +126,7 @@ pub struct Device {
     pub platform: usize,
     /// Its position in its driver's list.
     pub ordinal: usize,
-    pub claims: ReportedInfo,
+    pub reported: ReportedInfo,
     pub driver: Driver,
     pub location: Location,
     /// The ISA that one of AMD's runtimes really compiles for.
@@ -169,7 +169,7 @@ impl SharedProperties {
 
 /// All that is known about a device, from its driver and from the kernel.
 pub struct Findings<'a> {
-    pub claims: &'a ReportedInfo,
+    pub reported: &'a ReportedInfo,
     pub driver: &'a Driver,
     pub match_key: &'a MatchKey,
     pub location: &'a Location,
@@ -178,15 +178,15 @@ pub struct Findings<'a> {
 
 impl Findings<'_> {
     pub fn properties(&self, model_names: &[ModelName]) -> Properties {
-        let Self { claims, match_key, kernel, .. } = *self;
+        let Self { reported, match_key, kernel, .. } = *self;
         let mut properties = Properties {
             index: None,
             kind: self.kind(),
-            vendor: claims.vendor_name(),
+            vendor: reported.vendor_name(),
             name: Some(self.true_name()),
             model: None,
             isa: self.isa(),
-            asked_isa: match_key.claimed_isa,
+            asked_isa: match_key.reported_isa,
             address: self.location.address(),
             pci_id: match_key.id.or(kernel.pci_id),
             uuid: self.uuid(),
@@ -194,10 +194,10 @@ impl Findings<'_> {
             render_node: kernel.render_node,
             numa_node: kernel.numa_node,
             compute_units: self.compute_units(),
-            memory: claims.memory,
+            memory: reported.memory,
             opencl: Some(OpenClProperties { driver: self.driver.clone(), is_duplicate: false }),
         };
-        properties.model = model_name(claims, &properties, kernel.revision, model_names);
+        properties.model = model_name(reported, &properties, kernel.revision, model_names);
         properties
     }
 
@@ -206,10 +206,10 @@ impl Findings<'_> {
     }
 
     fn isa(&self) -> Option<Isa> {
-        let MatchKey { claimed_isa, named_isa, .. } = *self.match_key;
+        let MatchKey { reported_isa, named_isa, .. } = *self.match_key;
         // Without an override, AMD's runtime is right even where it differs from sysfs.
-        if claimed_isa.is_some() && claimed_isa == named_isa {
-            return claimed_isa;
+        if reported_isa.is_some() && reported_isa == named_isa {
+            return reported_isa;
         }
         let by_chip = self.chip().and_then(|chip| chip.isa);
         self.kernel.isa.or(by_chip).or(named_isa)
@@ -217,23 +217,23 @@ impl Findings<'_> {
 
     /// A false name is an ISA and that ISA's features, as `gfx900:xnack-`.
     fn true_name(&self) -> String {
-        match (self.isa(), self.match_key.claimed_isa) {
+        match (self.isa(), self.match_key.reported_isa) {
             (Some(isa), Some(claimed)) if isa != claimed => {
                 let mut name = isa.to_string();
-                for feature in self.claims.name.split(':').filter(|part| isa.has_feature(part)) {
+                for feature in self.reported.name.split(':').filter(|part| isa.has_feature(part)) {
                     name += &format!(":{feature}");
                 }
                 name
             }
-            _ => self.claims.name.clone(),
+            _ => self.reported.name.clone(),
         }
     }
 
     fn uuid(&self) -> Option<Uuid> {
         match self.location {
-            _ if self.claims.uuid.is_some() => self.claims.uuid,
+            _ if self.reported.uuid.is_some() => self.reported.uuid,
             // This is the UUID that Mesa gives the same GPU.
-            Location::Certain(address) if self.claims.is_by(Vendor::Amd) => {
+            Location::Certain(address) if self.reported.is_by(Vendor::Amd) => {
                 Some(Uuid(address.to_bytes()))
             }
             _ => None,
@@ -246,7 +246,7 @@ impl Findings<'_> {
     }
 
     fn kind(&self) -> Kind {
-        match self.claims.device_type {
+        match self.reported.device_type {
             DeviceType::Gpu => Kind::of_gpu(self.is_integrated()),
             DeviceType::Accelerator => Kind::Accelerator,
             DeviceType::Cpu => Kind::Cpu,
@@ -255,14 +255,14 @@ impl Findings<'_> {
     }
 
     fn is_integrated(&self) -> Option<bool> {
-        let has_unified_memory = self.claims.unified_memory;
+        let has_unified_memory = self.reported.unified_memory;
         if has_unified_memory == Some(true) {
             return Some(true);
         }
         let by_kernel = self.kernel.kind.and_then(Kind::is_integrated);
         // A denial counts for little: ROCm 6.1 and Clover deny it of an APU too.
         let by_denial = if self.driver.is(Family::Clover) { None } else { has_unified_memory };
-        match Vendor::with_id(self.claims.vendor_id) {
+        match Vendor::with_id(self.reported.vendor_id) {
             Some(Vendor::Amd) if self.isa().is_some_and(Isa::is_apu_only) => Some(true),
             Some(Vendor::Amd) => self.chip().map(|chip| chip.integrated).or(by_kernel),
             Some(Vendor::Nvidia) => Some(false),
@@ -294,17 +294,17 @@ impl Device {
     }
 
     /// Whether the code that its driver builds runs on it.
-    pub fn fit(&self) -> Option<Compat> {
+    pub fn compat(&self) -> Option<Compat> {
         Some(self.compiles_for?.compat_with(self.properties.isa?))
     }
 
     /// The vendor's variables by which its driver chooses GPUs.
-    pub fn filters(&self) -> &'static [&'static str] {
+    pub fn visibility_masks(&self) -> &'static [&'static str] {
         match self.driver.family {
             Some(Family::Amd | Family::Rocm) => &amd::OPENCL_MASKS,
             Some(Family::AmdgpuPro) => &[amd::GPU_DEVICE_ORDINAL],
             Some(Family::Nvidia) => &[nvidia::CUDA_VISIBLE_DEVICES],
-            Some(Family::Pocl) if self.claims.is_by(Vendor::Nvidia) => {
+            Some(Family::Pocl) if self.reported.is_by(Vendor::Nvidia) => {
                 &[nvidia::CUDA_VISIBLE_DEVICES]
             }
             Some(Family::Intel) => &[intel::ZE_AFFINITY_MASK],
@@ -314,8 +314,8 @@ impl Device {
 
     /// Whether nothing rules out that it is this GPU.
     pub fn may_be(&self, gpu: &Gpu) -> bool {
-        let is_same_vendor = self.claims.vendor_id == u32::from(gpu.vendor_id);
-        self.claims.is_card()
+        let is_same_vendor = self.reported.vendor_id == u32::from(gpu.vendor_id);
+        self.reported.is_card()
             && self.location.may_be(gpu.address)
             && (is_same_vendor || self.location != Location::Unknown)
     }
@@ -324,18 +324,18 @@ impl Device {
 // The name that a device is sold under.
 
 pub fn model_name(
-    claims: &ReportedInfo,
+    reported: &ReportedInfo,
     properties: &Properties,
     revision: Option<u8>,
     names: &[ModelName],
 ) -> Option<String> {
     // Other vendors' drivers call a device by its model.
-    if !claims.is_by(Vendor::Amd) || !claims.is_card() {
-        let name = claims.name.trim();
+    if !reported.is_by(Vendor::Amd) || !reported.is_card() {
+        let name = reported.name.trim();
         return (!name.is_empty()).then(|| name.to_owned());
     }
     let id = properties.pci_id;
-    let board = if claims.has_blank_board() { None } else { claims.board.as_deref() };
+    let board = if reported.has_blank_board() { None } else { reported.board.as_deref() };
     let board = board.map(|board| board.trim().to_owned());
     let is_generic = board.as_deref() == Some(names::GENERIC);
     let best_first = [
@@ -343,7 +343,7 @@ pub fn model_name(
         if is_generic { None } else { board.clone() },
         id.and_then(|id| names::of_board(names, id, revision)),
         // Mesa's name is the board's, then the chip and versions in brackets.
-        claims.name.split_once(" (").map(|(name, _)| name.to_owned()),
+        reported.name.split_once(" (").map(|(name, _)| name.to_owned()),
         // Many APUs are sold under the generic name.
         if properties.kind == Kind::Integrated { board.clone() } else { None },
         id.and_then(|id| names::of_chip(names, id)),

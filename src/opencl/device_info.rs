@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 
 use super::code_object::Relabelling;
-use super::device::Device as Identity;
+use super::device::Device;
 use super::ffi::reply::ask_bytes;
 use super::ffi::sys::*;
-use super::ffi::{Device, DeviceId, InfoReply, Result};
+use super::ffi::{DeviceId, DriverDevice, InfoReply, Result};
 use super::identify::Location;
 use super::view::{HiddenOverride, Naming};
 use crate::gpu::{PciAddress, Topology, Vendor};
@@ -49,20 +49,20 @@ pub struct Answers {
 impl Answers {
     /// `positions` has the position of each of the platform's visible devices.
     pub fn new(
-        device: Device,
-        identity: &Identity,
+        handle: DriverDevice,
+        device: &Device,
         naming: &Naming,
         positions: &BTreeMap<DeviceId, usize>,
     ) -> Self {
-        let (is_amd, relabelling) = (identity.driver.is_amd(), naming.relabelling);
+        let (is_amd, relabelling) = (device.driver.is_amd(), naming.relabelling);
         let mut answers = Self { values: Vec::new(), is_amd, relabelling };
-        answers.rename(identity, naming);
-        if identity.claims.is_by(Vendor::Amd) {
-            if let Location::Certain(address) = identity.location {
-                answers.repair_topology(identity, address.topology);
-                answers.add_identity_extensions(device, identity, address);
+        answers.rename(device, naming);
+        if device.reported.is_by(Vendor::Amd) {
+            if let Location::Certain(address) = device.location {
+                answers.repair_topology(device, address.topology);
+                answers.add_identity_extensions(handle, device, address);
             }
-            answers.filter_peers(device, positions);
+            answers.filter_peers(handle, positions);
         }
         answers.values.sort_by_key(|&(param_name, _)| param_name);
         answers
@@ -103,8 +103,8 @@ impl Answers {
         self.set(param_name, [text.as_bytes(), b"\0"].concat());
     }
 
-    fn rename(&mut self, identity: &Identity, naming: &Naming) {
-        if naming.name != identity.claims.name {
+    fn rename(&mut self, device: &Device, naming: &Naming) {
+        if naming.name != device.reported.name {
             self.set_text(CL_DEVICE_NAME, &naming.name);
         }
         if let Some(board) = &naming.board {
@@ -114,13 +114,13 @@ impl Answers {
             self.set(CL_DEVICE_GFXIP_MAJOR_AMD, u32::from(true_isa.major).to_ne_bytes());
             self.set(CL_DEVICE_GFXIP_MINOR_AMD, u32::from(true_isa.minor).to_ne_bytes());
             // Kernel caches key on name and version, and the code is still for the claimed ISA.
-            let version = &identity.claims.driver_version;
+            let version = &device.reported.driver_version;
             self.set_text(CL_DRIVER_VERSION, &format!("{version} [{compiles_for}]"));
         }
     }
 
-    fn repair_topology(&mut self, identity: &Identity, topology: Topology) {
-        if identity.claims.topology.is_some_and(|claimed| claimed != topology) {
+    fn repair_topology(&mut self, device: &Device, topology: Topology) {
+        if device.reported.topology.is_some_and(|claimed| claimed != topology) {
             let mut answer: AmdTopology = [0; 24];
             answer[..4].copy_from_slice(&CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD.to_ne_bytes());
             answer[21..].copy_from_slice(&[topology.bus, topology.device, topology.function]);
@@ -129,26 +129,26 @@ impl Answers {
     }
 
     /// Adds those of `cl_khr_pci_bus_info` and `cl_khr_device_uuid` that the driver lacks.
-    fn add_identity_extensions(&mut self, device: Device, identity: &Identity, at: PciAddress) {
+    fn add_identity_extensions(&mut self, handle: DriverDevice, device: &Device, at: PciAddress) {
         let mut added = Vec::new();
-        if identity.claims.pci_bus_info.is_none() {
+        if device.reported.pci_bus_info.is_none() {
             self.set(CL_DEVICE_PCI_BUS_INFO_KHR, at.to_bytes());
             added.push("cl_khr_pci_bus_info");
         }
-        if let (None, Some(uuid)) = (identity.claims.uuid, identity.properties.uuid) {
+        if let (None, Some(uuid)) = (device.reported.uuid, device.properties.uuid) {
             self.set(CL_DEVICE_UUID_KHR, uuid.0);
-            self.set(CL_DRIVER_UUID_KHR, driver_uuid(identity));
+            self.set(CL_DRIVER_UUID_KHR, driver_uuid(device));
             // Only Windows has a LUID.
             self.set(CL_DEVICE_LUID_VALID_KHR, [0; 4]);
             self.set(CL_DEVICE_LUID_KHR, [0; 8]);
             self.set(CL_DEVICE_NODE_MASK_KHR, [0; 4]);
             added.push("cl_khr_device_uuid");
         }
-        self.list_extensions(device, added);
+        self.list_extensions(handle, added);
     }
 
-    fn list_extensions(&mut self, device: Device, mut added: Vec<&str>) {
-        let Some(listed) = device.text(CL_DEVICE_EXTENSIONS) else { return };
+    fn list_extensions(&mut self, handle: DriverDevice, mut added: Vec<&str>) {
+        let Some(listed) = handle.text(CL_DEVICE_EXTENSIONS) else { return };
         added.retain(|extension| !listed.split(' ').any(|known| known == *extension));
         if added.is_empty() {
             return;
@@ -158,15 +158,15 @@ impl Answers {
         let extended = format!("{} {}{end}", listed.trim_end(), added.join(" "));
         self.set_text(CL_DEVICE_EXTENSIONS, extended.trim_start());
 
-        let versions = ask_bytes(|reply| device.info(CL_DEVICE_EXTENSIONS_WITH_VERSION, reply));
+        let versions = ask_bytes(|reply| handle.info(CL_DEVICE_EXTENSIONS_WITH_VERSION, reply));
         if let Ok(mut versions) = versions {
             versions.extend(added.into_iter().flat_map(name_version));
             self.set(CL_DEVICE_EXTENSIONS_WITH_VERSION, versions);
         }
     }
 
-    fn filter_peers(&mut self, device: Device, positions: &BTreeMap<DeviceId, usize>) {
-        let Some(mut peers) = device.peers() else { return };
+    fn filter_peers(&mut self, handle: DriverDevice, positions: &BTreeMap<DeviceId, usize>) {
+        let Some(mut peers) = handle.peers() else { return };
         peers.retain(|peer| positions.contains_key(peer));
         peers.sort_by_key(|peer| positions[peer]);
         self.set(CL_DEVICE_NUM_P2P_DEVICES_AMD, (peers.len() as u32).to_ne_bytes());
@@ -182,7 +182,7 @@ fn name_version(extension: &str) -> Vec<u8> {
 }
 
 /// The same for one release of one driver in every process: its 128-bit FNV-1a hash.
-fn driver_uuid(identity: &Identity) -> [u8; 16] {
-    let text = format!("{}{}", identity.driver.name(), identity.claims.driver_version);
+fn driver_uuid(device: &Device) -> [u8; 16] {
+    let text = format!("{}{}", device.driver.name(), device.reported.driver_version);
     const_fnv1a_hash::fnv1a_hash_str_128(&text).to_be_bytes()
 }

@@ -11,8 +11,8 @@ use super::device_info::{Answers, is_steered};
 use super::ffi::sys::*;
 use super::ffi::table::slot;
 use super::ffi::{
-    ContextCall, Device, DeviceId, DeviceIdsCall, GlInfoCall, InfoReply, ListReply, PlatformId,
-    ProgramCall, Result, SlotValue, guard,
+    ContextCall, DeviceId, DeviceIdsCall, DriverDevice, GlInfoCall, InfoReply, ListReply,
+    PlatformId, ProgramCall, Result, SlotValue, guard,
 };
 use super::patch::HookedPlatform;
 use super::state::{
@@ -85,7 +85,7 @@ unsafe extern "C" fn get_device_info<const N: usize>(
         // requires the buffer to have the size that is stated.
         let (device, reply) = unsafe {
             (
-                Device::from_raw(device, TABLES[N].driver()),
+                DriverDevice::from_raw(device, TABLES[N].driver()),
                 InfoReply::from_raw(param_value_size, param_value, param_value_size_ret),
             )
         };
@@ -268,7 +268,7 @@ fn answer_loaders_sort(call: &DeviceIdsCall, reply: &mut ListReply) -> bool {
 fn refuse_device_type(call: &DeviceIdsCall, mut reply: ListReply) -> Result {
     let error = call.forward(ListReply::new(&mut [], &mut 0)).err();
     if error == Some(CL_DEVICE_NOT_FOUND) {
-        reply.send::<Device>(&[])?;
+        reply.send::<DriverDevice>(&[])?;
     }
     Err(error.unwrap_or(CL_INVALID_DEVICE_TYPE))
 }
@@ -277,7 +277,7 @@ fn refuse_device_type(call: &DeviceIdsCall, mut reply: ListReply) -> Result {
 #[inline(always)]
 pub fn answer_device_info(
     number: usize,
-    device: Device,
+    device: DriverDevice,
     param_name: cl_uint,
     reply: InfoReply,
 ) -> Result {
@@ -292,13 +292,13 @@ pub fn answer_device_info(
     device.info(param_name, reply)
 }
 
-fn answers_for(served: &CachedTable, device: Device) -> Option<&Answers> {
+fn answers_for(served: &CachedTable, device: DriverDevice) -> Option<&Answers> {
     served.answers(device.id()).or_else(|| answers_of_ancestor(served, device))
 }
 
 /// A sub-device follows its root device. An offline device has none, and is left to the driver.
 #[cold]
-fn answers_of_ancestor(served: &CachedTable, mut device: Device) -> Option<&Answers> {
+fn answers_of_ancestor(served: &CachedTable, mut device: DriverDevice) -> Option<&Answers> {
     // A faulty driver could make a device its own ancestor.
     const DEEPEST: usize = 16;
     for _ in 0..DEEPEST {
@@ -370,7 +370,7 @@ pub fn get_gl_info(number: usize, call: &GlInfoCall, mut reply: InfoReply) -> Re
         return call.forward(reply);
     }
     let shown: Vec<DeviceId> =
-        platform.visible().map(Device::id).filter(|id| offered.contains(id)).collect();
+        platform.visible().map(DriverDevice::id).filter(|id| offered.contains(id)).collect();
     if shown.is_empty() && reply.capacity() >= size_of::<cl_device_id>() {
         // A program that ignores the size must not find a stale handle.
         reply.write_start_of(&0_usize.to_ne_bytes());
@@ -385,7 +385,7 @@ pub fn get_gl_info(number: usize, call: &GlInfoCall, mut reply: InfoReply) -> Re
 pub fn vendor_function(name: &CStr, platforms: &[&HookedPlatform]) -> Option<*mut c_void> {
     let mut owners = platforms.to_vec();
     owners.retain(|hooked| {
-        let suffix = &hooked.platform.claims().suffix;
+        let suffix = &hooked.platform.reported().suffix;
         !suffix.is_empty() && name.to_bytes().ends_with(suffix.as_bytes())
     });
     if owners.is_empty() {

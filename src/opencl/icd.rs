@@ -7,11 +7,13 @@ use std::ptr::null_mut;
 use log::{debug, info};
 
 use super::ffi::sys::*;
-use super::ffi::{DriverLibrary, InfoReply, ListReply, NotADriver, Platform, PlatformId, guard};
+use super::ffi::{
+    DriverLibrary, DriverPlatform, InfoReply, ListReply, NotADriver, PlatformId, guard,
+};
 use super::loader::{self, Loader, LoaderId, is_loader_library};
 use super::patch::{self, HookState, HookedPlatform};
 use super::state::{self, REGISTRY};
-use super::vendors::{self, LOADERS_OWN, Registration};
+use super::vendors::{self, LOADER_DIRECTORIES, Registration};
 use super::{hooks, platforms};
 use crate::config::error::cite;
 use crate::config::load;
@@ -59,7 +61,7 @@ pub unsafe extern "C" fn get_platform_info(
         }
         let id = PlatformId::of(platform).ok_or(CL_INVALID_PLATFORM)?;
         // SAFETY: OpenCL requires the handle to be a platform.
-        unsafe { Platform::info_through_table(id, param_name, reply) }
+        unsafe { DriverPlatform::info_through_table(id, param_name, reply) }
     })
 }
 
@@ -208,11 +210,11 @@ impl StartUp {
     }
 
     /// Those of a library's platforms that the loader would list.
-    fn platforms_of(&self, library: &DriverLibrary) -> Vec<Platform> {
+    fn platforms_of(&self, library: &DriverLibrary) -> Vec<DriverPlatform> {
         hook_amd_runtimes();
-        let mut platforms = Platform::all_of(library);
+        let mut platforms = DriverPlatform::for_library(library);
         if self.loader.demands_icd_extension(&self.env) {
-            platforms.retain(Platform::has_icd_extension);
+            platforms.retain(DriverPlatform::has_icd_extension);
         }
         platforms
     }
@@ -250,7 +252,7 @@ impl StartUp {
             let own_path = LoadedObject::own().map(|own| own.path().to_owned()).unwrap_or_default();
             sources = vendors::exclusive_defaults(&own_path);
         }
-        let own = sources.iter().position(|source| source == Path::new(LOADERS_OWN));
+        let own = sources.iter().position(|source| source == Path::new(LOADER_DIRECTORIES));
         if let Some(position) = own {
             sources.remove(position);
         }
@@ -265,7 +267,7 @@ impl StartUp {
     /// Adds the drivers that a redirection keeps from the loader. Each replaces any other build of
     /// itself, as the two share a SONAME.
     fn add_loaders_own(&self, registrations: &mut Vec<Registration>) {
-        let directories = vendors::own_directories(&self.loader.built_in_vendors);
+        let directories = vendors::loader_directories(&self.loader.built_in_vendors);
         let own = vendors::in_exclusive_sources(&directories);
         let names: Vec<String> = own.iter().filter_map(Registration::driver_name).collect();
         registrations.retain(|other| other.driver_name().is_none_or(|name| !names.contains(&name)));

@@ -18,8 +18,8 @@ use crate::sys::Env;
 /// The devices of all drivers that are not skipped, in the default order.
 pub fn identify(machine: &Machine, platforms: &[ReportedPlatform], rules: &Rules) -> Vec<Device> {
     let mut devices = Vec::new();
-    for (platform, claims) in platforms.iter().enumerate() {
-        if rules.skips(&claims.driver()).is_none() {
+    for (platform, reported) in platforms.iter().enumerate() {
+        if rules.skips(&reported.driver()).is_none() {
             devices.extend(devices_of(platform, machine, platforms));
         }
     }
@@ -53,14 +53,14 @@ fn share_models(devices: &mut [Device]) {
 fn devices_of(platform: usize, machine: &Machine, platforms: &[ReportedPlatform]) -> Vec<Device> {
     let Machine { hardware, amd_runtime, .. } = machine;
     let (driver, all_claims) = (platforms[platform].driver(), &platforms[platform].devices);
-    let gather = |claims| MatchKey::gather(claims, &driver, machine);
+    let gather = |reported| MatchKey::gather(reported, &driver, machine);
     let mut devices = Vec::new();
     for group in Join::run(all_claims.iter().map(gather).collect(), &driver, machine) {
         let (match_key, location) = (&group.match_key, &group.location);
         let kernel = &SharedProperties::of(&group.candidates);
         for ordinal in group.ordinals {
-            let claims = &all_claims[ordinal];
-            let findings = Findings { claims, driver: &driver, match_key, location, kernel };
+            let reported = &all_claims[ordinal];
+            let findings = Findings { reported, driver: &driver, match_key, location, kernel };
             let mut properties = findings.properties(&hardware.models);
             // Rules go by what the variables ask for, whatever we have made of that.
             if let (true, Some(address)) = (driver.may_be_rocm(), properties.address) {
@@ -72,10 +72,10 @@ fn devices_of(platform: usize, machine: &Machine, platforms: &[ReportedPlatform]
                 index: 0,
                 platform,
                 ordinal,
-                claims: claims.clone(),
+                reported: reported.clone(),
                 driver: driver.clone(),
                 location: location.clone(),
-                compiles_for: match_key.claimed_isa,
+                compiles_for: match_key.reported_isa,
                 properties,
             });
         }
@@ -90,7 +90,7 @@ fn devices_of(platform: usize, machine: &Machine, platforms: &[ReportedPlatform]
 pub enum Location {
     Certain(PciAddress),
     /// The driver's word, with no sysfs to confirm it. The domain is taken to be 0.
-    Claimed(PciAddress),
+    Reported(PciAddress),
     /// One of these, in address order. All twins share one list, as there may be very many.
     OneOf(Arc<[PciAddress]>),
     Unknown,
@@ -99,7 +99,7 @@ pub enum Location {
 impl Location {
     pub fn address(&self) -> Option<PciAddress> {
         match self {
-            Self::Certain(address) | Self::Claimed(address) => Some(*address),
+            Self::Certain(address) | Self::Reported(address) => Some(*address),
             Self::OneOf(_) | Self::Unknown => None,
         }
     }
@@ -107,7 +107,7 @@ impl Location {
     /// Whether nothing rules this address out.
     pub fn may_be(&self, address: PciAddress) -> bool {
         match self {
-            Self::Certain(own) | Self::Claimed(own) => *own == address,
+            Self::Certain(own) | Self::Reported(own) => *own == address,
             Self::OneOf(addresses) => addresses.binary_search(&address).is_ok(),
             Self::Unknown => true,
         }
@@ -119,7 +119,7 @@ impl fmt::Display for Location {
         const MAX_SHOWN: usize = 8;
         match self {
             Self::Certain(address) => address.fmt(f),
-            Self::Claimed(address) => write!(f, "{address}, by the driver's word alone"),
+            Self::Reported(address) => write!(f, "{address}, by the driver's word alone"),
             Self::OneOf(addresses) if addresses.len() > MAX_SHOWN => {
                 write!(f, "one of {}, from {} on", addresses.len(), addresses[0])
             }
@@ -144,10 +144,10 @@ pub struct MatchKey {
     pub id: Option<PciId>,
     pub chip: Option<&'static Chip>,
     /// The ISA in the name that one of AMD's runtimes gives, and that its compiler targets.
-    pub claimed_isa: Option<Isa>,
+    pub reported_isa: Option<Isa>,
     /// The ISA according to a name that no override can have changed.
     pub named_isa: Option<Isa>,
-    claimed_compute_units: Option<u32>,
+    reported_compute_units: Option<u32>,
     /// The driver's count, with its pairing of compute units undone.
     pub compute_units: Option<u32>,
     memory: Option<u64>,
@@ -167,31 +167,31 @@ pub const HINTS: [Hint; 3] = [
 ];
 
 impl MatchKey {
-    pub fn gather(claims: &ReportedInfo, driver: &Driver, machine: &Machine) -> Self {
+    pub fn gather(reported: &ReportedInfo, driver: &Driver, machine: &Machine) -> Self {
         let mut match_key = Self {
-            is_card: claims.is_card(),
-            vendor_id: claims.vendor_id,
-            full_address: claims.full_address(),
-            topology: claims.topology,
-            id: claims.pci_id(),
-            chip: claims.pci_id().and_then(Chip::with_id),
-            claimed_isa: None,
+            is_card: reported.is_card(),
+            vendor_id: reported.vendor_id,
+            full_address: reported.full_address(),
+            topology: reported.topology,
+            id: reported.pci_id(),
+            chip: reported.pci_id().and_then(Chip::with_id),
+            reported_isa: None,
             named_isa: None,
-            claimed_compute_units: claims.compute_units,
-            compute_units: claims.compute_units,
-            memory: claims.memory,
+            reported_compute_units: reported.compute_units,
+            compute_units: reported.compute_units,
+            memory: reported.memory,
         };
-        if claims.is_card() && claims.is_by(Vendor::Amd) {
-            match claims.name.parse() {
+        if reported.is_card() && reported.is_by(Vendor::Amd) {
+            match reported.name.parse() {
                 Ok(isa) if driver.is_amd() => match_key.add_claimed_isa(isa, driver, machine),
-                _ => match_key.add_code_name(&claims.name),
+                _ => match_key.add_code_name(&reported.name),
             }
         }
         match_key
     }
 
     fn add_claimed_isa(&mut self, isa: Isa, driver: &Driver, machine: &Machine) {
-        self.claimed_isa = Some(isa);
+        self.reported_isa = Some(isa);
         let may_be_false = driver.may_be_rocm()
             && (amd::overrides(&machine.environment).next().is_some()
                 || !machine.amd_runtime.isas.is_empty());
@@ -231,7 +231,7 @@ impl MatchKey {
     }
 
     fn compute_units_fit(&self, gpu: &Gpu) -> Option<bool> {
-        let (claimed, unpaired) = (self.claimed_compute_units?, self.compute_units?);
+        let (claimed, unpaired) = (self.reported_compute_units?, self.compute_units?);
         if let Some(units) = gpu.compute_units {
             return Some(units == claimed || units / 2 == claimed);
         }
@@ -445,7 +445,7 @@ impl<'g> Join<'g> {
             group.candidates.clear();
             match group.match_key.topology {
                 Some(topology) if self.is_plausible_but_unseen(topology) => {
-                    group.location = Location::Claimed(PciAddress { domain: 0, topology });
+                    group.location = Location::Reported(PciAddress { domain: 0, topology });
                 }
                 _ => {}
             }
@@ -458,7 +458,7 @@ impl<'g> Join<'g> {
 
 pub fn mark(devices: &mut [Device]) {
     let mut by_platform: BTreeMap<usize, Vec<&Device>> = BTreeMap::new();
-    for device in devices.iter().filter(|device| device.claims.is_card()) {
+    for device in devices.iter().filter(|device| device.reported.is_card()) {
         by_platform.entry(device.platform).or_default().push(device);
     }
     let mut platforms: Vec<Vec<&Device>> = by_platform.into_values().collect();
@@ -503,7 +503,7 @@ fn addresses(devices: &[&Device]) -> BTreeSet<PciAddress> {
 
 fn may_be_one_gpu(a: &Device, b: &Device) -> bool {
     let may_be_at_one_address = match &a.location {
-        Location::Certain(address) | Location::Claimed(address) => b.location.may_be(*address),
+        Location::Certain(address) | Location::Reported(address) => b.location.may_be(*address),
         Location::OneOf(addresses) => addresses.iter().any(|&address| b.location.may_be(address)),
         Location::Unknown => true,
     };
@@ -521,7 +521,7 @@ fn may_be_one_gpu(a: &Device, b: &Device) -> bool {
 // Adds to a machine what OpenCL's drivers tell about its GPUs.
 
 /// This computer. With [`Detail::Quick`] it reads no more than these platforms' devices need.
-pub fn machine_with(platforms: &[ReportedPlatform], env: &Env, detail: Detail) -> Machine {
+pub fn read_machine(platforms: &[ReportedPlatform], env: &Env, detail: Detail) -> Machine {
     let mut hardware = Hardware::default();
     if detail != Detail::Quick || devices(platforms).any(ReportedInfo::is_card) {
         hardware = Hardware::read(env.sysfs(), detail);
@@ -531,13 +531,13 @@ pub fn machine_with(platforms: &[ReportedPlatform], env: &Env, detail: Detail) -
     if has_no_sysfs {
         read_model_names(&mut machine, platforms);
     }
-    attach(&mut machine, platforms);
+    add_driver_info(&mut machine, platforms);
     machine
 }
 
 /// NVIDIA's and Intel's OpenCL obey the same variables as CUDA and Level Zero, whose numbering is
 /// the driver's own.
-pub fn attach(machine: &mut Machine, platforms: &[ReportedPlatform]) {
+pub fn add_driver_info(machine: &mut Machine, platforms: &[ReportedPlatform]) {
     if machine.hardware.models.is_empty() && devices(platforms).any(ReportedInfo::has_blank_board) {
         read_model_names(machine, platforms);
     }

@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use super::ffi::guard::{self, check};
 use super::ffi::sys::*;
 use super::ffi::table::slot;
-use super::ffi::{ContextCall, InfoReply, ListReply, Platform, PlatformId, Result, Table};
+use super::ffi::{ContextCall, DriverPlatform, InfoReply, ListReply, PlatformId, Result, Table};
 use super::loader::{self, Loader, LoaderId};
 use super::patch::{self, HookState};
 use super::state::{self, REGISTRY};
@@ -68,7 +68,7 @@ pub unsafe extern "C" fn init(
         let joined = unless_reentered(|| {
             let loader = Loader::recognise(image.as_ref(), &load::get().env);
             // SAFETY: a layer may call the next one while it is being initialised.
-            let found = unsafe { Platform::ids_from(next.get_platform_ids) };
+            let found = unsafe { DriverPlatform::ids_from(next.get_platform_ids) };
             // SAFETY: the loader has just listed these platforms.
             unsafe { join_chain(id, &loader, next, found) }
         });
@@ -93,7 +93,7 @@ unsafe fn join_chain(
     debug!("started as a layer of {}, with {} platforms", loader.path.display(), found.len());
     found.retain(|&platform| {
         // SAFETY: the loader has listed the platform.
-        let inspect = || unsafe { Platform::inspect(platform) };
+        let inspect = || unsafe { DriverPlatform::inspect(platform) };
         let hooked =
             state::find(platform).or_else(|| Some(patch::hook_platform(inspect()?, loader)));
         let is_out_of_reach = hooked.is_some_and(|hooked| {

@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ffi::platform::is_clsteer;
 use super::ffi::sys::{self, GetAddress, GetInfo, GetPlatformIds, InitLayer};
-use super::vendors::{self, Form, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS};
-use crate::sys::Env;
+use super::vendors::{self, IcdForm, SONAME, SYSTEM_VENDORS, WHEEL_VENDORS};
 use crate::sys::dl::{Library, LoadedObject};
+use crate::sys::{Env, fs};
 
 /// How far a linked-in loader's strings can lie from one another, where the linker keeps their order.
 const STRINGS_RADIUS: usize = 32 * 1024;
@@ -47,6 +47,20 @@ pub fn note_lookup(name: &CStr) {
         b"clGetPlatformInfo" => LOOKUPS.get().map(|it| Lookups { has_platform_info: true, ..it }),
         _ => return,
     });
+}
+
+/// A loader supports layers if it contains this C string, the name of their environment variable.
+const LAYERS_STRING: &str = "OPENCL_LAYERS\0";
+
+fn reads_layers_variable(bytes: &[u8]) -> bool {
+    memchr::memmem::find(bytes, LAYERS_STRING.as_bytes()).is_some()
+}
+
+/// Whether the loader in this file supports layers, without loading it. `None` if the file cannot
+/// be read.
+pub fn file_has_layers(path: &Path) -> Option<bool> {
+    const MAX_KIB: u64 = 16 * 1024;
+    Some(reads_layers_variable(&fs::read(path, MAX_KIB).ok()?))
 }
 
 /// Whether the image is a loader and nothing else: `libOpenCL.so.1`, or a wheel's `libOpenCL-1a2b.so`.
@@ -128,7 +142,7 @@ impl Loader {
         let has_opencl_3_1 = image.own_symbol(c"clGetKernelSuggestedLocalWorkSize").is_some();
         Self {
             path: image.path().to_owned(),
-            has_layers: mentions("OPENCL_LAYERS"),
+            has_layers: mentions(LAYERS_STRING),
             is_ocl_icd,
             knows_icd2: mentions("clIcdSetPlatformDispatchDataKHR"),
             stops_at_opencl_3_0: is_ocl_icd && !has_opencl_3_1,
@@ -146,9 +160,7 @@ impl Loader {
         let is_ocl_icd = lookups.has_platform_info;
         Self {
             path: image.path().to_owned(),
-            has_layers: strings
-                .and_then(|it| memchr::memmem::find(it, b"OPENCL_LAYERS\0"))
-                .is_some(),
+            has_layers: strings.is_some_and(reads_layers_variable),
             is_ocl_icd,
             // With these two a driver loses its ICD 2.0 tags, so that any loader calls our hooks.
             knows_icd2: true,
@@ -210,7 +222,8 @@ impl Loader {
         }
         let mut libraries = self.named_libraries(env);
         for content in found.into_iter().filter_map(|registration| registration.content.ok()) {
-            if content.form == Form::Clean || (content.form == Form::ExtraLines && self.is_ocl_icd)
+            if content.form == IcdForm::Clean
+                || (content.form == IcdForm::ExtraLines && self.is_ocl_icd)
             {
                 libraries.push(content.library);
             }

@@ -7,7 +7,7 @@ use log::{debug, info, warn};
 use once_cell::race::OnceBox;
 
 use super::ffi::table::{self, slot};
-use super::ffi::{DeviceList, Platform, SlotValue, Table};
+use super::ffi::{DeviceList, DriverPlatform, SlotValue, Table};
 use super::hooks;
 use super::loader::Loader;
 use super::state::{self, REGISTRY};
@@ -25,7 +25,7 @@ pub enum HookState {
 }
 
 pub struct HookedPlatform {
-    pub platform: Platform,
+    pub platform: DriverPlatform,
     pub steering: HookState,
     /// `skip-drivers` names it.
     pub is_skipped: bool,
@@ -39,7 +39,7 @@ pub struct HookedPlatform {
 
 impl HookedPlatform {
     pub fn new(
-        platform: Platform,
+        platform: DriverPlatform,
         steering: HookState,
         is_skipped: bool,
         arrival: usize,
@@ -67,7 +67,7 @@ impl HookedPlatform {
             let list = if self.is_skipped {
                 DeviceList::default()
             } else {
-                DeviceList::of(&self.platform)
+                DeviceList::query(&self.platform)
             };
             Box::new(list)
         })
@@ -81,12 +81,12 @@ impl HookedPlatform {
 // the tags only where the driver's table is sure to have all of those slots too. Elsewhere they
 // stay, and we hook the loader's table.
 
-pub fn is_skipped(platform: &Platform) -> bool {
-    load::get().rules.skips(&platform.claims().driver()).is_some()
+pub fn is_skipped(platform: &DriverPlatform) -> bool {
+    load::get().rules.skips(&platform.reported().driver()).is_some()
 }
 
 /// Adopts a platform that `loader` is about to use, unless we have done so already.
-pub fn hook_platform(mut platform: Platform, loader: &Loader) -> &'static HookedPlatform {
+pub fn hook_platform(mut platform: DriverPlatform, loader: &Loader) -> &'static HookedPlatform {
     let is_disabled = load::get().rules.is_disabled;
     let is_skipped = is_skipped(&platform);
     let patch = Patch::for_loader(&platform, loader);
@@ -120,7 +120,7 @@ pub fn hook_platform(mut platform: Platform, loader: &Loader) -> &'static Hooked
         registry.add(HookedPlatform::new(platform, steering, is_skipped, arrival, binary_hook))
     });
 
-    let library = &hooked.platform.claims().library;
+    let library = &hooked.platform.reported().library;
     match (failure, hooked.steering) {
         _ if !is_new => {}
         (Some(error), _) => warn_not_steered(hooked, &error.to_string()),
@@ -131,12 +131,12 @@ pub fn hook_platform(mut platform: Platform, loader: &Loader) -> &'static Hooked
     hooked
 }
 
-fn sibling_of(platform: &Platform) -> Option<&'static HookedPlatform> {
+fn sibling_of(platform: &DriverPlatform) -> Option<&'static HookedPlatform> {
     state::platforms().into_iter().find(|other| other.platform.shares_table_with(platform))
 }
 
 fn warn_not_steered(hooked: &HookedPlatform, cause: &str) {
-    let library = &hooked.platform.claims().library;
+    let library = &hooked.platform.reported().library;
     warn!(
         "cannot steer {library}: {cause}; no rule or pin holds for its devices where the loader \
          lists them"
@@ -153,7 +153,7 @@ struct Patch {
 
 impl Patch {
     /// This calls the driver, so it cannot wait until the lock is held.
-    fn for_loader(platform: &Platform, loader: &Loader) -> Self {
+    fn for_loader(platform: &DriverPlatform, loader: &Loader) -> Self {
         let table = platform.table();
         if !table.is_tagged() {
             return Self { table: Some(table), fillers: Vec::new() };
@@ -172,7 +172,7 @@ impl Patch {
         Self { table: (!platform.has_only_tags()).then_some(table), fillers: Vec::new() }
     }
 
-    fn apply(&self, platform: &Platform) -> io::Result<HookState> {
+    fn apply(&self, platform: &DriverPlatform) -> io::Result<HookState> {
         let number = state::reserve(*platform.functions())
             .ok_or_else(|| io::Error::other("there are too many drivers"))?;
         let Some(table) = self.table else { return Ok(HookState::Hooked(number)) };
@@ -190,7 +190,7 @@ impl Patch {
 
 /// For each empty slot, and then for each of `also`: the driver's function of that name, or else
 /// one that fails as the loader's own would.
-fn fillers(platform: &Platform, table: Table, also: &[usize]) -> Vec<SlotValue> {
+fn fillers(platform: &DriverPlatform, table: Table, also: &[usize]) -> Vec<SlotValue> {
     let mut fillers = table::stubs();
     fillers.retain(|slot| table.word(slot.index) == Some(0) || also.contains(&slot.index));
     fillers.sort_by_key(|slot| also.contains(&slot.index));
@@ -231,7 +231,7 @@ pub fn hook_loaders_table(hooked: &HookedPlatform) -> bool {
     // table is on the heap, so no page changes its protection.
     let written = unsafe { table.write(&hooks::numbered(number), false) };
     match &written {
-        Ok(()) => debug!("{}: hooked in the loader's table", hooked.platform.claims().library),
+        Ok(()) => debug!("{}: hooked in the loader's table", hooked.platform.reported().library),
         Err(error) => warn_not_steered(hooked, &error.to_string()),
     }
     written.is_ok()

@@ -8,7 +8,7 @@ use super::device::{DeviceType, ReportedInfo, ReportedPlatform};
 use super::ffi::sys::{CL_DEVICE_TYPE_ALL, CL_PLATFORM_NOT_FOUND_KHR, cl_device_type, cl_uint, *};
 use super::ffi::table::{self, slot};
 use super::ffi::{InfoReply, ListReply, PlatformId, Result, Table, guard};
-use super::identify::machine_with;
+use super::identify::read_machine;
 use super::patch::{HookState, HookedPlatform};
 use super::state;
 use super::view::View;
@@ -35,7 +35,7 @@ pub fn arrange(platforms: &[PlatformId], loader_sorts: bool) -> Vec<PlatformId> 
     usable.retain(|hooked| is_usable(hooked));
     match usable[..] {
         [] => return Vec::new(),
-        [only] if !rules.may_skip(&only.platform.claims().driver()) => {
+        [only] if !rules.may_skip(&only.platform.reported().driver()) => {
             return vec![only.platform.id()];
         }
         _ => {}
@@ -78,23 +78,23 @@ pub fn presumed_order(
     if types.iter().all(Option::is_none) || needs_devices(rules) {
         return None;
     }
-    let claims = |(hooked, presumed): (&&HookedPlatform, &Option<DeviceType>)| match *presumed {
+    let reported = |(hooked, presumed): (&&HookedPlatform, &Option<DeviceType>)| match *presumed {
         Some(device_type) => ReportedPlatform {
             devices: vec![ReportedInfo { device_type, ..ReportedInfo::default() }],
-            ..hooked.platform.claims().clone()
+            ..hooked.platform.reported().clone()
         },
-        None => hooked.devices().claims(&hooked.platform),
+        None => hooked.devices().reported(&hooked.platform),
     };
-    let claims: Vec<ReportedPlatform> = platforms.iter().zip(&types).map(claims).collect();
+    let reported: Vec<ReportedPlatform> = platforms.iter().zip(&types).map(reported).collect();
 
     // Only its devices tell where rusticl stands among other GPUs, or whether a job was given them.
-    let has_gpu = |claims: &&ReportedPlatform| claims.devices.iter().any(ReportedInfo::is_card);
+    let has_gpu = |reported: &&ReportedPlatform| reported.devices.iter().any(ReportedInfo::is_card);
     let is_in_job = env::job_id(env).is_some();
-    let has_rival = claims.iter().filter(has_gpu).count() > 1;
+    let has_rival = reported.iter().filter(has_gpu).count() > 1;
     if types.contains(&Some(DeviceType::Gpu)) && (has_rival || is_in_job) {
         return None;
     }
-    let view = View::new(&machine_with(&claims, env, Detail::Quick), &claims, rules);
+    let view = View::new(&read_machine(&reported, env, Detail::Quick), &reported, rules);
     let listed = view.listed(|_| true);
     Some(listed.iter().map(|shown| platforms[shown.platform].platform.id()).collect())
 }
@@ -105,7 +105,7 @@ fn needs_devices(rules: &Rules) -> bool {
 
 /// `None` for a driver that is to be asked.
 fn presumed_type(hooked: &HookedPlatform, env: &Env) -> Option<DeviceType> {
-    match hooked.platform.claims().driver().family? {
+    match hooked.platform.reported().driver().family? {
         Family::Pocl => {
             let devices = env.raw("POCL_DEVICES").map_or(Some("cpu"), OsStr::to_str)?;
             devices.split(' ').all(|name| POCL_CPUS.contains(&name)).then_some(DeviceType::Cpu)

@@ -10,8 +10,8 @@ use once_cell::race::OnceBox;
 use super::device::{Device, ReportedPlatform};
 use super::device_info::Answers;
 use super::ffi::sys::{GetGlContextInfo, *};
-use super::ffi::{DeviceId, DriverFunctions, Error, PlatformId, Result, RootDevice};
-use super::identify::{attach, machine_with, read_model_names};
+use super::ffi::{DeviceId, DriverDevice, DriverFunctions, Error, PlatformId, Result, RootDevice};
+use super::identify::{add_driver_info, read_machine, read_model_names};
 use super::layer::LayerRequests;
 use super::loader::LoaderId;
 use super::patch::{HookState, HookedPlatform};
@@ -199,12 +199,12 @@ impl Snapshot {
         assert!(!settings.env.is_on("CLSTEER_TEST_PANIC"), "a test asked for this panic");
 
         let keeps_indexes = rules.uses_indexes();
-        let claims = |hooked: &&HookedPlatform| ReportedPlatform {
+        let reported = |hooked: &&HookedPlatform| ReportedPlatform {
             arrival: if keeps_indexes { hooked.arrival } else { 0 },
-            ..hooked.devices().claims(&hooked.platform)
+            ..hooked.devices().reported(&hooked.platform)
         };
-        let claims: Vec<ReportedPlatform> = platforms.iter().map(claims).collect();
-        let mut view = View::new(&machine(&claims, settings), &claims, rules);
+        let reported: Vec<ReportedPlatform> = platforms.iter().map(reported).collect();
+        let mut view = View::new(&machine(&reported, settings), &reported, rules);
         if has_offline_context {
             view.keep_false_names();
         } else if view.has_repaired_name() && has_miopen() {
@@ -235,7 +235,7 @@ impl Snapshot {
         }
         for device in &self.view.devices {
             info!("{}: {}", self.view.describe(device), self.view.steps(device).join("; "));
-            if device.fit() == Some(Compat::None) && startup::machine_at_start().is_none() {
+            if device.compat() == Some(Compat::None) && startup::machine_at_start().is_none() {
                 info!("#{} keeps the override. {}", device.index, load_order_advice());
             }
         }
@@ -244,7 +244,8 @@ impl Snapshot {
     /// Warns of the first visible GPU whose kernels will fault, unless a rule asks for its ISA.
     pub fn warn_of_incompatible_code(&self, rules: &Rules) {
         let will_fault = |device: &&Device| {
-            device.fit() == Some(Compat::None) && rules.isa_rule_for(&device.properties).is_none()
+            device.compat() == Some(Compat::None)
+                && rules.isa_rule_for(&device.properties).is_none()
         };
         let device =
             self.view.visible().find(will_fault).filter(|_| !rules.leaves_overrides_alone());
@@ -271,13 +272,13 @@ fn load_order_advice() -> String {
 fn machine(platforms: &[ReportedPlatform], Settings { rules, env }: &Settings) -> Machine {
     let mut machine = match startup::machine_at_start() {
         Some(machine) => machine.clone(),
-        None => machine_with(platforms, env, rules.needed_detail()),
+        None => read_machine(platforms, env, rules.needed_detail()),
     };
     // The log names each GPU's model.
     if (log_enabled!(Level::Info) || rules.needs_models()) && machine.hardware.models.is_empty() {
         read_model_names(&mut machine, platforms);
     }
-    attach(&mut machine, platforms);
+    add_driver_info(&mut machine, platforms);
     machine
 }
 
@@ -358,10 +359,10 @@ pub struct CachedTable {
 pub struct CachedPlatform {
     pub hooked: &'static HookedPlatform,
     /// In the order that programs see.
-    visible: Vec<super::ffi::Device>,
+    visible: Vec<DriverDevice>,
     /// The visible devices for each combination of the known types, and for `CL_DEVICE_TYPE_ALL`.
-    by_type: [Vec<super::ffi::Device>; KNOWN_TYPES as usize + 1],
-    of_all_types: Vec<super::ffi::Device>,
+    by_type: [Vec<DriverDevice>; KNOWN_TYPES as usize + 1],
+    of_all_types: Vec<DriverDevice>,
     /// The driver's own list is the right one, and no pin depends on it staying so.
     pub is_unchanged: bool,
     /// The driver is one of AMD's own.
@@ -434,12 +435,12 @@ impl CachedTable {
 }
 
 impl CachedPlatform {
-    pub fn visible(&self) -> impl Iterator<Item = super::ffi::Device> {
+    pub fn visible(&self) -> impl Iterator<Item = DriverDevice> {
         self.visible.iter().copied()
     }
 
     #[inline(always)]
-    pub fn visible_of_type(&self, device_type: cl_device_type) -> &[super::ffi::Device] {
+    pub fn visible_of_type(&self, device_type: cl_device_type) -> &[DriverDevice] {
         match device_type {
             CL_DEVICE_TYPE_ALL => &self.of_all_types,
             _ => &self.by_type[(device_type & KNOWN_TYPES) as usize],

@@ -18,8 +18,8 @@ pub const SONAME: &str = "libclsteer.so";
 pub const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
 /// The default of `CLSTEER_VENDORS`.
 pub const EXCLUSIVE_VENDORS: &str = "/etc/clsteer/vendors";
-/// In `CLSTEER_VENDORS`, this stands for the [`own_directories`] of the calling loader.
-pub const LOADERS_OWN: &str = "@loader";
+/// In `CLSTEER_VENDORS`, this stands for the [`loader_directories`] of the calling loader.
+pub const LOADER_DIRECTORIES: &str = "@loader";
 /// The extension that `install --exclusive` adds to a vendor's file, to keep it from the loader.
 pub const DIVERTED: &str = "clsteer-off";
 /// Beside pyopencl's modules: its wheel's loader, and the drivers bundled with that.
@@ -28,20 +28,21 @@ pub const WHEEL_VENDORS: &str = ".libs";
 /// How far a file is from the one line that loaders expect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Form {
+pub enum IcdForm {
     #[default]
     Clean,
     /// A clean first line and then more, which only ocl-icd takes.
     ExtraLines,
     /// A CR, spaces, a comment or a byte-order mark, which no loader takes.
-    Untidy,
+    #[serde(rename = "untidy")]
+    Malformed,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Content {
+pub struct IcdContent {
     /// The library that the file means.
     pub library: PathBuf,
-    pub form: Form,
+    pub form: IcdForm,
 }
 
 /// One mention of a driver.
@@ -49,7 +50,7 @@ pub struct Content {
 pub struct Registration {
     /// The `.icd` file, unless the library was named directly.
     pub file: Option<PathBuf>,
-    pub content: io::Result<Content>,
+    pub content: io::Result<IcdContent>,
 }
 
 impl Registration {
@@ -83,7 +84,7 @@ impl Registration {
     }
 }
 
-pub fn parse(bytes: &[u8]) -> Option<Content> {
+pub fn parse(bytes: &[u8]) -> Option<IcdContent> {
     let text = decode(bytes);
     let mut lines = text.lines().map(|line| line.split(" #").next().unwrap_or(line).trim());
     let meant = lines.find(|line| !line.is_empty() && !line.starts_with('#'))?;
@@ -94,14 +95,15 @@ pub fn parse(bytes: &[u8]) -> Option<Content> {
     let first_line = bytes.split(|&byte| byte == b'\n').next()?;
     let has_byte_order_mark = encoding_rs::Encoding::for_bom(bytes).is_some();
     if has_byte_order_mark || String::from_utf8_lossy(first_line) != meant {
-        return Some(Content { library: meant.into(), form: Form::Untidy });
+        return Some(IcdContent { library: meant.into(), form: IcdForm::Malformed });
     }
-    let form = if bytes.len() > first_line.len() + 1 { Form::ExtraLines } else { Form::Clean };
-    Some(Content { library: OsStr::from_bytes(first_line).into(), form })
+    let form =
+        if bytes.len() > first_line.len() + 1 { IcdForm::ExtraLines } else { IcdForm::Clean };
+    Some(IcdContent { library: OsStr::from_bytes(first_line).into(), form })
 }
 
 /// The text of an `.icd` file.
-pub fn text_naming(library: &Path) -> Vec<u8> {
+pub fn icd_file_text(library: &Path) -> Vec<u8> {
     [library.as_os_str().as_bytes(), b"\n"].concat()
 }
 
@@ -128,7 +130,7 @@ pub fn in_source(source: &Path, depth: u8) -> Vec<Registration> {
     } else if is_icd_file(source) {
         vec![Registration::read(source)]
     } else {
-        let content = Content { library: source.to_owned(), form: Form::Clean };
+        let content = IcdContent { library: source.to_owned(), form: IcdForm::Clean };
         vec![Registration { file: None, content: Ok(content) }]
     }
 }
@@ -168,7 +170,7 @@ pub fn in_exclusive_sources(sources: &[PathBuf]) -> Vec<Registration> {
 
 /// What a loader with this built-in directory reads and the system's does not. conda's loader reads
 /// subdirectories too, one of which may lead to the system's.
-pub fn own_directories(built_in: &Path) -> Vec<PathBuf> {
+pub fn loader_directories(built_in: &Path) -> Vec<PathBuf> {
     if built_in == Path::new(SYSTEM_VENDORS) {
         return Vec::new();
     }
@@ -198,14 +200,14 @@ mod tests {
     #[test]
     fn reads_what_was_meant_and_says_which_loaders_would() {
         for (text, form) in [
-            ("libx.so", Form::Clean),
-            ("libx.so\n", Form::Clean),
-            ("libx.so\n\n", Form::ExtraLines),
-            ("libx.so\r\n", Form::Untidy),
-            ("\u{feff}libx.so \n", Form::Untidy),
-            ("# AMD\n\nlibx.so # new\n", Form::Untidy),
+            ("libx.so", IcdForm::Clean),
+            ("libx.so\n", IcdForm::Clean),
+            ("libx.so\n\n", IcdForm::ExtraLines),
+            ("libx.so\r\n", IcdForm::Malformed),
+            ("\u{feff}libx.so \n", IcdForm::Malformed),
+            ("# AMD\n\nlibx.so # new\n", IcdForm::Malformed),
         ] {
-            let content = Content { library: "libx.so".into(), form };
+            let content = IcdContent { library: "libx.so".into(), form };
             assert_eq!(parse(text.as_bytes()), Some(content), "{text:?}");
         }
         assert_eq!(parse(b" \n# none\n"), None);

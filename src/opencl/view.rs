@@ -19,7 +19,7 @@ use crate::sys::text::{printable, shortened};
 pub struct View {
     /// Each has the model of its devices.
     pub gpus: Vec<Gpu>,
-    pub grant: Option<Allocation>,
+    pub allocation: Option<Allocation>,
     /// In the default order, hidden ones too.
     pub devices: Vec<Device>,
     /// In the order of their first visible devices, empty ones last. Skipped drivers are left out.
@@ -69,7 +69,7 @@ impl View {
             .iter()
             .map(|device| Candidate {
                 gpu: device.properties.address.and_then(|address| facts_of_gpus.get(&address)),
-                is_incompatible: device.fit() == Some(Compat::None),
+                is_incompatible: device.compat() == Some(Compat::None),
                 ..Candidate::new(
                     &device.properties,
                     slot(device, &machine.environment),
@@ -81,7 +81,7 @@ impl View {
             selection: decide(&candidates, rules),
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
             gpus: with_models_of(&devices, &machine.gpus),
-            grant: bound.grant,
+            allocation: bound.grant,
             is_build_host: !devices.iter().any(|device| device.properties.kind.is_gpu())
                 && !machine.is_rocm_emptied_by_rules(),
             devices,
@@ -95,8 +95,8 @@ impl View {
 
     fn add_platforms(&mut self, platforms: &[ReportedPlatform], rules: &Rules) {
         let is_on = |platform: usize, index: usize| self.devices[index].platform == platform;
-        for (platform, claims) in platforms.iter().enumerate() {
-            let driver = claims.driver();
+        for (platform, reported) in platforms.iter().enumerate() {
+            let driver = reported.driver();
             if let Some(skip) = rules.skips(&driver) {
                 self.skipped.push((driver.library, skip.clone()));
                 continue;
@@ -129,7 +129,7 @@ impl View {
     pub fn keep_false_names(&mut self) {
         for (naming, device) in self.namings.iter_mut().zip(&self.devices) {
             if naming.is_repaired() {
-                (naming.name, naming.hidden_override) = (device.claims.name.clone(), None);
+                (naming.name, naming.hidden_override) = (device.reported.name.clone(), None);
             }
         }
     }
@@ -197,7 +197,7 @@ impl View {
         // Otherwise an empty pin was meant, or its mistake has been reported.
         if problems.is_empty() && rules.lost_pin.is_none() && !self.has_visible_device() {
             let mistake = ParseError::new("`only` matches no visible device, so none is shown")
-                .with_hint(match &self.grant {
+                .with_hint(match &self.allocation {
                     Some(grant) => format!("it chooses within this job's grant: {grant}"),
                     None => "`clsteer list` shows what there is".into(),
                 });
@@ -232,7 +232,7 @@ impl View {
                 steps.push(format!("spared the override: it gets code for {given}, not {asked}"));
             }
         }
-        let reported = shortened(&device.claims.name, 60);
+        let reported = shortened(&device.reported.name, 60);
         if let Some(origin) = &naming.chosen_by {
             steps.push(format!("renamed from {reported} ({origin})"));
         } else if naming.is_repaired() {
@@ -258,7 +258,7 @@ fn place(device: &Device, bound: &JobLimits) -> Place {
     let is_granted_anyway = match &device.location {
         Location::Certain(_) => false,
         // We cannot tell which GPU it is, but its driver lists only granted ones.
-        _ if device.filters().iter().any(|name| grant.env.contains(name)) => true,
+        _ if device.visibility_masks().iter().any(|name| grant.env.contains(name)) => true,
         Location::OneOf(twins) => twins.iter().all(|twin| grant.gpus.contains(twin)),
         _ => false,
     };
@@ -273,7 +273,7 @@ fn slot(device: &Device, environment: &Env) -> Slot {
     // Intel's variable hides, but does not reorder.
     let can_reorder = |name: &&&str| **name != intel::ZE_AFFINITY_MASK;
     let is_users_order =
-        device.filters().iter().filter(can_reorder).any(|name| environment.has(name));
+        device.visibility_masks().iter().filter(can_reorder).any(|name| environment.has(name));
     Slot { list: device.platform, position: device.ordinal, is_users_order }
 }
 
@@ -310,21 +310,21 @@ pub struct HiddenOverride {
 
 impl Naming {
     pub fn choose(device: &Device, rules: &Rules) -> Self {
-        let Device { claims, properties, .. } = device;
+        let Device { reported, properties, .. } = device;
         let from_template = from_template(device, rules);
         let keeps_names =
             rules.is_disabled || matches!(rules.names, Some(Located { value: Names::Keep, .. }));
         let name = match (&from_template, &properties.name) {
             (Some(chosen), _) => chosen.value.clone(),
             (None, Some(true_name)) if !keeps_names => printable(true_name),
-            (None, _) => claims.name.clone(),
+            (None, _) => reported.name.clone(),
         };
         let board = match &from_template {
-            Some(chosen) if claims.board.is_some() => Some(chosen.value.clone()),
-            _ if claims.has_blank_board() => properties.model.as_deref().map(printable),
+            Some(chosen) if reported.board.is_some() => Some(chosen.value.clone()),
+            _ if reported.has_blank_board() => properties.model.as_deref().map(printable),
             _ => None,
         };
-        let is_renamed = from_template.is_some() || name != claims.name;
+        let is_renamed = from_template.is_some() || name != reported.name;
         let hidden_override = match (properties.isa, device.compiles_for) {
             (Some(true_isa), Some(compiles_for)) if true_isa != compiles_for && is_renamed => {
                 Some(HiddenOverride { true_isa, compiles_for })

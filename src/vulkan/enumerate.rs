@@ -19,7 +19,7 @@ use crate::sys::sync::{Locked, protected};
 type Group = vk::PhysicalDeviceGroupProperties<'static>;
 
 /// Of devices on a machine. A longer list takes another call.
-pub const USUAL_MOST: u32 = 32;
+pub const INITIAL_CAPACITY: u32 = 32;
 
 /// # Safety
 /// As `vkEnumeratePhysicalDevices`.
@@ -28,13 +28,13 @@ pub unsafe extern "system" fn devices(
     count: *mut u32,
     buffer: *mut vk::PhysicalDevice,
 ) -> vk::Result {
-    let list = |steering: &Steering| {
-        // SAFETY: the instance is the caller's, and `whole_list` passes a buffer of `count` items.
-        let all = whole_list(USUAL_MOST, |count, items| unsafe {
-            (steering.enumerate_devices)(handle, count, items)
+    let list = |enumerator: &Enumerator| {
+        // SAFETY: the instance is the caller's, and `enumerate_all` passes a buffer of `count` items.
+        let all = enumerate_all(INITIAL_CAPACITY, |count, items| unsafe {
+            (enumerator.enumerate_devices)(handle, count, items)
         })?;
         // SAFETY: the next layer has just listed them.
-        Ok(unsafe { steering.choose(&all) })
+        Ok(unsafe { enumerator.choose(&all) })
     };
     // SAFETY: the arguments are the caller's, and `reply` passes a place within the buffer.
     let status = unsafe { reply(handle, count, buffer, list, |place, device| place.write(device)) };
@@ -55,17 +55,17 @@ pub unsafe extern "system" fn groups<const KHR: bool>(
     count: *mut u32,
     buffer: *mut Group,
 ) -> vk::Result {
-    let list = |steering: &Steering| {
-        let next = if KHR { steering.enumerate_groups_khr } else { steering.enumerate_groups };
+    let list = |enumerator: &Enumerator| {
+        let next = if KHR { enumerator.enumerate_groups_khr } else { enumerator.enumerate_groups };
         let next = next.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?;
-        // SAFETY: the instance is the caller's, and `whole_list` passes a buffer of `count` items.
+        // SAFETY: the instance is the caller's, and `enumerate_all` passes a buffer of `count` items.
         let all: Vec<Group> =
-            whole_list(USUAL_MOST, |count, items| unsafe { next(handle, count, items) })?;
+            enumerate_all(INITIAL_CAPACITY, |count, items| unsafe { next(handle, count, items) })?;
         let mut seen = BTreeSet::new();
         let mut devices: Vec<vk::PhysicalDevice> = all.iter().flat_map(members).copied().collect();
         devices.retain(|&device| seen.insert(device));
         // SAFETY: the next layer has just listed them.
-        Ok(trimmed(&all, &unsafe { steering.choose(&devices) }))
+        Ok(trimmed(&all, &unsafe { enumerator.choose(&devices) }))
     };
     // The start of each structure, with its chain, is the caller's.
     let fill = |place: *mut Group, group: Group| {
@@ -114,14 +114,14 @@ unsafe fn reply<T>(
     handle: vk::Instance,
     count: *mut u32,
     buffer: *mut T,
-    list: impl Fn(&Steering) -> Result<Vec<T>, vk::Result>,
+    list: impl Fn(&Enumerator) -> Result<Vec<T>, vk::Result>,
     fill: impl Fn(*mut T, T),
 ) -> vk::Result {
     let make = || {
         // SAFETY: the instance exists.
         let instance = unsafe { Instance::find(handle) };
-        let steering = instance.as_ref().and_then(|instance| instance.steering.as_ref());
-        list(steering.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?)
+        let enumerator = instance.as_ref().and_then(|instance| instance.enumerator.as_ref());
+        list(enumerator.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?)
     };
     let items = match catch_unwind(AssertUnwindSafe(|| protected(make))) {
         Ok(Ok(items)) => items,
@@ -150,11 +150,11 @@ pub struct Instance {
     pub get_proc_addr: vk::PFN_vkGetInstanceProcAddr,
     pub destroy: Option<vk::PFN_vkDestroyInstance>,
     /// `None` for an instance that we leave as it is.
-    pub steering: Option<Steering>,
+    pub enumerator: Option<Enumerator>,
 }
 
 /// The next layer's functions.
-pub struct Steering {
+pub struct Enumerator {
     pub enumerate_devices: vk::PFN_vkEnumeratePhysicalDevices,
     pub enumerate_groups: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
     pub enumerate_groups_khr: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
@@ -182,7 +182,7 @@ unsafe fn key_of(handle: vk::Instance) -> usize {
 /// # Safety
 /// `handle` is an instance of the layer that `get` belongs to, or NULL for a global function. `F`
 /// is the type of the function of this name.
-pub unsafe fn function<F>(
+pub unsafe fn load_function<F>(
     get: vk::PFN_vkGetInstanceProcAddr,
     handle: vk::Instance,
     name: &CStr,
@@ -197,9 +197,9 @@ impl Instance {
     pub unsafe fn add(handle: vk::Instance, get: vk::PFN_vkGetInstanceProcAddr, is_steered: bool) {
         // SAFETY: the instance exists, and the field has the type of the function that it is given.
         let (key, instance) = unsafe {
-            let steering = if is_steered { Steering::new(handle, get) } else { None };
-            let destroy = function(get, handle, c"vkDestroyInstance");
-            (key_of(handle), Arc::new(Self { get_proc_addr: get, destroy, steering }))
+            let enumerator = if is_steered { Enumerator::new(handle, get) } else { None };
+            let destroy = load_function(get, handle, c"vkDestroyInstance");
+            (key_of(handle), Arc::new(Self { get_proc_addr: get, destroy, enumerator }))
         };
         INSTANCES.with(|instances| {
             // A layer above us may have given up an instance without destroying it.
@@ -225,7 +225,7 @@ impl Instance {
 
 /// The whole list that one of Vulkan's enumerating functions gives, tried first with `room` for it.
 /// To count first would cost a second call, in which the loader reads every layer's manifest again.
-pub fn whole_list<T: Default + Clone>(
+pub fn enumerate_all<T: Default + Clone>(
     room: u32,
     call: impl Fn(&mut u32, *mut T) -> vk::Result,
 ) -> Result<Vec<T>, vk::Result> {
@@ -242,24 +242,32 @@ pub fn whole_list<T: Default + Clone>(
     Ok(items)
 }
 
-impl Steering {
+impl Enumerator {
     /// # Safety
     /// As [`Instance::add`].
     pub unsafe fn new(handle: vk::Instance, get: vk::PFN_vkGetInstanceProcAddr) -> Option<Self> {
         // SAFETY: the instance exists, and each field has the type of the function that it is given.
         unsafe {
             Some(Self {
-                enumerate_devices: function(get, handle, c"vkEnumeratePhysicalDevices")?,
-                enumerate_groups: function(get, handle, c"vkEnumeratePhysicalDeviceGroups"),
-                enumerate_groups_khr: function(get, handle, c"vkEnumeratePhysicalDeviceGroupsKHR"),
-                enumerate_extensions: function(
+                enumerate_devices: load_function(get, handle, c"vkEnumeratePhysicalDevices")?,
+                enumerate_groups: load_function(get, handle, c"vkEnumeratePhysicalDeviceGroups"),
+                enumerate_groups_khr: load_function(
+                    get,
+                    handle,
+                    c"vkEnumeratePhysicalDeviceGroupsKHR",
+                ),
+                enumerate_extensions: load_function(
                     get,
                     handle,
                     c"vkEnumerateDeviceExtensionProperties",
                 )?,
-                get_properties: function(get, handle, c"vkGetPhysicalDeviceProperties")?,
-                get_more_properties: function(get, handle, c"vkGetPhysicalDeviceProperties2KHR"),
-                get_memory: function(get, handle, c"vkGetPhysicalDeviceMemoryProperties")?,
+                get_properties: load_function(get, handle, c"vkGetPhysicalDeviceProperties")?,
+                get_more_properties: load_function(
+                    get,
+                    handle,
+                    c"vkGetPhysicalDeviceProperties2KHR",
+                ),
+                get_memory: load_function(get, handle, c"vkGetPhysicalDeviceMemoryProperties")?,
                 machine: OnceBox::new(),
                 has_bus_info: Locked::new(BTreeMap::new()),
             })
@@ -319,11 +327,11 @@ impl Steering {
         if let Some(known) = self.has_bus_info.with(|known| known.get(&device).copied()) {
             return known;
         }
-        // SAFETY: the device is this instance's, and `whole_list` passes a buffer of `count` items.
+        // SAFETY: the device is this instance's, and `enumerate_all` passes a buffer of `count` items.
         let list = |count: &mut u32, items| unsafe {
             (self.enumerate_extensions)(device, std::ptr::null(), count, items)
         };
-        let Ok(extensions) = whole_list(512, list) else { return false };
+        let Ok(extensions) = enumerate_all(512, list) else { return false };
         let mut names = extensions.iter().flat_map(|found| found.extension_name_as_c_str());
         let has_it = names.any(|name| name == vk::EXT_PCI_BUS_INFO_NAME);
         self.has_bus_info.with(|known| known.insert(device, has_it));
@@ -368,7 +376,7 @@ mod tests {
 
     #[test]
     fn a_list_that_outgrows_its_room_is_still_whole() {
-        let list = whole_list(2, |count, _: *mut u8| {
+        let list = enumerate_all(2, |count, _: *mut u8| {
             *count = 20.min(*count);
             if *count < 20 { vk::Result::INCOMPLETE } else { vk::Result::SUCCESS }
         });

@@ -7,7 +7,7 @@ use std::ptr::null;
 
 use ash::vk;
 
-use super::enumerate::{self, Instance, function};
+use super::enumerate::{self, Instance, load_function};
 use super::select::{self, Names};
 use crate::config::load;
 use crate::sys::sync::protected;
@@ -45,7 +45,7 @@ unsafe extern "system" fn get_proc_addr(
             let instance = unsafe { Instance::find(handle) }?;
             // SAFETY: this is the very call that the caller meant to make.
             let next = unsafe { (instance.get_proc_addr)(handle, name) }?;
-            match (wanted, &instance.steering) {
+            match (wanted, &instance.enumerator) {
                 (b"vkEnumeratePhysicalDevices", Some(_)) => enumerate::devices as _,
                 (b"vkEnumeratePhysicalDeviceGroups", Some(_)) => enumerate::groups::<false> as _,
                 (b"vkEnumeratePhysicalDeviceGroupsKHR", Some(_)) => enumerate::groups::<true> as _,
@@ -69,7 +69,7 @@ unsafe extern "system" fn create_instance(
     let Some(get) = get else { return vk::Result::ERROR_INITIALIZATION_FAILED };
     // SAFETY: this is a global function of that type.
     let create = unsafe {
-        function::<vk::PFN_vkCreateInstance>(get, vk::Instance::null(), c"vkCreateInstance")
+        load_function::<vk::PFN_vkCreateInstance>(get, vk::Instance::null(), c"vkCreateInstance")
     };
     let Some(create) = create else { return vk::Result::ERROR_INITIALIZATION_FAILED };
 

@@ -18,9 +18,9 @@ use crate::policy::{Selection, env};
 use crate::sys::text::shortened;
 
 /// `doctor` is to get what a compute program gets.
-pub const OWN_PROBE: &CStr = c"clsteer doctor";
+pub const PROBE_APPLICATION: &CStr = c"clsteer doctor";
 /// Libraries that only compute. ggml is behind llama.cpp, ollama and LM Studio.
-const COMPUTE: [&CStr; 4] = [c"ggml-vulkan", c"ncnn", c"Kompute", OWN_PROBE];
+const COMPUTE: [&CStr; 4] = [c"ggml-vulkan", c"ncnn", c"Kompute", PROBE_APPLICATION];
 /// These may start from a shell that `env` has steered, or match a block's wildcard. Zink gives
 /// OpenGL to any compositor.
 const DESKTOP: [&CStr; 3] = [c"wlroots", c"gamescope", c"mesa zink"];

@@ -10,8 +10,8 @@ use clsteer::config::{
     ConfigFile, IsaRule, Key, Properties, Rule, Rules, Selector, Template, values,
 };
 use clsteer::gpu::{Hardware, names, sysfs};
-use clsteer::opencl::identify::attach;
-use clsteer::opencl::vendors::{self, Content, Form};
+use clsteer::opencl::identify::add_driver_info;
+use clsteer::opencl::vendors::{self, IcdContent, IcdForm};
 use clsteer::opencl::{ReportedPlatform, View};
 use clsteer::policy::{Machine, Plan};
 use clsteer::sys::text::decode;
@@ -91,7 +91,7 @@ struct MachineFile {
 fn parse_machine(text: &str) -> Option<MachineFile> {
     let MachineFile { platforms, .. } = toml::from_str(text).ok()?;
     let mut machine = toml::from_str::<Machine>(text).ok()?.on(toml::from_str(text).ok()?);
-    attach(&mut machine, &platforms);
+    add_driver_info(&mut machine, &platforms);
     Some(MachineFile { machine, platforms })
 }
 
@@ -232,14 +232,14 @@ fn ids(bytes: &[u8]) {
 }
 
 fn icd(bytes: &[u8]) {
-    if let Some(Content { library, .. }) = vendors::parse(bytes) {
+    if let Some(IcdContent { library, .. }) = vendors::parse(bytes) {
         // An empty name would open the host program itself.
         let name = library.as_os_str().as_encoded_bytes();
         assert!(!name.is_empty() && !name.contains(&0));
         // What `doctor` tells the user to write is clean, and means the same.
         assert_eq!(
             vendors::parse(&[name, b"\n"].concat()),
-            Some(Content { library: library.clone(), form: Form::Clean })
+            Some(IcdContent { library: library.clone(), form: IcdForm::Clean })
         );
     }
 }

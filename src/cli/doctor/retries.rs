@@ -152,7 +152,7 @@ impl Experiment<'_> {
     fn steps(&self, case @ Case { entry, .. }: &Case) -> Vec<Tweaks> {
         let unset = |name: &str| Tweak::Unset(name.to_owned());
         let has_crashed = matches!(entry.state, State::Crashes | State::Hangs);
-        let grant = self.view.grant.iter().flat_map(|grant| &grant.env);
+        let grant = self.view.allocation.iter().flat_map(|grant| &grant.env);
         let mut names = of_library(entry.api, &entry.library, self.env);
         // A list of GPUs hides some on purpose, and a grant is never ours to leave.
         let is_misread = has_crashed || (entry.api.is_some() && entry.devices == 0);

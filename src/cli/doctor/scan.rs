@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clsteer::config::{Api, Driver, Rules};
 use clsteer::gpu::{Access, Compat, Gpu, Hardware, Kind, PciAddress, SystemRoot, Vendor};
 use clsteer::opencl::loader::Loader;
-use clsteer::opencl::vendors::{self, Content, Form, Registration, SYSTEM_VENDORS};
+use clsteer::opencl::vendors::{self, IcdContent, IcdForm, Registration, SYSTEM_VENDORS};
 use clsteer::policy::{Machine, env, graphics};
 use clsteer::sys::text::decode;
 use clsteer::sys::{Env, Program, fs};
@@ -139,7 +139,8 @@ fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Opti
         libraries::amds_opencl(env).filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
     let Some(library) = library else { return Ok(None) };
     let answer = prober.together(&[&library])?;
-    let found = Registration { file: None, content: Ok(Content { library, form: Form::Clean }) };
+    let found =
+        Registration { file: None, content: Ok(IcdContent { library, form: IcdForm::Clean }) };
     Ok(Some(Entry::new(&found, false, Some(&answer))))
 }
 

@@ -210,7 +210,7 @@ impl<'a> Subject<'a> {
 
     /// Adds how to be rid of a variable. No fix may lead a job out of its grant.
     pub fn advise_unsetting(&self, finding: Finding, name: &str) -> Finding {
-        if self.unsteered.grant.as_ref().is_some_and(|grant| grant.env.contains(&name)) {
+        if self.unsteered.allocation.as_ref().is_some_and(|grant| grant.env.contains(&name)) {
             return finding.say(format!(
                 "{name} is this job's grant, so leave it. Ask the scheduler for a GPU, as with \
                  --gres=gpu:1."

@@ -98,7 +98,7 @@ fn surroundings(subject: &Subject) -> Vec<String> {
         parts.push("a container".into());
     }
     if let Some(id) = env::job_id(&subject.machine.environment) {
-        parts.push(match &subject.unsteered.grant {
+        parts.push(match &subject.unsteered.allocation {
             Some(grant) => format!("job {id}, which is granted {grant}"),
             None => format!("job {id}"),
         });

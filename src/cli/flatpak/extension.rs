@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::load::{self, SYSTEM_FILE};
-use clsteer::opencl::vendors::text_naming;
+use clsteer::opencl::vendors::icd_file_text;
 use clsteer::sys::fs::{below, sorted_entries};
 use clsteer::sys::{Env, process};
 
@@ -201,7 +201,7 @@ pub fn code(flatpak: &Installations) -> Vec<File> {
     let library = process::flatpak_extension().join(process::FLATPAK_LIBRARY);
     let files = [
         (process::FLATPAK_LIBRARY, embedded::LIBRARY.to_vec()),
-        (REGISTRATION, text_naming(&library)),
+        (REGISTRATION, icd_file_text(&library)),
         (embedded::IN_CONFIG_DIRECTORY, embedded::text(&library).into()),
     ];
     let directory = directory(flatpak);

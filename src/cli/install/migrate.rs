@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Apis};
-use clsteer::opencl::vendors::text_naming;
+use clsteer::opencl::vendors::icd_file_text;
 
 use super::layout::{Layout, PACKAGED_LIBRARY};
 use super::record::{OwnFiles, content_of};
@@ -21,7 +21,7 @@ pub fn own_files(layout: &Layout, hints: &Hints) -> OwnFiles {
     let mut libraries = vec![layout.as_programs_see(&layout.library)];
     libraries.extend(layout.system.is_some().then(|| PACKAGED_LIBRARY.into()));
     let has = |path: &Path, bytes: &[u8]| content_of(path).is_some_and(|found| found == bytes);
-    let registers = |library: &Path| has(&layout.registration, &text_naming(library));
+    let registers = |library: &Path| has(&layout.registration, &icd_file_text(library));
     let was_installed = hints.has_record || registers(&libraries[0]);
 
     let mut paths = Vec::new();

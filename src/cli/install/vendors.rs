@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::opencl::vendors::{self, Registration, text_naming};
+use clsteer::opencl::vendors::{self, Registration, icd_file_text};
 use clsteer::sys::fs::{entries, read, sorted_entries};
 
 use super::layout::{Layout, REGISTRATION};
@@ -23,7 +23,7 @@ pub fn set_up(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
         steps.extend(put(layout, record, &layout.library, LIBRARY)?);
     }
     let file = &layout.registration;
-    let text = text_naming(&layout.as_programs_see(layout.registered_library()));
+    let text = icd_file_text(&layout.as_programs_see(layout.registered_library()));
     // An installation by hand gives way to this one until `uninstall`.
     if let Some(Ok(before)) = content_of(file).map(String::from_utf8) {
         let is_by_hand = record.files.look_at(layout, file) == Found::Foreign
@@ -64,7 +64,7 @@ fn put(layout: &Layout, record: &mut Record, path: &Path, bytes: &[u8]) -> Resul
 pub fn register_driver(layout: &Layout, library: &Path) -> Result<Vec<Step>> {
     let mut record = Record::read(layout)?;
     let file = layout.vendors.join("amdocl64-by-clsteer.icd");
-    let Some(write) = record.files.write(layout, &file, &text_naming(library), 0o644) else {
+    let Some(write) = record.files.write(layout, &file, &icd_file_text(library), 0o644) else {
         return Ok(Vec::new());
     };
     Ok(record.store(layout)?.into_iter().chain([write]).collect())

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use clsteer::opencl::vendors::{SONAME, text_naming};
+use clsteer::opencl::vendors::{SONAME, icd_file_text};
 use clsteer::sys::Env;
 
 use crate::error::{Failure, Result};
@@ -48,11 +48,11 @@ impl ExtractedLibrary {
             let build = write_into(private)?;
             let vendors = build.join(format!("vendors-{:016x}", hasher.finish()));
             make_directory(&vendors)?;
-            write_unless_there(&vendors.join("clsteer.icd"), &text_naming(&build.join(SONAME)))?;
+            write_unless_there(&vendors.join("clsteer.icd"), &icd_file_text(&build.join(SONAME)))?;
             for (nth, library) in others.iter().enumerate() {
                 write_unless_there(
                     &vendors.join(format!("driver-{nth}.icd")),
-                    &text_naming(library),
+                    &icd_file_text(library),
                 )?;
             }
             Ok(vendors)

@@ -7,12 +7,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Rules};
-use clsteer::opencl::loader::Loader;
+use clsteer::opencl::loader::{Loader, file_has_layers};
 use clsteer::opencl::vendors::{
-    self, EXCLUSIVE_VENDORS, Form, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS,
+    self, EXCLUSIVE_VENDORS, IcdForm, LOADER_DIRECTORIES, Registration, SONAME, SYSTEM_VENDORS,
 };
 use clsteer::policy::graphics;
-use clsteer::sys::{Env, EnvDiff, fs};
+use clsteer::sys::{Env, EnvDiff};
 
 use super::extracted_library::ExtractedLibrary;
 use crate::error::{Failure, Result};
@@ -110,7 +110,7 @@ fn has_other_sources(inherited: &Env) -> bool {
 /// A loader would load a driver that is skipped, and pass over an untidy file.
 fn is_for_us_to_load(driver: &Registration, rules: &Rules) -> bool {
     let Ok(content) = &driver.content else { return false };
-    content.form != Form::Clean || is_skipped(&content.library, rules)
+    content.form != IcdForm::Clean || is_skipped(&content.library, rules)
 }
 
 fn is_skipped(library: &Path, rules: &Rules) -> bool {
@@ -130,9 +130,9 @@ fn have_layers(command: Option<&[OsString]>, inherited: &Env) -> bool {
         loaders
             .extend(["", "lib", "lib64", "libs"].map(|below| directory.join(below).join(LOADER)));
     }
-    let has_layers = |bytes: Vec<u8>| memchr::memmem::find(&bytes, b"OPENCL_LAYERS").is_some();
+
     loaders.retain(|loader| !libraries::is_32_bit(loader));
-    loaders.iter().flat_map(|loader| fs::read(loader, 16 * 1024)).all(has_layers)
+    loaders.iter().all(|loader| file_has_layers(loader) != Some(false))
 }
 
 /// Khronos' loader and its copies load `OCL_ICD_FILENAMES` before any driver, which is in time.
@@ -182,8 +182,8 @@ fn drivers(mut sources: Vec<PathBuf>, inherited: &Env) -> Result<OsString> {
     }
     let earlier = inherited.paths("CLSTEER_VENDORS");
     let are_defaults = earlier.is_empty() && Loader::any().named_source(inherited).is_none();
-    if are_defaults || earlier.contains(&LOADERS_OWN.into()) {
-        sources.push(LOADERS_OWN.into());
+    if are_defaults || earlier.contains(&LOADER_DIRECTORIES.into()) {
+        sources.push(LOADER_DIRECTORIES.into());
     }
     joined(sources, "CLSTEER_VENDORS")
 }

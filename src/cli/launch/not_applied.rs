@@ -61,7 +61,7 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
         ("Programs of this shell do not get this yet", format!("Log in again, or run: {now}"))
     } else if let Some(advice) = stale_override(shell, listing).filter(|_| hip_differs) {
         ("Programs that are started from here do not get this", advice)
-    } else if !rules.concern_gpus() && listing.view.grant.is_none() && !is_by_command {
+    } else if !rules.concern_gpus() && listing.view.allocation.is_none() && !is_by_command {
         let cause = "With no rule, only OpenCL is steered";
         (cause, format!("{run}, or make a rule with `clsteer hide` or `pin`."))
     } else {
@@ -132,7 +132,8 @@ fn instead_in_opencl(env: &Env, listing: &Listing) -> Option<String> {
         devices.sort_by_key(|device| device.ordinal);
         platforms += usize::from(!devices.is_empty());
         let has_address = devices.iter().all(|device| device.properties.address.is_some());
-        let is_rocm = |device: &&Device| device.filters().contains(&amd::ROCR_VISIBLE_DEVICES);
+        let is_rocm =
+            |device: &&Device| device.visibility_masks().contains(&amd::ROCR_VISIBLE_DEVICES);
         if !devices.iter().any(is_rocm) || !has_address || scan.machine.hardware.kfd.is_empty() {
             labels.extend(devices.into_iter().map(label_of_device));
             continue;
@@ -152,7 +153,7 @@ fn instead_in_opencl(env: &Env, listing: &Listing) -> Option<String> {
             }
         }
     }
-    let is_renamed = view.visible().any(|device| view.naming(device).name != device.claims.name);
+    let is_renamed = view.visible().any(|device| view.naming(device).name != device.reported.name);
     let is_skipped = |entry: &Entry| entry.state == State::Skipped;
     let remark = if !view.skipped.is_empty() || listing.entries().any(is_skipped) {
         ", and the skipped drivers' devices"

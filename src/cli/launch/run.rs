@@ -202,7 +202,7 @@ fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
         for reason in reasons {
             cause += &format!("; {reason}");
         }
-        if let Some(grant) = &listing.view.grant {
+        if let Some(grant) = &listing.view.allocation {
             cause += &format!("; this job's grant is {grant}");
         }
         return Err(list::before_failing(listing, Failure::new(cause)));
@@ -210,7 +210,7 @@ fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
     // Under a device cgroup, the GPUs that we can open are the job's own.
     let is_confined = listing.view.gpus.iter().any(|gpu| !gpu.is_ours());
     let is_in_job = env::job_id(&listing.scan.machine.environment).is_some();
-    if is_in_job && listing.view.grant.is_none() && !is_confined {
+    if is_in_job && listing.view.allocation.is_none() && !is_confined {
         output::warn(
             "this job was granted no GPU, so the scheduler may give the leased one to another job; \
              ask it for one, as with --gres=gpu:1",

@@ -45,7 +45,7 @@ pub fn choices(listing: &Listing) -> Vec<Choice> {
 pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
     let Listing { rules, gpus, view, .. } = listing;
     let has_card = gpus.iter().any(|listed| listed.properties.kind == Kind::Discrete);
-    let spares_igpus = has_card && rules.only.is_none() && view.grant.is_none();
+    let spares_igpus = has_card && rules.only.is_none() && view.allocation.is_none();
     let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
     for choice in choices(listing) {
         if let Some(rule) =

@@ -76,7 +76,7 @@ pub fn document<'a>(listing: &'a Listing, leases: &'a Leases) -> Document<'a> {
         version: 1,
         devices: listing.devices().map(|device| device_record(listing, device, leases)).collect(),
         gpus: listing.gpus.iter().map(|listed| gpu_record(listing, listed, leases)).collect(),
-        grant: listing.view.grant.as_ref().map(|grant| &grant.gpus[..]),
+        grant: listing.view.allocation.as_ref().map(|grant| &grant.gpus[..]),
         waiters: &leases.waiters,
     }
 }
@@ -86,17 +86,17 @@ fn device_record<'a>(
     device: &'a Device,
     leases: &'a Leases,
 ) -> DeviceRecord<'a> {
-    let (view, Device { properties, claims, .. }) = (&listing.view, device);
+    let (view, Device { properties, reported, .. }) = (&listing.view, device);
     DeviceRecord {
         index: device.index,
         position: view.position(device).map(|position| position.to_string()),
         name: &view.naming(device).name,
-        reported_name: &claims.name,
+        reported_name: &reported.name,
         model: properties.model.as_deref(),
         isa: properties.isa,
         reported_isa: device.compiles_for,
         compiles_for: device.compiles_for.or(properties.isa),
-        r#type: claims.device_type,
+        r#type: reported.device_type,
         kind: properties.kind,
         vendor: properties.vendor.as_deref(),
         driver: device.driver.name(),
@@ -109,7 +109,7 @@ fn device_record<'a>(
         pci_id: properties.pci_id,
         uuid: properties.uuid,
         compute_units: properties.compute_units,
-        reported_compute_units: claims.compute_units,
+        reported_compute_units: reported.compute_units,
         memory: properties.memory,
         overridden: properties.is_overridden(),
         incompatible: properties.is_incompatible(),

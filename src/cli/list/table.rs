@@ -201,7 +201,7 @@ impl Row {
 
 /// Otherwise its loader chooses the order.
 fn orders_vulkan(Listing { rules, view, .. }: &Listing) -> bool {
-    rules.steers(Api::Vulkan) && (graphics::is_concerned_by(rules) || view.grant.is_some())
+    rules.steers(Api::Vulkan) && (graphics::is_concerned_by(rules) || view.allocation.is_some())
 }
 
 /// As a selector takes it. A card reports a little less than it is sold with.
@@ -221,7 +221,7 @@ fn device_row(listing: &Listing, device: &Device) -> Row {
         notes.remove(0);
     }
     if let (Some(isa), Some(target)) = (properties.isa, device.compiles_for) {
-        if device.fit() == Some(Compat::None) {
+        if device.compat() == Some(Compat::None) {
             notes.push(format!("incompatible: it is a {isa}, and gets code for {target}"));
         } else if isa != target {
             notes.push(format!("it gets code for {target}"));

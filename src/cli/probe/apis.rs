@@ -8,13 +8,13 @@ use std::ptr::{null, null_mut};
 use ash::vk;
 use clsteer::gpu::{Isa, PciAddress, Uuid};
 use clsteer::opencl::ReportedInfo;
-use clsteer::opencl::ffi::device::device_claims;
+use clsteer::opencl::ffi::device::query_device;
 use clsteer::opencl::ffi::sys::{self, function, *};
-use clsteer::opencl::ffi::{Device, DriverFunctions, Platform};
+use clsteer::opencl::ffi::{DriverDevice, DriverFunctions, DriverPlatform};
 use clsteer::policy::graphics::VulkanDevice;
 use clsteer::sys::dl::Library;
-use clsteer::vulkan::enumerate::{Steering, USUAL_MOST, whole_list};
-use clsteer::vulkan::select::OWN_PROBE;
+use clsteer::vulkan::enumerate::{Enumerator, INITIAL_CAPACITY, enumerate_all};
+use clsteer::vulkan::select::PROBE_APPLICATION;
 
 /// Photo and video programs all use images, and some drivers lack the headers for just those.
 const KERNEL: &CStr = c"
@@ -57,7 +57,7 @@ pub struct OpenCl {
 
 pub struct ListedDevice {
     handle: cl_device_id,
-    pub claims: ReportedInfo,
+    pub reported: ReportedInfo,
 }
 
 impl OpenCl {
@@ -89,7 +89,7 @@ impl OpenCl {
     pub fn devices(&self) -> Vec<ListedDevice> {
         let mut devices = Vec::new();
         // SAFETY: it is a loader's `clGetPlatformIDs`.
-        for platform in unsafe { Platform::ids_from(self.get_platforms) } {
+        for platform in unsafe { DriverPlatform::ids_from(self.get_platforms) } {
             let (mut handles, mut count) = (vec![null_mut(); MAX_DEVICES], 0);
             let (room, list) = (MAX_DEVICES as cl_uint, handles.as_mut_ptr());
             let get_ids = self.functions.get_device_ids;
@@ -99,10 +99,10 @@ impl OpenCl {
                 handles.into_iter().take(count as usize).filter(|handle| !handle.is_null())
             {
                 // SAFETY: the loader has just listed the device, and serves every driver's.
-                let device = unsafe { Device::from_raw(handle, &self.functions) };
-                let claims =
-                    device_claims(device, device.value(CL_DEVICE_TYPE).unwrap_or_default());
-                devices.push(ListedDevice { handle, claims });
+                let device = unsafe { DriverDevice::from_raw(handle, &self.functions) };
+                let reported =
+                    query_device(device, device.value(CL_DEVICE_TYPE).unwrap_or_default());
+                devices.push(ListedDevice { handle, reported });
             }
         }
         devices
@@ -292,15 +292,16 @@ pub fn list_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
     let (get, create) = unsafe {
         let get: vk::PFN_vkGetInstanceProcAddr =
             sys::function(address.as_ptr()).ok_or(NO_LOADER)?;
-        let create = clsteer::vulkan::enumerate::function::<vk::PFN_vkCreateInstance>(
+        let create = clsteer::vulkan::enumerate::load_function::<vk::PFN_vkCreateInstance>(
             get,
             vk::Instance::null(),
             c"vkCreateInstance",
         );
         (get, create.ok_or(NO_LOADER)?)
     };
-    let application =
-        vk::ApplicationInfo::default().application_name(OWN_PROBE).api_version(vk::API_VERSION_1_1);
+    let application = vk::ApplicationInfo::default()
+        .application_name(PROBE_APPLICATION)
+        .api_version(vk::API_VERSION_1_1);
     let extensions = [vk::KHR_GET_PHYSICAL_DEVICE_PROPERTIES2_NAME.as_ptr()];
     let request = vk::InstanceCreateInfo::default()
         .application_info(&application)
@@ -309,12 +310,12 @@ pub fn list_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
 
     let mut handle = vk::Instance::null();
     // SAFETY: what the request points to outlives the call, the instance is used only once it
-    // exists, it has the version and the extension that `describe` needs, and `whole_list` passes a
+    // exists, it has the version and the extension that `describe` needs, and `enumerate_all` passes a
     // buffer of `count` items.
     unsafe {
         create(&request, null(), &mut handle).result().map_err(failed)?;
-        let functions = Steering::new(handle, get).ok_or(NO_LOADER)?;
-        let devices = whole_list(USUAL_MOST, |count, items| {
+        let functions = Enumerator::new(handle, get).ok_or(NO_LOADER)?;
+        let devices = enumerate_all(INITIAL_CAPACITY, |count, items| {
             (functions.enumerate_devices)(handle, count, items)
         });
         Ok(devices.map_err(failed)?.into_iter().map(|device| functions.describe(device)).collect())

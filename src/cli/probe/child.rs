@@ -14,7 +14,7 @@ use clsteer::config::load::{self, Settings};
 use clsteer::config::{Api, Rules};
 use clsteer::gpu::{Detail, Hardware};
 use clsteer::opencl::ReportedInfo;
-use clsteer::opencl::ffi::{DeviceList, DriverLibrary, NotADriver, Platform};
+use clsteer::opencl::ffi::{DeviceList, DriverLibrary, DriverPlatform, NotADriver};
 use clsteer::opencl::loader::Loader;
 use clsteer::policy::nvidia::{CudaGpu, instance_at};
 use clsteer::policy::{Machine, graphics};
@@ -85,8 +85,8 @@ fn examine(library: Library, env: &Env) -> Answer {
             return answer;
         }
     };
-    let platforms = Platform::all_of(&driver);
-    let claims = |platform| DeviceList::of(platform).claims(platform);
+    let platforms = DriverPlatform::for_library(&driver);
+    let claims = |platform| DeviceList::query(platform).reported(platform);
     // The dynamic linker too takes two names of one file for one library.
     let file = image.and_then(|image| image.path().metadata().ok());
     Answer {
@@ -160,9 +160,9 @@ fn of_opencl(loader: Library, machine: &Machine, out: &File) -> Seen {
     let opencl = OpenCl::of(loader).ok_or("it lacks OpenCL's functions")?;
     let devices = opencl.devices();
     let mut seen: Vec<SeenDevice> =
-        devices.iter().map(|device| claimed(&device.claims, machine)).collect();
+        devices.iter().map(|device| claimed(&device.reported, machine)).collect();
     // A node may have hundreds of devices with one compiler and one target.
-    let kind = |nth: usize| (&devices[nth].claims.name, &devices[nth].claims.driver_version);
+    let kind = |nth: usize| (&devices[nth].reported.name, &devices[nth].reported.driver_version);
     for nth in (0..devices.len()).filter(|&nth| (0..nth).all(|other| kind(other) != kind(nth))) {
         // This answer stands if the process never gives another.
         seen[nth].build_failure = Some("the driver crashed or hung".into());

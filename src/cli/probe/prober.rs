@@ -11,7 +11,7 @@ use clsteer::config::{Api, Driver, Overrides, Rules};
 use clsteer::gpu::{Isa, PciAddress};
 use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::loader::Loader;
-use clsteer::opencl::vendors::{Form, Registration, SONAME};
+use clsteer::opencl::vendors::{IcdForm, Registration, SONAME};
 use clsteer::policy::env::driver_env;
 use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::nvidia::CudaGpu;
@@ -311,7 +311,7 @@ impl Answer {
 #[serde(default)]
 pub struct Entry {
     pub file: Option<String>,
-    pub form: Form,
+    pub form: IcdForm,
     /// As the file names it.
     pub library: String,
     /// The same for every name of one library, if it loads.
@@ -416,7 +416,7 @@ impl Entry {
             State::NotADriver => format!("{title} is of no use: {detail}"),
             State::Crashes => format!("{title} crashes when it starts: {detail}"),
             State::Hangs => format!("{title} hangs when it starts: {detail}"),
-            _ if self.form == Form::Untidy && !self.exclusive => format!(
+            _ if self.form == IcdForm::Malformed && !self.exclusive => format!(
                 "{} has more than a library's name in it (a CR, a space or a comment), so loaders \
                  pass it over",
                 self.file.as_deref()?

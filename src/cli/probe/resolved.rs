@@ -192,7 +192,8 @@ impl<'a> Listing<'a> {
 
     /// The verdict on a GPU that this job's grant or lease leaves to other jobs.
     pub fn outside_the_job(&self, properties: &Properties) -> Option<Verdict> {
-        let bound = JobLimits { lease: self.rules.lease.clone(), grant: self.view.grant.clone() };
+        let bound =
+            JobLimits { lease: self.rules.lease.clone(), grant: self.view.allocation.clone() };
         match bound.place_of(properties) {
             Place::NotAllocated => Some(Verdict::NotAllocated),
             Place::NotLeased => Some(Verdict::NotLeased),
@@ -209,7 +210,7 @@ impl<'a> Listing<'a> {
         let (machine, plan) = (&self.scan.machine, &self.plan);
         let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
         let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_incompatible(gpu, machine));
-        let by_driver = self.view.visible().filter(|device| device.fit() == Some(Compat::None));
+        let by_driver = self.view.visible().filter(|device| device.compat() == Some(Compat::None));
         let by_driver = by_driver.filter_map(|device| device.properties.address);
         by_plan.map(|gpu| gpu.address).chain(by_driver).collect()
     }

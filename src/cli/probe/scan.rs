@@ -6,7 +6,7 @@ use std::path::Path;
 use clsteer::config::{Api, Apis, Driver, Rules};
 use clsteer::gpu::{Detail, Hardware, addresses};
 use clsteer::opencl::ReportedPlatform;
-use clsteer::opencl::identify::{attach, machine_with, read_model_names};
+use clsteer::opencl::identify::{add_driver_info, read_machine, read_model_names};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{self, Registration, SONAME};
 use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, env, nvidia};
@@ -67,7 +67,7 @@ impl Scan {
         if machine.hardware.models.is_empty() {
             read_model_names(&mut machine, &platforms);
         }
-        attach(&mut machine, &platforms);
+        add_driver_info(&mut machine, &platforms);
         Ok(Self { machine, has_asked_drivers: true, platforms, setup })
     }
 
@@ -99,7 +99,7 @@ pub fn add_conflict(scan: &mut Scan, rules: &Rules, env: &Env) -> Result {
 /// The GPUs alone. No driver is started.
 pub fn scan_kernel(rules: &Rules, env: &Env) -> Scan {
     let detail = if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids };
-    let machine = machine_with(&[], env, detail);
+    let machine = read_machine(&[], env, detail);
     Scan { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
 }
 
@@ -143,7 +143,7 @@ pub fn scan_drivers(sources: &Sources, rules: &Rules, env: &Env) -> Result<(Scan
     let is_registered = |entry: &Entry| entry.state == State::Clsteer && !entry.exclusive;
     setup.installed = sources.has_layer || setup.entries.iter().any(is_registered);
     setup.has_node_overrides = answers.values().find_map(|answer| answer.has_node_overrides);
-    let mut machine = machine_with(&platforms, env, Detail::WithNames);
+    let mut machine = read_machine(&platforms, env, Detail::WithNames);
     machine.has_node_overrides = setup.has_node_overrides;
     machine.amd_runtime =
         answers.into_values().find_map(|answer| answer.amd_runtime).unwrap_or_default();

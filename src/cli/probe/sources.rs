@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clsteer::config::Driver;
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{
-    self, DIVERTED, EXCLUSIVE_VENDORS, LOADERS_OWN, Registration, SONAME, SYSTEM_VENDORS,
+    self, DIVERTED, EXCLUSIVE_VENDORS, LOADER_DIRECTORIES, Registration, SONAME, SYSTEM_VENDORS,
     WHEEL_VENDORS,
 };
 use clsteer::sys::{Env, fs};
@@ -114,13 +114,13 @@ impl Sources {
 
     /// The one loader that is known to have another directory than the system's is conda's.
     fn resolve_loaders_own(&mut self, conda: Option<&Path>) {
-        let marker = Path::new(LOADERS_OWN);
+        let marker = Path::new(LOADER_DIRECTORIES);
         let Some(position) = self.exclusive.iter().position(|source| source == marker) else {
             return;
         };
         self.exclusive.remove(position);
         if let Some(prefix) = conda {
-            let mut own = vendors::own_directories(&fs::below(prefix, SYSTEM_VENDORS));
+            let mut own = vendors::loader_directories(&fs::below(prefix, SYSTEM_VENDORS));
             own.retain(|directory| !self.exclusive.contains(directory));
             self.exclusive.extend(own);
             self.prefer_drivers_in(prefix);
@@ -159,7 +159,7 @@ impl Sources {
 fn built_in_directories(conda: Option<&Path>) -> Vec<PathBuf> {
     let mut directories = vec![PathBuf::from(SYSTEM_VENDORS)];
     if let Some(prefix) = conda {
-        directories.extend(vendors::own_directories(&fs::below(prefix, SYSTEM_VENDORS)));
+        directories.extend(vendors::loader_directories(&fs::below(prefix, SYSTEM_VENDORS)));
     }
     distinct(directories)
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::device::{Device, DeviceId};
+use super::device::{DeviceId, DriverDevice};
 use super::guard::{Result, check};
 use super::platform::{DriverFunctions, PlatformId};
 use super::reply::{InfoReply, ListReply, ask_bytes, ask_handles};
@@ -116,7 +116,7 @@ impl<'a> ContextCall<'a> {
     }
 
     /// Has the driver make the context of these devices, and write its own error code.
-    pub fn create_with(self, devices: &[Device]) -> Result<cl_context> {
+    pub fn create_with(self, devices: &[DriverDevice]) -> Result<cl_context> {
         assert!(devices.iter().all(|device| device.belongs_to(self.driver)));
         let create = self.driver.create_context.ok_or(CL_INVALID_OPERATION)?;
         let handles: Vec<cl_device_id> =

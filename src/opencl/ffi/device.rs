@@ -1,7 +1,7 @@
 //! A device of a real driver.
 
 use super::guard::{Error, Result, check};
-use super::platform::{DriverFunctions, Platform};
+use super::platform::{DriverFunctions, DriverPlatform};
 use super::reply::{InfoReply, ask_handles, ask_text, ask_value};
 use super::sys::*;
 use crate::gpu::{PciAddress, Topology, Uuid, Vendor};
@@ -20,18 +20,18 @@ impl DeviceId {
 
 /// A device, together with its driver's own `clGetDeviceInfo`.
 #[derive(Clone, Copy)]
-pub struct Device {
+pub struct DriverDevice {
     id: DeviceId,
     get_info: GetInfo,
 }
 
-impl From<Device> for usize {
-    fn from(device: Device) -> Self {
+impl From<DriverDevice> for usize {
+    fn from(device: DriverDevice) -> Self {
         device.id.0
     }
 }
 
-impl Device {
+impl DriverDevice {
     /// # Safety
     /// `device` belongs to the driver that has these functions, and outlives the result.
     pub unsafe fn from_raw(device: cl_device_id, driver: &DriverFunctions) -> Self {
@@ -90,13 +90,13 @@ impl Device {
 /// A device that a platform lists, as opposed to a sub-device or one of AMD's offline devices.
 #[derive(Clone)]
 pub struct RootDevice {
-    pub device: Device,
+    pub device: DriverDevice,
     pub type_bits: cl_device_type,
     /// The driver lists it under `CL_DEVICE_TYPE_ALL`, as it need not a custom device.
     pub is_in_all: bool,
     /// The specification forbids a custom device to be the default, but some drivers have one.
     pub can_be_default: bool,
-    pub claims: ReportedInfo,
+    pub reported: ReportedInfo,
 }
 
 #[derive(Clone, Default)]
@@ -116,7 +116,7 @@ const TYPES: [(cl_device_type, DeviceType); 3] = [
 
 impl DeviceList {
     /// Starts the devices, after which some drivers no longer survive a fork.
-    pub fn of(platform: &Platform) -> Self {
+    pub fn query(platform: &DriverPlatform) -> Self {
         let (mut devices, error) = match platform.devices(CL_DEVICE_TYPE_ALL) {
             Ok(devices) => (devices, None),
             Err(CL_DEVICE_NOT_FOUND) => (Vec::new(), None),
@@ -128,7 +128,7 @@ impl DeviceList {
                 devices.push(custom);
             }
         }
-        let examine = |(position, device): (usize, Device)| {
+        let examine = |(position, device): (usize, DriverDevice)| {
             let type_bits = type_bits(platform, device);
             RootDevice {
                 device,
@@ -136,34 +136,38 @@ impl DeviceList {
                 is_in_all: position < count_in_all,
                 can_be_default: type_bits & CL_DEVICE_TYPE_CUSTOM == 0
                     || is_listed_as(platform, device, CL_DEVICE_TYPE_DEFAULT),
-                claims: device_claims(device, type_bits),
+                reported: query_device(device, type_bits),
             }
         };
         Self { devices: devices.into_iter().enumerate().map(examine).collect(), error }
     }
 
     /// The platform's claims, with those of these devices.
-    pub fn claims(&self, platform: &Platform) -> ReportedPlatform {
-        let devices = self.devices.iter().map(|device| device.claims.clone()).collect();
-        ReportedPlatform { devices, ..platform.claims().clone() }
+    pub fn reported(&self, platform: &DriverPlatform) -> ReportedPlatform {
+        let devices = self.devices.iter().map(|device| device.reported.clone()).collect();
+        ReportedPlatform { devices, ..platform.reported().clone() }
     }
 }
 
-fn is_listed_as(platform: &Platform, device: Device, device_type: cl_device_type) -> bool {
+fn is_listed_as(
+    platform: &DriverPlatform,
+    device: DriverDevice,
+    device_type: cl_device_type,
+) -> bool {
     let listed = platform.devices(device_type).unwrap_or_default();
     listed.iter().any(|other| other.id() == device.id())
 }
 
-fn type_bits(platform: &Platform, device: Device) -> cl_device_type {
+fn type_bits(platform: &DriverPlatform, device: DriverDevice) -> cl_device_type {
     device.value(CL_DEVICE_TYPE).unwrap_or_else(|| {
         TYPES.iter().map(|&(bit, _)| bit).filter(|&bit| is_listed_as(platform, device, bit)).sum()
     })
 }
 
-pub fn device_claims(device: Device, type_bits: cl_device_type) -> ReportedInfo {
+pub fn query_device(device: DriverDevice, type_bits: cl_device_type) -> ReportedInfo {
     let number = |name| device.value::<u32>(name);
     let known_type = TYPES.iter().find(|(bit, _)| type_bits & bit != 0);
-    let mut claims = ReportedInfo {
+    let mut reported = ReportedInfo {
         name: device.text(CL_DEVICE_NAME).unwrap_or_default(),
         device_type: known_type.map_or(DeviceType::Custom, |&(_, device_type)| device_type),
         vendor: device.text(CL_DEVICE_VENDOR).unwrap_or_default(),
@@ -175,21 +179,21 @@ pub fn device_claims(device: Device, type_bits: cl_device_type) -> ReportedInfo 
         uuid: device.value(CL_DEVICE_UUID_KHR).map(Uuid).filter(|uuid| uuid.0 != [0; 16]),
         ..ReportedInfo::default()
     };
-    if !claims.is_card() {
-        return claims;
+    if !reported.is_card() {
+        return reported;
     }
-    claims.pci_bus_info = device.value(CL_DEVICE_PCI_BUS_INFO_KHR).and_then(full_address);
-    if claims.is_by(Vendor::Amd) {
-        claims.board = device.text(CL_DEVICE_BOARD_NAME_AMD);
-        claims.pcie_id = match number(CL_DEVICE_PCIE_ID_AMD) {
+    reported.pci_bus_info = device.value(CL_DEVICE_PCI_BUS_INFO_KHR).and_then(full_address);
+    if reported.is_by(Vendor::Amd) {
+        reported.board = device.text(CL_DEVICE_BOARD_NAME_AMD);
+        reported.pcie_id = match number(CL_DEVICE_PCIE_ID_AMD) {
             Some(id @ 1..) => id.try_into().ok(),
             _ => None,
         };
-        claims.topology = device.value(CL_DEVICE_TOPOLOGY_AMD).and_then(amd_topology);
-    } else if claims.is_by(Vendor::Nvidia) && claims.pci_bus_info.is_none() {
-        claims.nvidia_address = nvidia_address(device);
+        reported.topology = device.value(CL_DEVICE_TOPOLOGY_AMD).and_then(amd_topology);
+    } else if reported.is_by(Vendor::Nvidia) && reported.pci_bus_info.is_none() {
+        reported.nvidia_address = nvidia_address(device);
     }
-    claims
+    reported
 }
 
 fn amd_topology(answer: AmdTopology) -> Option<Topology> {
@@ -198,7 +202,7 @@ fn amd_topology(answer: AmdTopology) -> Option<Topology> {
     is_pcie.then_some(Topology { bus, device, function })
 }
 
-fn nvidia_address(device: Device) -> Option<PciAddress> {
+fn nvidia_address(device: DriverDevice) -> Option<PciAddress> {
     let domain = device.value(CL_DEVICE_PCI_DOMAIN_ID_NV).unwrap_or(0);
     let bus = device.value(CL_DEVICE_PCI_BUS_ID_NV)?;
     let slot: u32 = device.value(CL_DEVICE_PCI_SLOT_ID_NV)?;

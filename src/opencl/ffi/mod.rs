@@ -9,8 +9,8 @@ pub mod sys;
 pub mod table;
 
 pub use call::{ContextCall, DeviceIdsCall, GlInfoCall, ProgramCall};
-pub use device::{Device, DeviceId, DeviceList, RootDevice};
+pub use device::{DeviceId, DeviceList, DriverDevice, RootDevice};
 pub use guard::{Error, Result};
-pub use platform::{DriverFunctions, DriverLibrary, NotADriver, Platform, PlatformId};
+pub use platform::{DriverFunctions, DriverLibrary, DriverPlatform, NotADriver, PlatformId};
 pub use reply::{InfoReply, ListReply};
 pub use table::{SlotValue, Table};

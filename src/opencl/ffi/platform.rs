@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ptr::null_mut;
 
-use super::device::Device;
+use super::device::DriverDevice;
 use super::guard::{Result, check};
 use super::reply::{InfoReply, ask_list, ask_text};
 use super::sys::{
@@ -44,22 +44,22 @@ struct ObjectHeader {
 }
 
 #[derive(Clone)]
-pub struct Platform {
+pub struct DriverPlatform {
     id: PlatformId,
     table: Table,
     functions: DriverFunctions,
     library: Option<DriverLibrary>,
     /// Without the devices, as asking for those starts them.
-    claims: ReportedPlatform,
+    reported: ReportedPlatform,
     /// The table is in a segment that also holds code.
     pub table_is_beside_code: bool,
     /// A copy of clsteer had its functions in the table when we looked.
     pub was_hooked: bool,
 }
 
-impl Platform {
+impl DriverPlatform {
     /// The platforms of a driver. This starts the driver, but not yet its devices.
-    pub fn all_of(library: &DriverLibrary) -> Vec<Self> {
+    pub fn for_library(library: &DriverLibrary) -> Vec<Self> {
         // SAFETY: cl_khr_icd gives the function its type.
         let get_ids = unsafe { library.function::<GetPlatformIds>(c"clIcdGetPlatformIDsKHR") };
         let Some(get_ids) = get_ids else { return Vec::new() };
@@ -99,7 +99,7 @@ impl Platform {
         let get_platform_info = source.find(slot!(clGetPlatformInfo))?;
         // SAFETY: the function is this platform's own.
         let text = |name| ask_text(|reply| unsafe { info(get_platform_info, id, name, reply) });
-        let claims = ReportedPlatform {
+        let reported = ReportedPlatform {
             library: image.map(|image| image.path().display().to_string()).unwrap_or_default(),
             name: text(CL_PLATFORM_NAME).unwrap_or_default(),
             vendor: text(CL_PLATFORM_VENDOR).unwrap_or_default(),
@@ -109,7 +109,7 @@ impl Platform {
         };
         if !has_only_tags(start) {
             // SAFETY: loaders call the functions of the platform's version through this table.
-            source.table = unsafe { with_slots_of_version(start, &claims.version) };
+            source.table = unsafe { with_slots_of_version(start, &reported.version) };
         }
         let functions = DriverFunctions {
             get_platform_info,
@@ -124,7 +124,7 @@ impl Platform {
         let was_hooked = LoadedObject::containing(functions.get_device_ids as usize)
             .is_some_and(|image| is_clsteer(&image));
         let table = source.table;
-        Some(Self { id, table, functions, library, claims, table_is_beside_code, was_hooked })
+        Some(Self { id, table, functions, library, reported, table_is_beside_code, was_hooked })
     }
 
     pub fn id(&self) -> PlatformId {
@@ -139,8 +139,8 @@ impl Platform {
         &self.functions
     }
 
-    pub fn claims(&self) -> &ReportedPlatform {
-        &self.claims
+    pub fn reported(&self) -> &ReportedPlatform {
+        &self.reported
     }
 
     pub fn shares_table_with(&self, other: &Self) -> bool {
@@ -177,7 +177,7 @@ impl Platform {
     }
 
     /// The driver's own list. After this call, some drivers no longer survive a fork.
-    pub fn devices(&self, device_type: cl_device_type) -> Result<Vec<Device>> {
+    pub fn devices(&self, device_type: cl_device_type) -> Result<Vec<DriverDevice>> {
         let get_ids = self.functions.get_device_ids;
         // SAFETY: the function is this platform's own, and `ListReply` holds valid buffers.
         let handles = ask_list(|reply| unsafe {
@@ -185,7 +185,8 @@ impl Platform {
             check(get_ids(platform, device_type, reply.num_entries, reply.list, reply.count_ret))
         })?;
         // SAFETY: the driver has just listed the device, and root devices are never freed.
-        let device = |handle| unsafe { Device::from_raw(handle as cl_device_id, &self.functions) };
+        let device =
+            |handle| unsafe { DriverDevice::from_raw(handle as cl_device_id, &self.functions) };
         Ok(handles.into_iter().map(device).collect())
     }
 
@@ -202,7 +203,7 @@ impl Platform {
 
 /// ICD 2.0, in which the driver tags its table and the loader builds another from functions that
 /// it asks for by name. See `cl_khr_icd` in the OpenCL specification.
-impl Platform {
+impl DriverPlatform {
     /// Whether the driver serves only loaders that know ICD 2.0.
     pub fn has_only_tags(&self) -> bool {
         has_only_tags(self.table)
@@ -214,7 +215,7 @@ impl Platform {
     /// Such a loader is about to get this platform.
     pub unsafe fn table_for_old_loader(&self) -> Table {
         // SAFETY: that loader will call every function of the platform's version through it.
-        unsafe { with_slots_of_version(self.table, &self.claims.version) }
+        unsafe { with_slots_of_version(self.table, &self.reported.version) }
     }
 
     /// What the driver gives a loader for the function of this name.

@@ -5,7 +5,7 @@ use std::path::Path;
 use clsteer::config::{Api, Driver, Key, Rules};
 use clsteer::gpu::Vendor;
 use clsteer::opencl::Device;
-use clsteer::opencl::vendors::{Form, SYSTEM_VENDORS};
+use clsteer::opencl::vendors::{IcdForm, SYSTEM_VENDORS};
 use clsteer::sys::text::file_name;
 
 use super::programs;
@@ -393,9 +393,9 @@ fn useless(entry: &Entry) -> Option<Finding> {
 fn malformed(entry: &Entry) -> Option<Finding> {
     let loaders = match entry.form {
         _ if entry.exclusive => return None,
-        Form::Clean => return None,
-        Form::ExtraLines => "Khronos', NVIDIA's and ROCm's loaders",
-        Form::Untidy => "loaders",
+        IcdForm::Clean => return None,
+        IcdForm::ExtraLines => "Khronos', NVIDIA's and ROCm's loaders",
+        IcdForm::Malformed => "loaders",
     };
     let file = entry.file.as_ref()?;
     let cause = format!(

@@ -70,7 +70,11 @@ pub fn excuse_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
 /// False for a GPU that is not ours, or that the user has skipped.
 fn is_wanted(gpu: &Gpu, subject: &Subject) -> bool {
     gpu.is_ours()
-        && subject.unsteered.grant.as_ref().is_none_or(|grant| grant.gpus.contains(&gpu.address))
+        && subject
+            .unsteered
+            .allocation
+            .as_ref()
+            .is_none_or(|grant| grant.gpus.contains(&gpu.address))
         && subject.rules.skips_gpu(&subject.properties_of(gpu)).is_none()
 }
 
@@ -120,7 +124,7 @@ fn hiding_variable(gpu: &Gpu, subject: &Subject) -> Option<&'static str> {
         _ => return None,
     };
     let is_granted =
-        subject.unsteered.grant.as_ref().is_some_and(|grant| grant.env.contains(&name));
+        subject.unsteered.allocation.as_ref().is_some_and(|grant| grant.env.contains(&name));
     (environment.has(name) && !is_granted).then_some(name)
 }
 

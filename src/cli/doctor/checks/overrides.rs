@@ -130,7 +130,7 @@ pub fn needless(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
 }
 
 fn borrowed(device: &Device, subject: &Subject) -> Option<Finding> {
-    let Compat::Partial(lack) = device.fit()? else { return None };
+    let Compat::Partial(lack) = device.compat()? else { return None };
     let (name, isa, target) =
         (subject.view.describe(device), device.properties.isa?, device.compiles_for?);
     let (exception, better) = match lack {
@@ -305,7 +305,7 @@ fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
             .say("The loader starts AMD's runtime before clsteer, which is too late to spare this GPU. To be in time:")
             .install(None, false);
     }
-    let is_incompatible = |device: &&Device| device.fit() == Some(Compat::None);
+    let is_incompatible = |device: &&Device| device.compat() == Some(Compat::None);
     if !subject.is_installed() && !subject.view.visible().any(|device| is_incompatible(&device)) {
         return finding
             .say("Once clsteer is installed, it keeps that code from this GPU:")
@@ -361,7 +361,7 @@ pub fn can_be_hidden(subject: &Subject) -> bool {
     let has_own_mask =
         environment.has(amd::ROCR_VISIBLE_DEVICES) || amd::hip_mask_name(environment).is_some();
     subject.rules.steers(Api::Hip)
-        && subject.unsteered.grant.is_none()
+        && subject.unsteered.allocation.is_none()
         && subject.observations().iter().all(keeps_a_gpu)
         && (subject.service.is_some() || !has_own_mask)
 }

@@ -154,7 +154,7 @@ fn left_without(
 fn clash_with_own_mask(hip: &Observation, subject: &Subject) -> Option<Finding> {
     let (gpus, environment) = (&subject.view.gpus, &subject.machine.environment);
     let is_left = |gpu: &&Gpu| gpu.is_ours() && !hip.hidden.contains(&gpu.address);
-    let has_choice = hip.api == Api::Hip && subject.unsteered.grant.is_none();
+    let has_choice = hip.api == Api::Hip && subject.unsteered.allocation.is_none();
     let of_hip = amd::hip_mask_name(environment)
         .filter(|&name| amd::api_masks(gpus).any(|list| list == name));
     let of_rocr = Some(amd::ROCR_VISIBLE_DEVICES)

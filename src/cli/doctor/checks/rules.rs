@@ -90,7 +90,7 @@ fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
         .or(skipping_gpu.map(|rule| (cite("skip-gpus", rule), &rule.origin)));
 
     // With no device even before the rules, or none in the grant, an earlier problem says why.
-    let has_empty_grant = view.grant.as_ref().is_some_and(|grant| grant.gpus.is_empty());
+    let has_empty_grant = view.allocation.as_ref().is_some_and(|grant| grant.gpus.is_empty());
     // `skip-gpus` empties even the unsteered view, but not a program that we do not reach yet.
     let works_today = subject.observation_of(Api::OpenCl).is_some_and(|found| found.now.has_gpu());
     if ((unsteered.devices.is_empty() && !works_today) || has_empty_grant)
