@@ -66,7 +66,12 @@ fn execute(command: &Command) -> Result {
     let context = &Context::new(command);
     match command {
         Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
-        Command::Run { share, command, .. } => run::run(context, share, command),
+        Command::Run { share, command, .. } => {
+            let has_flatpak_extension = || {
+                flatpak::extension::is_there(&flatpak::apps::Installations::new(None, &context.env))
+            };
+            run::run(context, share, command, has_flatpak_extension)
+        }
         Command::Env { format: Format::Docker, .. } => {
             container::print_flags(context, Engine::Docker)
         }
@@ -75,11 +80,13 @@ fn execute(command: &Command) -> Result {
         }
         Command::Env { format, login: true, .. } => env::print_for_login(context, *format),
         Command::Env { format, .. } => env::print(context, *format),
-        Command::Hide(rule) => edit::save(context, Key::Hide, rule),
-        Command::Pin(rule) => edit::save(context, Key::Only, rule),
-        Command::Show(rule) => edit::save(context, Key::Show, rule),
-        Command::Reset { all: false, scope } => edit::reset(context, scope),
-        Command::Reset { all: true, scope } => edit::reset_all(context, scope),
+        Command::Hide(rule) => after_edit(context, edit::save(context, Key::Hide, rule)?),
+        Command::Pin(rule) => after_edit(context, edit::save(context, Key::Only, rule)?),
+        Command::Show(rule) => after_edit(context, edit::save(context, Key::Show, rule)?),
+        Command::Reset { all: false, scope } => after_edit(context, edit::reset(context, scope)?),
+        Command::Reset { all: true, scope } => {
+            after_edit(context, edit::reset_all(context, scope)?)
+        }
         Command::Doctor { fix, .. } if fix.fix => doctor::mend(context, fix),
         Command::Doctor { json, pid: Some(pid), .. } => {
             doctor::examine_other(context, OtherProgram::current(*pid, &context.env)?, *json)
@@ -120,4 +127,22 @@ fn execute(command: &Command) -> Result {
             child::answer(context, steer.then_some(flags), *agents, api, libraries)
         }
     }
+}
+
+/// Passes an edit of a config file on to all that keep a copy of the rules, and has each feature
+/// say what it means there.
+fn after_edit(context: &Context, edited: edit::Edited) -> Result {
+    let (edit::Edited { path, scope, .. }, env) = (&edited, &context.env);
+    install::pass_on_edit(path, env)?;
+    let is_flatpak = edited.adds_rule() && flatpak::apps::check_reach(path, scope, env)?;
+    let rules = edit::report::effect(context, &edited)?;
+    launch::login::report_edit(context, &rules)?;
+    if edited.adds_rule() {
+        systemd::drop_in::say_how_to_reach(path, scope.app.as_deref(), context)?;
+        if let Some(name) = &scope.app {
+            let is_known = || is_flatpak || systemd::services::exists(name, env);
+            edit::report::warn_if_no_such_program(name, env, is_known);
+        }
+    }
+    Ok(())
 }

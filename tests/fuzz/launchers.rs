@@ -190,7 +190,7 @@ fn start_up_file(bytes: &[u8]) {
     environment.set(OVERRIDE, &text);
     let found_in = |bytes: &[u8]| {
         let path = scratch.write(".bashrc", bytes);
-        let all = settings::find(&environment).into_iter();
+        let all = crate::probe::shell_files::find(&environment, |_| true).into_iter();
         all.filter(move |found| path.to_str() == Some(&found.file))
     };
     for found in found_in(bytes) {

@@ -178,7 +178,11 @@ fn apps(context: &Context, rules: &Rules, is_this_machine: bool) -> Vec<AppRules
     let rules_of = |block: AppBlock| AppRules {
         own: block.own_rules(),
         env: env.clone(),
-        similar_program: programs.as_ref().and_then(|programs| programs.similar_to(&block.name)),
+        similar_program: programs
+            .as_ref()
+            .and_then(|programs| programs.similar_to(&block.name))
+            .filter(|_| !crate::systemd::services::exists(&block.name, &context.env))
+            .map(Into::into),
         name: block.name,
     };
     AppBlock::all(&context.env).into_iter().map(rules_of).collect()

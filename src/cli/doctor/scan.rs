@@ -14,7 +14,7 @@ use clsteer::sys::{Env, Program, fs};
 use serde::{Deserialize, Serialize};
 
 use super::retries;
-use super::settings::{self, Assignment};
+use super::settings;
 use super::subject::Intentions;
 use crate::context::Context;
 use crate::edit;
@@ -25,6 +25,7 @@ use crate::launch::login;
 use crate::probe::prober::{Answer, Entry, Prober, SeenDevice, State};
 use crate::probe::resolved::Seen;
 use crate::probe::scan::{self, Conda, DeadPath, DeviceNode, Scan, Setup};
+use crate::probe::shell_files::{self, Assignment};
 use crate::probe::sources::{Sources, conda_prefix};
 use crate::sys::output::Progress;
 use crate::sys::users::{self, AsUser};
@@ -33,7 +34,7 @@ use crate::sys::{libraries, process};
 /// As the files have them now, with the problems that other users would have with them.
 pub fn current_rules(context: &Context) -> Rules {
     let mut rules = context.read_rules();
-    rules.problems.extend(edit::closed_to_other_users(&rules));
+    rules.problems.extend(edit::report::unreadable_system_files(&rules));
     rules
 }
 
@@ -231,7 +232,9 @@ impl Host {
             rocm_version: libraries::rocm_version(env),
             is_submit_host: login::is_submit_host(env),
             lost_variables: BTreeSet::new(),
-            assignments: settings::find(env),
+            assignments: shell_files::find(env, |name| {
+                retries::concerns_gpus(name) || retries::OF_LINKER.contains(&name)
+            }),
         }
     }
 }

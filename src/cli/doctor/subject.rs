@@ -221,7 +221,7 @@ impl<'a> Subject<'a> {
 
     /// The files and lines that set a variable.
     pub fn places_of(&self, name: &str) -> Option<String> {
-        settings::places(&self.host()?.assignments, name)
+        crate::probe::shell_files::places(&self.host()?.assignments, name)
     }
 
     /// Adds the files that set a variable, and the command that changes it in this shell. No shell

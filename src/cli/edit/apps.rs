@@ -8,8 +8,6 @@ use clsteer::config::{App, ConfigFile, ConfigLayer, Rules, load};
 use clsteer::sys::text::{closest, decode};
 use clsteer::sys::{Env, Program, fs};
 
-use crate::systemd::unit::{UnitName, Units};
-
 pub struct AppBlock {
     pub app: App,
     /// Its first glob, which does for `--app`.
@@ -46,43 +44,30 @@ impl AppBlock {
     }
 }
 
-// Whether a name that an `[[app]]` block matches is that of any program here.
+/// The names of the programs on the `PATH`, against which to check the name in an `[[app]]` block.
+/// They are in lower case, as `match` ignores case.
+pub struct ProgramNames(BTreeSet<String>);
 
-pub struct ProgramNames<'a> {
-    /// In lower case, as `match` ignores case.
-    on_path: BTreeSet<String>,
-    env: &'a Env,
-}
-
-impl<'a> ProgramNames<'a> {
-    pub fn read(env: &'a Env) -> Self {
+impl ProgramNames {
+    pub fn read(env: &Env) -> Self {
         let files = env.paths("PATH").into_iter().flat_map(|path| fs::sorted_entries(&path));
         let names =
             files.filter_map(|path| Some(path.file_name()?.to_string_lossy().to_lowercase()));
-        Self { on_path: names.collect(), env }
+        Self(names.collect())
     }
 
-    /// False for a glob, a path or a script's name, of which the `PATH` tells nothing, and for a
-    /// service.
+    /// Whether no program has this name. False for a glob, a path or a script's name, of which the
+    /// `PATH` tells nothing.
     pub fn lacks(&self, name: &str) -> bool {
-        self.lacks_on_path(name) && !self.has_service(name)
+        !name.contains(['*', '?', '/', '.']) && !self.0.contains(&name.to_lowercase())
     }
 
-    /// The program that a missing one is probably a slip of.
-    pub fn similar_to(&self, name: &str) -> Option<String> {
+    /// The program for which a missing name is probably a typo.
+    pub fn similar_to(&self, name: &str) -> Option<&str> {
         // Too many short names are alike by chance.
-        if name.len() < 5 || !self.lacks_on_path(name) {
+        if name.len() < 5 || !self.lacks(name) {
             return None;
         }
-        let similar = closest(&name.to_lowercase(), self.on_path.iter().map(String::as_str))?;
-        (!self.has_service(name)).then(|| similar.to_owned())
-    }
-
-    fn lacks_on_path(&self, name: &str) -> bool {
-        !name.contains(['*', '?', '/', '.']) && !self.on_path.contains(&name.to_lowercase())
-    }
-
-    fn has_service(&self, name: &str) -> bool {
-        name.parse::<UnitName>().is_ok_and(|name| Units::meant_by(&name, None, self.env).has(&name))
+        closest(&name.to_lowercase(), self.0.iter().map(String::as_str))
     }
 }

@@ -10,7 +10,7 @@ use clsteer::sys::fs::read;
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
-use super::{system, vendors};
+use super::vendors;
 use crate::error::{Failure, Result};
 use crate::flatpak::extension;
 use crate::probe::prober::{Prober, State};
@@ -104,7 +104,9 @@ impl Step {
             Self::AddLine { path, bytes } | Self::RemoveLine { path, bytes } => {
                 write_atomically(path, bytes, 0o644).map_err(Failure::io("write", path))
             }
-            Self::MakeLeaseSpace(path) => system::make(path).map_err(Failure::io("set up", path)),
+            Self::MakeLeaseSpace(path) => {
+                crate::lease::directory::set_up(path).map_err(Failure::io("set up", path))
+            }
             Self::OpenToAll { path, mode } => {
                 fs::set_permissions(path, fs::Permissions::from_mode(*mode))
                     .map_err(Failure::io("change the mode of", path))

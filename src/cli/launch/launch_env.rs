@@ -15,7 +15,7 @@ use clsteer::sys::text::quoted;
 use clsteer::sys::{Env, EnvDiff};
 
 use super::extracted_library::ExtractedLibrary;
-use super::loader;
+use super::{flatpak, loader};
 use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::probe::resolved::Listing;
@@ -181,7 +181,7 @@ pub fn for_program(command: &[OsString], rules: &Rules) -> EnvDiff {
     let Some(Origin::Line(file, _)) = rules.only.as_ref().map(|only| &only.origin) else {
         return changes;
     };
-    if loader::is_started_by(command) || (users::own_id() == 0 && !fs::is_open_to_all(file)) {
+    if flatpak::starts_app(command) || (users::own_id() == 0 && !fs::is_open_to_all(file)) {
         let selectors = rules.pinned().iter().map(|rule| rule.value.to_string());
         changes.set("CLSTEER_ONLY", selectors.collect::<Vec<_>>().join(","));
     }

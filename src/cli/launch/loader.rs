@@ -11,17 +11,15 @@ use clsteer::opencl::loader::{Loader, file_has_layers};
 use clsteer::opencl::vendors::{
     self, EXCLUSIVE_VENDORS, IcdForm, LOADER_DIRECTORIES, Registration, SONAME, SYSTEM_VENDORS,
 };
-use clsteer::policy::graphics;
 use clsteer::sys::{Env, EnvDiff};
 
 use super::extracted_library::ExtractedLibrary;
+use super::flatpak;
 use crate::error::{Failure, Result};
-use crate::flatpak::apps::Installations;
-use crate::flatpak::extension;
 use crate::probe::resolved::Listing;
 use crate::probe::sources::{Sources, conda_prefix};
-use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
-use crate::sys::{libraries, output, process};
+use crate::sys::embedded;
+use crate::sys::{libraries, process};
 
 const LOADER: &str = "libOpenCL.so.1";
 
@@ -31,10 +29,7 @@ pub fn steered(
     command: Option<&[OsString]>,
     inherited: &Env,
 ) -> Result<EnvDiff> {
-    if let Some(command) = command.filter(|command| is_started_by(command)) {
-        if listing.rules.is_pinned() {
-            warn_unless_admitted(command, inherited);
-        }
+    if command.is_some_and(flatpak::starts_app) {
         return for_flatpak(inherited);
     }
     match library_to_add(listing, command, inherited)? {
@@ -82,7 +77,7 @@ fn library_to_add(
         return Ok(None);
     }
     let Some(installed) = ours.first().and_then(Registration::library) else {
-        let spares_flatpaks = command.is_none() && is_installed();
+        let spares_flatpaks = command.is_none() && flatpak::is_installed();
         if spares_flatpaks && !is_layer_too_late(listing) && have_layers(command, inherited) {
             return Ok(Some(ExtractedLibrary::new(inherited)?.library()));
         }
@@ -192,63 +187,4 @@ fn joined(paths: Vec<PathBuf>, variable: &str) -> Result<OsString> {
     std::env::join_paths(paths).map_err(|_| {
         Failure::new(format!("a path to the drivers has a colon, which {variable} cannot hold"))
     })
-}
-
-// Recognises a Flatpak, and lets our library into its sandbox.
-
-/// Also behind a wrapper such as `nice`, and through the script that Flatpak exports for an app.
-pub fn is_started_by(command: &[OsString]) -> bool {
-    let runs = |pair: &[OsString]| Path::new(&pair[0]).ends_with("flatpak") && pair[1] == "run";
-    place_for_options(command).is_some()
-        || process::executable(&command[0]).with_file_name("").ends_with("flatpak/exports/bin")
-        || command.windows(2).any(runs)
-}
-
-pub fn is_installed() -> bool {
-    which::which("flatpak").is_ok()
-}
-
-/// Adds the options that let the app read our files. Other commands stay as they are, as only they
-/// know what their words mean. `changes` are those to the app's variables.
-pub fn admitting_library(
-    command: &[OsString],
-    changes: &EnvDiff,
-    env: &Env,
-) -> Result<Vec<OsString>> {
-    let mut command = command.to_vec();
-    if let Some(position) = place_for_options(&command) {
-        let library = ExtractedLibrary::new(env)?.library();
-        let mut options = vec![option("--filesystem=", &library, ":ro")];
-        if env.with(changes).has(graphics::ENABLE_LAYER) {
-            let directory = ExtractedLibrary::with_manifest(env)?.config_directory();
-            let manifest = directory.join(IN_CONFIG_DIRECTORY);
-            options.push(option("--filesystem=", &manifest, ":ro"));
-            // Flatpak replaces XDG_CONFIG_DIRS, and an app may have its own.
-            options.push(option("--env=VK_ADD_IMPLICIT_LAYER_PATH=", &manifest, ""));
-        }
-        command.splice(position..position, options);
-    }
-    Ok(command)
-}
-
-fn option(start: &str, path: &Path, end: &str) -> OsString {
-    [start.as_ref(), path.as_os_str(), end.as_ref()].into_iter().collect()
-}
-
-pub fn warn_unless_admitted(command: &[OsString], env: &Env) {
-    let has_own_library = extension::is_there(&Installations::new(None, env));
-    if place_for_options(command).is_none() && !has_own_library {
-        output::warn(
-            "this Flatpak's sandbox may keep the pin out; use `clsteer run -- flatpak run APP`, or \
-             `clsteer install --flatpak`",
-        );
-    }
-}
-
-/// After the `run` of `flatpak [OPTION...] run`.
-fn place_for_options(command: &[OsString]) -> Option<usize> {
-    let is_option = |word: &&OsString| word.as_encoded_bytes().starts_with(b"-");
-    let position = 1 + command[1..].iter().take_while(is_option).count();
-    let runs = Path::new(&command[0]).ends_with("flatpak") && command.get(position)? == "run";
-    runs.then_some(position + 1)
 }

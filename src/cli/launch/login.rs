@@ -1,9 +1,8 @@
 //! Reads what a login needs to know about this host. [`Login`] decides what it exports.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::{Api, ConfigLayer, Rules};
+use clsteer::config::{ConfigLayer, Rules};
 use clsteer::gpu::{Access, Detail, Gpu, Hardware, names};
 use clsteer::policy::env::{self, driver_env};
 use clsteer::policy::env_journal::{self, SetBy};
@@ -12,11 +11,10 @@ use clsteer::policy::{Machine, Plan, amd, graphics};
 use clsteer::sys::{Env, EnvDiff, Program};
 
 use crate::context::Context;
-use crate::doctor::settings::{self, Assignment};
 use crate::error::Result;
 use crate::probe::prober::Prober;
-use crate::probe::resolved::Listing;
 use crate::probe::scan;
+use crate::probe::shell_files::{self, Assignment};
 use crate::sys::output::{self, sudo_clsteer};
 
 /// In seconds. A library that hangs as it is loaded must not hold a login up.
@@ -162,7 +160,7 @@ pub fn explain(reason: NoMask) -> &'static str {
 // What an edit means for the APIs that a login's variables steer.
 
 /// If the edit changes their variables, says when it holds. `rules` are the new ones.
-pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
+pub fn report_edit(context: &Context, rules: &Rules) -> Result {
     let machine = &scan::scan_kernel(rules, &context.env).machine;
     let Login { changes: exports, no_hip_mask } = plan(machine, rules, &context.env);
     let earlier = plan(machine, &context.rules, &context.env);
@@ -208,12 +206,12 @@ pub fn report_when_they_obey(context: &Context, rules: &Rules) -> Result {
         ))?;
     }
     let gpus = context.gpus();
-    for Assignment { name, file, line } in settings::find(&context.env) {
-        if clashes(&name, &after, &gpus) {
-            output::warn(format!(
-                "{file}:{line} sets {name}, which can clash with what a login now exports; check with `clsteer doctor` after the next one"
-            ));
-        }
+    let clashing = shell_files::find(&context.env, |name| clashes(name, &after, &gpus));
+    for Assignment { name, file, line } in clashing {
+        output::warn(format!(
+            "{file}:{line} sets {name}, which can clash with what a login now exports; check with \
+             `clsteer doctor` after the next one"
+        ));
     }
     Ok(())
 }
@@ -223,30 +221,4 @@ fn clashes(name: &str, exports: &EnvDiff, gpus: &[Gpu]) -> bool {
     exports.touches(name)
         || (exports.touches(amd::ROCR_VISIBLE_DEVICES)
             && amd::api_masks(gpus).any(|list| list == name))
-}
-
-pub fn report_cards_beyond_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
-    if !rules.pin_is_per_vendor() {
-        return Ok(());
-    }
-    let mut kept = BTreeSet::new();
-    for gpu in gpus.iter().map(|listed| &listed.gpu) {
-        let has = |api| plan.position(api, gpu.address).is_some();
-        if plan.usable.contains(&gpu.address) {
-            continue;
-        } else if has(Api::Hip) {
-            kept.insert(("HIP keeps AMD's cards", "vendor=amd"));
-        } else if has(Api::Cuda) {
-            kept.insert(("CUDA keeps NVIDIA's cards", "vendor=nvidia"));
-        }
-    }
-    if kept.is_empty() {
-        return Ok(());
-    }
-    let (properties, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
-    output::print_line(format!(
-        "{}, as the pin names none of them; `clsteer hide {}` closes them too",
-        properties.join(" and "),
-        selectors.join(",")
-    ))
 }

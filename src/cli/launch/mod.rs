@@ -2,6 +2,7 @@
 
 pub mod env;
 pub mod extracted_library;
+mod flatpak;
 pub mod launch_env;
 pub mod loader;
 pub mod login;

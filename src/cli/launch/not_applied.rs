@@ -8,9 +8,9 @@ use clsteer::sys::Env;
 
 use super::login;
 use crate::context::Context;
-use crate::doctor::settings;
 use crate::probe::prober::{Entry, State};
 use crate::probe::resolved::{Listing, Seen};
+use crate::probe::shell_files;
 use crate::sys::embedded;
 use crate::sys::output::sudo_clsteer;
 
@@ -84,7 +84,7 @@ fn stale_override(shell: &Env, Listing { plan, scan, .. }: &Listing) -> Option<S
     {
         return None;
     }
-    let places = settings::places(&settings::find(shell), name);
+    let places = shell_files::places(&shell_files::find(shell, |found| found == name), name);
     let place = places.map_or("where it is set".into(), |places| format!("in {places}"));
     Some(format!("Remove {name} {place}. For this shell: unset {name}"))
 }

@@ -14,8 +14,8 @@ use clsteer::policy::env_journal::SetBy;
 use clsteer::sys::text::{decimal, file_name, quoted};
 use clsteer::sys::{Env, EnvDiff};
 
+use super::flatpak;
 use super::launch_env::LaunchEnv;
-use super::loader;
 use crate::args::ShareFlags;
 use crate::context::Context;
 use crate::error::{Failure, Result};
@@ -27,7 +27,12 @@ use crate::probe::resolved::{Listing, Outlook};
 use crate::sys::output;
 use crate::sys::process::{executable, pass_on_inherited};
 
-pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Result {
+pub fn run(
+    context: &Context,
+    share: &ShareFlags,
+    command: &[OsString],
+    has_flatpak_extension: impl FnOnce() -> bool,
+) -> Result {
     let executable = executable(&command[0]);
     let count = command[0].to_str().and_then(decimal::<usize>);
     if let (Some(count), Some(_)) = (count, share.lease) {
@@ -44,7 +49,10 @@ pub fn run(context: &Context, share: &ShareFlags, command: &[OsString]) -> Resul
         )));
     }
     let (mut changes, lease) = environment(context, share, command, &executable)?;
-    let command = loader::admitting_library(command, &changes, &context.env)?;
+    if context.rules.is_pinned() {
+        flatpak::warn_if_pin_is_lost(command, has_flatpak_extension);
+    }
+    let command = flatpak::with_sandbox_options(command, &changes, &context.env)?;
     if let Some(lease) = lease {
         let is_for_us = context.env.text("LISTEN_PID") == Some(process::id().to_string());
         lease.start_job()?;

@@ -1,5 +1,6 @@
 //! Leases, which keep jobs from sharing a GPU.
 
+pub mod directory;
 pub mod holders;
 pub mod keeper;
 pub mod lock_file;

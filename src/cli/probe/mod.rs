@@ -6,4 +6,5 @@ pub mod privileges;
 pub mod prober;
 pub mod resolved;
 pub mod scan;
+pub mod shell_files;
 pub mod sources;

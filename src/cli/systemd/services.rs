@@ -53,6 +53,11 @@ pub fn with_gpus(callers: &Env) -> Vec<Launcher> {
     found
 }
 
+/// Whether there is a service of this name.
+pub fn exists(name: &str, env: &Env) -> bool {
+    name.parse::<UnitName>().is_ok_and(|name| Units::meant_by(&name, None, env).has(&name))
+}
+
 fn program_of(unit: &Unit) -> String {
     file_name(unit.command()[0]).to_lowercase()
 }

@@ -1,0 +1,220 @@
+//! Tells the user what an edit has done, and which rules still stand in its way.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use clsteer::config::error::cite;
+use clsteer::config::load::{self, SYSTEM_FILE, user_file};
+use clsteer::config::{
+    Api, AssumeTrue, ConfigLayer, Key, Origin, ParseError, Problem, Rule, Rules, Selector,
+};
+use clsteer::policy::Verdict;
+use clsteer::sys::text::quoted;
+use clsteer::sys::{Env, Program};
+
+use super::apps::{AppBlock, ProgramNames};
+use super::{Action, Edited};
+use crate::context::Context;
+use crate::error::{Failure, Result};
+use crate::list;
+use crate::probe::resolved::{ListedGpu, Listing};
+use crate::probe::scan::Scan;
+use crate::sys::output::{self, quote};
+use crate::sys::users;
+
+/// Reports the effect of an edit, and returns the new rules. `context` has the old ones.
+pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Result<Rules> {
+    let rules = context.read_rules();
+    match action {
+        Action::Save { key, selectors, scan } => {
+            let after = changed_devices(context, scan, &rules, scope.system)?;
+            if *key == Key::Only {
+                pinned_gpus(&after)?;
+                vendors_outside_pin(&after)?;
+            }
+            warn_if_overruled(*key, selectors, &after);
+        }
+        Action::Reset { scan } => {
+            changed_devices(context, scan, &rules, scope.system)?;
+            if scope.app.is_none() {
+                remaining_rules(&rules);
+                remaining_app_rules(path);
+            }
+        }
+        Action::ResetAll => {
+            if let Some((key, rule)) = rules.selectors().first() {
+                output::tell(format!("other rules stay, such as {}", cite(key.name(), rule)));
+            }
+            remaining_rules_of_caller(&context.env);
+        }
+    }
+    Ok(rules)
+}
+
+/// Warns if `--app` names no program on the `PATH`, unless it `is_known` in another way.
+pub fn warn_if_no_such_program(name: &str, env: &Env, is_known: impl FnOnce() -> bool) {
+    let programs = ProgramNames::read(env);
+    if !programs.lacks(name) || is_known() {
+        return;
+    }
+    let mut warning = format!("there is no program {} on the PATH", quoted(name));
+    if let Some(similar) = programs.similar_to(name) {
+        warning += &format!("; did you mean {}?", quoted(similar));
+    }
+    output::warn(warning);
+}
+
+/// Finds the system's config files and directories that we can read and other users cannot. Root
+/// always can, and so would not notice.
+pub fn unreadable_system_files(rules: &Rules) -> Vec<Problem> {
+    const READ: u32 = 0o004;
+    const ENTER: u32 = 0o001;
+    if rules.lost_pin.is_some() {
+        return Vec::new();
+    }
+    let main = Path::new(SYSTEM_FILE);
+    let mut needs =
+        vec![(main.with_file_name(""), ENTER), (main.with_extension("d"), READ | ENTER)];
+    needs.extend(load::system_files(main).into_iter().map(|file| (file, READ)));
+    needs.retain(|(path, rights)| {
+        path.metadata().is_ok_and(|found| found.mode() & rights != *rights)
+    });
+    let problem = |path: &Path| {
+        let error = ParseError::new("other users cannot read it, so their programs get no device");
+        let hint = format!("run `sudo chmod a+rX {}`", quote(path));
+        Problem::new(Origin::File(path.into()), error.with_hint(hint))
+    };
+    needs.iter().map(|(path, _)| problem(path)).collect()
+}
+
+/// Names the devices that the new `rules` hide or show, and warns of what keeps those from holding.
+fn changed_devices<'a>(
+    context: &Context,
+    scan: &'a Scan,
+    rules: &'a Rules,
+    is_for_system: bool,
+) -> Result<Listing<'a>> {
+    Failure::on_problems(&rules.problems)?;
+    let (before, after) = (Listing::new(scan, &context.rules), Listing::new(scan, rules));
+    for (old, new) in before.view.devices.iter().zip(&after.view.devices) {
+        let verdict = after.view.verdict(new);
+        if before.view.verdict(old).is_visible() != verdict.is_visible() {
+            output::print_line(format!("{} is now {verdict}", after.view.describe(new)))?;
+        }
+    }
+    list::about(&after);
+    if is_for_system {
+        if context.env.path("CLSTEER_CONFIG").is_some() {
+            output::warn(
+                "CLSTEER_CONFIG is set, so programs started from here do not read that file",
+            );
+        }
+        unreadable_system_files(rules).iter().for_each(output::warn);
+        remaining_rules_of_caller(&context.env);
+    }
+    list::if_not_installed(&after);
+    Ok(after)
+}
+
+/// Names the pinned GPUs, as the saved selector may be a UUID, which tells the user nothing.
+fn pinned_gpus(Listing { gpus, plan, .. }: &Listing) -> Result {
+    let pinned = gpus.iter().filter(|listed| plan.usable.contains(&listed.gpu.address));
+    let name = |ListedGpu { gpu, properties, .. }: &ListedGpu| {
+        format!("{} at {}", properties.model.as_deref().unwrap_or("the GPU"), gpu.address)
+    };
+    let names: Vec<String> = pinned.map(name).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    output::print_line(format!("Pinned: {}", names.join(", ")))
+}
+
+/// Says that HIP or CUDA keeps its GPUs, if a per-vendor pin names none of them.
+fn vendors_outside_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
+    if !rules.pin_is_per_vendor() {
+        return Ok(());
+    }
+    let mut kept = BTreeSet::new();
+    for gpu in gpus.iter().map(|listed| &listed.gpu) {
+        let has = |api| plan.position(api, gpu.address).is_some();
+        if plan.usable.contains(&gpu.address) {
+            continue;
+        } else if has(Api::Hip) {
+            kept.insert(("HIP keeps AMD's cards", "vendor=amd"));
+        } else if has(Api::Cuda) {
+            kept.insert(("CUDA keeps NVIDIA's cards", "vendor=nvidia"));
+        }
+    }
+    if kept.is_empty() {
+        return Ok(());
+    }
+    let (clauses, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
+    output::print_line(format!(
+        "{}, as the pin names none of them; `clsteer hide {}` closes them too",
+        clauses.join(" and "),
+        selectors.join(",")
+    ))
+}
+
+/// Warns of each device that the new selectors match, but that another rule keeps as it was.
+fn warn_if_overruled(key: Key, selectors: &[Selector], listing: &Listing) {
+    for device in &listing.view.devices {
+        let by_hide_and_show =
+            Verdict::by_hide_and_show(&device.properties, AssumeTrue::default(), listing.rules);
+        let verdict = listing.view.verdict(device);
+        let overruling = match key {
+            Key::Hide if verdict.is_visible() => &by_hide_and_show,
+            Key::Show if !verdict.is_visible() => verdict,
+            _ => continue,
+        };
+        if selectors.iter().any(|selector| selector.matches(&device.properties)) {
+            output::warn(format!("{} is still {overruling}", listing.view.describe(device)));
+        }
+    }
+}
+
+/// After `reset`, names a rule that another file or an environment variable still sets.
+fn remaining_rules(rules: &Rules) {
+    if let Some((cited, rule)) = first_rule(rules, |_| true) {
+        let is_systems = is_in(&rule.origin, Path::new(SYSTEM_FILE));
+        let advice = if is_systems { "; `sudo clsteer reset --system` removes it" } else { "" };
+        output::tell(format!("{cited} stays{advice}"));
+    }
+}
+
+/// Under sudo, names a rule in the caller's own file, which outranks the system's.
+fn remaining_rules_of_caller(env: &Env) {
+    let callers = users::only_home(&users::callers_variables(env));
+    let (Some(_), Some(own)) = (users::sudoer(env), user_file(&callers)) else { return };
+    let rules = Rules::load(ConfigLayer::default(), &callers, Program::default);
+    if let Some((cited, _)) = first_rule(&rules, |origin| is_in(origin, &own)) {
+        output::tell(format!("your own {cited} stays; `clsteer reset` without sudo removes it"));
+    }
+}
+
+/// After `reset` without `--app`, says that the rules of `[[app]]` blocks remain.
+fn remaining_app_rules(path: &Path) {
+    let mut blocks = AppBlock::all_in(path);
+    blocks.retain(|AppBlock { app, .. }| {
+        app.source.only.is_some() || app.source.show.is_some() || !app.source.hide.is_empty()
+    });
+    let Some(first) = blocks.first() else { return };
+    let command = format!("clsteer reset --app {}", quote(&first.name));
+    output::tell(match blocks.len() {
+        1 => format!("a program's own rules stay; undo them with: {command}"),
+        count => format!("{count} programs' own rules stay; undo one's with: {command}"),
+    });
+}
+
+/// The first `hide`, `show` or `only` rule with a wanted origin, and its citation.
+fn first_rule(rules: &Rules, is_wanted: impl Fn(&Origin) -> bool) -> Option<(String, Rule)> {
+    let (key, rule) = rules.selectors().into_iter().find(|(key, rule)| {
+        matches!(key, Key::Hide | Key::Show | Key::Only) && is_wanted(&rule.origin)
+    })?;
+    Some((cite(key.name(), &rule), rule))
+}
+
+fn is_in(origin: &Origin, file: &Path) -> bool {
+    matches!(origin, Origin::Line(path, _) if **path == *file)
+}
