@@ -38,6 +38,7 @@ struct gpu {
 #pragma GCC visibility push(hidden)
 
 // tree.c
+bool is_booted(void);
 const char *tree_root(void);
 const char *tree_path(const char *path, char buffer[PATH_MAX]);
 int render_minor_of(const char *path);

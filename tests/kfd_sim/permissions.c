@@ -2,12 +2,16 @@
 //
 // KFD_SIM_DENY=129,130    these render nodes give EACCES, as for a user outside their group
 // KFD_SIM_CGROUP=129,130  a device cgroup allows only these render nodes
+//
+// A booted machine has real render nodes of the same numbers, and there the kernel decides.
 #include "kfd_sim.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // The list is numbers with commas between them.
 static bool is_listed(const char *list, int number) {
@@ -23,7 +27,18 @@ static bool is_listed(const char *list, int number) {
     }
 }
 
+// The errno with which the kernel refuses its real render node, or 0.
+static int kernels_error(int minor) {
+    char path[MAX_LINE];
+    snprintf(path, sizeof path, "/dev/dri/renderD%d", minor);
+    int fd = NEXT(open)(path, O_RDWR | O_CLOEXEC);
+    return fd < 0 ? errno : close(fd);
+}
+
 static bool is_outside_cgroup(int minor) {
+    if (is_booted()) {
+        return kernels_error(minor) == EPERM;
+    }
     const char *allowed = getenv("KFD_SIM_CGROUP");
     return allowed && !is_listed(allowed, minor);
 }
@@ -33,6 +48,9 @@ int open_error(const char *path) {
     int minor = render_minor_of(path);
     if (!minor) {
         return 0;
+    }
+    if (is_booted()) {
+        return kernels_error(minor);
     }
     const char *denied = getenv("KFD_SIM_DENY");
     if (denied && is_listed(denied, minor)) {

@@ -8,8 +8,27 @@
 
 #define NODES "/sys/class/kfd/kfd/topology/nodes"
 
+// A booted machine preloads us into every process, and no variable reaches them all. udev and X11
+// need the true sysfs, so there we act only in a program that has a link /etc/kfd-sim/NAME to the
+// tree.
+static char boot_link[PATH_MAX];
+
+__attribute__((constructor)) static void find_boot_link(void) {
+    char program[MAX_LINE] = "";
+    if (!getenv("KFD_SIM_ROOT") && NEXT(readlink)("/proc/self/exe", program, MAX_LINE - 1) > 0) {
+        snprintf(boot_link, sizeof boot_link, "/etc/kfd-sim/%s", basename(program));
+        if (NEXT(access)(boot_link, F_OK)) {
+            boot_link[0] = '\0';
+        }
+    }
+}
+
+bool is_booted(void) {
+    return boot_link[0];
+}
+
 const char *tree_root(void) {
-    const char *root = getenv("KFD_SIM_ROOT");
+    const char *root = is_booted() ? boot_link : getenv("KFD_SIM_ROOT");
     return root && *root ? root : NULL;
 }
 
