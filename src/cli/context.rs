@@ -12,8 +12,10 @@ use crate::error::{Failure, Result};
 use crate::probe::scan::{self, Scan};
 use crate::probe::sources::Sources;
 use crate::sys::process;
+use crate::sys::users::Invoker;
 
 pub struct Context {
+    pub invoker: Invoker,
     pub inherited: Env,
     /// With the corrections applied.
     pub env: Env,
@@ -34,7 +36,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(command: &Command) -> Self {
+    pub fn new(command: &Command, invoker: Invoker) -> Self {
         let flags = match command {
             Command::List { flags, .. }
             | Command::Run { flags, .. }
@@ -51,7 +53,7 @@ impl Context {
             }
             _ => (Program::default(), None),
         };
-        let mut context = Self::read(Env::current(), program, flags, share);
+        let mut context = Self::read(invoker, Env::current(), program, flags, share);
         if matches!(command, Command::Env { format: Format::Slurm, .. }) {
             context.correct(job::close_if_ungranted(&context.env));
         }
@@ -69,11 +71,18 @@ impl Context {
 
     /// As another program has it, which has these variables.
     pub fn of_program(inherited: Env, program: Program) -> Self {
-        Self::read(inherited, program, Flags::default(), None)
+        Self::read(Invoker::new(inherited.clone()), inherited, program, Flags::default(), None)
     }
 
-    fn read(inherited: Env, program: Program, flags: Flags, share: Option<&ShareFlags>) -> Self {
+    fn read(
+        invoker: Invoker,
+        inherited: Env,
+        program: Program,
+        flags: Flags,
+        share: Option<&ShareFlags>,
+    ) -> Self {
         let mut context = Self {
+            invoker,
             env: inherited.clone(),
             inherited,
             corrections: EnvDiff::default(),

@@ -13,6 +13,7 @@ use clsteer::config::{Api, Key};
 use clsteer::sys::{Env, logging};
 use launch::{env, run};
 use probe::child;
+use sys::users::Invoker;
 use sys::{output, process};
 use systemd::helper;
 use systemd::unit::Manager;
@@ -63,7 +64,7 @@ fn execute(command: &Command) -> Result {
     if !matches!(command, Command::Probe { .. }) {
         logging::init_for_command(&Env::current());
     }
-    let context = &Context::new(command);
+    let context = &Context::new(command, Invoker::new(Env::current()));
     match command {
         Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
         Command::Run { share, command, .. } => {

@@ -12,7 +12,7 @@ use clsteer::sys::{Env, EnvDiff};
 use super::{Scratch, Target, assert_fit_to_show};
 use crate::lease::holders::Leases;
 use crate::lease::lock_file::{LockFile, make_file};
-use crate::probe::resolved::Listing;
+use crate::probe::resolved::Resolved;
 use crate::probe::scan::Scan;
 use crate::sys::users::Account;
 use crate::systemd::services::unit_in;
@@ -108,9 +108,9 @@ fn locks(bytes: &[u8]) {
         }
     }
     let rules = Rules::default();
-    let listing = Listing::new(&SURVEY, &rules);
-    let Leases { holders, waiters } = Leases::read(&listing, &env);
-    assert!(holders.keys().all(|&index| index < listing.numbered().len()));
+    let resolved = Resolved::new(&SURVEY, &rules);
+    let Leases { holders, waiters } = Leases::read(&resolved, &env);
+    assert!(holders.keys().all(|&index| index < resolved.numbered().len()));
     for job in holders.values().chain(waiters.iter().map(|waiter| &waiter.job)) {
         assert_fit_to_show(&job.to_string(), 200);
     }

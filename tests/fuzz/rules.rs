@@ -17,8 +17,8 @@ use clsteer::policy::{Machine, Plan};
 use clsteer::sys::text::decode;
 
 use super::{Scratch, Target, assert_fit_to_show};
+use crate::doctor::scan::FullScan;
 use crate::edit::document::{self, Change, Edit, TargetApp};
-use crate::probe::scan::Scan;
 
 const MACHINES: &[&str] = &[
     include_str!("../machines/xtx-raphael.toml"),
@@ -247,9 +247,9 @@ fn icd(bytes: &[u8]) {
 /// What `report` would write of it reads back the same.
 fn machine_file(bytes: &[u8]) {
     let scratch = Scratch::new();
-    let Ok(scan) = Scan::read(&scratch.write("m", bytes)) else { return };
+    let Ok(scan) = FullScan::read(&scratch.write("m", bytes)) else { return };
     let text = scan.to_text().unwrap();
-    assert_eq!(Scan::read(&scratch.write("m", &text)).unwrap().to_text().unwrap(), text);
-    let Scan { machine, platforms, .. } = scan;
+    assert_eq!(FullScan::read(&scratch.write("m", &text)).unwrap().to_text().unwrap(), text);
+    let FullScan { machine, platforms, .. } = scan;
     check_view(&MachineFile { machine, platforms }, &Rules::default());
 }

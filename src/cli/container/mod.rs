@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::list;
 use crate::probe::prober::Prober;
-use crate::probe::resolved::Outlook;
+use crate::probe::resolved::Resolved;
 use crate::sys::output;
 
 /// The engine starts whatever our status is. With no flag its container has no GPU.
@@ -21,26 +21,26 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     let mut rules = context.rules.clone();
     // A device file serves every API.
     rules.apis = rules.apis.map(|_| Api::ALL.into());
-    let mut outlook = Outlook::new("".as_ref(), false, rules, &context.env)?;
+    let mut scan = Resolved::for_program("".as_ref(), &rules, &context.env)?.scan;
     // Podman is usually rootless, and under `sudo podman run $(…)` we cannot tell that it is not.
     let is_rootful = engine == Engine::Docker && is_docker_rootful(&context.env);
     if engine == Engine::Docker {
-        outlook.scan.machine = as_root_finds_it(outlook.scan.machine);
+        scan.machine = as_root_finds_it(scan.machine);
     }
-    if outlook.scan.machine.gpus_of_cuda(&outlook.rules).is_none() {
-        outlook.scan.machine.cuda = Prober::new(&context.env)?.gpus_of_cuda()?;
+    if scan.machine.gpus_of_cuda(&rules).is_none() {
+        scan.machine.cuda = Prober::new(&context.env)?.gpus_of_cuda()?;
     }
-    let (listing, machine) = (outlook.listing(), &outlook.scan.machine);
-    let container = Container::new(&listing.plan, machine, is_rootful);
+    let (resolved, machine) = (Resolved::new(&scan, &rules), &scan.machine);
+    let container = Container::new(&resolved.plan, machine, is_rootful);
 
     let flags = flags(engine, &container, machine.has_nvidias());
     let is_for_a_reader = std::io::stdout().is_terminal();
     output::print(if is_for_a_reader { to_paste(&flags) } else { as_lines(&flags) })?;
 
-    list::about_indexes(&listing);
+    list::about_indexes(&resolved);
     warn_of_limits(&container, is_rootful);
     Failure::on_problems(&context.rules.problems)?;
-    if listing.plan.cuda.is_none() {
+    if resolved.plan.cuda.is_none() {
         return Err(Failure::new(
             "the container gets none of NVIDIA's GPUs, as neither /proc/driver/nvidia nor NVIDIA's \
              driver tells their UUIDs. Check `nvidia-smi -L`",

@@ -68,7 +68,9 @@ impl Mending {
         let mut exclusive_by_prefix = BTreeMap::new();
         let mut services = Vec::new();
         for remedy in remedies {
-            if let (Some(_), Some(path)) = (users::sudoer(env), remedy.users_path()) {
+            if let (Some(_), Some(path)) =
+                (users::Invoker::new(env.clone()).sudo_user, remedy.users_path())
+            {
                 let path = path.display();
                 mending.left.push(format!("for {path}, run `clsteer doctor --fix` without sudo"));
                 continue;
@@ -195,7 +197,11 @@ impl Mending {
     fn add_drop_in(&mut self, name: &UnitName, manager: Manager, env: &Env) -> Result {
         let units = match (manager, Units::of_user(env)) {
             (Manager::System, _) => Units::of_system(Path::new("/")),
-            (Manager::User, Some(units)) if users::sudoer(env).is_none() => units,
+            (Manager::User, Some(units))
+                if users::Invoker::new(env.clone()).sudo_user.is_none() =>
+            {
+                units
+            }
             (Manager::User, _) => {
                 let command = drop_in::install_command(name, manager);
                 return Err(Failure::new(format!(

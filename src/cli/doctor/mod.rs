@@ -22,13 +22,12 @@ use crate::args::FixFlags;
 use crate::context::Context;
 use crate::edit::apps::{AppBlock, ProgramNames};
 use crate::error::{Failure, Result};
-use crate::probe::scan::Scan;
 use crate::sys::output::{self, sudo_clsteer};
 use crate::systemd::helper;
 use crate::systemd::unit::Units;
 use finding::{Finding, Id, Remedy};
 use fix::Mending;
-use scan::scan_full;
+use scan::{FullScan, scan_full};
 use subject::{AppRules, OtherProgram, Subject};
 
 // `clsteer doctor`
@@ -49,7 +48,7 @@ pub fn examine(context: &Context, as_json: bool, machine_file: Option<&Path>) ->
     })
 }
 
-fn subject_of_shell<'a>(context: &'a Context, scan: &'a Scan, rules: &'a Rules) -> Subject<'a> {
+fn subject_of_shell<'a>(context: &'a Context, scan: &'a FullScan, rules: &'a Rules) -> Subject<'a> {
     let apps = apps(context, rules, true);
     Subject::new(scan, rules, apps, Some(&context.inherited), &context.env)
 }

@@ -16,10 +16,9 @@ use clsteer::policy::{Machine, amd, intel, nvidia};
 use clsteer::sys::Env;
 use serde::{Deserialize, Serialize};
 
-use super::scan::Observation;
+use super::scan::{FullScan, Observation, Setup};
 use crate::error::Result;
-use crate::probe::prober::{Entry, Prober, State};
-use crate::probe::scan::{Scan, Setup};
+use crate::probe::prober::{ProbeResult, Prober, State};
 use crate::sys::output::Progress;
 
 const AT_ONCE: usize = 4;
@@ -35,7 +34,7 @@ struct Experiment<'a> {
 
 /// What one library is tried for.
 struct Case<'a> {
-    entry: &'a Entry,
+    entry: &'a ProbeResult,
     /// The GPUs that it should show.
     wanted: Vec<&'a Gpu>,
     shown: Vec<PciAddress>,
@@ -47,7 +46,7 @@ struct Case<'a> {
 
 /// No trial starts after twice the time that one driver is given.
 pub fn trials(
-    Scan { machine, platforms, .. }: &Scan,
+    FullScan { machine, platforms, .. }: &FullScan,
     setup: &Setup,
     rules: &Rules,
     env: &Env,
@@ -64,7 +63,7 @@ pub fn trials(
         }
     }
     for observation in &setup.observations {
-        let Some(entry) = Entry::of_api(observation) else { continue };
+        let Some(entry) = observation.last_result() else { continue };
         // HIP would show the same cause, and its trials start from what `run` gives it.
         if observation.api != Api::Hip || (!has_cured_rocr && observation.under_run.is_some()) {
             trials.extend(experiment.on(&experiment.case_of_api(&entry, observation))?);
@@ -74,7 +73,7 @@ pub fn trials(
 }
 
 impl Experiment<'_> {
-    fn case_of_driver<'c>(&'c self, entry: &'c Entry) -> Case<'c> {
+    fn case_of_driver<'c>(&'c self, entry: &'c ProbeResult) -> Case<'c> {
         let driver = Driver::of_library(&entry.library);
         let of_rocm = self.view.devices.iter().filter(|device| device.driver.may_be_rocm());
         Case {
@@ -86,7 +85,7 @@ impl Experiment<'_> {
         }
     }
 
-    fn case_of_api<'c>(&'c self, entry: &'c Entry, observation: &'c Observation) -> Case<'c> {
+    fn case_of_api<'c>(&'c self, entry: &'c ProbeResult, observation: &'c Observation) -> Case<'c> {
         let mut wanted: Vec<&Gpu> =
             observation.planned.iter().filter_map(|&gpu| self.machine.gpu_at(gpu)).collect();
         // Only HIP's trials get the rules' variables, and many a GPU has no driver for Vulkan.

@@ -1,7 +1,9 @@
 //! Takes `doctor`'s survey, in the environment that the user's programs have.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Driver, Rules};
@@ -13,8 +15,8 @@ use clsteer::sys::text::decode;
 use clsteer::sys::{Env, Program, fs};
 use serde::{Deserialize, Serialize};
 
-use super::retries;
-use super::settings;
+use super::retries::{self, Trial};
+use super::settings::{self, Launcher};
 use super::subject::Intentions;
 use crate::context::Context;
 use crate::edit;
@@ -22,14 +24,118 @@ use crate::error::Result;
 use crate::flatpak::apps::Flatpaks;
 use crate::install::layout::Installed;
 use crate::launch::login;
-use crate::probe::prober::{Answer, Entry, Prober, SeenDevice, State};
+use crate::probe::prober::{ProbeResult, Prober, SeenDevice, State};
 use crate::probe::resolved::Seen;
-use crate::probe::scan::{self, Conda, DeadPath, DeviceNode, Scan, Setup};
+use crate::probe::scan::{self, Conflict, DriverSetup, Scan};
 use crate::probe::shell_files::{self, Assignment};
 use crate::probe::sources::{Sources, conda_prefix};
 use crate::sys::output::Progress;
 use crate::sys::users::{self, AsUser};
 use crate::sys::{libraries, process};
+
+/// A scan with all that `doctor` looks at, and `report` writes.
+pub type FullScan = Scan<Setup>;
+
+/// The whole `[setup]` table of a machine file. A key may be added but never renamed.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    #[serde(flatten)]
+    pub drivers: DriverSetup,
+    /// An installed program that opens `libOpenCL.so`, where only `libOpenCL.so.1` exists.
+    pub misses_unversioned_loader: Option<String>,
+    pub host: Host,
+    pub installation: Installed,
+    pub dead_path: Option<DeadPath>,
+    pub conda: Option<Conda>,
+    pub flatpak: Option<Flatpaks>,
+    /// AMD's driver, if it is installed and no file leads to it.
+    pub unregistered: Option<ProbeResult>,
+    #[serde(rename = "unusable_node", skip_serializing_if = "Vec::is_empty")]
+    pub device_nodes: Vec<DeviceNode>,
+    #[serde(rename = "api", skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<Observation>,
+    #[serde(rename = "trial", skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
+    #[serde(rename = "launcher", skip_serializing_if = "Vec::is_empty")]
+    pub launchers: Vec<Launcher>,
+}
+
+/// A variable sends the loader to a place that does not exist.
+#[derive(Serialize, Deserialize)]
+pub struct DeadPath {
+    pub variable: String,
+    pub path: String,
+    /// It came from `clsteer env`.
+    pub is_ours: bool,
+}
+
+/// An active conda environment that has a loader of its own.
+#[derive(Serialize, Deserialize)]
+pub struct Conda {
+    pub prefix: String,
+    pub installed: bool,
+}
+
+/// A device file of a GPU that this user cannot open.
+#[derive(Serialize, Deserialize)]
+pub struct DeviceNode {
+    pub path: String,
+    /// By its permissions. Otherwise a container or a cgroup withholds it.
+    pub denied: bool,
+    pub group: Option<String>,
+}
+
+impl Deref for Setup {
+    type Target = DriverSetup;
+
+    fn deref(&self) -> &DriverSetup {
+        &self.drivers
+    }
+}
+
+impl Borrow<DriverSetup> for Setup {
+    fn borrow(&self) -> &DriverSetup {
+        &self.drivers
+    }
+}
+
+impl Setup {
+    /// Whether this names a build of AMD's driver that is gone, while another awaits its registration.
+    pub fn is_superseded(&self, entry: &ProbeResult) -> bool {
+        self.unregistered.is_some() && Driver::of_library(&entry.library).may_be_rocm()
+    }
+
+    /// Changes every text that can hold a path or a driver's message.
+    pub fn map_free_texts(&mut self, change: impl Fn(&str) -> String) {
+        if let Some(loader) = &mut self.drivers.loader {
+            for path in [&mut loader.path, &mut loader.built_in_vendors] {
+                *path = change(&path.to_string_lossy()).into();
+            }
+        }
+        let mut texts: Vec<&mut String> = self.drivers.orphans.iter_mut().collect();
+        texts.extend(self.installation.paths_mut());
+        texts.extend(self.conda.as_mut().map(|conda| &mut conda.prefix));
+        if let Some(Conflict { libraries, detail }) = &mut self.drivers.conflict {
+            texts.extend(libraries.iter_mut().chain([detail]));
+        }
+        texts.extend(self.device_nodes.iter_mut().flat_map(|node| &mut node.group));
+        texts.extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.rival));
+        texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
+        texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
+        texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));
+        texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));
+        texts.extend(self.observations.iter_mut().flat_map(Observation::texts_mut));
+        let entries = self.drivers.entries.iter_mut().chain(&mut self.unregistered);
+        for ProbeResult { file, library, resolved, detail, message, found_in, .. } in entries {
+            texts.extend(file.iter_mut().chain(resolved).chain(found_in));
+            texts.extend([library, detail, message]);
+        }
+        for text in texts {
+            *text = change(text);
+        }
+    }
+}
 
 /// As the files have them now, with the problems that other users would have with them.
 pub fn current_rules(context: &Context) -> Rules {
@@ -42,14 +148,13 @@ pub fn current_rules(context: &Context) -> Rules {
 /// as the caller, with the caller's environment and rules.
 pub fn with_users_scan<T>(
     own: &Context,
-    judge: impl FnOnce(&Context, &Rules, Scan) -> Result<T>,
+    judge: impl FnOnce(&Context, &Rules, FullScan) -> Result<T>,
 ) -> Result<T> {
     // Only root sees other users' processes, and the environment of sudo.
     let launchers = settings::all(&own.env);
-    let caller = users::sudoer(&own.env);
-    let environment =
-        if caller.is_some() { callers_environment(own) } else { own.inherited.clone() };
-    let _as_caller = caller.map(|caller| AsUser::new(caller.uid.as_raw()));
+    let is_under_sudo = own.invoker.is_under_sudo();
+    let environment = if is_under_sudo { callers_environment(own) } else { own.inherited.clone() };
+    let _as_caller = is_under_sudo.then(|| AsUser::new(own.invoker.uid));
 
     let context = &Context::of_program(environment, Program::default());
     let rules = &current_rules(context);
@@ -59,9 +164,9 @@ pub fn with_users_scan<T>(
 }
 
 /// The environment in which sudo was called, with the GPU settings that were made since.
-fn callers_environment(Context { inherited, env, .. }: &Context) -> Env {
+fn callers_environment(Context { invoker, env, .. }: &Context) -> Env {
     let Some(mut callers) = process::variables_of_sudo() else {
-        return users::callers_variables(inherited);
+        return invoker.env.clone();
     };
     for (name, value) in env.untrusted() {
         if retries::concerns_gpus(name) && name != env::RECORD && !callers.has(name) {
@@ -73,8 +178,8 @@ fn callers_environment(Context { inherited, env, .. }: &Context) -> Env {
 
 /// What programs got under other rules than these says nothing about these, unless they could not
 /// even start. Also gives the APIs that are left out for that.
-pub fn of_file(path: &Path, rules: &Rules) -> Result<(Scan, Vec<Api>)> {
-    let (mut scan, mut left_out) = (Scan::read(path)?, Vec::new());
+pub fn of_file(path: &Path, rules: &Rules) -> Result<(FullScan, Vec<Api>)> {
+    let (mut scan, mut left_out) = (FullScan::read(path)?, Vec::new());
     if let Some(mut setup) = scan.setup.take() {
         setup.observations.retain(|observation| {
             let Intentions { planned, hidden, .. } = Intentions::new(observation.api, &scan, rules);
@@ -92,22 +197,23 @@ pub fn of_file(path: &Path, rules: &Rules) -> Result<(Scan, Vec<Api>)> {
 
 /// Starts every driver, skipped ones too, and each API in the environment `now`. With `has_login`,
 /// the APIs are tried with a new login's exports as well. The caller adds the launchers.
-pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -> Result<Scan> {
+pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -> Result<FullScan> {
     let env = &context.env;
     let progress = Progress::show("Starting the drivers");
     let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
     let sources = Sources::of_programs(env);
-    let (mut scan, mut setup, prober) = scan::scan_drivers(&sources, &unskipped, env)?;
+    let (mut scan, drivers, prober) = scan::scan_drivers(&sources, &unskipped, env)?;
+    let mut setup = Setup { drivers, ..Setup::default() };
     setup.installation = Installed::examine(&sources, env);
-    setup.loader = prober.loader()?;
-    setup.conflict = prober.conflict(&setup.entries)?;
-    setup.other_apis = libraries::installed_apis(env);
+    setup.drivers.loader = prober.loader()?;
+    setup.drivers.conflict = prober.conflict(&setup.entries)?;
+    setup.drivers.other_apis = libraries::installed_apis(env);
     setup.conda = conda_prefix(env).and_then(Conda::examine);
     setup.device_nodes = DeviceNode::unusable(&scan.machine.hardware, env.sysfs());
     setup.flatpak = Flatpaks::examine(env);
     setup.dead_path = DeadPath::find(env);
     setup.host = Host::read(env);
-    for entry in &mut setup.entries {
+    for entry in &mut setup.drivers.entries {
         let bare_name = entry.missing_file().filter(|name| !name.contains('/'));
         let directory = bare_name.and_then(|name| libraries::directory_with(name, env));
         entry.found_in = directory.map(|directory| directory.display().to_string());
@@ -116,7 +222,7 @@ pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -
         scan.machine.cuda = prober.gpus_of_cuda()?.or(scan.machine.cuda);
     }
     scan::ask_rocr_for_its_age(&mut scan.machine, rules, env)?;
-    setup.has_node_overrides = scan.machine.has_node_overrides;
+    setup.drivers.has_node_overrides = scan.machine.has_node_overrides;
     if scan.machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
         setup.unregistered = unregistered_driver(&setup, &prober, env)?;
     }
@@ -127,13 +233,14 @@ pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -
     let observer = Observer { scan: &scan, rules, now, after_login, prober: &prober };
     setup.observations = observer.observe_all(&setup)?;
     setup.trials = retries::trials(&scan, &setup, rules, env)?;
-    Ok(Scan { setup: Some(setup), ..scan })
+    Ok(FullScan { setup: Some(setup), ..scan })
 }
 
-fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Option<Entry>> {
+fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Option<ProbeResult>> {
     // A file that names a library which is gone is often one that an older ROCm left behind.
-    let is_gone =
-        |entry: &Entry| entry.missing_file() == Some(&entry.library) && entry.found_in.is_none();
+    let is_gone = |entry: &ProbeResult| {
+        entry.missing_file() == Some(&entry.library) && entry.found_in.is_none()
+    };
     let mut of_rocm =
         setup.entries.iter().filter(|entry| Driver::of_library(&entry.library).may_be_rocm());
     let library =
@@ -142,7 +249,7 @@ fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Opti
     let answer = prober.together(&[&library])?;
     let found =
         Registration { file: None, content: Ok(IcdContent { library, form: IcdForm::Clean }) };
-    Ok(Some(Entry::new(&found, false, Some(&answer))))
+    Ok(Some(answer.for_registration(&found, false)))
 }
 
 /// Most programs try both of the loader's names. Folding@home's cores do not.
@@ -293,6 +400,20 @@ impl Observation {
         self.after_login.as_ref().unwrap_or(&self.now)
     }
 
+    /// The last start of an API other than OpenCL, which retries are to improve on.
+    pub fn last_result(&self) -> Option<ProbeResult> {
+        let outcome = self.under_run.as_ref().unwrap_or(self.settled());
+        Some(ProbeResult {
+            api: Some(self.api).filter(|&api| api != Api::OpenCl)?.into(),
+            library: self.library.clone()?,
+            state: outcome.state,
+            detail: outcome.detail.clone(),
+            devices: outcome.gpus().count(),
+            message: outcome.message.clone(),
+            ..ProbeResult::default()
+        })
+    }
+
     pub fn is_reasoned(&self) -> bool {
         self.library.is_none()
     }
@@ -322,8 +443,8 @@ impl Outcome {
     }
 }
 
-impl From<Answer> for Outcome {
-    fn from(Answer { state, detail, message, seen, .. }: Answer) -> Self {
+impl From<ProbeResult> for Outcome {
+    fn from(ProbeResult { state, detail, message, seen, .. }: ProbeResult) -> Self {
         Self { state, detail, message, devices: seen }
     }
 }
@@ -331,7 +452,7 @@ impl From<Answer> for Outcome {
 // Starts each API in the environments that a program can have.
 
 pub struct Observer<'a> {
-    pub scan: &'a Scan,
+    pub scan: &'a FullScan,
     pub rules: &'a Rules,
     /// The environment, with our exports still in it.
     pub now: &'a Env,

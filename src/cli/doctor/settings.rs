@@ -48,7 +48,7 @@ pub enum Kind {
 pub fn all(env: &Env) -> Vec<Launcher> {
     let mut all = services(env);
     if is_this_machine(env) {
-        let callers = &users::callers_variables(env);
+        let callers = &users::Invoker::new(env.clone()).env;
         all.extend(menu_entries(callers));
         all.extend(flatpak_overrides(callers));
     }
@@ -57,7 +57,7 @@ pub fn all(env: &Env) -> Vec<Launcher> {
 
 pub fn services(env: &Env) -> Vec<Launcher> {
     if is_this_machine(env) {
-        services::with_gpus(&users::callers_variables(env))
+        services::with_gpus(&users::Invoker::new(env.clone()).env)
     } else {
         Vec::new()
     }

@@ -18,13 +18,12 @@ use nix::unistd::User;
 
 use super::finding::Finding;
 use super::retries::concerns_gpus;
-use super::scan::{Host, Observation};
+use super::scan::{FullScan, Host, Observation, Setup};
 use super::settings::{self, Launcher};
 use crate::edit::apps::AppBlock;
 use crate::error::{Failure, Result};
-use crate::probe::prober::{Entry, State};
-use crate::probe::resolved::Listing;
-use crate::probe::scan::{Scan, Setup};
+use crate::probe::prober::{ProbeResult, State};
+use crate::probe::resolved::Resolved;
 use crate::sys::output::{self, quote, sudo_clsteer};
 use crate::sys::process;
 use crate::sys::users::{self, Account};
@@ -62,13 +61,13 @@ pub struct AppRules {
 
 impl<'a> Subject<'a> {
     pub fn new(
-        scan: &'a Scan,
+        scan: &'a FullScan,
         rules: &'a Rules,
         apps: Vec<AppRules>,
         shell: Option<&'a Env>,
         callers: &Env,
     ) -> Self {
-        let Scan { machine, platforms, setup, .. } = scan;
+        let FullScan { machine, platforms, setup, .. } = scan;
         let view = View::new(machine, platforms, rules);
         let unsteered = View::new(machine, platforms, &Rules::default());
         let setup = setup.as_ref();
@@ -92,7 +91,7 @@ impl<'a> Subject<'a> {
         self.machine.properties_of(gpu)
     }
 
-    pub fn entries(&self) -> &'a [Entry] {
+    pub fn entries(&self) -> &'a [ProbeResult] {
         self.setup.map_or(&[], |setup| &setup.entries)
     }
 
@@ -295,7 +294,7 @@ impl<'a> Launchers<'a> {
         if launchers.is_empty() {
             return Self::default();
         }
-        let callers = &users::only_home(&users::callers_variables(env));
+        let callers = &users::only_home(&users::Invoker::new(env.clone()).env);
         let load = |env: &_| Rules::load(ConfigLayer::default(), env, Program::default);
         let with_rules = |launcher: &'a Launcher| {
             let own = launcher.variables_for_rules(callers);
@@ -442,12 +441,12 @@ pub struct Intentions {
 }
 
 impl Intentions {
-    pub fn new(api: Api, scan: &Scan, rules: &Rules) -> Self {
-        let listing = Listing::new(scan, rules);
-        let rules = listing.rules_without_indexes();
+    pub fn new(api: Api, scan: &FullScan, rules: &Rules) -> Self {
+        let resolved = Resolved::new(scan, rules);
+        let rules = resolved.rules_without_indexes();
         let (planned, mut hidden) = match api {
-            Api::OpenCl => of_opencl(&listing.view),
-            _ => (gpus_in(api, &listing.plan), hidden_from(api, &listing, &rules)),
+            Api::OpenCl => of_opencl(&resolved.view),
+            _ => (gpus_in(api, &resolved.plan), hidden_from(api, &resolved, &rules)),
         };
         hidden.sort();
         hidden.dedup();
@@ -471,12 +470,12 @@ fn gpus_in(api: Api, plan: &Plan) -> Vec<PciAddress> {
     }
 }
 
-fn hidden_from(api: Api, listing: &Listing, rules: &Rules) -> Vec<PciAddress> {
-    let mut machine = Machine { dropped_by_amd: Vec::new(), ..listing.scan.machine.clone() };
+fn hidden_from(api: Api, resolved: &Resolved, rules: &Rules) -> Vec<PciAddress> {
+    let mut machine = Machine { dropped_by_amd: Vec::new(), ..resolved.scan.machine.clone() };
     machine.environment.remove(amd::ROCR_VISIBLE_DEVICES);
     amd::API_MASKS.iter().for_each(|name| machine.environment.remove(name));
     let devices: Vec<&Properties> =
-        listing.view.devices.iter().map(|device| &device.properties).collect();
+        resolved.view.devices.iter().map(|device| &device.properties).collect();
     let plan = Plan::new(&machine, rules, Some(&devices));
     let offered = machine.gpus.iter().filter(|gpu| match api {
         Api::Hip => gpu.kfd_node.is_some(),

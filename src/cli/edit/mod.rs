@@ -12,15 +12,15 @@ mod selectors;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::{Key, Rules, Selector, load};
-use clsteer::sys::Env;
 
 use crate::args::{RuleArguments, Scope, parse_apis};
 use crate::context::Context;
 use crate::error::Result;
 use crate::list;
-use crate::probe::resolved::Listing;
+use crate::probe::resolved::Resolved;
 use crate::probe::scan::Scan;
-use crate::sys::{output, users};
+use crate::sys::output;
+use crate::sys::users::{self, Invoker};
 use document::{Change, Edit, TargetApp};
 
 /// What a command has done to a config file.
@@ -48,13 +48,13 @@ impl Edited {
 /// `clsteer hide`, `pin` and `show`, whose `key` is `hide`, `only` or `show`.
 pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Edited> {
     let RuleArguments { selector, scope, apis } = arguments;
-    let scope = effective_scope(scope, &context.env);
+    let scope = effective_scope(scope, &context.invoker);
     let apis = parse_apis(&apis.values())?;
     let path = file::file_to_edit(scope.system, &context.env)?;
     let scan = context.scan()?;
     let rules =
         Rules { apis: apis.clone().or(context.rules.apis.clone()), ..context.rules.clone() };
-    let before = Listing::new(&scan, &rules);
+    let before = Resolved::new(&scan, &rules);
     let selectors = selectors::to_save(key, &selector.join(" "), &scope, &before)
         .map_err(|failure| list::before_failing(&before, failure))?;
 
@@ -66,7 +66,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Ed
 
 /// `clsteer reset`, which removes the rules of `hide`, `pin` and `show`.
 pub fn reset(context: &Context, scope: &Scope) -> Result<Edited> {
-    let scope = effective_scope(scope, &context.env);
+    let scope = effective_scope(scope, &context.invoker);
     let (path, scan) = (file::file_to_edit(scope.system, &context.env)?, context.scan()?);
     rewrite(&path, &Edit { change: Change::Reset, items: &[], apis: None }, &scope)?;
     Ok(Edited { path, scope, action: Action::Reset { scan } })
@@ -76,7 +76,7 @@ pub fn reset(context: &Context, scope: &Scope) -> Result<Edited> {
 /// rules have done.
 pub fn reset_all(context: &Context, scope: &Scope) -> Result<Edited> {
     let env = &context.env;
-    let scope = effective_scope(scope, env);
+    let scope = effective_scope(scope, &context.invoker);
     let mut path = file::file_to_edit(scope.system, env)?;
     // This must undo `doctor --fix`, with which root edits the system's file even without sudo.
     if users::own_id() == 0 && env.path("CLSTEER_CONFIG").is_none() && !path.exists() {
@@ -91,8 +91,8 @@ pub fn reset_all(context: &Context, scope: &Scope) -> Result<Edited> {
 
 /// Adds `--system` under sudo, as root's own file would reach none of the caller's programs. Root
 /// who has logged in as such keeps that file.
-fn effective_scope(scope: &Scope, env: &Env) -> Scope {
-    let is_for_all = users::sudoer(env).is_some() && env.path("CLSTEER_CONFIG").is_none();
+fn effective_scope(scope: &Scope, invoker: &Invoker) -> Scope {
+    let is_for_all = invoker.is_under_sudo() && invoker.env.path("CLSTEER_CONFIG").is_none();
     Scope { system: scope.system || is_for_all, app: scope.app.clone() }
 }
 

@@ -18,7 +18,7 @@ use super::{Action, Edited};
 use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::list;
-use crate::probe::resolved::{ListedGpu, Listing};
+use crate::probe::resolved::{ListedGpu, Resolved};
 use crate::probe::scan::Scan;
 use crate::sys::output::{self, quote};
 use crate::sys::users;
@@ -94,9 +94,9 @@ fn changed_devices<'a>(
     scan: &'a Scan,
     rules: &'a Rules,
     is_for_system: bool,
-) -> Result<Listing<'a>> {
+) -> Result<Resolved> {
     Failure::on_problems(&rules.problems)?;
-    let (before, after) = (Listing::new(scan, &context.rules), Listing::new(scan, rules));
+    let (before, after) = (Resolved::new(scan, &context.rules), Resolved::new(scan, rules));
     for (old, new) in before.view.devices.iter().zip(&after.view.devices) {
         let verdict = after.view.verdict(new);
         if before.view.verdict(old).is_visible() != verdict.is_visible() {
@@ -118,7 +118,7 @@ fn changed_devices<'a>(
 }
 
 /// Names the pinned GPUs, as the saved selector may be a UUID, which tells the user nothing.
-fn pinned_gpus(Listing { gpus, plan, .. }: &Listing) -> Result {
+fn pinned_gpus(Resolved { gpus, plan, .. }: &Resolved) -> Result {
     let pinned = gpus.iter().filter(|listed| plan.usable.contains(&listed.gpu.address));
     let name = |ListedGpu { gpu, properties, .. }: &ListedGpu| {
         format!("{} at {}", properties.model.as_deref().unwrap_or("the GPU"), gpu.address)
@@ -131,7 +131,7 @@ fn pinned_gpus(Listing { gpus, plan, .. }: &Listing) -> Result {
 }
 
 /// Says that HIP or CUDA keeps its GPUs, if a per-vendor pin names none of them.
-fn vendors_outside_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
+fn vendors_outside_pin(Resolved { plan, rules, gpus, .. }: &Resolved) -> Result {
     if !rules.pin_is_per_vendor() {
         return Ok(());
     }
@@ -158,18 +158,18 @@ fn vendors_outside_pin(Listing { plan, rules, gpus, .. }: &Listing) -> Result {
 }
 
 /// Warns of each device that the new selectors match, but that another rule keeps as it was.
-fn warn_if_overruled(key: Key, selectors: &[Selector], listing: &Listing) {
-    for device in &listing.view.devices {
+fn warn_if_overruled(key: Key, selectors: &[Selector], resolved: &Resolved) {
+    for device in &resolved.view.devices {
         let by_hide_and_show =
-            Verdict::by_hide_and_show(&device.properties, AssumeTrue::default(), listing.rules);
-        let verdict = listing.view.verdict(device);
+            Verdict::by_hide_and_show(&device.properties, AssumeTrue::default(), &resolved.rules);
+        let verdict = resolved.view.verdict(device);
         let overruling = match key {
             Key::Hide if verdict.is_visible() => &by_hide_and_show,
             Key::Show if !verdict.is_visible() => verdict,
             _ => continue,
         };
         if selectors.iter().any(|selector| selector.matches(&device.properties)) {
-            output::warn(format!("{} is still {overruling}", listing.view.describe(device)));
+            output::warn(format!("{} is still {overruling}", resolved.view.describe(device)));
         }
     }
 }
@@ -185,8 +185,11 @@ fn remaining_rules(rules: &Rules) {
 
 /// Under sudo, names a rule in the caller's own file, which outranks the system's.
 fn remaining_rules_of_caller(env: &Env) {
-    let callers = users::only_home(&users::callers_variables(env));
-    let (Some(_), Some(own)) = (users::sudoer(env), user_file(&callers)) else { return };
+    let callers = users::only_home(&users::Invoker::new(env.clone()).env);
+    let (Some(_), Some(own)) = (users::Invoker::new(env.clone()).sudo_user, user_file(&callers))
+    else {
+        return;
+    };
     let rules = Rules::load(ConfigLayer::default(), &callers, Program::default);
     if let Some((cited, _)) = first_rule(&rules, |origin| is_in(origin, &own)) {
         output::tell(format!("your own {cited} stays; `clsteer reset` without sudo removes it"));

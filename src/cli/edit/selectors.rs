@@ -11,18 +11,18 @@ use clsteer::sys::text::quoted;
 
 use crate::args::Scope;
 use crate::error::{Failure, Result};
-use crate::probe::resolved::Listing;
+use crate::probe::resolved::Resolved;
 use crate::sys::output::{self, quote};
 
 /// The selectors for a command line's list. A pin that would leave no device is refused.
-pub fn to_save(key: Key, list: &str, scope: &Scope, listing: &Listing) -> Result<Vec<Selector>> {
+pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Result<Vec<Selector>> {
     let mut saved = Vec::new();
     for item in split_list(list) {
-        let forms = match meaning_of(item, listing)? {
-            Meaning::Selector(selector) => lasting_forms(key, &selector, listing)?,
+        let forms = match meaning_of(item, resolved)? {
+            Meaning::Selector(selector) => lasting_forms(key, &selector, resolved)?,
             Meaning::Models(found) => found
                 .iter()
-                .map(|properties| of_model(key, properties, listing))
+                .map(|properties| of_model(key, properties, resolved))
                 .collect::<Result<_>>()?,
         };
         for form in forms {
@@ -38,13 +38,13 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, listing: &Listing) -> Result
     if key != Key::Only {
         return Ok(saved);
     }
-    let mut pinned = listing.numbered();
-    pinned.retain(|properties| properties.opencl.is_some() || listing.rules.steers_other_apis());
+    let mut pinned = resolved.numbered();
+    pinned.retain(|properties| properties.opencl.is_some() || resolved.rules.steers_other_apis());
     pinned.retain(|properties| saved.iter().any(|selector| selector.matches(properties)));
     let verdicts: Vec<Verdict> = pinned
         .iter()
         .map(|properties| {
-            Verdict::by_hide_and_show(properties, AssumeTrue::default(), listing.rules)
+            Verdict::by_hide_and_show(properties, AssumeTrue::default(), &resolved.rules)
         })
         .collect();
     if verdicts.iter().any(Verdict::is_visible) {
@@ -69,9 +69,9 @@ pub fn texts(selectors: &[Selector]) -> Vec<String> {
 }
 
 /// A name stands for the whole GPU, under every driver.
-fn of_model(key: Key, properties: &Properties, listing: &Listing) -> Result<Selector> {
+fn of_model(key: Key, properties: &Properties, resolved: &Resolved) -> Result<Selector> {
     match properties.address.map(Selector::at) {
-        Some(by_slot) if key == Key::Only => Ok(following(by_slot, properties, listing)),
+        Some(by_slot) if key == Key::Only => Ok(following(by_slot, properties, resolved)),
         Some(by_slot) => Ok(by_slot),
         None => {
             Selector::of_model(properties.model.as_deref().unwrap_or_default()).ok_or_else(|| {
@@ -82,9 +82,9 @@ fn of_model(key: Key, properties: &Properties, listing: &Listing) -> Result<Sele
 }
 
 /// An index holds in one environment only, so what it names is saved in its place.
-fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec<Selector>> {
+fn lasting_forms(key: Key, selector: &Selector, resolved: &Resolved) -> Result<Vec<Selector>> {
     let shown = quoted(&selector.to_string());
-    let mut matching = listing.numbered();
+    let mut matching = resolved.numbered();
     matching.retain(|properties| selector.matches(properties));
     let Some(index) = selector.index() else {
         if matching.is_empty() {
@@ -103,28 +103,28 @@ fn lasting_forms(key: Key, selector: &Selector, listing: &Listing) -> Result<Vec
         Failure::new(format!("nothing lasting tells {shown} from its twin, so it cannot be saved"))
     };
     // `show` must save what `hide` does, to take it out of that list again.
-    let is_for_whole_gpu = key != Key::Only && listing.rules.steers_other_apis();
+    let is_for_whole_gpu = key != Key::Only && resolved.rules.steers_other_apis();
     let lasting =
-        listing.without_index(if is_for_whole_gpu { Key::Hide } else { Key::Only }, selector);
+        resolved.without_index(if is_for_whole_gpu { Key::Hide } else { Key::Only }, selector);
     let lasting = lasting.ok_or_else(twin)?;
     if key == Key::Only {
         return Ok(lasting
             .into_iter()
-            .map(|by_slot| following(by_slot, properties, listing))
+            .map(|by_slot| following(by_slot, properties, resolved))
             .collect());
     }
     Ok(lasting)
 }
 
 /// What follows the card to another slot, if that picks the same device and no other.
-fn following(by_slot: Selector, properties: &Properties, listing: &Listing) -> Selector {
-    let gpus = &listing.view.gpus;
+fn following(by_slot: Selector, properties: &Properties, resolved: &Resolved) -> Selector {
+    let gpus = &resolved.view.gpus;
     let Some(gpu) = gpus.iter().find(|gpu| Some(gpu.address) == properties.address) else {
         return by_slot;
     };
     let by_card = by_slot.following(gpu, gpus);
     let agree = |other: &&Properties| by_card.matches(other) == by_slot.matches(other);
-    if listing.numbered().iter().all(agree) { by_card } else { by_slot }
+    if resolved.numbered().iter().all(agree) { by_card } else { by_slot }
 }
 
 // The words of a model's name, such as `7900` or `xtx`, in place of a selector.
@@ -139,15 +139,15 @@ pub enum Meaning<'l> {
     Models(Vec<&'l Properties>),
 }
 
-pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
+pub fn meaning_of<'l>(item: &str, resolved: &'l Resolved) -> Result<Meaning<'l>> {
     let selector: std::result::Result<Selector, ParseError> = item.parse();
     let may_be_model = match &selector {
         Ok(selector) => selector
             .index()
-            .is_some_and(|index| index >= SMALLEST_MODEL_NUMBER.max(listing.numbered().len())),
+            .is_some_and(|index| index >= SMALLEST_MODEL_NUMBER.max(resolved.numbered().len())),
         Err(_) => true,
     };
-    let found = if may_be_model { named_by(item, listing) } else { Vec::new() };
+    let found = if may_be_model { named_by(item, resolved) } else { Vec::new() };
     let models: BTreeSet<&str> =
         found.iter().filter_map(|properties| properties.model.as_deref()).collect();
     match models.len() {
@@ -168,7 +168,7 @@ pub fn meaning_of<'l>(item: &str, listing: &'l Listing) -> Result<Meaning<'l>> {
 
 /// Whole words come before parts, and then GPUs before other devices. So `7900 xt` leaves out an XTX
 /// beside an XT, and `780` a Ryzen 7 7800X3D beside a 780M.
-fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Properties> {
+fn named_by<'l>(item: &str, resolved: &'l Resolved) -> Vec<&'l Properties> {
     let wanted = words(item);
     // Such a sign belongs to a selector that went wrong.
     let is_plain =
@@ -176,11 +176,11 @@ fn named_by<'l>(item: &str, listing: &'l Listing) -> Vec<&'l Properties> {
     if wanted.is_empty() || !is_plain {
         return Vec::new();
     }
-    let of_gpus = listing.gpus.iter().map(|listed| &listed.properties);
+    let of_gpus = resolved.gpus.iter().map(|listed| &listed.properties);
     let is_other = |properties: &&Properties| {
-        listing.gpus.iter().all(|gpu| gpu.properties.address != properties.address)
+        resolved.gpus.iter().all(|gpu| gpu.properties.address != properties.address)
     };
-    let others = listing.view.devices.iter().map(|device| &device.properties).filter(is_other);
+    let others = resolved.view.devices.iter().map(|device| &device.properties).filter(is_other);
     let rank = |properties: &Properties| {
         let own = words(properties.model.as_deref()?);
         let is_whole = wanted.iter().all(|word| own.contains(word));

@@ -34,7 +34,10 @@ impl Installations {
             Some(data) => Some(data.join("flatpak")),
             None => Some(env.home()?.join(IN_HOME)),
         };
-        let user = users::sudoer(env).map(|user| user.dir.join(IN_HOME)).or_else(own);
+        let user = users::Invoker::new(env.clone())
+            .sudo_user
+            .map(|user| user.dir.join(IN_HOME))
+            .or_else(own);
         let user = user.filter(|user| root.is_none() && user.is_dir());
         let root = root.unwrap_or(Path::new("/")).to_owned();
         Self { system: below(&root, SYSTEM), user, root }

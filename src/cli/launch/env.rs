@@ -13,7 +13,7 @@ use crate::args::Format;
 use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::list;
-use crate::probe::resolved::Outlook;
+use crate::probe::resolved::Resolved;
 use crate::sys::{output, process};
 
 /// A shell goes on whatever our status is, so there are lines even after a failure, and under a pin
@@ -38,17 +38,16 @@ pub fn print(context: &Context, format: Format) -> Result {
 fn changes(context: &Context, route: SetBy, shortfall: &mut Result) -> Result<EnvDiff> {
     // The shell may well start Python, whose wheels can bring drivers of their own.
     let python = process::executable("python3".as_ref());
-    let outlook = Outlook::new(&python, false, context.rules.clone(), &context.env)?;
-    let listing = outlook.listing();
-    let mut launch_env = LaunchEnv::new(context, &listing, None)?;
-    *shortfall = launch_env.add_plan(&listing);
+    let resolved = Resolved::for_program(&python, &context.rules, &context.env)?;
+    let mut launch_env = LaunchEnv::new(context, &resolved, None)?;
+    *shortfall = launch_env.add_plan(&resolved);
     launch_env.add_layer()?;
-    if listing.pin_fails() {
-        *shortfall = Err(list::before_failing(&listing, Failure::reported()));
-    } else if listing.rules.steers_other_apis() {
-        list::about_indexes(&listing);
+    if resolved.pin_fails() {
+        *shortfall = Err(list::before_failing(&resolved, Failure::reported()));
+    } else if resolved.rules.steers_other_apis() {
+        list::about_indexes(&resolved);
     }
-    if listing.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.scan.machine) {
+    if resolved.rules.steers(Api::Hip) && resolved.plan.needs_hooks(&resolved.scan.machine) {
         output::warn(
             "no variable can skip a GPU, or give two different ISAs before ROCm 6.3; start HIP \
              programs with `clsteer run`",

@@ -18,7 +18,7 @@ use super::extracted_library::ExtractedLibrary;
 use super::{flatpak, loader};
 use crate::context::Context;
 use crate::error::{Failure, Result};
-use crate::probe::resolved::Listing;
+use crate::probe::resolved::Resolved;
 use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
 use crate::sys::{fs, users};
 
@@ -33,29 +33,29 @@ impl<'a> LaunchEnv<'a> {
     /// Puts the program's OpenCL under clsteer, and gives it the flags. A shell has no `command`.
     pub fn new(
         context: &'a Context,
-        listing: &Listing,
+        resolved: &Resolved,
         command: Option<&[OsString]>,
     ) -> Result<Self> {
-        let mut launch_env = Self::to_installed(context, listing, command)?;
-        launch_env.own.extend(loader::steered(listing, command, &context.env)?);
+        let mut launch_env = Self::to_installed(context, resolved, command)?;
+        launch_env.own.extend(loader::steered(resolved, command, &context.env)?);
         Ok(launch_env)
     }
 
     /// For a program whose OpenCL the installed library steers.
     pub fn to_installed(
         context: &'a Context,
-        listing: &Listing,
+        resolved: &Resolved,
         command: Option<&[OsString]>,
     ) -> Result<Self> {
         let inherited = &context.env;
         let mut own = context.flags.as_variables(inherited);
         if let Some(command) = command {
-            own.extend(for_program(command, listing.rules));
+            own.extend(for_program(command, &resolved.rules));
         }
-        if listing.rules.steers_other_apis() && listing.rules.uses_indexes() {
-            own.extend(resolve(listing, &inherited.with(&own))?);
+        if resolved.rules.steers_other_apis() && resolved.rules.uses_indexes() {
+            own.extend(resolve(resolved, &inherited.with(&own))?);
         }
-        if inherited.is_on("CLSTEER_DISABLE") && !listing.rules.is_disabled {
+        if inherited.is_on("CLSTEER_DISABLE") && !resolved.rules.is_disabled {
             own.unset("CLSTEER_DISABLE");
         }
         Ok(Self { context, own, vendors: EnvDiff::default() })
@@ -67,7 +67,7 @@ impl<'a> LaunchEnv<'a> {
     }
 
     /// If CUDA cannot be told its GPUs it gets none, and this fails.
-    pub fn add_plan(&mut self, Listing { plan, rules, scan, .. }: &Listing) -> Result {
+    pub fn add_plan(&mut self, Resolved { plan, rules, scan, .. }: &Resolved) -> Result {
         self.vendors = plan.env(&scan.machine, &rules.steered().collect::<Apis>());
         if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
             return Err(Failure::new(
@@ -147,7 +147,7 @@ pub fn deny_all(context: &Context, route: SetBy) -> EnvDiff {
 
 /// The vendors' variables change the numbering, so the job must not apply an index again.
 /// `variables` are the job's.
-pub fn resolve(listing: &Listing, env: &Env) -> Result<EnvDiff> {
+pub fn resolve(resolved: &Resolved, env: &Env) -> Result<EnvDiff> {
     let mut changes = EnvDiff::default();
     let lists = [Key::Only, Key::Hide, Key::Show, Key::Order].into_iter();
     let lists = lists.filter_map(|key| Some((key, key.variable()?)));
@@ -157,17 +157,17 @@ pub fn resolve(listing: &Listing, env: &Env) -> Result<EnvDiff> {
         if selectors.iter().all(|selector| selector.index().is_none()) {
             continue;
         }
-        let mut resolved = Vec::new();
+        let mut items = Vec::new();
         for selector in &selectors {
-            let lasting = listing.without_index(key, selector).ok_or_else(|| {
+            let lasting = resolved.without_index(key, selector).ok_or_else(|| {
                 let shown = quoted(&selector.to_string());
                 Failure::new(format!(
                     "nothing tells {shown} from its twin in HIP or CUDA; add --apis opencl"
                 ))
             })?;
-            resolved.extend(lasting.iter().map(Selector::to_string));
+            items.extend(lasting.iter().map(Selector::to_string));
         }
-        changes.set(name, resolved.join(","));
+        changes.set(name, items.join(","));
     }
     Ok(changes)
 }

@@ -16,7 +16,7 @@ use clsteer::sys::{Env, EnvDiff};
 use super::extracted_library::ExtractedLibrary;
 use super::flatpak;
 use crate::error::{Failure, Result};
-use crate::probe::resolved::Listing;
+use crate::probe::resolved::Resolved;
 use crate::probe::sources::{Sources, conda_prefix};
 use crate::sys::embedded;
 use crate::sys::{libraries, process};
@@ -25,16 +25,16 @@ const LOADER: &str = "libOpenCL.so.1";
 
 /// With no `command` they are for a shell, which may start any program.
 pub fn steered(
-    listing: &Listing,
+    resolved: &Resolved,
     command: Option<&[OsString]>,
     inherited: &Env,
 ) -> Result<EnvDiff> {
     if command.is_some_and(flatpak::starts_app) {
         return for_flatpak(inherited);
     }
-    match library_to_add(listing, command, inherited)? {
+    match library_to_add(resolved, command, inherited)? {
         Some(library) => adding(&library, inherited),
-        None => redirecting(listing.rules, inherited),
+        None => redirecting(&resolved.rules, inherited),
     }
 }
 
@@ -61,7 +61,7 @@ fn for_flatpak(inherited: &Env) -> Result<EnvDiff> {
 
 /// `None` where a program would be steered less well than by a redirection.
 fn library_to_add(
-    listing: &Listing,
+    resolved: &Resolved,
     command: Option<&[OsString]>,
     inherited: &Env,
 ) -> Result<Option<PathBuf>> {
@@ -73,12 +73,12 @@ fn library_to_add(
             .into_iter()
             .partition(Registration::names_clsteer);
     ours.retain(libraries::is_64_bit_clsteer);
-    if drivers.iter().any(|driver| is_for_us_to_load(driver, listing.rules)) {
+    if drivers.iter().any(|driver| is_for_us_to_load(driver, &resolved.rules)) {
         return Ok(None);
     }
     let Some(installed) = ours.first().and_then(Registration::library) else {
         let spares_flatpaks = command.is_none() && flatpak::is_installed();
-        if spares_flatpaks && !is_layer_too_late(listing) && have_layers(command, inherited) {
+        if spares_flatpaks && !is_layer_too_late(resolved) && have_layers(command, inherited) {
             return Ok(Some(ExtractedLibrary::new(inherited)?.library()));
         }
         return Ok(None);
@@ -113,7 +113,7 @@ fn is_skipped(library: &Path, rules: &Rules) -> bool {
 }
 
 /// A layer is loaded after AMD's runtime has started, so only variables can steer that start.
-fn is_layer_too_late(Listing { plan, rules, scan, .. }: &Listing) -> bool {
+fn is_layer_too_late(Resolved { plan, rules, scan, .. }: &Resolved) -> bool {
     !plan.amd_start.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&scan.machine))
 }
 

@@ -8,8 +8,8 @@ use clsteer::sys::Env;
 
 use super::login;
 use crate::context::Context;
-use crate::probe::prober::{Entry, State};
-use crate::probe::resolved::{Listing, Seen};
+use crate::probe::prober::{ProbeResult, State};
+use crate::probe::resolved::{Resolved, Seen};
 use crate::probe::shell_files;
 use crate::sys::embedded;
 use crate::sys::output::sudo_clsteer;
@@ -20,8 +20,8 @@ pub struct Shortfall {
     pub advice: String,
 }
 
-pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
-    let (Listing { rules, scan, .. }, shell) = (listing, &context.inherited);
+pub fn find(context: &Context, resolved: &Resolved) -> Option<Shortfall> {
+    let (Resolved { rules, scan, .. }, shell) = (resolved, &context.inherited);
     // Flags ask what `run` would give.
     if context.flags.steer() || rules.is_disabled {
         return None;
@@ -31,11 +31,11 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
     // `run` and `env` bring their own manifest.
     let has_layer = is_by_command || embedded::installed_library().is_some();
     let in_others = |env: &Env, has_layer: bool| -> Vec<(Api, String)> {
-        let instead = |api| Some((api, instead_in(api, env, has_layer, listing)?));
-        listing.other_apis().filter_map(instead).collect()
+        let instead = |api| Some((api, instead_in(api, env, has_layer, resolved)?));
+        resolved.other_apis().filter_map(instead).collect()
     };
     let others = in_others(shell, has_layer);
-    let in_opencl = if is_installed { None } else { instead_in_opencl(shell, listing) };
+    let in_opencl = if is_installed { None } else { instead_in_opencl(shell, resolved) };
     let all: Vec<_> =
         in_opencl.map(|has| (Api::OpenCl, has)).into_iter().chain(others.clone()).collect();
     if all.is_empty() {
@@ -59,9 +59,9 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
     } else if login_helps {
         let now = login::command_for_this_shell(shell);
         ("Programs of this shell do not get this yet", format!("Log in again, or run: {now}"))
-    } else if let Some(advice) = stale_override(shell, listing).filter(|_| hip_differs) {
+    } else if let Some(advice) = stale_override(shell, resolved).filter(|_| hip_differs) {
         ("Programs that are started from here do not get this", advice)
-    } else if !rules.concern_gpus() && listing.view.allocation.is_none() && !is_by_command {
+    } else if !rules.concern_gpus() && resolved.view.allocation.is_none() && !is_by_command {
         let cause = "With no rule, only OpenCL is steered";
         (cause, format!("{run}, or make a rule with `clsteer hide` or `pin`."))
     } else {
@@ -75,7 +75,7 @@ pub fn find(context: &Context, listing: &Listing) -> Option<Shortfall> {
 }
 
 /// The advice to remove the user's override, if it is compatible with no GPU that the rules give HIP.
-fn stale_override(shell: &Env, Listing { plan, scan, .. }: &Listing) -> Option<String> {
+fn stale_override(shell: &Env, Resolved { plan, scan, .. }: &Resolved) -> Option<String> {
     let name = amd::OVERRIDE;
     let asked = Isa::from_override(shell.get(name)?)?;
     let mut isas = plan.amd.hip.iter().filter_map(|&gpu| scan.machine.gpu_at(gpu)?.isa);
@@ -100,9 +100,9 @@ fn summary(all: &[(Api, String)]) -> String {
 }
 
 /// `None` if the API has what the table shows, or if we cannot tell.
-fn instead_in(api: Api, env: &Env, has_layer: bool, listing: &Listing) -> Option<String> {
-    let Listing { rules, scan, .. } = listing;
-    let planned = listing.seen_in(api)?;
+fn instead_in(api: Api, env: &Env, has_layer: bool, resolved: &Resolved) -> Option<String> {
+    let Resolved { rules, scan, .. } = resolved;
+    let planned = resolved.seen_in(api)?;
     let seen = Seen::by_variables(api, env, &scan.machine, rules)?;
     let obeys = match api {
         // `run` has preloaded our hooks, for what no variable can say.
@@ -119,12 +119,12 @@ fn instead_in(api: Api, env: &Env, has_layer: bool, listing: &Listing) -> Option
         }
         _ => seen == planned,
     };
-    (!obeys).then(|| joined(seen.iter().map(|gpu| label_of_gpu(gpu, listing))))
+    (!obeys).then(|| joined(seen.iter().map(|gpu| label_of_gpu(gpu, resolved))))
 }
 
 /// Without us each driver lists all its devices, in its own order and under its own names.
-fn instead_in_opencl(env: &Env, listing: &Listing) -> Option<String> {
-    let Listing { view, scan, .. } = listing;
+fn instead_in_opencl(env: &Env, resolved: &Resolved) -> Option<String> {
+    let Resolved { view, scan, .. } = resolved;
     let (mut labels, mut platforms) = (Vec::new(), 0);
     for platform in &view.platforms {
         let mut devices: Vec<&Device> =
@@ -147,15 +147,15 @@ fn instead_in_opencl(env: &Env, listing: &Listing) -> Option<String> {
                 }
                 Some(device) => labels.push(label(format!("#{}", device.index), gpu.foreign_isa)),
                 None if start.skips(gpu.address) || start.isa_at(gpu.address).is_some() => {
-                    labels.push(label_of_gpu(&gpu, listing))
+                    labels.push(label_of_gpu(&gpu, resolved))
                 }
                 None => {}
             }
         }
     }
     let is_renamed = view.visible().any(|device| view.naming(device).name != device.reported.name);
-    let is_skipped = |entry: &Entry| entry.state == State::Skipped;
-    let remark = if !view.skipped.is_empty() || listing.entries().any(is_skipped) {
+    let is_skipped = |entry: &ProbeResult| entry.state == State::Skipped;
+    let remark = if !view.skipped.is_empty() || resolved.entries().any(is_skipped) {
         ", and the skipped drivers' devices"
     } else if platforms > 1 {
         ", with the platforms in its loader's order"
@@ -174,8 +174,8 @@ fn label_of_device(device: &Device) -> String {
     label(format!("#{}", device.index), device.compiles_for.filter(is_foreign))
 }
 
-fn label_of_gpu(gpu: &Seen, listing: &Listing) -> String {
-    let listed = listing.gpus.iter().find(|listed| listed.gpu.address == gpu.address);
+fn label_of_gpu(gpu: &Seen, resolved: &Resolved) -> String {
+    let listed = resolved.gpus.iter().find(|listed| listed.gpu.address == gpu.address);
     let index = listed.and_then(|listed| listed.properties.index);
     label(index.map_or(gpu.address.to_string(), |index| format!("#{index}")), gpu.foreign_isa)
 }

@@ -23,7 +23,7 @@ use crate::lease::holders::{self, Leases};
 use crate::lease::queue::{Lease, Nesting, Place};
 use crate::lease::{self, Choice};
 use crate::list;
-use crate::probe::resolved::{Listing, Outlook};
+use crate::probe::resolved::Resolved;
 use crate::sys::output;
 use crate::sys::process::{executable, pass_on_inherited};
 
@@ -72,46 +72,48 @@ fn environment(
 ) -> Result<(EnvDiff, Option<Lease>)> {
     let (rules, env) = (context.checked_rules()?, &context.env);
     let rank = share.per_rank.then(|| local_rank(env)).transpose()?;
-    let look = |rules| Outlook::new(executable, share.takes_gpus(), rules, env);
-    let mut outlook = look(rules.clone())?;
-    let mut listing = outlook.listing();
-    if listing.pin_fails() {
-        return Err(list::before_failing(&listing, Failure::reported()));
+    let needs_drivers = |by_kernel: &Resolved| {
+        share.takes_gpus()
+            && !(by_kernel.rules.steers_other_apis() && lease::has_gpus_to_offer(by_kernel))
+    };
+    let look = |rules: &Rules| Resolved::for_job(executable, rules, env, needs_drivers);
+    let mut resolved = look(rules)?;
+    if resolved.pin_fails() {
+        return Err(list::before_failing(&resolved, Failure::reported()));
     }
     if rules.steers_other_apis() {
-        list::about_indexes(&listing);
+        list::about_indexes(&resolved);
     }
-    let mut launch_env = LaunchEnv::new(context, &listing, Some(command))?;
+    let mut launch_env = LaunchEnv::new(context, &resolved, Some(command))?;
 
     let mut held = None;
     if share.takes_gpus() {
         let mut chosen = EnvDiff::default();
         if let Some(rank) = rank {
-            chosen.set("CLSTEER_ONLY", gpu_of_rank(&listing, rank)?);
+            chosen.set("CLSTEER_ONLY", gpu_of_rank(&resolved, rank)?);
         } else if let Some(count) = share.lease {
-            let lease = for_lease(context, count, share.patience(), &mut outlook, look)?;
+            let lease = for_lease(context, count, share.patience(), &mut resolved, look)?;
             lease.env.iter().for_each(|(name, value)| chosen.set(name, value));
             held = Some(lease);
         }
-        outlook.rules = outlook.rules.narrowed_by(&Env::default().with(&chosen));
+        resolved = resolved.with_rules(&resolved.rules.narrowed_by(&Env::default().with(&chosen)));
         launch_env.add_rules(chosen);
-        listing = outlook.listing();
-        list::about_unfit_gpus(&listing);
+        list::about_unfit_gpus(&resolved);
     }
-    launch_env.add_plan(&listing)?;
+    launch_env.add_plan(&resolved)?;
     launch_env.add_layer()?;
-    if outlook.rules.steers(Api::Hip) && listing.plan.needs_hooks(&outlook.scan.machine) {
+    if resolved.rules.steers(Api::Hip) && resolved.plan.needs_hooks(&resolved.scan.machine) {
         launch_env.add_stub()?;
     }
     Ok((launch_env.changes(SetBy::Job), held))
 }
 
 /// With more ranks than GPUs, it starts again at the first.
-fn gpu_of_rank(listing: &Listing, rank: usize) -> Result<String> {
-    let mut choices = lease::choices(listing);
+fn gpu_of_rank(resolved: &Resolved, rank: usize) -> Result<String> {
+    let mut choices = lease::choices(resolved);
     if choices.is_empty() {
         let cause = "--per-rank finds no visible GPU that has a known address or UUID";
-        return Err(list::before_failing(listing, Failure::new(cause)));
+        return Err(list::before_failing(resolved, Failure::new(cause)));
     }
     Ok(choices.swap_remove(rank % choices.len()).selector)
 }
@@ -137,15 +139,15 @@ fn become_program(command: &[OsString], changes: &EnvDiff) -> Failure {
 /// waits so long, and a job can follow the one before it.
 const MOMENT: Duration = Duration::from_millis(250);
 
-/// If the rules change, `outlook` becomes what `look` makes of the new ones.
+/// If the rules change, `resolved` becomes what `look` makes of the new ones.
 pub fn for_lease(
     context: &Context,
     count: usize,
     patience: Duration,
-    outlook: &mut Outlook,
-    look: impl Fn(Rules) -> Result<Outlook>,
+    resolved: &mut Resolved,
+    look: impl Fn(&Rules) -> Result<Resolved>,
 ) -> Result<Lease> {
-    let mut choices = first_choices(&outlook.listing(), count)?;
+    let mut choices = first_choices(resolved, count)?;
     let nesting = Nesting::current(&context.env);
     if nesting.is_outdated {
         output::warn(
@@ -163,8 +165,8 @@ pub fn for_lease(
             let rules = context.read_rules();
             match Failure::on_problems(&rules.problems) {
                 Ok(()) => {
-                    *outlook = look(rules)?;
-                    choices = lease::for_lease(&outlook.listing()).0;
+                    *resolved = look(&rules)?;
+                    choices = lease::for_lease(resolved).0;
                 }
                 Err(failure) => output::warn(format!("{}; waiting for a fix", failure.lines[0])),
             }
@@ -181,7 +183,7 @@ pub fn for_lease(
         if !has_told && !patience.is_zero() {
             output::tell(format!("waiting for {count} of {} GPUs", choices.len()));
             if stderr().is_terminal() {
-                tell_who_is_ahead(context, &outlook.listing(), &choices);
+                tell_who_is_ahead(context, resolved, &choices);
             }
             has_told = true;
         }
@@ -200,8 +202,8 @@ fn busy(count: usize, free: usize, all: usize) -> Failure {
 }
 
 /// Fails if the machine could never give that many.
-fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
-    let (choices, reasons) = lease::for_lease(listing);
+fn first_choices(resolved: &Resolved, count: usize) -> Result<Vec<Choice>> {
+    let (choices, reasons) = lease::for_lease(resolved);
     if count == 0 || count > choices.len() {
         let mut cause = format!(
             "cannot lease {count} of the {} visible GPUs that have a known address or UUID",
@@ -210,15 +212,15 @@ fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
         for reason in reasons {
             cause += &format!("; {reason}");
         }
-        if let Some(grant) = &listing.view.allocation {
+        if let Some(grant) = &resolved.view.allocation {
             cause += &format!("; this job's grant is {grant}");
         }
-        return Err(list::before_failing(listing, Failure::new(cause)));
+        return Err(list::before_failing(resolved, Failure::new(cause)));
     }
     // Under a device cgroup, the GPUs that we can open are the job's own.
-    let is_confined = listing.view.gpus.iter().any(|gpu| !gpu.is_ours());
-    let is_in_job = env::job_id(&listing.scan.machine.environment).is_some();
-    if is_in_job && listing.view.allocation.is_none() && !is_confined {
+    let is_confined = resolved.view.gpus.iter().any(|gpu| !gpu.is_ours());
+    let is_in_job = env::job_id(&resolved.scan.machine.environment).is_some();
+    if is_in_job && resolved.view.allocation.is_none() && !is_confined {
         output::warn(
             "this job was granted no GPU, so the scheduler may give the leased one to another job; \
              ask it for one, as with --gres=gpu:1",
@@ -227,12 +229,12 @@ fn first_choices(listing: &Listing, count: usize) -> Result<Vec<Choice>> {
     Ok(choices)
 }
 
-fn tell_who_is_ahead(context: &Context, listing: &Listing, choices: &[Choice]) {
+fn tell_who_is_ahead(context: &Context, resolved: &Resolved, choices: &[Choice]) {
     const MAX_SHOWN: usize = 8;
-    let Leases { holders, waiters } = Leases::read(listing, &context.env);
+    let Leases { holders, waiters } = Leases::read(resolved, &context.env);
     let is_wanted = |key: &String| choices.iter().any(|choice| choice.unit.key == *key);
     let mut holder_by_address = BTreeMap::new();
-    for properties in listing.numbered() {
+    for properties in resolved.numbered() {
         let holder = properties.index.and_then(|index| holders.get(&index));
         holder_by_address.extend(properties.address.map(|address| address.to_string()).zip(holder));
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::lock_file::{Field, HOLDERS, LockFile, Record, TICKETS};
 use super::{Unit, keeper};
-use crate::probe::resolved::Listing;
+use crate::probe::resolved::Resolved;
 use crate::sys::{process, users};
 
 #[derive(Clone, Serialize)]
@@ -44,8 +44,8 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn read(listing: &Listing, env: &Env) -> Self {
-        let read = |space| Self::read_from(&space, &units_by_index(listing)).ok();
+    pub fn read(resolved: &Resolved, env: &Env) -> Self {
+        let read = |space| Self::read_from(&space, &units_by_index(resolved)).ok();
         LockFile::existing(env).and_then(read).unwrap_or_default()
     }
 
@@ -70,12 +70,12 @@ impl Leases {
     }
 }
 
-fn units_by_index(listing: &Listing) -> BTreeMap<usize, Unit> {
+fn units_by_index(resolved: &Resolved) -> BTreeMap<usize, Unit> {
     let mut units = BTreeMap::new();
-    for device in &listing.view.devices {
-        units.extend(Unit::of(device, &listing.view).map(|unit| (device.index, unit)));
+    for device in &resolved.view.devices {
+        units.extend(Unit::of(device, &resolved.view).map(|unit| (device.index, unit)));
     }
-    for listed in listing.gpus_without_driver() {
+    for listed in resolved.gpus_without_driver() {
         units.extend(listed.properties.index.map(|index| (index, Unit::whole(listed.gpu.address))));
     }
     units

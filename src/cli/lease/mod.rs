@@ -14,7 +14,7 @@ use clsteer::gpu::{Kind, PciAddress, Topology, Uuid, Vendor};
 use clsteer::opencl::{Device, View};
 use clsteer::policy::Verdict;
 
-use crate::probe::resolved::{ListedGpu, Listing};
+use crate::probe::resolved::{ListedGpu, Resolved};
 use lock_file::{Bytes, overlap};
 
 // What a job could lease.
@@ -28,8 +28,9 @@ pub struct Choice {
 }
 
 /// In the order that programs see.
-pub fn choices(listing: &Listing) -> Vec<Choice> {
-    let (among_gpus, among_devices) = (choices_among_gpus(listing), choices_among_devices(listing));
+pub fn choices(resolved: &Resolved) -> Vec<Choice> {
+    let (among_gpus, among_devices) =
+        (choices_among_gpus(resolved), choices_among_devices(resolved));
     if among_gpus.is_empty() {
         return among_devices;
     }
@@ -43,12 +44,12 @@ pub fn choices(listing: &Listing) -> Vec<Choice> {
 }
 
 /// Those of [`choices`] that a lease may take, and why it may not take the others.
-pub fn for_lease(listing: &Listing) -> (Vec<Choice>, BTreeSet<String>) {
-    let Listing { rules, gpus, view, .. } = listing;
+pub fn for_lease(resolved: &Resolved) -> (Vec<Choice>, BTreeSet<String>) {
+    let Resolved { rules, gpus, view, .. } = resolved;
     let has_card = gpus.iter().any(|listed| listed.properties.kind == Kind::Discrete);
     let spares_igpus = has_card && rules.only.is_none() && view.allocation.is_none();
     let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
-    for choice in choices(listing) {
+    for choice in choices(resolved) {
         if let Some(rule) =
             rules.of_system.as_ref().and_then(|system| ban(system, &choice.properties))
         {
@@ -75,22 +76,22 @@ fn ban(system: &Rules, device: &Properties) -> Option<String> {
 
 /// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
 /// which GPUs a driver has, and what an index means.
-pub fn has_gpus_to_offer(listing: &Listing) -> bool {
+pub fn has_gpus_to_offer(resolved: &Resolved) -> bool {
     let is_intels_card = |ListedGpu { gpu, properties, .. }: &ListedGpu| {
         gpu.vendor() == Some(Vendor::Intel) && properties.kind == Kind::Discrete
     };
     let needs_driver = |(_, rule): (_, Rule)| {
-        listing.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.properties))
+        resolved.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.properties))
     };
-    !choices_among_gpus(listing).is_empty()
-        && !listing.rules.of_system.iter().flat_map(|system| system.selectors()).any(needs_driver)
-        && !listing.gpus.iter().any(is_intels_card)
-        && !listing.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
+    !choices_among_gpus(resolved).is_empty()
+        && !resolved.rules.of_system.iter().flat_map(|system| system.selectors()).any(needs_driver)
+        && !resolved.gpus.iter().any(is_intels_card)
+        && !resolved.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
 }
 
 /// With other APIs steered, the whole GPUs on which a job can compute.
-fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
-    let Listing { plan, rules, gpus, .. } = listing;
+fn choices_among_gpus(resolved: &Resolved) -> Vec<Choice> {
+    let Resolved { plan, rules, gpus, .. } = resolved;
     let choice = |&address: &PciAddress| {
         let ListedGpu { gpu, properties, .. } =
             gpus.iter().find(|listed| listed.gpu.address == address)?;
@@ -103,7 +104,10 @@ fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
         let mut pins = rules.pinned().iter().map(|rule| &rule.value);
         let selector = match pins.find(|pin| pin.may_match(properties, AssumeTrue::WHOLE_GPU)) {
             Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
-                listing.view.visible().find(|device| device.properties.address == Some(address))?;
+                resolved
+                    .view
+                    .visible()
+                    .find(|device| device.properties.address == Some(address))?;
                 format!("{address} {pin}")
             }
             _ => address.to_string(),
@@ -121,11 +125,11 @@ fn choices_among_gpus(listing: &Listing) -> Vec<Choice> {
     }
 }
 
-fn choices_among_devices(listing: &Listing) -> Vec<Choice> {
+fn choices_among_devices(resolved: &Resolved) -> Vec<Choice> {
     let mut choices: Vec<Choice> = Vec::new();
-    for device in listing.view.visible() {
-        let Some(unit) = Unit::of(device, &listing.view) else { continue };
-        let Some(selector) = listing.stable_selector(&device.properties) else { continue };
+    for device in resolved.view.visible() {
+        let Some(unit) = Unit::of(device, &resolved.view) else { continue };
+        let Some(selector) = resolved.stable_selector(&device.properties) else { continue };
         if !choices.iter().any(|choice| choice.unit.overlaps(&unit)) {
             choices.push(Choice {
                 unit,

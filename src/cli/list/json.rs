@@ -8,7 +8,7 @@ use clsteer::opencl::{Device, DeviceType, Location};
 use serde::Serialize;
 
 use crate::lease::holders::{Holder, Leases, Waiter};
-use crate::probe::resolved::{ListedGpu, Listing};
+use crate::probe::resolved::{ListedGpu, Resolved};
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -71,22 +71,22 @@ struct GpuRecord<'a> {
     lease: Option<&'a Holder>,
 }
 
-pub fn document<'a>(listing: &'a Listing, leases: &'a Leases) -> Document<'a> {
+pub fn document<'a>(resolved: &'a Resolved, leases: &'a Leases) -> Document<'a> {
     Document {
         version: 1,
-        devices: listing.devices().map(|device| device_record(listing, device, leases)).collect(),
-        gpus: listing.gpus.iter().map(|listed| gpu_record(listing, listed, leases)).collect(),
-        grant: listing.view.allocation.as_ref().map(|grant| &grant.gpus[..]),
+        devices: resolved.devices().map(|device| device_record(resolved, device, leases)).collect(),
+        gpus: resolved.gpus.iter().map(|listed| gpu_record(resolved, listed, leases)).collect(),
+        grant: resolved.view.allocation.as_ref().map(|grant| &grant.gpus[..]),
         waiters: &leases.waiters,
     }
 }
 
 fn device_record<'a>(
-    listing: &'a Listing,
+    resolved: &'a Resolved,
     device: &'a Device,
     leases: &'a Leases,
 ) -> DeviceRecord<'a> {
-    let (view, Device { properties, reported, .. }) = (&listing.view, device);
+    let (view, Device { properties, reported, .. }) = (&resolved.view, device);
     DeviceRecord {
         index: device.index,
         position: view.position(device).map(|position| position.to_string()),
@@ -100,7 +100,7 @@ fn device_record<'a>(
         kind: properties.kind,
         vendor: properties.vendor.as_deref(),
         driver: device.driver.name(),
-        platform: &listing.scan.platforms[device.platform].name,
+        platform: &resolved.scan.platforms[device.platform].name,
         pci: properties.address,
         pci_candidates: match &device.location {
             Location::OneOf(addresses) => addresses,
@@ -116,14 +116,14 @@ fn device_record<'a>(
         duplicate: properties.is_duplicate(),
         visible: view.verdict(device).is_visible(),
         reason: view.steps(device).join("; "),
-        selector: listing.stable_selector(properties).map(|selector| selector.to_string()),
+        selector: resolved.stable_selector(properties).map(|selector| selector.to_string()),
         lease: leases.holders.get(&device.index),
     }
 }
 
-fn gpu_record<'a>(listing: &Listing, listed: &'a ListedGpu, leases: &'a Leases) -> GpuRecord<'a> {
+fn gpu_record<'a>(resolved: &Resolved, listed: &'a ListedGpu, leases: &'a Leases) -> GpuRecord<'a> {
     let ListedGpu { gpu, properties, devices, .. } = listed;
-    let position = |api: Api| (api.name(), listing.position(api, listed));
+    let position = |api: Api| (api.name(), resolved.position(api, listed));
     GpuRecord {
         index: properties.index,
         pci: gpu.address,
@@ -140,7 +140,7 @@ fn gpu_record<'a>(listing: &Listing, listed: &'a ListedGpu, leases: &'a Leases) 
         accessible: gpu.access.map(|access| access == Access::Allowed),
         selector: gpu.address.to_string(),
         devices,
-        positions: listing.rules.steered().map(position).collect(),
+        positions: resolved.rules.steered().map(position).collect(),
         lease: properties.index.and_then(|index| leases.holders.get(&index)),
     }
 }

@@ -12,7 +12,7 @@ use console::{Alignment, Style, Term, measure_text_width, pad_str};
 
 use crate::lease::holders::{self, Leases};
 use crate::probe::prober::State;
-use crate::probe::resolved::{ListedGpu, Listing, Seen};
+use crate::probe::resolved::{ListedGpu, Resolved, Seen};
 use crate::sys::output::{WIDTH, wrapped};
 
 /// When a terminal is too narrow, cells lose these starts, which say least. Only then are the
@@ -31,12 +31,12 @@ pub enum Stream {
 /// Its heading, and then a cell for each row.
 struct Column(Vec<String>);
 
-pub fn of(listing: &Listing, leases: &Leases, stream: Stream) -> String {
+pub fn of(resolved: &Resolved, leases: &Leases, stream: Stream) -> String {
     let (terminal, plain) = match stream {
         Stream::Output => (Term::stdout(), Style::new()),
         Stream::Error => (Term::stderr(), Style::new().for_stderr()),
     };
-    let Rows { headings, rows, notes } = Rows::new(listing, leases);
+    let Rows { headings, rows, notes } = Rows::new(resolved, leases);
     let mut columns = Vec::new();
     for (nth, heading) in headings.into_iter().enumerate() {
         if rows.iter().any(|row| row.cells[nth].is_some()) {
@@ -126,34 +126,34 @@ pub struct Row {
 }
 
 impl Rows {
-    pub fn new(listing: &Listing, leases: &Leases) -> Self {
+    pub fn new(resolved: &Resolved, leases: &Leases) -> Self {
         let of_devices =
-            listing.devices().map(|device| (device_row(listing, device), &device.properties));
-        let bare = listing.gpus.iter().filter(|listed| listed.devices.is_empty());
-        let of_gpus = bare.map(|listed| (gpu_row(listing, listed), &listed.properties));
-        let apis: Vec<_> = listing.other_apis().map(|api| (api, listing.seen_in(api))).collect();
+            resolved.devices().map(|device| (device_row(resolved, device), &device.properties));
+        let bare = resolved.gpus.iter().filter(|listed| listed.devices.is_empty());
+        let of_gpus = bare.map(|listed| (gpu_row(resolved, listed), &listed.properties));
+        let apis: Vec<_> = resolved.other_apis().map(|api| (api, resolved.seen_in(api))).collect();
 
         let (mut rows, mut met) = (Vec::new(), BTreeSet::new());
         for (mut row, properties) in of_devices.chain(of_gpus) {
             let holder = properties.index.and_then(|index| leases.holders.get(&index));
             row.notes.extend(holder.map(holders::holder));
-            let gpu = listing.gpus.iter().find(|listed| Some(listed.gpu.address) == row.address);
+            let gpu = resolved.gpus.iter().find(|listed| Some(listed.gpu.address) == row.address);
             let is_repeated = gpu.is_some_and(|listed| !met.insert(listed.gpu.address));
             for (api, seen) in &apis {
-                let cell = row.cell_for(*api, seen.as_deref().filter(|_| gpu.is_some()), listing);
+                let cell = row.cell_for(*api, seen.as_deref().filter(|_| gpu.is_some()), resolved);
                 row.is_visible |= !is_repeated && !matches!(&*cell, "-" | "?" | "");
                 row.cells.push(Some(if is_repeated { String::new() } else { cell }));
             }
             if let (Some(listed), false) = (gpu, is_repeated) {
-                row.notes.extend(about_other_apis(listing, listed));
+                row.notes.extend(about_other_apis(resolved, listed));
             }
             rows.push(row);
         }
 
         let mut headings = Vec::from(HEADINGS.map(str::to_owned));
         headings.extend(apis.iter().map(|(api, _)| api.name().to_uppercase()));
-        let mut notes = skipped_drivers(listing);
-        notes.extend(about_columns(listing));
+        let mut notes = skipped_drivers(resolved);
+        notes.extend(about_columns(resolved));
         notes.extend(leases.waiters.iter().map(holders::waiter));
         Self { headings, rows, notes }
     }
@@ -189,10 +189,10 @@ impl Row {
     }
 
     /// `seen` is `None` if we cannot tell.
-    fn cell_for(&self, api: Api, seen: Option<&[Seen]>, listing: &Listing) -> String {
+    fn cell_for(&self, api: Api, seen: Option<&[Seen]>, resolved: &Resolved) -> String {
         let Some(seen) = seen else { return if self.kind.is_gpu() { "?" } else { "-" }.into() };
         match seen.iter().position(|gpu| Some(gpu.address) == self.address) {
-            Some(_) if api == Api::Vulkan && !orders_vulkan(listing) => "yes".into(),
+            Some(_) if api == Api::Vulkan && !orders_vulkan(resolved) => "yes".into(),
             Some(index) => index.to_string(),
             None => "-".into(),
         }
@@ -200,7 +200,7 @@ impl Row {
 }
 
 /// Otherwise its loader chooses the order.
-fn orders_vulkan(Listing { rules, view, .. }: &Listing) -> bool {
+fn orders_vulkan(Resolved { rules, view, .. }: &Resolved) -> bool {
     rules.steers(Api::Vulkan) && (graphics::is_concerned_by(rules) || view.allocation.is_some())
 }
 
@@ -214,8 +214,8 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn device_row(listing: &Listing, device: &Device) -> Row {
-    let (view, properties) = (&listing.view, &device.properties);
+fn device_row(resolved: &Resolved, device: &Device) -> Row {
+    let (view, properties) = (&resolved.view, &device.properties);
     let mut notes = view.steps(device);
     if matches!(view.verdict(device), Verdict::Free) {
         notes.remove(0);
@@ -243,27 +243,27 @@ fn device_row(listing: &Listing, device: &Device) -> Row {
     Row { notes, is_visible, ..Row::new(properties, name, properties.memory, Some(opencl)) }
 }
 
-fn gpu_row(listing: &Listing, listed: &ListedGpu) -> Row {
+fn gpu_row(resolved: &Resolved, listed: &ListedGpu) -> Row {
     let ListedGpu { gpu, properties, .. } = listed;
-    let verdict = listing.verdict_on_gpu(properties);
+    let verdict = resolved.verdict_on_gpu(properties);
     let mut notes =
         Vec::from_iter((!matches!(verdict, Verdict::Free)).then(|| verdict.to_string()));
     if !listed.has_no_driver {
         notes.push("in OpenCL it may be one of the devices with no address".into());
     } else if !matches!(verdict, Verdict::Skipped(_) | Verdict::NotAllocated | Verdict::NotLeased) {
-        notes.extend(why_no_driver_shows(listing, listed));
+        notes.extend(why_no_driver_shows(resolved, listed));
     }
-    let hips = listing.seen_in(Api::Hip).into_iter().flatten();
+    let hips = resolved.seen_in(Api::Hip).into_iter().flatten();
     let isa = hips.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
     notes.extend(isa.map(|isa| format!("in HIP it gets code for {isa}")));
     // The kernel tells the memory of a whole card.
-    let memory = properties.memory.filter(|_| !gpu.is_partition(&listing.view.gpus));
+    let memory = properties.memory.filter(|_| !gpu.is_partition(&resolved.view.gpus));
     let opencl = (!listed.has_no_driver).then(|| "?".into());
     Row { notes, ..Row::new(properties, properties.name.as_deref(), memory, opencl) }
 }
 
-fn why_no_driver_shows(listing: &Listing, ListedGpu { gpu, .. }: &ListedGpu) -> Option<String> {
-    let change = listing.scan.machine.amd_runtime.isa_at(gpu.address);
+fn why_no_driver_shows(resolved: &Resolved, ListedGpu { gpu, .. }: &ListedGpu) -> Option<String> {
+    let change = resolved.scan.machine.amd_runtime.isa_at(gpu.address);
     let reason = match (gpu.access, change) {
         (Some(Access::Denied), _) => return Some("you may not open its device file".into()),
         (Some(Access::Withheld | Access::Missing), _) => {
@@ -276,22 +276,22 @@ fn why_no_driver_shows(listing: &Listing, ListedGpu { gpu, .. }: &ListedGpu) -> 
             "; it is spared the override, and AMD's runtime may not know its chip".into()
         }
         // One line for all GPUs says so then.
-        (_, None) if listing.view.devices.is_empty() => return None,
+        (_, None) if resolved.view.devices.is_empty() => return None,
         (_, None) => String::new(),
     };
     Some(format!("no OpenCL driver shows it{reason}"))
 }
 
-fn about_other_apis(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
-    let (Listing { plan, rules, .. }, address) = (listing, listed.gpu.address);
+fn about_other_apis(resolved: &Resolved, listed: &ListedGpu) -> Vec<String> {
+    let (Resolved { plan, rules, .. }, address) = (resolved, listed.gpu.address);
     let has = |api| rules.steers(api) && plan.position(api, address).is_some();
     let mut notes = Vec::new();
     let is_changed = plan.amd_start.isa_at(address).is_some() && !plan.amd.hip.is_empty();
-    let is_in_opencl = listing.position(Api::OpenCl, listed).is_some();
+    let is_in_opencl = resolved.position(Api::OpenCl, listed).is_some();
     if rules.steers(Api::Hip) && is_changed && is_in_opencl && !has(Api::Hip) {
         notes.push("not in HIP beside a GPU that keeps the override: launches would fail".into());
     }
-    if let Verdict::NotPinned(_) = listing.verdict_on_gpu(&listed.properties) {
+    if let Verdict::NotPinned(_) = resolved.verdict_on_gpu(&listed.properties) {
         let own_api = [Api::Hip, Api::Cuda].into_iter().find(|&api| has(api));
         notes.extend(
             own_api.map(|api| format!("a stored pin leaves another vendor's card to {api}")),
@@ -299,17 +299,17 @@ fn about_other_apis(listing: &Listing, listed: &ListedGpu) -> Vec<String> {
     }
     if rules.apis.is_some() && rules.steers_other_apis() {
         notes.extend(has(Api::OpenGl).then(|| "OpenGL prefers it under `clsteer run`".into()));
-        notes.extend(by_hand(listing, listed).map(|variable| format!("by hand: {variable}")));
+        notes.extend(by_hand(resolved, listed).map(|variable| format!("by hand: {variable}")));
     }
     notes
 }
 
 /// The vendor's own variable that picks this GPU, without clsteer.
-fn by_hand(listing: &Listing, ListedGpu { gpu, properties, .. }: &ListedGpu) -> Option<String> {
-    if listing.outside_the_job(properties).is_some() {
+fn by_hand(resolved: &Resolved, ListedGpu { gpu, properties, .. }: &ListedGpu) -> Option<String> {
+    if resolved.outside_the_job(properties).is_some() {
         return None;
     }
-    let numbered = amd::numbered(&listing.view.gpus);
+    let numbered = amd::numbered(&resolved.view.gpus);
     Some(match numbered.iter().position(|other| other.address == gpu.address) {
         Some(index) => format!("{}={index}", amd::ROCR_VISIBLE_DEVICES),
         None if gpu.is_nvidias_own() => {
@@ -319,13 +319,13 @@ fn by_hand(listing: &Listing, ListedGpu { gpu, properties, .. }: &ListedGpu) -> 
     })
 }
 
-fn about_columns(listing: &Listing) -> Vec<String> {
-    let Listing { plan, rules, .. } = listing;
+fn about_columns(resolved: &Resolved) -> Vec<String> {
+    let Resolved { plan, rules, .. } = resolved;
     let mut notes = Vec::new();
     if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
         notes.push("CUDA cannot be steered, as nothing tells which GPUs it has.".into());
     }
-    if listing.other_apis().any(|api| api == Api::Vulkan) && orders_vulkan(listing) {
+    if resolved.other_apis().any(|api| api == Api::Vulkan) && orders_vulkan(resolved) {
         notes.push(
             "Vulkan's games get this only under `clsteer run`, or by a rule with --app.".into(),
         );
@@ -334,13 +334,14 @@ fn about_columns(listing: &Listing) -> Vec<String> {
 }
 
 /// A line for each driver that `skip-drivers` leaves out.
-fn skipped_drivers(listing: &Listing) -> Vec<String> {
+fn skipped_drivers(resolved: &Resolved) -> Vec<String> {
     let mut skipped = Vec::new();
-    for entry in listing.entries().filter(|entry| entry.state == State::Skipped) {
-        skipped
-            .extend(listing.rules.skips_library(&entry.library).map(|rule| (&entry.library, rule)));
+    for entry in resolved.entries().filter(|entry| entry.state == State::Skipped) {
+        skipped.extend(
+            resolved.rules.skips_library(&entry.library).map(|rule| (&entry.library, rule)),
+        );
     }
-    skipped.extend(listing.view.skipped.iter().map(|(library, rule)| (library, rule)));
+    skipped.extend(resolved.view.skipped.iter().map(|(library, rule)| (library, rule)));
     let line = |(library, rule)| format!("{library} is skipped by {}", cite("skip-drivers", rule));
     skipped.into_iter().map(line).collect()
 }

@@ -27,7 +27,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 
 use super::apis::{self, OpenCl, list_devices};
-use super::prober::{Answer, SeenDevice, State};
+use super::prober::{LibraryInfo, ProbeResult, SeenDevice, State};
 use crate::args::Flags;
 use crate::context::Context;
 use crate::error::{Failure, Result};
@@ -50,36 +50,41 @@ pub fn answer(
         load::preset(Settings { env: context.env.clone(), rules });
         hooks::install();
     }
-    let mut answer = Answer::default();
+    let mut answer = ProbeResult::default();
     for library in opened {
         answer = match (library, api) {
             (Ok(library), Some(api)) => start(api, library, &context.env, &out),
             (Ok(library), None) if lists_agents => {
-                Answer { agents: tool::start_and_list_gpus(library), ..Answer::default() }
+                let agents = tool::start_and_list_gpus(library);
+                ProbeResult {
+                    info: LibraryInfo { agents, ..LibraryInfo::default() },
+                    ..ProbeResult::default()
+                }
             }
             (Ok(library), None) => examine(library, &context.env),
             // The dynamic linker gives us nothing but its message.
             (Err(error), _) if error.contains("wrong ELF class") => {
-                Answer::failed(State::OtherClass, &error)
+                ProbeResult::failed(State::OtherClass, &error)
             }
-            (Err(error), _) => Answer::failed(State::DoesNotLoad, &error),
+            (Err(error), _) => ProbeResult::failed(State::DoesNotLoad, &error),
         };
     }
-    answer.amd_runtime = startup::machine_at_start().map(|machine| machine.amd_runtime.clone());
-    serde_json::to_writer(out, &answer).map_err(Failure::new)?;
+    answer.info.amd_runtime =
+        startup::machine_at_start().map(|machine| machine.amd_runtime.clone());
+    serde_json::to_writer(out, &(&answer, &answer.info)).map_err(Failure::new)?;
     exit_now()
 }
 
-fn examine(library: Library, env: &Env) -> Answer {
+fn examine(library: Library, env: &Env) -> ProbeResult {
     let entry = library.symbol(c"clGetExtensionFunctionAddress");
     let image = entry.and_then(|entry| LoadedObject::containing(entry.addr().get()));
     let driver = match DriverLibrary::new(library) {
         Ok(driver) => driver,
-        Err(NotADriver::Clsteer) => return Answer::failed(State::Clsteer, ""),
+        Err(NotADriver::Clsteer) => return ProbeResult::failed(State::Clsteer, ""),
         Err(why) => {
-            let mut answer = Answer::failed(State::NotADriver, &why.to_string());
+            let mut answer = ProbeResult::failed(State::NotADriver, &why.to_string());
             if why == NotADriver::Loader {
-                answer.loader = Some(Loader::recognise(image.as_ref(), &Env::default()));
+                answer.info.loader = Some(Loader::recognise(image.as_ref(), &Env::default()));
             }
             examine_other_api(library, env, &mut answer);
             return answer;
@@ -87,14 +92,19 @@ fn examine(library: Library, env: &Env) -> Answer {
     };
     let platforms = DriverPlatform::for_library(&driver);
     let claims = |platform| DeviceList::query(platform).reported(platform);
+    let platforms: Vec<_> = platforms.iter().map(claims).collect();
     // The dynamic linker too takes two names of one file for one library.
     let file = image.and_then(|image| image.path().metadata().ok());
-    Answer {
+    ProbeResult {
         state: if platforms.is_empty() { State::NoPlatform } else { State::Works },
         resolved: file.map(|file| format!("{}:{}", file.dev(), file.ino())),
-        platforms: platforms.iter().map(claims).collect(),
-        has_node_overrides: has_node_overrides(library),
-        ..Answer::default()
+        devices: platforms.iter().map(|platform| platform.devices.len()).sum(),
+        info: LibraryInfo {
+            platforms,
+            has_node_overrides: has_node_overrides(library),
+            ..LibraryInfo::default()
+        },
+        ..ProbeResult::default()
     }
 }
 
@@ -104,12 +114,12 @@ fn has_node_overrides(library: Library) -> Option<bool> {
     Some(hooks::has_node_overrides(&runtime))
 }
 
-fn examine_other_api(library: Library, env: &Env, answer: &mut Answer) {
-    answer.has_node_overrides = has_node_overrides(library);
+fn examine_other_api(library: Library, env: &Env, answer: &mut ProbeResult) {
+    answer.info.has_node_overrides = has_node_overrides(library);
 
     let with_instance =
         |(number, (address, uuid))| CudaGpu { address, uuid, instance: instance_at(number, env) };
-    answer.cuda = apis::cuda_gpus(library)
+    answer.info.cuda = apis::cuda_gpus(library)
         .ok()
         .map(|gpus| gpus.into_iter().enumerate().map(with_instance).collect());
 }
@@ -117,7 +127,7 @@ fn examine_other_api(library: Library, env: &Env, answer: &mut Answer) {
 // Starts an API as a program does, and tells what that got.
 
 /// Answers that are not yet final go to `out`.
-pub fn start(api: Api, library: Library, env: &Env, out: &File) -> Answer {
+pub fn start(api: Api, library: Library, env: &Env, out: &File) -> ProbeResult {
     let machine = &Machine::new(Hardware::read(env.sysfs(), Detail::Quick), env);
     let seen = match api {
         Api::OpenCl => of_opencl(library, machine, out),
@@ -126,8 +136,8 @@ pub fn start(api: Api, library: Library, env: &Env, out: &File) -> Answer {
         Api::Vulkan | Api::OpenGl => of_vulkan(library, machine),
     };
     match seen {
-        Ok(seen) => Answer { seen, ..Answer::default() },
-        Err(reason) => Answer::failed(State::NoPlatform, &reason),
+        Ok(seen) => ProbeResult { seen, ..ProbeResult::default() },
+        Err(reason) => ProbeResult::failed(State::NoPlatform, &reason),
     }
 }
 
@@ -166,7 +176,10 @@ fn of_opencl(loader: Library, machine: &Machine, out: &File) -> Seen {
     for nth in (0..devices.len()).filter(|&nth| (0..nth).all(|other| kind(other) != kind(nth))) {
         // This answer stands if the process never gives another.
         seen[nth].build_failure = Some("the driver crashed or hung".into());
-        let _ = serde_json::to_writer(out, &Answer { seen: seen.clone(), ..Answer::default() });
+        let _ = serde_json::to_writer(
+            out,
+            &(ProbeResult { seen: seen.clone(), ..ProbeResult::default() }, LibraryInfo::default()),
+        );
         seen[nth].build_failure =
             opencl.failure_to_build(&devices[nth]).map(|log| first_error(&log));
     }

@@ -23,7 +23,6 @@ use serde::{Deserialize, Serialize};
 use super::scan::Conflict;
 use super::{privileges, sources};
 use crate::args;
-use crate::doctor::scan::Observation;
 use crate::error::{Failure, Result};
 use crate::sys::{fs, process};
 
@@ -78,7 +77,7 @@ impl Prober {
         self
     }
 
-    pub fn start_api(mut self, api: Api, library: &Path) -> Result<Answer> {
+    pub fn start_api(mut self, api: Api, library: &Path) -> Result<ProbeResult> {
         self.flags.push(format!("--api={}", api.name()));
         self.together(&[library])
     }
@@ -89,14 +88,14 @@ impl Prober {
         library: &Path,
         machine: &Machine,
         rules: &Rules,
-    ) -> Result<Answer> {
+    ) -> Result<ProbeResult> {
         let machine = &Machine { environment: driver_env(&self.env), ..machine.clone() };
         let changes = Plan::new(machine, rules, None).env(machine, &[Api::Hip].into());
         let changes = env_journal::recorded(changes, SetBy::Job, &self.env, None);
         self.with(self.env.with(&changes)).steered(rules).start_api(Api::Hip, library)
     }
 
-    pub fn each_alone(&self, libraries: &[&Path]) -> Result<Vec<Answer>> {
+    pub fn each_alone(&self, libraries: &[&Path]) -> Result<Vec<ProbeResult>> {
         let mut answers = Vec::new();
         for batch in libraries.chunks(AT_ONCE) {
             let running: Vec<_> = batch.iter().map(|library| self.start(&[library])).collect();
@@ -108,34 +107,34 @@ impl Prober {
     }
 
     /// The answer is for the last library.
-    pub fn together(&self, libraries: &[&Path]) -> Result<Answer> {
+    pub fn together(&self, libraries: &[&Path]) -> Result<ProbeResult> {
         self.start(libraries).and_then(|child| self.finish(child)).map_err(cannot_probe)
     }
 
     /// The loader that a program linked with `-lOpenCL` gets.
     pub fn loader(&self) -> Result<Option<Loader>> {
-        Ok(self.together(&[Path::new("libOpenCL.so.1")])?.loader)
+        Ok(self.together(&[Path::new("libOpenCL.so.1")])?.info.loader)
     }
 
     /// What CUDA lists under our own variables; `None` if its driver is missing or fails.
     pub fn gpus_of_cuda(&self) -> Result<Option<Vec<CudaGpu>>> {
-        Ok(self.together(&[Path::new("libcuda.so.1")])?.cuda)
+        Ok(self.together(&[Path::new("libcuda.so.1")])?.info.cuda)
     }
 
     /// Of the system's ROCR, which is loaded but not started. `None` if there is none.
     pub fn has_node_overrides(&self) -> Result<Option<bool>> {
-        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.has_node_overrides)
+        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.info.has_node_overrides)
     }
 
     /// The GPUs that the system's ROCR supports. `None` if there is none, or if it fails.
     pub fn gpus_of_rocr(mut self) -> Result<Option<Vec<PciAddress>>> {
         self.flags.push("--agents".into());
-        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.agents)
+        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.info.agents)
     }
 
     /// The fewest drivers that fail in one process, in either order of loading.
-    pub fn conflict(&self, entries: &[Entry]) -> Result<Option<Conflict>> {
-        let mut working: Vec<&Entry> =
+    pub fn conflict(&self, entries: &[ProbeResult]) -> Result<Option<Conflict>> {
+        let mut working: Vec<&ProbeResult> =
             entries.iter().filter(|entry| entry.state == State::Works).collect();
         working.sort_by_key(|entry| &entry.resolved);
         working.dedup_by_key(|entry| &entry.resolved);
@@ -178,7 +177,7 @@ impl Prober {
         Ok(Running { child: command.spawn()?, answer, messages, start: Instant::now() })
     }
 
-    fn finish(&self, mut running: Running) -> io::Result<Answer> {
+    fn finish(&self, mut running: Running) -> io::Result<ProbeResult> {
         let left = self.limit.saturating_sub(running.start.elapsed());
         let status = process::wait_at_most(&mut running.child, left)?;
         if status.is_none() {
@@ -188,17 +187,20 @@ impl Prober {
         let (message, answers) =
             (last_lines(&contents(running.messages)?), contents(running.answer)?);
         let answers = serde_json::Deserializer::from_slice(&answers).into_iter();
-        if let Some(answer) = answers.map_while(serde_json::Result::ok).last() {
-            return Ok(Answer { message, ..answer });
+        if let Some((answer, info)) = answers.map_while(serde_json::Result::ok).last() {
+            return Ok(ProbeResult { message, info, ..answer });
         }
         let Some(status) = status else {
-            return Ok(Answer::failed(State::Hangs, &format!("no answer in {:?}", self.limit)));
+            return Ok(ProbeResult::failed(
+                State::Hangs,
+                &format!("no answer in {:?}", self.limit),
+            ));
         };
         let mut detail = status.to_string();
         if !message.is_empty() {
             detail += &format!("{LAST_WORDS}{message}");
         }
-        Ok(Answer::failed(State::Crashes, &detail))
+        Ok(ProbeResult::failed(State::Crashes, &detail))
     }
 }
 
@@ -242,27 +244,21 @@ pub enum State {
     Hangs,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Answer {
-    pub state: State,
-    pub detail: String,
-    /// The last that the library printed, if it went on to answer.
-    pub message: String,
-    /// The same for every name of one library, if it loads.
-    pub resolved: Option<String>,
+/// What a probe learns about a library beyond the keys of a machine file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct LibraryInfo {
+    /// An OpenCL driver's platforms.
     pub platforms: Vec<ReportedPlatform>,
-    /// If it has AMD's runtime, and we could steer that.
+    /// What we changed in ROCr, if the library started it under our hooks.
     pub amd_runtime: Option<AmdStart>,
-    /// If the library is a loader.
+    /// Set if the library is an ICD loader.
     pub loader: Option<Loader>,
-    /// If it is CUDA's driver.
+    /// Set if it is CUDA's driver.
     pub cuda: Option<Vec<CudaGpu>>,
-    /// If it is or has AMD's ROCR: whether that has per-node overrides.
+    /// If it is ROCr or links it, whether that reads `HSA_OVERRIDE_GFX_VERSION_<n>`.
     pub has_node_overrides: Option<bool>,
-    /// If it is ROCR, and was to be started.
+    /// ROCr's GPU agents, if they were asked for.
     pub agents: Option<Vec<PciAddress>>,
-    /// If it was to be started as an API.
-    pub seen: Vec<SeenDevice>,
 }
 
 /// A device as a program gets it. It is part of a machine file, so a field may be added but never
@@ -292,85 +288,77 @@ impl State {
     }
 }
 
-impl Answer {
+/// What came of loading one library in a child process. It is stored in machine files, as in
+/// `[[setup.icd]]`, so a key may be added but never renamed. A key with its default is left out.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProbeResult {
+    /// The `.icd` file that registers the library.
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub form: IcdForm,
+    /// The library as `file` names it. The prober leaves this empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub library: String,
+    /// A driver's device and inode, which are the same for all of its names.
+    pub resolved: Option<String>,
+    /// Only clsteer reads `file`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exclusive: bool,
+    /// An exclusive installation diverted a file of this name, and it has come back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub put_back: bool,
+    pub state: State,
+    /// How it failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub detail: String,
+    /// The number of an OpenCL driver's devices. [`Self::device_count`] counts an API's too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: usize,
+    /// The last lines that it printed, if it did not crash or hang.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    /// A directory that has the file which the dynamic linker did not find.
+    pub found_in: Option<String>,
+    /// The devices that a program gets, if the library was started as an API.
+    #[serde(rename = "device", skip_serializing_if = "is_default")]
+    pub seen: Vec<SeenDevice>,
+    /// Set if the library is not an OpenCL driver, but the runtime of this API.
+    #[serde(skip)]
+    pub api: Option<Api>,
+    #[serde(skip)]
+    pub info: LibraryInfo,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl ProbeResult {
     pub fn failed(state: State, detail: &str) -> Self {
         Self { state, detail: shortened(detail, 400), ..Self::default() }
     }
 
-    pub fn device_count(&self) -> usize {
-        let of_platforms: usize =
-            self.platforms.iter().map(|platform| platform.devices.len()).sum();
-        of_platforms + self.seen.iter().filter(|device| device.is_gpu).count()
-    }
-}
-
-// One library, and what came of starting it. This is a `[[setup.icd]]` of a machine file, so a
-// field may be added but never renamed.
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Entry {
-    pub file: Option<String>,
-    pub form: IcdForm,
-    /// As the file names it.
-    pub library: String,
-    /// The same for every name of one library, if it loads.
-    pub resolved: Option<String>,
-    /// Only clsteer reads it.
-    pub exclusive: bool,
-    /// An exclusive installation has set aside a file of this name, and here it is again.
-    pub put_back: bool,
-    pub state: State,
-    pub detail: String,
-    /// How many devices it shows.
-    pub devices: usize,
-    /// The last that it printed, if it did start.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// A directory that has the file which the dynamic linker did not find.
-    pub found_in: Option<String>,
-    /// The library is no OpenCL driver, but the runtime of this API.
-    #[serde(skip)]
-    pub api: Option<Api>,
-}
-
-impl Entry {
-    /// With no `answer`, the library was not tried.
-    pub fn new(found: &Registration, exclusive: bool, answer: Option<&Answer>) -> Self {
-        let mut entry = Self { exclusive, state: State::Skipped, ..Self::default() };
+    /// Adds where the driver is registered.
+    pub fn for_registration(mut self, found: &Registration, exclusive: bool) -> Self {
+        self.exclusive = exclusive;
         if let Some(file) = &found.file {
-            entry.file = Some(file.display().to_string());
-            entry.put_back = fs::is_there(&sources::name_for(file));
+            self.file = Some(file.display().to_string());
+            self.put_back = fs::is_there(&sources::name_for(file));
         }
         match &found.content {
             Ok(content) => {
-                entry.library = content.library.display().to_string();
-                entry.form = content.form;
+                self.library = content.library.display().to_string();
+                self.form = content.form;
             }
-            Err(error) => (entry.state, entry.detail) = (State::Unreadable, error.to_string()),
+            Err(error) => (self.state, self.detail) = (State::Unreadable, error.to_string()),
         }
-        if let Some(answer) = answer {
-            entry.state = answer.state;
-            entry.detail = answer.detail.clone();
-            entry.resolved = answer.resolved.clone();
-            entry.devices = answer.device_count();
-            entry.message = answer.message.clone();
-        }
-        entry
+        self
     }
 
-    /// The last start of an API other than OpenCL, which trials are to improve on.
-    pub fn of_api(observation: &Observation) -> Option<Self> {
-        let outcome = observation.under_run.as_ref().unwrap_or(observation.settled());
-        Some(Self {
-            api: Some(observation.api).filter(|&api| api != Api::OpenCl)?.into(),
-            library: observation.library.clone()?,
-            state: outcome.state,
-            detail: outcome.detail.clone(),
-            devices: outcome.gpus().count(),
-            message: outcome.message.clone(),
-            ..Self::default()
-        })
+    /// A driver's devices, or an API's GPUs.
+    pub fn device_count(&self) -> usize {
+        self.devices + self.seen.iter().filter(|device| device.is_gpu).count()
     }
 
     /// The library, or one that it needs, if the dynamic linker did not find that.

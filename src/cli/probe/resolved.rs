@@ -1,5 +1,6 @@
 //! A machine under some rules: all that `list` shows, and that other commands check against.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -14,19 +15,21 @@ use clsteer::policy::{
 };
 use clsteer::sys::Env;
 
-use super::prober::Entry;
-use super::scan::{self, Scan};
+use super::prober::ProbeResult;
+use super::scan::{self, DriverSetup, Scan};
 use super::sources::Sources;
 use crate::error::Result;
-use crate::lease;
 
-pub struct Listing<'a> {
-    pub scan: &'a Scan,
-    pub rules: &'a Rules,
+/// A scan with the rules applied: what each API gets. Changing `scan` or `rules` does not update
+/// the other fields.
+pub struct Resolved {
+    pub scan: Scan,
+    pub rules: Rules,
+    /// What OpenCL gets.
     pub view: View,
     /// In the default order.
     pub gpus: Vec<ListedGpu>,
-    /// What the APIs other than OpenCL get, if they are steered.
+    /// What the other APIs get, if they are steered.
     pub plan: Plan,
 }
 
@@ -40,8 +43,8 @@ pub struct ListedGpu {
     pub has_no_driver: bool,
 }
 
-impl<'a> Listing<'a> {
-    pub fn new(scan: &'a Scan, rules: &'a Rules) -> Self {
+impl Resolved {
+    pub fn new<S: Borrow<DriverSetup>>(scan: &Scan<S>, rules: &Rules) -> Self {
         let machine = &scan.machine;
         let view = View::new(machine, &scan.platforms, rules);
         let of_devices: Vec<&Properties> =
@@ -65,15 +68,66 @@ impl<'a> Listing<'a> {
             }
         }
         gpus.sort_by_key(|listed| (listed.properties.kind, listed.gpu.address));
-        let mut listing = Self { scan, rules, view, gpus, plan: Plan::default() };
-        listing.plan = listing.plan_for_other_apis();
-        listing
+        let mut resolved =
+            Self { scan: scan.to_basic(), rules: rules.clone(), view, gpus, plan: Plan::default() };
+        resolved.plan = resolved.plan_for_other_apis();
+        resolved
+    }
+
+    /// Scans for a program that is about to start. OpenCL's drivers are started only if the rules
+    /// need them, as that doubles the program's start-up time.
+    pub fn for_program(executable: &Path, rules: &Rules, env: &Env) -> Result<Self> {
+        Self::for_job(executable, rules, env, |_| false)
+    }
+
+    /// Like [`Self::for_program`], but also starts the drivers if `needs_drivers` says so of what
+    /// the kernel alone shows.
+    pub fn for_job(
+        executable: &Path,
+        rules: &Rules,
+        env: &Env,
+        needs_drivers: impl Fn(&Self) -> bool,
+    ) -> Result<Self> {
+        let mut scan = scan::scan_kernel(rules, env);
+        scan::ask_runtimes(&mut scan.machine, rules, env)?;
+        let by_kernel = Self::new(&scan, rules);
+        if !by_kernel.rules_need_drivers() && !needs_drivers(&by_kernel) {
+            return Ok(by_kernel);
+        }
+        let known = scan.machine;
+        let sources = Sources::of_run(env).with_wheels_of(executable, env);
+        let mut scan = scan::scan(&sources, rules, env)?;
+        let machine = &mut scan.machine;
+        machine.cuda = known.cuda.or(machine.cuda.take());
+        machine.has_node_overrides = known.has_node_overrides.or(machine.has_node_overrides);
+        machine.dropped_by_amd = known.dropped_by_amd;
+        Ok(Self::new(&scan, rules))
+    }
+
+    /// The same machine under other rules.
+    pub fn with_rules(&self, rules: &Rules) -> Self {
+        Self::new(&self.scan, rules)
+    }
+
+    /// The same rules and drivers, with other GPUs or environment variables.
+    pub fn with_machine(&self, machine: Machine) -> Self {
+        Self::new(&Scan { machine, ..self.scan.clone() }, &&self.rules)
+    }
+
+    /// Whether the rules depend on something that only OpenCL's drivers can tell.
+    fn rules_need_drivers(&self) -> bool {
+        let Self { rules, plan, .. } = self;
+        if !rules.steers_other_apis() {
+            return rules.only.is_some();
+        }
+        let lacks_uuids = rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none();
+        rules.uses_indexes() || plan.needs_drivers || lacks_uuids || self.pin_fails()
     }
 
     fn plan_for_other_apis(&self) -> Plan {
-        let Scan { machine, has_asked_drivers, .. } = self.scan;
+        let Scan { machine, has_asked_drivers, .. } = &self.scan;
         if !has_asked_drivers {
-            return Plan::new(machine, self.rules, None);
+            return Plan::new(machine, &self.rules, None);
         }
         let devices: Vec<&Properties> =
             self.view.devices.iter().map(|device| &device.properties).collect();
@@ -115,14 +169,14 @@ impl<'a> Listing<'a> {
 
     /// What the rules give one of [`Self::other_apis`]. `None` if only its driver can tell.
     pub fn seen_in(&self, api: Api) -> Option<Vec<Seen>> {
-        Seen::by_plan(api, &self.plan, &self.scan.machine, self.rules)
+        Seen::by_plan(api, &self.plan, &self.scan.machine, &self.rules)
     }
 
     /// What the rules say about one GPU, whatever they do to the others.
     pub fn verdict_on_gpu(&self, properties: &Properties) -> Verdict {
         self.outside_the_job(properties).unwrap_or_else(|| {
             let alone = Candidate::new(properties, Slot::default(), Place::Within);
-            decide(&[alone], self.rules).decisions.remove(0).verdict
+            decide(&[alone], &self.rules).decisions.remove(0).verdict
         })
     }
 
@@ -201,7 +255,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &ProbeResult> {
         self.scan.setup.iter().flat_map(|setup| &setup.entries)
     }
 
@@ -332,45 +386,4 @@ fn of_amd(env: &Env, machine: &Machine, list: fn(AmdLists) -> Vec<PciAddress>) -
     let gpus = list(AmdLists::unsteered(&machine));
     let gpus = gpus.into_iter().filter_map(|address| machine.gpu_at(address));
     gpus.map(|gpu| Seen::with_isa(gpu, machine.asked_isa(gpu))).collect()
-}
-
-// Looks at the machine for a job, and starts no driver that the rules do not call for.
-
-/// What the program will find, under the rules that it will read.
-pub struct Outlook {
-    pub rules: Rules,
-    pub scan: Scan,
-}
-
-impl Outlook {
-    /// `takes_gpus` says that the job is to get whole GPUs, as by a lease.
-    pub fn new(executable: &Path, takes_gpus: bool, rules: Rules, env: &Env) -> Result<Self> {
-        let mut scan = scan::scan_kernel(&rules, env);
-        scan::ask_runtimes(&mut scan.machine, &rules, env)?;
-        if needs_devices(&Listing::new(&scan, &rules), takes_gpus) {
-            let sources = Sources::of_run(env).with_wheels_of(executable, env);
-            let known = std::mem::replace(&mut scan, scan::scan(&sources, &rules, env)?).machine;
-            let machine = &mut scan.machine;
-            machine.cuda = known.cuda.or(machine.cuda.take());
-            machine.has_node_overrides = known.has_node_overrides.or(machine.has_node_overrides);
-            machine.dropped_by_amd = known.dropped_by_amd;
-        }
-        Ok(Self { rules, scan })
-    }
-
-    pub fn listing(&self) -> Listing<'_> {
-        Listing::new(&self.scan, &self.rules)
-    }
-}
-
-/// Whether OpenCL's drivers could add anything that matters to this listing of the kernel's GPUs.
-/// Asking them doubles a program's start-up.
-fn needs_devices(listing: &Listing, takes_gpus: bool) -> bool {
-    let Listing { rules, plan, .. } = listing;
-    if !rules.steers_other_apis() {
-        return takes_gpus || rules.only.is_some();
-    }
-    let lacks_uuids = rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none();
-    let lacks_gpus = listing.pin_fails() || (takes_gpus && !lease::has_gpus_to_offer(listing));
-    rules.uses_indexes() || plan.needs_drivers || lacks_uuids || lacks_gpus
 }

@@ -1,9 +1,10 @@
 //! The machine file: what `report` writes and `--machine` reads.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use clsteer::config::{Api, Apis, Driver, Rules};
+use clsteer::config::{Api, Apis, Rules};
 use clsteer::gpu::{Detail, Hardware, addresses};
 use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::identify::{add_driver_info, read_machine, read_model_names};
@@ -12,32 +13,31 @@ use clsteer::opencl::vendors::{self, Registration, SONAME};
 use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, env, nvidia};
 use clsteer::sys::text::decode;
 use clsteer::sys::{Env, fs};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::prober::{Answer, Entry, Prober, State};
+use super::prober::{ProbeResult, Prober, State};
 use super::sources::{self, Sources, is_amd};
-use crate::doctor::retries::Trial;
-use crate::doctor::scan::{Host, Observation};
-use crate::doctor::settings::Launcher;
 use crate::error::{Failure, Result};
-use crate::flatpak::apps::Flatpaks;
-use crate::install::layout::Installed;
 use crate::sys::fs::parse;
 
 const VERSION: u32 = 1;
 
 /// A machine, what OpenCL's drivers claim about it, and how they are set up.
-pub struct Scan {
+///
+/// `S` is the `[setup]` table of its machine file, which `doctor` extends.
+#[derive(Clone)]
+pub struct Scan<S = DriverSetup> {
     pub machine: Machine,
     /// If not, there are no platforms, and the machine is as the kernel alone shows it.
     pub has_asked_drivers: bool,
     pub platforms: Vec<ReportedPlatform>,
     /// A file written by hand may lack this.
-    pub setup: Option<Setup>,
+    pub setup: Option<S>,
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct Document<'a, S> {
     version: u32,
     #[serde(flatten)]
     machine: &'a Machine,
@@ -45,22 +45,35 @@ struct Document<'a> {
     platforms: &'a [ReportedPlatform],
     #[serde(flatten)]
     hardware: &'a Hardware,
-    setup: &'a Option<Setup>,
+    setup: &'a Option<S>,
 }
 
 #[derive(Deserialize)]
-struct OpenClPart {
+struct OpenClPart<S> {
     #[serde(rename = "platform", default)]
     platforms: Vec<ReportedPlatform>,
-    setup: Option<Setup>,
+    setup: Option<S>,
 }
 
-impl Scan {
+impl<S: Borrow<DriverSetup>> Scan<S> {
+    /// A copy without what `S` adds to [`DriverSetup`].
+    pub fn to_basic(&self) -> Scan {
+        Scan {
+            machine: self.machine.clone(),
+            has_asked_drivers: self.has_asked_drivers,
+            platforms: self.platforms.clone(),
+            setup: self.setup.as_ref().map(|setup| setup.borrow().clone()),
+        }
+    }
+}
+
+impl<S: Serialize + DeserializeOwned> Scan<S> {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = fs::read(path, 16 * 1024)
             .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
         // Part by part, as serde forgets the lines of what it flattens.
         let text = decode(&bytes);
+        let _: OpenClPart<DriverSetup> = parse(path, &text, VERSION)?;
         let OpenClPart { platforms, setup } = parse(path, &text, VERSION)?;
         let machine: Machine = parse(path, &text, VERSION)?;
         let mut machine = machine.on(parse(path, &text, VERSION)?);
@@ -103,12 +116,16 @@ pub fn scan_kernel(rules: &Rules, env: &Env) -> Scan {
     Scan { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
 }
 
-pub fn scan_drivers(sources: &Sources, rules: &Rules, env: &Env) -> Result<(Scan, Setup, Prober)> {
+pub fn scan_drivers<S>(
+    sources: &Sources,
+    rules: &Rules,
+    env: &Env,
+) -> Result<(Scan<S>, DriverSetup, Prober)> {
     let mut prober = Prober::new(env)?;
     let of_loader = vendors::in_sources(&sources.loaders);
     let mut exclusive = vendors::in_exclusive_sources(&sources.exclusive);
     exclusive.retain(|found| !found.file.as_deref().is_some_and(sources::is_idle_link));
-    let mut setup = Setup { orphans: sources.orphans(), ..Setup::default() };
+    let mut setup = DriverSetup { orphans: sources.orphans(), ..DriverSetup::default() };
     let loader_has_amd = of_loader.iter().filter_map(Registration::library).any(is_amd);
     if loader_has_amd || !env.paths("OCL_ICD_FILENAMES").is_empty() {
         setup.loader = prober.loader()?;
@@ -125,28 +142,29 @@ pub fn scan_drivers(sources: &Sources, rules: &Rules, env: &Env) -> Result<(Scan
     libraries.retain(|library| rules.skips_library(&library.to_string_lossy()).is_none());
     libraries.sort();
     libraries.dedup();
-    let answers: BTreeMap<&Path, Answer> =
+    let answers: BTreeMap<&Path, ProbeResult> =
         libraries.iter().copied().zip(prober.each_alone(&libraries)?).collect();
 
     let mut platforms = Vec::new();
     for (registrations, is_exclusive) in [(&of_loader, false), (&exclusive, true)] {
         for found in registrations {
             let answer = found.library().and_then(|library| answers.get(library));
-            let entry = Entry::new(found, is_exclusive, answer);
+            let entry = answer.cloned().unwrap_or(ProbeResult::failed(State::Skipped, ""));
+            let entry = entry.for_registration(found, is_exclusive);
             let is_new = setup.entries.iter().all(|earlier| earlier.resolved != entry.resolved);
-            if let (true, Some(answer)) = (is_new, answer) {
-                platforms.extend(answer.platforms.iter().cloned());
+            if is_new {
+                platforms.extend(entry.info.platforms.iter().cloned());
             }
             setup.entries.push(entry);
         }
     }
-    let is_registered = |entry: &Entry| entry.state == State::Clsteer && !entry.exclusive;
+    let is_registered = |entry: &ProbeResult| entry.state == State::Clsteer && !entry.exclusive;
     setup.installed = sources.has_layer || setup.entries.iter().any(is_registered);
-    setup.has_node_overrides = answers.values().find_map(|answer| answer.has_node_overrides);
+    setup.has_node_overrides = answers.values().find_map(|answer| answer.info.has_node_overrides);
     let mut machine = read_machine(&platforms, env, Detail::WithNames);
     machine.has_node_overrides = setup.has_node_overrides;
     machine.amd_runtime =
-        answers.into_values().find_map(|answer| answer.amd_runtime).unwrap_or_default();
+        answers.into_values().find_map(|answer| answer.info.amd_runtime).unwrap_or_default();
     Ok((Scan { machine, has_asked_drivers: true, platforms, setup: None }, setup, prober))
 }
 
@@ -221,116 +239,37 @@ fn ask_rocr_for_its_gpus(machine: &mut Machine, rules: &Rules, env: &Env) -> Res
     Ok(())
 }
 
-// How OpenCL is set up on a machine. This is the `[setup]` part of a machine file, so a field
-// may be added but never renamed.
-
-#[derive(Default, Serialize, Deserialize)]
+/// How OpenCL's loader and drivers are set up. This is the `[setup]` table of a machine file, so a
+/// key may be added but never renamed.
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Setup {
+pub struct DriverSetup {
     /// The loader will start clsteer.
     pub installed: bool,
-    /// But only after it has started AMD's runtime, which we then cannot steer.
+    /// The loader initialises ROCr before it loads clsteer, so ROCr cannot be steered.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub too_late: bool,
-    /// Those that are installed, of HIP, CUDA and Vulkan.
+    /// Which of HIP, CUDA and Vulkan are installed.
     #[serde(skip_serializing_if = "Apis::is_empty")]
     pub other_apis: Apis,
-    /// Set-aside `.icd` files that nothing reads any more.
+    /// Diverted `.icd` files that nothing reads any more.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<String>,
-    /// Whether AMD's runtime reads `HSA_OVERRIDE_GFX_VERSION_<n>`, if we could tell.
+    /// Whether ROCr reads `HSA_OVERRIDE_GFX_VERSION_<n>`, if we could tell.
     pub has_node_overrides: Option<bool>,
-    /// An installed program that opens `libOpenCL.so`, where only `libOpenCL.so.1` exists.
-    pub misses_unversioned_loader: Option<String>,
-    pub host: Host,
-    pub installation: Installed,
-    pub dead_path: Option<DeadPath>,
-    /// `None` if there is no `libOpenCL.so.1`.
+    /// `None` if there is no `libOpenCL.so.1`, or if we did not need to look.
     pub loader: Option<Loader>,
-    pub conda: Option<Conda>,
-    pub flatpak: Option<Flatpaks>,
     pub conflict: Option<Conflict>,
-    /// AMD's driver, if it is installed and no file leads to it.
-    pub unregistered: Option<Entry>,
+    /// The result of each registered driver.
     #[serde(rename = "icd", skip_serializing_if = "Vec::is_empty")]
-    pub entries: Vec<Entry>,
-    #[serde(rename = "unusable_node", skip_serializing_if = "Vec::is_empty")]
-    pub device_nodes: Vec<DeviceNode>,
-    #[serde(rename = "api", skip_serializing_if = "Vec::is_empty")]
-    pub observations: Vec<Observation>,
-    #[serde(rename = "trial", skip_serializing_if = "Vec::is_empty")]
-    pub trials: Vec<Trial>,
-    #[serde(rename = "launcher", skip_serializing_if = "Vec::is_empty")]
-    pub launchers: Vec<Launcher>,
+    pub entries: Vec<ProbeResult>,
 }
 
-/// A variable sends the loader to a place that does not exist.
-#[derive(Serialize, Deserialize)]
-pub struct DeadPath {
-    pub variable: String,
-    pub path: String,
-    /// It came from `clsteer env`.
-    pub is_ours: bool,
-}
-
-/// An active conda environment that has a loader of its own.
-#[derive(Serialize, Deserialize)]
-pub struct Conda {
-    pub prefix: String,
-    pub installed: bool,
-}
-
-/// Drivers that work alone and fail in one process.
-#[derive(Serialize, Deserialize)]
+/// Drivers that each work alone, but fail in one process.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Conflict {
     pub libraries: Vec<String>,
     pub detail: String,
-}
-
-/// A device file of a GPU that this user cannot open.
-#[derive(Serialize, Deserialize)]
-pub struct DeviceNode {
-    pub path: String,
-    /// By its permissions. Otherwise a container or a cgroup withholds it.
-    pub denied: bool,
-    pub group: Option<String>,
-}
-
-impl Setup {
-    /// Whether this names a build of AMD's driver that is gone, while another awaits its registration.
-    pub fn is_superseded(&self, entry: &Entry) -> bool {
-        self.unregistered.is_some() && Driver::of_library(&entry.library).may_be_rocm()
-    }
-
-    /// Changes every text that can hold a path or a driver's message.
-    pub fn map_free_texts(&mut self, change: impl Fn(&str) -> String) {
-        if let Some(loader) = &mut self.loader {
-            for path in [&mut loader.path, &mut loader.built_in_vendors] {
-                *path = change(&path.to_string_lossy()).into();
-            }
-        }
-        let mut texts: Vec<&mut String> = self.orphans.iter_mut().collect();
-        texts.extend(self.installation.paths_mut());
-        texts.extend(self.conda.as_mut().map(|conda| &mut conda.prefix));
-        if let Some(Conflict { libraries, detail }) = &mut self.conflict {
-            texts.extend(libraries.iter_mut().chain([detail]));
-        }
-        texts.extend(self.device_nodes.iter_mut().flat_map(|node| &mut node.group));
-        texts.extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.rival));
-        texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
-        texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
-        texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));
-        texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));
-        texts.extend(self.observations.iter_mut().flat_map(Observation::texts_mut));
-        let entries = self.entries.iter_mut().chain(&mut self.unregistered);
-        for Entry { file, library, resolved, detail, message, found_in, .. } in entries {
-            texts.extend(file.iter_mut().chain(resolved).chain(found_in));
-            texts.extend([library, detail, message]);
-        }
-        for text in texts {
-            *text = change(text);
-        }
-    }
 }
 
 impl Conflict {

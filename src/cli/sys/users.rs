@@ -14,10 +14,31 @@ pub fn own_id() -> u32 {
     geteuid().as_raw()
 }
 
-/// The user who has become root through sudo.
-pub fn sudoer(env: &Env) -> Option<User> {
-    let user = User::from_name(&env.text("SUDO_USER")?).ok()??;
-    (own_id() == 0 && !user.uid.is_root()).then_some(user)
+/// The user who ran the command. Under sudo that is the user who called sudo, and not root.
+#[derive(Clone)]
+pub struct Invoker {
+    pub uid: u32,
+    /// The command's environment, but with this user's `HOME`.
+    pub env: Env,
+    /// This user's account, if the command is root through sudo.
+    pub sudo_user: Option<User>,
+}
+
+impl Invoker {
+    pub fn new(mut env: Env) -> Self {
+        let name = env.text("SUDO_USER").filter(|_| own_id() == 0);
+        let sudo_user = name.and_then(|name| User::from_name(&name).ok()?);
+        let sudo_user = sudo_user.filter(|user| !user.uid.is_root());
+        if let Some(user) = &sudo_user {
+            env.set("HOME", &user.dir);
+        }
+        let uid = sudo_user.as_ref().map_or_else(own_id, |user| user.uid.as_raw());
+        Self { uid, env, sudo_user }
+    }
+
+    pub fn is_under_sudo(&self) -> bool {
+        self.sudo_user.is_some()
+    }
 }
 
 pub fn name_of(user: u32) -> Option<String> {
@@ -106,15 +127,6 @@ impl Drop for ActingAs {
         let _ = seteuid(Uid::from_raw(0));
         let _ = setegid(self.own_group);
     }
-}
-
-/// Under sudo, these lead to the caller's home and not to root's.
-pub fn callers_variables(env: &Env) -> Env {
-    let mut callers = env.clone();
-    if let Some(user) = sudoer(env) {
-        callers.set("HOME", user.dir);
-    }
-    callers
 }
 
 /// Just the variables that lead to the user's config file.

@@ -29,8 +29,7 @@ use crate::install::layout::installed_stub;
 use crate::launch::env;
 use crate::launch::launch_env::{self, LaunchEnv};
 use crate::list;
-use crate::probe::resolved::{Listing, Outlook};
-use crate::probe::scan::Scan;
+use crate::probe::resolved::Resolved;
 use crate::sys::fs::{is_there, with_umask, write_atomically};
 use crate::sys::output;
 use crate::sys::users::Account;
@@ -205,43 +204,40 @@ pub fn steering(
     unit: &Unit,
     for_cgroup: bool,
 ) -> Result<Steering> {
-    let mut outlook = Outlook::new("".as_ref(), false, context.rules.clone(), for_drivers)?;
+    let mut resolved = Resolved::for_program("".as_ref(), &context.rules, for_drivers)?;
     let own_list = devices::own_list(unit);
     if let (Some(list), true) = (&own_list, for_cgroup) {
         let allows = |file: &Path, groups: &[&str]| devices::allows(list, file, groups);
-        outlook.scan.machine = in_cgroup(&outlook.scan.machine, allows);
+        resolved = resolved.with_machine(in_cgroup(&resolved.scan.machine, allows));
     }
-    let mut listing = outlook.listing();
-    let mut launch_env = LaunchEnv::to_installed(context, &listing, None)?;
-    let pin_outcome = match listing.pin_fails() {
-        true => Err(list::before_failing(&listing, Failure::reported())),
+    let mut launch_env = LaunchEnv::to_installed(context, &resolved, None)?;
+    let pin_outcome = match resolved.pin_fails() {
+        true => Err(list::before_failing(&resolved, Failure::reported())),
         false => Ok(()),
     };
     let mut withheld = Vec::new();
-    if is_ollama(unit) && listing.rules.steers(Api::Hip) {
+    if is_ollama(unit) && resolved.rules.steers(Api::Hip) {
         let may_withhold = unit.manager == Manager::System && own_list.is_none();
-        withheld = avoid_renumbering(&mut listing, may_withhold);
+        withheld = avoid_renumbering(&mut resolved, may_withhold);
     }
-    let scan;
     if for_cgroup && !withheld.is_empty() {
         let allows = |file: &Path, _: &[&str]| !withheld.iter().any(|node| file == path_of(*node));
-        let mut machine = in_cgroup(&outlook.scan.machine, allows);
+        let mut machine = in_cgroup(&resolved.scan.machine, allows);
         // This has the plan write a mask, in case the kernel does not enforce the cgroup.
         machine.environment.set(amd::ROCR_VISIBLE_DEVICES, "");
-        scan = Scan { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None };
-        listing.scan = &scan;
+        resolved.scan.machine = machine;
     }
-    let outcome = pin_outcome.and(launch_env.add_plan(&listing));
+    let outcome = pin_outcome.and(launch_env.add_plan(&resolved));
     let mut keeps_override = false;
     let wanted = launch_env.outcome();
     for name in launch_env.to_be_unset() {
-        match value_like_unset(&name, &wanted, &listing) {
+        match value_like_unset(&name, &wanted, &resolved) {
             Some(value) => launch_env.set(&name, value),
             None => keeps_override |= name == amd::OVERRIDE,
         }
     }
-    let needs_hooks = keeps_override || listing.plan.needs_hooks(&listing.scan.machine);
-    if listing.rules.steers(Api::Hip) && needs_hooks {
+    let needs_hooks = keeps_override || resolved.plan.needs_hooks(&resolved.scan.machine);
+    if resolved.rules.steers(Api::Hip) && needs_hooks {
         launch_env.preload(&installed_stub());
     }
     // In the cgroup the unit's own masks would name other GPUs, so ours must not be taken back.
@@ -259,8 +255,8 @@ fn is_ollama(unit: &Unit) -> bool {
 ///
 /// ollama 0.30 validates each GPU with `ROCR_VISIBLE_DEVICES` set to its place in the masked list,
 /// so under a mask that renumbers it tests another GPU, and drops this one.
-fn avoid_renumbering(listing: &mut Listing, may_withhold: bool) -> Vec<RenderNode> {
-    let (machine, lists) = (&listing.scan.machine, &mut listing.plan.amd);
+fn avoid_renumbering(resolved: &mut Resolved, may_withhold: bool) -> Vec<RenderNode> {
+    let (machine, lists) = (&resolved.scan.machine, &mut resolved.plan.amd);
     let (bare, all) = (AmdLists::unsteered(machine), amd::numbered(&machine.gpus));
     let (kept, hidden): (Vec<_>, Vec<_>) =
         all.iter().copied().partition(|gpu| lists.hip.contains(&gpu.address));
@@ -274,7 +270,7 @@ fn avoid_renumbering(listing: &mut Listing, may_withhold: bool) -> Vec<RenderNod
     } else if !renumbers || may_withhold {
         *lists = AmdLists { rocr: kept.clone(), opencl: kept.clone(), hip: kept };
         return hidden.iter().filter(|_| renumbers).filter_map(|gpu| gpu.render_node).collect();
-    } else if listing.rules.is_pinned() {
+    } else if resolved.rules.is_pinned() {
         output::tell("this unit cannot get a device cgroup, so ollama may drop the pinned GPU");
     } else {
         output::tell("this unit cannot get a device cgroup, so ollama's HIP keeps the hidden GPUs");
@@ -307,15 +303,15 @@ fn in_cgroup(machine: &Machine, allows: impl Fn(&Path, &[&str]) -> bool) -> Mach
 }
 
 /// An environment file cannot unset, so this is a value that has the same effect among `wanted`.
-fn value_like_unset(name: &str, wanted: &Env, listing: &Listing) -> Option<String> {
-    let machine = Machine { environment: wanted.clone(), ..listing.scan.machine.clone() };
+fn value_like_unset(name: &str, wanted: &Env, resolved: &Resolved) -> Option<String> {
+    let machine = Machine { environment: wanted.clone(), ..resolved.scan.machine.clone() };
     let of_rocr = machine.gpus_of_rocr();
     let (all, of_hip) = (addresses(&of_rocr), amd::visible_to_hip(&of_rocr, wanted));
     match name {
         amd::ROCR_VISIBLE_DEVICES => Some(amd::rocr_mask_for(&all, &machine.gpus)),
         amd::GPU_DEVICE_ORDINAL => Some(amd::indexes_of(&all, &all)),
         nvidia::CUDA_VISIBLE_DEVICES if machine.has_nvidias() => {
-            Some(nvidia::mask_for(&machine.gpus_of_cuda(listing.rules)?))
+            Some(nvidia::mask_for(&machine.gpus_of_cuda(&resolved.rules)?))
         }
         amd::HIP_VISIBLE_DEVICES | nvidia::CUDA_VISIBLE_DEVICES => {
             Some(amd::indexes_of(&addresses(&of_hip), &all))

@@ -52,7 +52,7 @@ impl Units {
     /// `None` for a user with no home.
     pub fn of_user(env: &Env) -> Option<Self> {
         let own_directory = users::config_home(env)?.join("systemd/user");
-        let sudoer = users::sudoer(env);
+        let sudoer = users::Invoker::new(env.clone()).sudo_user;
         Some(Self { manager: Manager::User, own_directory, root: "/".into(), sudoer })
     }
 

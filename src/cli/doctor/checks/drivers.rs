@@ -11,15 +11,16 @@ use clsteer::sys::text::file_name;
 use super::programs;
 use crate::doctor::finding::{Finding, Id, Remedy};
 use crate::doctor::packages::{Package, advise_finding_package, advise_installing};
+use crate::doctor::scan::{DeadPath, Setup};
 use crate::doctor::subject::Subject;
-use crate::probe::prober::{Entry, LAST_WORDS, State};
-use crate::probe::scan::{Conflict, DeadPath, Setup};
+use crate::probe::prober::{LAST_WORDS, ProbeResult, State};
+use crate::probe::scan::Conflict;
 use crate::sys::output::{quote, sudo_clsteer};
 
 pub fn check_drivers(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     let Some(setup) = subject.setup else { return Vec::new() };
-    let mut by_library: Vec<Vec<&Entry>> = Vec::new();
-    let is_driver = |entry: &&Entry| {
+    let mut by_library: Vec<Vec<&ProbeResult>> = Vec::new();
+    let is_driver = |entry: &&ProbeResult| {
         !entry.is_lost_clsteer() && !entry.is_broken_clsteer() && !setup.is_superseded(entry)
     };
     for entry in setup.entries.iter().filter(is_driver) {
@@ -43,7 +44,7 @@ pub fn check_drivers(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
 }
 
 /// All of `entries` name one library.
-fn about(entries: &[&Entry], subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
+fn about(entries: &[&ProbeResult], subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
     let entry = entries[0];
     if let Some(cure) = programs::cure_for(entry, subject) {
         return programs::finding(entry, cure, subject, earlier);
@@ -62,7 +63,7 @@ fn about(entries: &[&Entry], subject: &Subject, earlier: &[Finding]) -> Option<F
     }
 }
 
-fn failing(entry: &Entry, cause: String, subject: &Subject) -> Finding {
+fn failing(entry: &ProbeResult, cause: String, subject: &Subject) -> Finding {
     let id = if entry.state == State::Hangs { Id::DriverHangs } else { Id::DriverCrashes };
     if is_kept_out(&entry.library, subject) {
         return Finding::note(id, cause).say("It is skipped, so programs do not load it.");
@@ -162,7 +163,7 @@ fn loses_no_gpu(library: &str, subject: &Subject) -> bool {
 }
 
 /// A driver can crash one program as it loads, although it works for us.
-fn loads_although_skipped(entries: &[&Entry], subject: &Subject) -> Option<Finding> {
+fn loads_although_skipped(entries: &[&ProbeResult], subject: &Subject) -> Option<Finding> {
     let entry = entries.iter().find(|entry| !entry.exclusive && entry.trouble().is_none())?;
     let is_in_file = |rules: &Rules| {
         rules.skips_library(&entry.library).is_some_and(|rule| rule.origin.line().is_some())
@@ -204,7 +205,7 @@ fn duplicates(subject: &Subject) -> Option<Finding> {
 // Why a driver's library does not load. The dynamic linker gives only a message, so we go by that.
 
 /// All of `entries` name one library.
-pub fn finding(entries: &[&Entry], cause: String, subject: &Subject) -> Finding {
+pub fn finding(entries: &[&ProbeResult], cause: String, subject: &Subject) -> Finding {
     let entry = entries[0];
     let disable_all = |finding| entries.iter().copied().fold(finding, disable);
     if entry.detail.contains("GLIBCXX_") || entry.detail.contains("CXXABI_") {
@@ -248,7 +249,7 @@ pub fn finding(entries: &[&Entry], cause: String, subject: &Subject) -> Finding 
 }
 
 /// Whether a library of the same file name works.
-pub fn is_replaced(entry: &Entry, subject: &Subject) -> bool {
+pub fn is_replaced(entry: &ProbeResult, subject: &Subject) -> bool {
     let mut platforms = subject.platforms.iter();
     platforms.any(|platform| file_name(&platform.library) == file_name(&entry.library))
 }
@@ -269,7 +270,7 @@ pub fn check_vendor_files(subject: &Subject) -> Vec<Finding> {
         .extend(setup.misses_unversioned_loader.iter().map(|client| unversioned(client, subject)));
     findings.extend(setup.dead_path.iter().map(|dead| dead_path(dead, subject)));
     // With our library gone, every set-aside file looks like an orphan.
-    if !setup.entries.iter().any(Entry::is_lost_clsteer) {
+    if !setup.entries.iter().any(ProbeResult::is_lost_clsteer) {
         findings.extend(setup.orphans.iter().map(|file| orphan(file)));
     }
     for (nth, entry) in setup.entries.iter().enumerate() {
@@ -282,7 +283,7 @@ pub fn check_vendor_files(subject: &Subject) -> Vec<Finding> {
 }
 
 /// Adds the line that takes a registration out of use, and keeps its file.
-pub fn disable(finding: Finding, entry: &Entry) -> Finding {
+pub fn disable(finding: Finding, entry: &ProbeResult) -> Finding {
     match &entry.file {
         Some(file) => {
             finding.run(format!("sudo mv {} {}", quote(file), quote(format!("{file}.disabled"))))
@@ -302,7 +303,7 @@ pub fn prefix_of(file: &str) -> Option<&str> {
 }
 
 /// To register a driver that fails would harm the programs that work today.
-fn unregistered(entry: &Entry, setup: &Setup) -> Finding {
+fn unregistered(entry: &ProbeResult, setup: &Setup) -> Finding {
     let cause = format!(
         "AMD's OpenCL driver {} is installed, but not registered, so no program finds it",
         entry.library
@@ -343,9 +344,10 @@ fn dead_path(DeadPath { variable, path, is_ours }: &DeadPath, subject: &Subject)
 }
 
 /// Container images name their drivers so, for a loader that the program may not have.
-fn only_in_ignored_variable(entry: &Entry, subject: &Subject) -> Option<Finding> {
+fn only_in_ignored_variable(entry: &ProbeResult, subject: &Subject) -> Option<Finding> {
     let loader = subject.setup?.loader.as_ref().filter(|loader| !loader.reads_filenames)?;
-    let is_in_a_file = |other: &Entry| other.file.is_some() && other.resolved == entry.resolved;
+    let is_in_a_file =
+        |other: &ProbeResult| other.file.is_some() && other.resolved == entry.resolved;
     if entry.exclusive || entry.devices == 0 || subject.entries().iter().any(is_in_a_file) {
         return None;
     }
@@ -375,7 +377,7 @@ fn orphan(file: &str) -> Finding {
     Finding::problem(Id::SetAsideDriver, cause).install(prefix_of(file), false).explaining_all()
 }
 
-fn useless(entry: &Entry) -> Option<Finding> {
+fn useless(entry: &ProbeResult) -> Option<Finding> {
     let cause = entry.trouble().filter(|_| !entry.is_broken_clsteer())?;
     match entry.state {
         // A machine file holds only the message.
@@ -390,7 +392,7 @@ fn useless(entry: &Entry) -> Option<Finding> {
     }
 }
 
-fn malformed(entry: &Entry) -> Option<Finding> {
+fn malformed(entry: &ProbeResult) -> Option<Finding> {
     let loaders = match entry.form {
         _ if entry.exclusive => return None,
         IcdForm::Clean => return None,
@@ -406,7 +408,7 @@ fn malformed(entry: &Entry) -> Option<Finding> {
     Some(Finding::problem(Id::MalformedIcd, cause).run(rewrite))
 }
 
-fn put_back(entry: &Entry) -> Option<Finding> {
+fn put_back(entry: &ProbeResult) -> Option<Finding> {
     let (Some(file), true) = (&entry.file, entry.put_back) else { return None };
     let cause = format!(
         "{file} is back after an exclusive install, probably from an upgrade, so the loader loads \
@@ -415,12 +417,12 @@ fn put_back(entry: &Entry) -> Option<Finding> {
     Some(Finding::problem(Id::VendorFileIsBack, cause).install(prefix_of(file), true))
 }
 
-fn doubled(entry: &Entry, earlier: &[Entry]) -> Option<Finding> {
+fn doubled(entry: &ProbeResult, earlier: &[ProbeResult]) -> Option<Finding> {
     if entry.state != State::Works || entry.exclusive {
         return None;
     }
     // A conda environment's loader and the system's read different directories.
-    fn directory(entry: &Entry) -> Option<&Path> {
+    fn directory(entry: &ProbeResult) -> Option<&Path> {
         Path::new(entry.file.as_ref()?).parent()
     }
     let first = earlier

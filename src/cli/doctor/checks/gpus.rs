@@ -9,9 +9,9 @@ use clsteer::policy::{amd, intel, nvidia};
 
 use crate::doctor::finding::{Finding, Id, Severity};
 use crate::doctor::packages::{Package, advise_driver, advise_installing, is_own_driver};
+use crate::doctor::scan::DeviceNode;
 use crate::doctor::subject::{Subject, describe_all};
-use crate::probe::prober::{Entry, State};
-use crate::probe::scan::DeviceNode;
+use crate::probe::prober::{ProbeResult, State};
 use crate::sys::output::quote;
 
 pub fn check_gpus(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
@@ -170,7 +170,8 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
 /// NVIDIA's OpenCL gives no reason, but CUDA, which it runs on, does.
 fn drivers_words<'s>(gpu: &Gpu, subject: &Subject<'s>) -> Option<&'s String> {
     let mut entries = subject.entries().iter();
-    let own = |entry: &&Entry| is_own_driver(&Driver::of_library(&entry.library), gpu.vendor());
+    let own =
+        |entry: &&ProbeResult| is_own_driver(&Driver::of_library(&entry.library), gpu.vendor());
     let printed = entries.clone().filter(own).map(|entry| &entry.message);
     let cuda = subject.observation_of(Api::Cuda).filter(|cuda| {
         gpu.is_nvidias_own() && cuda.now.state == State::NoPlatform && entries.any(|it| own(&it))

@@ -9,12 +9,12 @@ use super::launchers;
 use super::programs::Fault;
 use crate::doctor::finding::{Finding, Id, Remedy};
 use crate::doctor::scan::Observation;
+use crate::doctor::scan::Setup;
 use crate::doctor::subject::{Subject, joined};
 use crate::flatpak::apps::{Flatpaks, Gap, Unreached};
 use crate::install::step::UnfinishedInstall;
 use crate::launch::login::{command_for_this_shell, explain};
-use crate::probe::prober::{Entry, State};
-use crate::probe::scan::Setup;
+use crate::probe::prober::{ProbeResult, State};
 use crate::sys::output::{quote, sudo_clsteer};
 
 pub fn check_installation(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
@@ -66,7 +66,7 @@ fn closed(setup: &Setup) -> Option<Finding> {
 }
 
 fn unusable_library(setup: &Setup) -> Option<Finding> {
-    let is_unusable = |entry: &&Entry| entry.is_lost_clsteer() || entry.is_broken_clsteer();
+    let is_unusable = |entry: &&ProbeResult| entry.is_lost_clsteer() || entry.is_broken_clsteer();
     // `clsteer.icd` has the plainest name, of all that lead to it.
     let entry = setup.entries.iter().rfind(is_unusable)?;
     let prefix = entry.file.as_deref().and_then(prefix_of);

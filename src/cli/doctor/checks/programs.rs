@@ -12,7 +12,7 @@ use crate::doctor::packages::{advise_on_build, is_own_driver};
 use crate::doctor::retries::{Trial, Tweak};
 use crate::doctor::scan::{Observation, Outcome};
 use crate::doctor::subject::{Subject, describe, describe_all, joined};
-use crate::probe::prober::{Entry, LAST_WORDS, State};
+use crate::probe::prober::{LAST_WORDS, ProbeResult, State};
 use crate::sys::output::sudo_clsteer;
 
 /// What is found so far. The APIs whose shortfalls are alike will share one finding.
@@ -38,7 +38,7 @@ pub fn check_programs(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
 impl<'s> Judgement<'s> {
     fn add(&mut self, observation: &'s Observation) {
         let Self { subject, earlier, .. } = *self;
-        let entry = Entry::of_api(observation);
+        let entry = observation.last_result();
         let cure = entry.as_ref().and_then(|entry| cure_for(entry, subject));
         if let Some((entry, cure)) = entry.zip(cure) {
             if !is_explained(observation, subject, earlier) {
@@ -320,7 +320,7 @@ pub fn unfit_gpus<'s>(api: Api, outcome: &Outcome, subject: &'s Subject) -> Vec<
 
 // Findings from the trials that brought the devices of a driver or an API back.
 
-pub fn cure_for<'a>(entry: &Entry, subject: &Subject<'a>) -> Option<&'a Trial> {
+pub fn cure_for<'a>(entry: &ProbeResult, subject: &Subject<'a>) -> Option<&'a Trial> {
     Trial::best(&subject.setup?.trials, &entry.library, entry.devices)
 }
 
@@ -333,7 +333,7 @@ pub fn has_remedy_for(address: PciAddress, subject: &Subject) -> bool {
 
 /// `None` if earlier findings have said it all.
 pub fn finding(
-    entry: &Entry,
+    entry: &ProbeResult,
     cure: &Trial,
     subject: &Subject,
     earlier: &[Finding],
@@ -399,7 +399,7 @@ pub fn finding(
     Some(finding.explaining_driver(&entry.library))
 }
 
-fn cause(entry: &Entry, cure: &Trial, subject: &Subject) -> String {
+fn cause(entry: &ProbeResult, cure: &Trial, subject: &Subject) -> String {
     let name = match entry.api {
         Some(_) if entry.library.contains('/') => entry.title(),
         Some(_) => entry.name(),
