@@ -55,14 +55,14 @@ impl Context {
         };
         let mut context = Self::read(invoker, Env::current(), program, flags, share);
         if matches!(command, Command::Env { format: Format::Slurm, .. }) {
-            context.correct(job::close_if_ungranted(&context.env));
+            context.correct(job::deny_all_if_unallocated(&context.env));
         }
         let starts_a_job =
             matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
-        let has_repeated_list = !job::repeated_lists(&context.env).is_empty();
+        let has_repeated_list = !job::repeated_masks(&context.env).is_empty();
         if starts_a_job && has_repeated_list && !context.rules.is_disabled {
             let Self { env, boot, .. } = &context;
-            let once = job::deliver_once(&context.gpus(), env);
+            let once = job::apply_masks_once(&context.gpus(), env);
             // Recorded, so that they do not outlast this job in one that it submits.
             context.correct(env_journal::recorded(once, SetBy::Job, env, boot.as_deref()));
         }
@@ -150,7 +150,7 @@ impl Context {
             if rules.problems.is_empty() {
                 rules.problems.clone_from(&system.problems);
             }
-            rules.of_system = Some(system.into());
+            rules.system = Some(system.into());
         }
         rules
     }

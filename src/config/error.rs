@@ -78,14 +78,14 @@ pub fn cite(key: &str, rule: &Located<impl fmt::Display>) -> String {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub origin: Origin,
-    pub mistake: ParseError,
+    pub error: ParseError,
     /// What follows from it, if that is more than one value being left out.
     pub effect: Option<String>,
 }
 
 impl Problem {
-    pub fn new(origin: Origin, mistake: ParseError) -> Self {
-        Self { origin, mistake, effect: None }
+    pub fn new(origin: Origin, error: ParseError) -> Self {
+        Self { origin, error, effect: None }
     }
 
     /// The lines to print: a few, however many problems there are.
@@ -101,7 +101,7 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.origin, self.mistake)?;
+        write!(f, "{}: {}", self.origin, self.error)?;
         match &self.effect {
             Some(effect) => write!(f, " ({effect})"),
             None => Ok(()),

@@ -2,7 +2,7 @@
 
 use super::error::{Located, Origin, ParseError, Problem};
 use super::selector::{DriverPattern, Selector, split_list};
-use super::values::{Api, Apis, Overrides, Template, selector_of_gpus};
+use super::values::{Api, Apis, Overrides, Template, parse_gpu_selector};
 use crate::sys::Env;
 use crate::sys::text::{closest, quoted};
 
@@ -45,7 +45,7 @@ pub struct ConfigLayer {
 }
 
 impl ConfigLayer {
-    pub fn from_variables(env: &Env, problems: &mut Vec<Problem>) -> Self {
+    pub fn from_env(env: &Env, problems: &mut Vec<Problem>) -> Self {
         let mut source = Self::default();
         for key in Key::ALL {
             let Some(name) = key.variable() else { continue };
@@ -56,6 +56,25 @@ impl ConfigLayer {
             }
         }
         source
+    }
+
+    /// Takes from a lower layer each key that this one does not set, and adds to the lists that
+    /// [add up](Key::adds_up).
+    pub(super) fn merge_lower(&mut self, lower: Self) {
+        fn fill<T>(higher: &mut Option<T>, lower: Option<T>) {
+            *higher = higher.take().or(lower);
+        }
+        fill(&mut self.show, lower.show);
+        fill(&mut self.only, lower.only);
+        fill(&mut self.order, lower.order);
+        fill(&mut self.apis, lower.apis);
+        fill(&mut self.names, lower.names);
+        fill(&mut self.keep_empty_platforms, lower.keep_empty_platforms);
+        fill(&mut self.overrides, lower.overrides);
+        fill(&mut self.renames, lower.renames);
+        self.hide.extend(lower.hide);
+        self.skip_gpus.extend(lower.skip_gpus);
+        self.skip_drivers.extend(lower.skip_drivers);
     }
 
     pub fn chooses_gpus(&self) -> bool {
@@ -115,14 +134,14 @@ impl ConfigLayer {
             }
             Key::SkipGpus => {
                 self.skip_gpus
-                    .extend(parse_list(items, problems, |text, _| selector_of_gpus(text)));
+                    .extend(parse_list(items, problems, |text, _| parse_gpu_selector(text)));
             }
             Key::SkipDrivers => {
                 self.skip_drivers.extend(parse_list(items, problems, |text, _| text.parse()));
             }
             Key::Names => match parse_names(single, &word) {
                 Ok(value) => self.names = Some(Located { value, origin }),
-                Err(mistake) => problems.push(Problem::new(origin, mistake)),
+                Err(error) => problems.push(Problem::new(origin, error)),
             },
             Key::Rename => {}
             Key::EmptyPlatforms if word == "keep" || word == "drop" => {
@@ -153,8 +172,8 @@ fn parse_names(text: &str, word: &str) -> Result<Names, ParseError> {
         ("keep", _) => Ok(Names::Keep),
         ("repair", _) => Ok(Names::Repair),
         ("model" | "isa" | "name", _) => {
-            let mistake = ParseError::new(format!("every GPU would be called `{word}`"));
-            Err(mistake.meaning(format!("{{{word}}}")))
+            let error = ParseError::new(format!("every GPU would be called `{word}`"));
+            Err(error.meaning(format!("{{{word}}}")))
         }
         (_, Some(mode)) => {
             Err(ParseError::new(format!("unknown `names` mode {}", quoted(text))).meaning(mode))
@@ -189,7 +208,7 @@ fn parse_list<T>(
             let origin = item.origin.clone();
             match parse(text, &origin) {
                 Ok(value) => parsed.push(Located { value, origin }),
-                Err(mistake) => problems.push(Problem::new(origin, mistake)),
+                Err(error) => problems.push(Problem::new(origin, error)),
             }
         }
     }

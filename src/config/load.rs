@@ -13,7 +13,7 @@ use super::error::{Located, Origin, ParseError, Problem};
 use super::layer::{ConfigLayer, Key, parse_rules};
 use super::parse::{App, ConfigFile};
 use crate::sys::text::decode;
-use crate::sys::{Env, Program, fs, logging, process};
+use crate::sys::{Env, Program, XdgDir, fs, logging, process};
 
 pub const SYSTEM_FILE: &str = "/etc/clsteer/config.toml";
 /// The GPUs of a lease, which no other setting can widen. `clsteer run --lease` sets it.
@@ -24,11 +24,7 @@ pub const FORCE_HIDE_VARIABLE: &str = "CLSTEER_FORCE_HIDE";
 pub const SYSTEM_RULES_VARIABLE: &str = "CLSTEER_SYSTEM_RULES";
 
 pub fn user_file(env: &Env) -> Option<PathBuf> {
-    let directory = match env.absolute_path("XDG_CONFIG_HOME") {
-        Some(directory) => directory.to_owned(),
-        None => env.home()?.join(".config"),
-    };
-    Some(directory.join("clsteer/config.toml"))
+    Some(env.xdg_dir(XdgDir::Config)?.join("clsteer/config.toml"))
 }
 
 fn system_file(env: &Env) -> PathBuf {
@@ -123,10 +119,10 @@ impl Rules {
         let program = LazyCell::new(program);
         for (path, owner) in files_with(env, system_file) {
             let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
-            rules.has_any_block |= apps.iter().any(|app| app.source.chooses_gpus());
+            rules.has_any_block |= apps.iter().any(|app| app.layer.chooses_gpus());
             let app = block_that_counts(apps, env, &program);
-            rules.has_own_block |= app.as_ref().is_some_and(|app| app.source.chooses_gpus());
-            for source in app.map(|app| app.source).into_iter().chain([top]) {
+            rules.has_own_block |= app.as_ref().is_some_and(|app| app.layer.chooses_gpus());
+            for source in app.map(|app| app.layer).into_iter().chain([top]) {
                 rules.add_lower(source);
             }
             rules.lost_pin = rules.lost_pin.or(lost_pin);
@@ -138,8 +134,10 @@ impl Rules {
     pub fn narrowed_by(&self, env: &Env) -> Self {
         let mut higher = Self::default();
         higher.add_variables(env);
-        let Self { only, lease, .. } = self.clone();
-        Self { only: higher.only.or(only), lease: higher.lease.or(lease), ..self.clone() }
+        let mut narrowed = self.clone();
+        narrowed.merged.only = higher.merged.only.or(narrowed.merged.only);
+        narrowed.lease = higher.lease.or(narrowed.lease);
+        narrowed
     }
 
     fn add_variables(&mut self, env: &Env) {
@@ -152,7 +150,7 @@ impl Rules {
             forced.set_named(Key::Hide, FORCE_HIDE_VARIABLE, &value, &mut self.problems);
             self.add_lower(forced);
         }
-        let source = ConfigLayer::from_variables(env, &mut self.problems);
+        let source = ConfigLayer::from_env(env, &mut self.problems);
         self.add_lower(source);
     }
 
@@ -172,7 +170,7 @@ impl Rules {
         };
         self.problems.push(Problem {
             origin: origin.clone(),
-            mistake: ParseError::new(format!("cannot read it: {error}")),
+            error: ParseError::new(format!("cannot read it: {error}")),
             effect: Some(effect.into()),
         });
         ConfigFile { lost_pin: (owner != Owner::User).then_some(origin), ..ConfigFile::default() }
@@ -262,13 +260,11 @@ mod tests {
             &system,
         );
 
-        let hides: Vec<_> =
-            rules.hide.iter().map(|hide| (hide.rule.value.to_string(), hide.is_liftable)).collect();
-        let expected =
-            [("overridden", false), ("duplicate", true), ("integrated", true), ("cpu", true)];
-        assert_eq!(hides, expected.map(|(rule, liftable)| (rule.to_owned(), liftable)));
-        assert_eq!(rules.only.unwrap().value[0].value.to_string(), "discrete");
-        assert_eq!(rules.names.unwrap().origin, Origin::Line(system.into(), 8));
+        let hides: Vec<_> = rules.hide.iter().map(|hide| hide.value.to_string()).collect();
+        assert_eq!(hides, ["overridden", "duplicate", "integrated", "cpu"]);
+        assert_eq!(rules.hides_above_show, 1);
+        assert_eq!(rules.pinned()[0].value.to_string(), "discrete");
+        assert_eq!(rules.names.as_ref().unwrap().origin, Origin::Line(system.into(), 8));
         assert_eq!(rules.skip_drivers.len(), 2);
     }
 }

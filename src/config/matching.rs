@@ -46,7 +46,7 @@ pub struct OpenClProperties {
 }
 
 impl Properties {
-    pub fn of_gpu(gpu: &Gpu) -> Self {
+    pub fn from_gpu(gpu: &Gpu) -> Self {
         Self {
             index: None,
             kind: gpu.kind,
@@ -99,12 +99,12 @@ pub struct AssumeTrue {
     /// `driver=` and `duplicate`, which say nothing about a GPU as a whole.
     pub opencl_terms: bool,
     /// Those that a driver would settle if it were asked, such as an index.
-    pub drivers_facts: bool,
+    pub driver_properties: bool,
 }
 
 impl AssumeTrue {
     /// A selector that names one driver's device names that device's GPU too.
-    pub const WHOLE_GPU: Self = Self { opencl_terms: true, drivers_facts: false };
+    pub const WHOLE_GPU: Self = Self { opencl_terms: true, driver_properties: false };
 }
 
 impl Selector {
@@ -122,7 +122,9 @@ impl Selector {
             | Test::Name(_)
             | Test::Vendor(_)
             | Test::ComputeUnits(..)
-            | Test::Memory(..) => assume_true.drivers_facts && test.result(properties).is_none(),
+            | Test::Memory(..) => {
+                assume_true.driver_properties && test.result(properties).is_none()
+            }
             _ => false,
         };
         self.0.iter().all(|term| term.holds(properties) || is_excused(&term.test))
@@ -130,8 +132,9 @@ impl Selector {
 
     /// Whether only a driver can tell if it matches a GPU with these facts from the kernel.
     pub fn needs_driver_for(&self, gpu: &Properties) -> bool {
-        let with =
-            |drivers_facts| self.may_match(gpu, AssumeTrue { opencl_terms: true, drivers_facts });
+        let with = |driver_properties| {
+            self.may_match(gpu, AssumeTrue { opencl_terms: true, driver_properties })
+        };
         with(true) && !with(false)
     }
 }

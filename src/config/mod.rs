@@ -6,7 +6,6 @@ pub mod load;
 pub mod matching;
 pub mod parse;
 pub mod selector;
-pub mod stable_selector;
 pub mod values;
 
 pub use error::{Located, Origin, ParseError, Problem};
@@ -14,65 +13,63 @@ pub use layer::{ConfigLayer, Key, Names, Order, Rule};
 pub use matching::{AssumeTrue, OpenClProperties, Properties};
 pub use parse::{App, ConfigFile};
 pub use selector::{DriverPattern, Selector};
-pub use values::{Api, Apis, Driver, Family, IsaRule, Overrides, Target, Template};
+pub use values::{Api, Apis, Driver, Family, IsaRule, IsaTarget, Overrides, Template};
+
+use std::ops::{Deref, DerefMut};
 
 use crate::gpu::Detail;
-use layer::Rename;
 
-// All sources, combined.
-
-#[derive(Clone, Debug)]
-pub struct Hide {
-    pub rule: Rule,
-    /// `show` is set by this rule's source or a higher one, and so can lift it.
-    pub is_liftable: bool,
-}
-
+/// The configuration of one process: all layers merged, and what no layer can set.
+///
+/// It derefs to the merged [`ConfigLayer`], so `rules.only` is the `only` that counts.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
+    pub merged: ConfigLayer,
+    /// How many leading items of `hide` come from layers above `show`'s, which cannot lift them.
+    pub hides_above_show: usize,
+    /// `CLSTEER_DISABLE` is on.
     pub is_disabled: bool,
-    /// Where a pin may be that we could not take in. No device is shown then.
+    /// A file that may hold a pin, and that could not be read or parsed. No device is shown then.
     pub lost_pin: Option<Origin>,
     /// The GPUs that the job has leased.
     pub lease: Option<Vec<Rule>>,
-    pub hide: Vec<Hide>,
-    pub show: Option<Vec<Rule>>,
-    pub only: Option<Located<Vec<Rule>>>,
-    /// Those of the system's files alone, for a command that takes a lease. They bound it.
-    pub of_system: Option<Box<Self>>,
-    pub order: Option<Order>,
-    pub apis: Option<Apis>,
-    pub names: Option<Located<Names>>,
-    pub overrides: Option<Overrides>,
-    pub skip_gpus: Vec<Rule>,
-    pub skip_drivers: Vec<Located<DriverPattern>>,
-    pub keep_empty_platforms: Option<bool>,
-    pub renames: Option<Vec<Rename>>,
-    /// An `[[app]]` block that chooses among GPUs counts for this program.
+    /// The rules of the system's files alone, for a command that takes a lease. They limit it.
+    pub system: Option<Box<Self>>,
+    /// An `[[app]]` block that chooses among GPUs applies to this program.
     pub has_own_block: bool,
     /// There is such a block for any program.
     pub has_any_block: bool,
     pub problems: Vec<Problem>,
 }
 
+impl Deref for Rules {
+    type Target = ConfigLayer;
+
+    fn deref(&self) -> &ConfigLayer {
+        &self.merged
+    }
+}
+
+impl DerefMut for Rules {
+    fn deref_mut(&mut self) -> &mut ConfigLayer {
+        &mut self.merged
+    }
+}
+
 impl Rules {
-    /// Adds a source that ranks below all that were added before.
-    pub fn add_lower(&mut self, source: ConfigLayer) {
-        fn fill<T>(higher: &mut Option<T>, lower: Option<T>) {
-            *higher = higher.take().or(lower);
+    /// Adds a layer that ranks below all that were added before.
+    pub fn add_lower(&mut self, layer: ConfigLayer) {
+        self.merged.merge_lower(layer);
+        if self.show.is_none() {
+            self.hides_above_show = self.hide.len();
         }
-        fill(&mut self.show, source.show);
-        fill(&mut self.only, source.only);
-        fill(&mut self.order, source.order);
-        fill(&mut self.apis, source.apis);
-        fill(&mut self.names, source.names);
-        fill(&mut self.keep_empty_platforms, source.keep_empty_platforms);
-        fill(&mut self.overrides, source.overrides);
-        fill(&mut self.renames, source.renames);
-        let is_liftable = self.show.is_some();
-        self.hide.extend(source.hide.into_iter().map(|rule| Hide { rule, is_liftable }));
-        self.skip_gpus.extend(source.skip_gpus);
-        self.skip_drivers.extend(source.skip_drivers);
+    }
+
+    /// A copy that steers these APIs; `None` is the default.
+    pub fn with_apis(&self, apis: Option<Apis>) -> Self {
+        let mut copy = self.clone();
+        copy.apis = apis;
+        copy
     }
 
     /// OpenCL always is, so that no list of APIs opens a pin there.
@@ -102,11 +99,11 @@ impl Rules {
             }
             replaced
         };
-        let mut copy = Self { hide: Vec::new(), ..self.clone() };
-        for Hide { rule, is_liftable } in self.hide.iter().cloned() {
-            let rules = replace(Key::Hide, &[rule]);
-            copy.hide.extend(rules.into_iter().map(|rule| Hide { rule, is_liftable }));
-        }
+        let mut copy = self.clone();
+        let (above_show, liftable) = self.hide.split_at(self.hides_above_show);
+        copy.hide = replace(Key::Hide, above_show);
+        copy.hides_above_show = copy.hide.len();
+        copy.hide.extend(replace(Key::Hide, liftable));
         if let Some(show) = &mut copy.show {
             *show = replace(Key::Show, show);
         }
@@ -132,7 +129,7 @@ impl Rules {
     }
 
     /// Whether any rule is about GPUs, as opposed to names or drivers.
-    pub fn concern_gpus(&self) -> bool {
+    pub fn concerns_gpus(&self) -> bool {
         self.is_pinned() || self.selectors().iter().any(|(key, _)| *key != Key::Rename)
     }
 
@@ -178,7 +175,7 @@ impl Rules {
 
     /// The same, as far as a library's name tells before it is loaded.
     pub fn skips_library(&self, library: &str) -> Option<&Located<DriverPattern>> {
-        self.skips(&Driver::of_library(library))
+        self.skips(&Driver::for_library(library))
     }
 
     /// Whether only the driver's devices can tell if it is skipped.
@@ -191,7 +188,7 @@ impl Rules {
         let leased = self.lease.iter().flatten();
         let renamed = self.renames.iter().flatten().flat_map(|rename| &rename.devices);
         let mut all = Vec::new();
-        all.extend(self.hide.iter().map(|hide| (Key::Hide, &hide.rule)));
+        all.extend(self.hide.iter().map(|rule| (Key::Hide, rule)));
         all.extend(self.show.iter().flatten().map(|rule| (Key::Show, rule)));
         all.extend(self.pinned().iter().chain(leased).map(|rule| (Key::Only, rule)));
         all.extend(self.put_first().iter().map(|rule| (Key::Order, rule)));
@@ -221,7 +218,7 @@ impl Rules {
             _ => false,
         };
         in_names
-            || self.of_system.as_ref().is_some_and(|system| system.needs_models())
+            || self.system.as_ref().is_some_and(|system| system.needs_models())
             || self.renames.iter().flatten().any(|rename| rename.name.value.needs_models())
             || self.selectors().iter().any(|(_, rule)| rule.value.needs_models())
     }

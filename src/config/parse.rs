@@ -27,7 +27,7 @@ pub struct ConfigFile {
 pub struct App {
     /// The strings of `match`, as written.
     pub globs: Vec<String>,
-    pub source: ConfigLayer,
+    pub layer: ConfigLayer,
 }
 
 impl App {
@@ -117,13 +117,13 @@ impl Reader {
         Origin::Line(self.path.clone(), line_at(&self.line_ends, offset))
     }
 
-    fn report(&mut self, offset: usize, mistake: ParseError) {
-        self.problems.push(Problem::new(self.origin(offset), mistake));
+    fn report(&mut self, offset: usize, error: ParseError) {
+        self.problems.push(Problem::new(self.origin(offset), error));
     }
 
     fn parse<'a>(&mut self, text: &'a str) -> Option<DeTable<'a>> {
         if let Some(offset) = too_deep_at(text) {
-            let cause = format!("values nest deeper than {} levels", DEEPEST);
+            let cause = format!("values nest deeper than {} levels", MAX_DEPTH);
             self.report(offset, ParseError::new(cause));
             return None;
         }
@@ -140,7 +140,7 @@ impl Reader {
     }
 
     fn file(&mut self, table: &DeTable) -> ConfigFile {
-        let mut file = ConfigFile { top: self.source(table, "app"), ..ConfigFile::default() };
+        let mut file = ConfigFile { top: self.layer(table, "app"), ..ConfigFile::default() };
         for value in entries(table, "app") {
             for block in self.blocks("app", value) {
                 file.apps.extend(self.app(&block));
@@ -150,32 +150,32 @@ impl Reader {
     }
 
     /// Reads the keys that the top level and `[[app]]` share; `own_key` is the caller's to read.
-    fn source(&mut self, table: &DeTable, own_key: &'static str) -> ConfigLayer {
-        let mut source = ConfigLayer::default();
+    fn layer(&mut self, table: &DeTable, own_key: &'static str) -> ConfigLayer {
+        let mut layer = ConfigLayer::default();
         for (written, value) in table {
             let (name, offset) = (key_name(written.get_ref()), written.span().start);
             match Key::named(&name) {
-                Some(Key::Only) if source.only.is_some() => {
-                    let mistake = ParseError::new("`only` is set twice");
-                    self.report(offset, mistake.with_hint("put all values in one list"));
+                Some(Key::Only) if layer.only.is_some() => {
+                    let error = ParseError::new("`only` is set twice");
+                    self.report(offset, error.with_hint("put all values in one list"));
                 }
                 // A pin whose value is wrong still pins: to nothing.
                 Some(Key::Only) => {
                     self.understood.push(written.span());
                     let strings = self.strings(&name, value);
-                    source.set(Key::Only, self.origin(offset), &strings, &mut self.problems);
+                    layer.set(Key::Only, self.origin(offset), &strings, &mut self.problems);
                 }
                 Some(Key::Rename) => {
                     let blocks = self.blocks("rename", value);
                     let renames: Vec<_> = blocks.iter().filter_map(|it| self.rename(it)).collect();
                     if !renames.is_empty() || items(value).is_empty() {
-                        source.renames = Some(renames);
+                        layer.renames = Some(renames);
                     }
                 }
                 Some(key) => {
                     let strings = self.strings(&name, value);
                     if !strings.is_empty() || items(value).is_empty() {
-                        source.set(key, self.origin(offset), &strings, &mut self.problems);
+                        layer.set(key, self.origin(offset), &strings, &mut self.problems);
                     }
                 }
                 None if name == own_key => {}
@@ -185,7 +185,7 @@ impl Reader {
                 }
             }
         }
-        source
+        layer
     }
 
     fn report_unknown_key(&mut self, offset: usize, name: &str, known: &[&str]) {
@@ -235,10 +235,10 @@ impl Reader {
             match item.get_ref().as_table() {
                 Some(table) => blocks.push(Block { offset, table }),
                 None => {
-                    let mistake = ParseError::new(format!("`{name}` is a block"));
+                    let error = ParseError::new(format!("`{name}` is a block"));
                     self.report(
                         offset,
-                        mistake.with_hint(format!("start it with a line [[{name}]]")),
+                        error.with_hint(format!("start it with a line [[{name}]]")),
                     );
                 }
             }
@@ -248,12 +248,12 @@ impl Reader {
 
     fn app(&mut self, block: &Block) -> Option<App> {
         let (problems_before, understood_before) = (self.problems.len(), self.understood.len());
-        let source = self.source(block.table, "match");
+        let layer = self.layer(block.table, "match");
         let mut globs: Vec<String> =
             self.strings_of(block.table, "match").iter().map(|glob| glob.value.into()).collect();
         globs.retain(|written| app_globs(written).next().is_some());
         if !globs.is_empty() {
-            return Some(App { globs, source });
+            return Some(App { globs, layer });
         }
         // The block is for no program, so nothing in it counts.
         self.understood.truncate(understood_before);
@@ -293,8 +293,8 @@ impl Reader {
                 })?,
                 name: Located { value, origin },
             }),
-            Err(mistake) => {
-                self.problems.push(Problem::new(origin, mistake));
+            Err(error) => {
+                self.problems.push(Problem::new(origin, error));
                 None
             }
         }
@@ -305,9 +305,9 @@ impl Reader {
 
 /// How deep brackets may nest, and how many parts a dotted key may have. The TOML parser recurses,
 /// and may be running on a small stack of the host's. No valid config comes near this.
-pub const DEEPEST: usize = 8;
+pub const MAX_DEPTH: usize = 8;
 
-/// The offset at which the text first nests deeper than [`DEEPEST`].
+/// The offset at which the text first nests deeper than [`MAX_DEPTH`].
 pub fn too_deep_at(text: &str) -> Option<usize> {
     let (mut brackets, mut key_parts) = (0_usize, 1);
     for token in toml_parser::Source::new(text).lex() {
@@ -320,7 +320,7 @@ pub fn too_deep_at(text: &str) -> Option<usize> {
             TokenKind::Equals | TokenKind::Comma | TokenKind::Newline => key_parts = 1,
             _ => {}
         }
-        if brackets > DEEPEST || key_parts > DEEPEST {
+        if brackets > MAX_DEPTH || key_parts > MAX_DEPTH {
             return Some(token.span().start());
         }
     }
@@ -379,21 +379,21 @@ fn before_comment(line: &str) -> &str {
 
 /// The mistake in a line that does not parse. `cause` is the parser's own message.
 pub fn explain_syntax_error(cause: &str, line: &str) -> ParseError {
-    let mistake = ParseError::new(shortened(cause, 80));
+    let error = ParseError::new(shortened(cause, 80));
     if line.contains(['“', '”', '‘', '’']) {
-        mistake.with_hint("use straight quotes, not curly ones")
+        error.with_hint("use straight quotes, not curly ones")
     } else if line.contains('\u{a0}') {
-        mistake.with_hint("the line has a no-break space; retype its spaces")
+        error.with_hint("the line has a no-break space; retype its spaces")
     } else if line.contains(['\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}']) {
-        mistake.with_hint("the line has an invisible character; retype it")
+        error.with_hint("the line has an invisible character; retype it")
     } else if cause.contains("duplicate") {
-        mistake.with_hint("put all values in one list")
+        error.with_hint("put all values in one list")
     } else if line.trim_start().starts_with('[') || line.contains(['"', '\'']) {
-        mistake
+        error
     } else if let Some(mended) = with_quotes(line) {
         ParseError::new("text needs quotes").with_hint(format!("write {}", quoted(&mended)))
     } else {
-        mistake.with_hint("a line is like: hide = [\"integrated\"]")
+        error.with_hint("a line is like: hide = [\"integrated\"]")
     }
 }
 

@@ -197,7 +197,7 @@ impl FromStr for Selector {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         // Text from a web page has no-break spaces.
         let plain = text.replace('\u{a0}', " ").to_lowercase();
-        let (mut terms, mut mistakes) = (Vec::new(), Vec::new());
+        let (mut terms, mut errors) = (Vec::new(), Vec::new());
         let (mut is_negated, mut ends_in_not) = (false, false);
         for word in split_terms(&plain) {
             ends_in_not = word == "not";
@@ -210,15 +210,15 @@ impl FromStr for Selector {
             };
             match parse_test(&word) {
                 Ok(test) => terms.push(Term { is_negated, test }),
-                Err(mistake) => mistakes.push(mistake),
+                Err(error) => errors.push(error),
             }
             is_negated = false;
         }
         // A word that resembles no term is most likely part of a model's name, as all the rest is.
-        if let Some(unlike_any) = mistakes.iter().find(|mistake| mistake.hint.is_none()) {
+        if let Some(unlike_any) = errors.iter().find(|error| error.hint.is_none()) {
             return Err(suggest_name(unlike_any.clone(), text));
         }
-        if let Some(first) = mistakes.into_iter().next() {
+        if let Some(first) = errors.into_iter().next() {
             Err(first)
         } else if ends_in_not {
             Err(ParseError::new("`not` needs a term after it, as in `not integrated`"))
@@ -230,10 +230,10 @@ impl FromStr for Selector {
     }
 }
 
-fn suggest_name(mistake: ParseError, selector: &str) -> ParseError {
+fn suggest_name(error: ParseError, selector: &str) -> ParseError {
     let name = selector.rsplit_once('=').map_or(selector, |(_, name)| name);
     let term = format!("name={}", quote(name.trim()));
-    mistake.with_hint(format!("did you mean {}?", quoted(&term)))
+    error.with_hint(format!("did you mean {}?", quoted(&term)))
 }
 
 fn parse_test(word: &str) -> Result<Test, ParseError> {
@@ -278,33 +278,33 @@ fn serial_digits(word: &str) -> Option<String> {
 }
 
 fn unknown_word(word: &str) -> ParseError {
-    let mistake = ParseError::new(format!("unknown selector {}", quoted(word)));
+    let error = ParseError::new(format!("unknown selector {}", quoted(word)));
     let keywords = KEYWORDS.iter().map(|(name, _)| *name).chain(["not"]);
     let is_position = word.split_once('.').is_some_and(|(platform, device)| {
         decimal::<usize>(platform).is_some() && decimal::<usize>(device).is_some()
     });
     if Vendor::named(word).is_some() {
-        mistake.meaning(format!("vendor={word}"))
+        error.meaning(format!("vendor={word}"))
     } else if Family::named(word).is_some() {
-        mistake.meaning(format!("driver={word}"))
+        error.meaning(format!("driver={word}"))
     } else if matches!(word, "and" | "or") {
-        mistake.with_hint("a space means \"and\", a comma \"or\"")
+        error.with_hint("a space means \"and\", a comma \"or\"")
     } else if word.starts_with(['!', '-']) {
-        mistake.with_hint("the opposite of a term is `not TERM`")
+        error.with_hint("the opposite of a term is `not TERM`")
     } else if let Some(keyword) = closest(word, keywords) {
-        mistake.meaning(keyword)
+        error.meaning(keyword)
     } else if is_position {
-        mistake.with_hint("that is a position, and a selector takes the # column of `clsteer list`")
+        error.with_hint("that is a position, and a selector takes the # column of `clsteer list`")
     } else if word.starts_with("gfx") {
-        mistake.with_hint("an ISA is like `gfx1036` or `gfx103*`")
+        error.with_hint("an ISA is like `gfx1036` or `gfx103*`")
     } else if word.starts_with("gpu-") {
-        mistake.with_hint("hexadecimal digits follow `GPU-`")
+        error.with_hint("hexadecimal digits follow `GPU-`")
     } else if word.starts_with("/dev/") || word.starts_with("render") || word.starts_with("card") {
-        mistake.with_hint("a render node is like `renderD128` or `/dev/dri/renderD128`")
+        error.with_hint("a render node is like `renderD128` or `/dev/dri/renderD128`")
     } else if word.contains(':') || word.starts_with("pci-") {
-        mistake.with_hint("a PCI address is like `0000:03:00.0`, a PCI id like `1002:744c`")
+        error.with_hint("a PCI address is like `0000:03:00.0`, a PCI id like `1002:744c`")
     } else {
-        mistake
+        error
     }
 }
 
@@ -318,12 +318,12 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, ParseError> {
         return Err(unknown_key(&key));
     }
     if sign != Comparison::Equal && key != "cu" && key != "memory" {
-        let mistake = ParseError::new(format!("`{key}` cannot be compared"));
-        return Err(mistake.with_hint(format!("write `{key}=`")));
+        let error = ParseError::new(format!("`{key}` cannot be compared"));
+        return Err(error.with_hint(format!("write `{key}=`")));
     }
     if value.is_empty() || value.len() > 255 {
-        let mistake = ParseError::new(format!("`{key}` has no usable value"));
-        return Err(mistake.with_hint("it takes 1 to 255 characters"));
+        let error = ParseError::new(format!("`{key}` has no usable value"));
+        return Err(error.with_hint("it takes 1 to 255 characters"));
     }
     let (sign, key) = match key.split_once('-') {
         Some(("min", key)) => (Comparison::AtLeast, key),
@@ -331,8 +331,8 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, ParseError> {
         None => (sign, key.as_str()),
     };
     let not_a = |what: &str, example: &str| {
-        let mistake = ParseError::new(format!("{} is not {what}", quoted(value)));
-        mistake.with_hint(format!("write it like `{example}`"))
+        let error = ParseError::new(format!("{} is not {what}", quoted(value)));
+        error.with_hint(format!("write it like `{example}`"))
     };
     Ok(match key {
         "name" => Test::Name(value.to_owned()),
@@ -345,15 +345,15 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, ParseError> {
 }
 
 fn unknown_key(key: &str) -> ParseError {
-    let mistake = ParseError::new(format!("unknown selector key {}", quoted(key)));
+    let error = ParseError::new(format!("unknown selector key {}", quoted(key)));
     let meant = match key {
         "model" => Some("name"),
         "mem" | "vram" => Some("memory"),
         _ => closest(key, KEYS),
     };
     match meant {
-        Some(meant) => mistake.meaning(format!("{meant}=")),
-        None => mistake.with_hint("there are name=, vendor=, driver=, numa=, cu= and memory="),
+        Some(meant) => error.meaning(format!("{meant}=")),
+        None => error.with_hint("there are name=, vendor=, driver=, numa=, cu= and memory="),
     }
 }
 
@@ -445,8 +445,8 @@ impl DriverPattern {
     /// `value` is in lower case and without quotes.
     pub fn new(value: String) -> Result<Self, ParseError> {
         if value.is_empty() || value.len() > 255 {
-            let mistake = ParseError::new("a driver needs a name");
-            return Err(mistake.with_hint("write it like `driver=rocm`"));
+            let error = ParseError::new("a driver needs a name");
+            return Err(error.with_hint("write it like `driver=rocm`"));
         }
         if value.contains(['*', '?', '.']) {
             return Ok(Self(value));

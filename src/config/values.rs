@@ -47,11 +47,11 @@ impl Api {
             return Ok(vec![api]);
         }
         let names = Self::ALL.map(Self::name);
-        let mistake = ParseError::new(format!("unknown API {}", quoted(item.trim())));
+        let error = ParseError::new(format!("unknown API {}", quoted(item.trim())));
         Err(match closest(&word, names.iter().map(String::as_str).chain(["all"])) {
-            _ if word == "rocm" => mistake.meaning("hip"),
-            Some(name) => mistake.meaning(name),
-            None => mistake.with_hint(format!("write `all`, or some of {}", names.join(", "))),
+            _ if word == "rocm" => error.meaning("hip"),
+            Some(name) => error.meaning(name),
+            None => error.with_hint(format!("write `all`, or some of {}", names.join(", "))),
         })
     }
 }
@@ -82,11 +82,11 @@ pub enum Overrides {
 #[derive(Clone, Debug, PartialEq)]
 pub struct IsaRule {
     pub gpus: Selector,
-    pub target: Target,
+    pub target: IsaTarget,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Target {
+pub enum IsaTarget {
     Native,
     Isa(Isa),
 }
@@ -102,7 +102,7 @@ impl FromStr for IsaRule {
             (keyword == "as").then_some((selector, target))
         });
         let Some((selector, target)) = parts else { return Err(not_a_rule(lower.trim())) };
-        Ok(Self { gpus: selector_of_gpus(selector)?, target: target.parse()? })
+        Ok(Self { gpus: parse_gpu_selector(selector)?, target: target.parse()? })
     }
 }
 
@@ -111,20 +111,20 @@ fn split_last_word(text: &str) -> Option<(&str, &str)> {
 }
 
 fn not_a_rule(text: &str) -> ParseError {
-    let mistake = ParseError::new(format!("{} is not like `SELECTOR as ISA`", quoted(text)));
+    let error = ParseError::new(format!("{} is not like `SELECTOR as ISA`", quoted(text)));
     if text == "keep" {
-        mistake.with_hint("`keep` stands alone")
+        error.with_hint("`keep` stands alone")
     } else if closest(text, ["keep"]).is_some() {
-        mistake.meaning("keep")
-    } else if let Ok(target) = text.parse::<Target>() {
-        mistake.meaning(format!("discrete as {target}"))
+        error.meaning("keep")
+    } else if let Ok(target) = text.parse::<IsaTarget>() {
+        error.meaning(format!("discrete as {target}"))
     } else {
-        mistake.with_hint("write it like `gfx1031 as gfx1030` or `integrated as native`")
+        error.with_hint("write it like `gfx1031 as gfx1030` or `integrated as native`")
     }
 }
 
 /// A selector for `override` and `skip-gpus`, which act before any driver has started.
-pub fn selector_of_gpus(text: &str) -> Result<Selector, ParseError> {
+pub fn parse_gpu_selector(text: &str) -> Result<Selector, ParseError> {
     let selector: Selector = text.parse()?;
     if selector.index().is_some() || selector.is_about_opencl() {
         let cause = format!("{} is not known before AMD's runtime starts", quoted(text.trim()));
@@ -135,7 +135,7 @@ pub fn selector_of_gpus(text: &str) -> Result<Selector, ParseError> {
     Ok(selector)
 }
 
-impl FromStr for Target {
+impl FromStr for IsaTarget {
     type Err = ParseError;
 
     fn from_str(word: &str) -> Result<Self, ParseError> {
@@ -145,11 +145,11 @@ impl FromStr for Target {
         if let Some(isa) = word.parse().ok().or(Isa::from_override(word)) {
             return Ok(Self::Isa(isa));
         }
-        let mistake = ParseError::new(format!("{} is not an ISA", quoted(word)));
+        let error = ParseError::new(format!("{} is not an ISA", quoted(word)));
         Err(match (closest(word, ["native"]), Isa::probably_meant_by(word)) {
-            (Some(native), _) => mistake.meaning(native),
-            (None, Some(isa)) => mistake.meaning(isa),
-            (None, None) => mistake.with_hint("write it like `gfx1030`, `10.3.0` or `native`"),
+            (Some(native), _) => error.meaning(native),
+            (None, Some(isa)) => error.meaning(isa),
+            (None, None) => error.with_hint("write it like `gfx1030`, `10.3.0` or `native`"),
         })
     }
 }
@@ -160,7 +160,7 @@ impl fmt::Display for IsaRule {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for IsaTarget {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Native => f.write_str("native"),
@@ -234,8 +234,8 @@ impl FromStr for Template {
                     chars = after.chars();
                 }
                 ('{' | '}', _) => {
-                    let mistake = ParseError::new(format!("a lone `{c}` in {}", quoted(text)));
-                    return Err(mistake.with_hint(format!("write `{c}{c}` for a brace")));
+                    let error = ParseError::new(format!("a lone `{c}` in {}", quoted(text)));
+                    return Err(error.with_hint(format!("write `{c}{c}` for a brace")));
                 }
                 _ => pieces.push(Piece::Text(c)),
             }
@@ -249,10 +249,10 @@ fn parse_field(name: &str) -> Result<Field, ParseError> {
         return Ok(*field);
     }
     let names = FIELDS.map(|field| field.name);
-    let mistake = ParseError::new(format!("unknown field {} in a name", quoted(name)));
+    let error = ParseError::new(format!("unknown field {} in a name", quoted(name)));
     Err(match closest(name, names) {
-        Some(meant) => mistake.meaning(format!("{{{meant}}}")),
-        None => mistake.with_hint(format!("there are {{{}}}", names.join("} {"))),
+        Some(meant) => error.meaning(format!("{{{meant}}}")),
+        None => error.with_hint(format!("there are {{{}}}", names.join("} {"))),
     })
 }
 
@@ -338,11 +338,11 @@ pub struct Driver {
 
 impl Driver {
     /// As much as can be said before the library is loaded.
-    pub fn of_library(library: &str) -> Self {
-        Self::of_platform(library, "")
+    pub fn for_library(library: &str) -> Self {
+        Self::for_platform(library, "")
     }
 
-    pub fn of_platform(library: &str, platform_name: &str) -> Self {
+    pub fn for_platform(library: &str, platform_name: &str) -> Self {
         let (file, platform) = (file_name(library).to_lowercase(), platform_name.to_lowercase());
         let by_platform = SIGNS.iter().find(|sign| platform.starts_with(sign.platform));
         let by_file = SIGNS.iter().find(|sign| file.starts_with(sign.file));

@@ -120,17 +120,17 @@ impl Gpu {
     }
 
     /// Other vendors' PCI devices are mostly a server's management chip or a guest's display.
-    pub fn is_of_compute_vendor(&self) -> bool {
+    pub fn has_compute_vendor(&self) -> bool {
         matches!(self.vendor(), Some(Vendor::Amd | Vendor::Nvidia | Vendor::Intel))
     }
 
     /// Whether NVIDIA's own driver runs it, as opposed to nouveau or none.
-    pub fn is_nvidias_own(&self) -> bool {
+    pub fn has_nvidia_driver(&self) -> bool {
         self.kernel_driver.as_deref() == Some("nvidia") || self.uuid.is_some()
     }
 
     /// False for one that a container or a device cgroup withholds.
-    pub fn is_ours(&self) -> bool {
+    pub fn is_available(&self) -> bool {
         !matches!(self.access, Some(Access::Missing | Access::Withheld))
     }
 
@@ -155,7 +155,7 @@ impl Gpu {
             Some(Vendor::Amd) if self.isa.is_some_and(Isa::is_apu_only) => Kind::Integrated,
             Some(Vendor::Amd) => {
                 let by_sensors = pci.and_then(|pci| pci.integrated);
-                Kind::of_gpu(self.chip.map(|chip| chip.integrated).or(by_sensors))
+                Kind::for_gpu(self.chip.map(|chip| chip.integrated).or(by_sensors))
             }
             Some(Vendor::Nvidia) => Kind::Discrete,
             Some(Vendor::Intel) => self.intel_kind(),
@@ -184,8 +184,8 @@ impl Gpu {
         let is_amds_apu = self.kind == Kind::Integrated && id.is_by(Vendor::Amd);
         let as_amds_drivers_do = |name| if is_amds_apu { names::GENERIC.into() } else { name };
         Board::name_of(id, self.revision, self.compute_units)
-            .or_else(|| names::of_board(names, id, self.revision))
-            .or_else(|| names::of_chip(names, id).map(as_amds_drivers_do))
+            .or_else(|| names::board_name(names, id, self.revision))
+            .or_else(|| names::chip_name(names, id).map(as_amds_drivers_do))
     }
 }
 
@@ -246,7 +246,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn of_gpu(is_integrated: Option<bool>) -> Self {
+    pub fn for_gpu(is_integrated: Option<bool>) -> Self {
         match is_integrated {
             Some(true) => Self::Integrated,
             Some(false) => Self::Discrete,

@@ -89,7 +89,7 @@ pub const GENERIC: &str = "AMD Radeon Graphics";
 
 /// libdrm's name for exactly this board. It does not list every revision, so with an unknown
 /// revision even a name that all its lines share would be a guess.
-pub fn of_board(names: &[ModelName], id: PciId, revision: Option<u8>) -> Option<String> {
+pub fn board_name(names: &[ModelName], id: PciId, revision: Option<u8>) -> Option<String> {
     let revision = Some(revision?);
     let line = names.iter().find(|line| line.id == id && line.revision == revision)?;
     Some(line.name.clone())
@@ -97,7 +97,7 @@ pub fn of_board(names: &[ModelName], id: PciId, revision: Option<u8>) -> Option<
 
 /// The name in `pci.ids`, which often covers several boards: `Navi 23 [Radeon RX 6600/6600 XT]`
 /// becomes `AMD Radeon RX 6600/6600 XT`.
-pub fn of_chip(names: &[ModelName], id: PciId) -> Option<String> {
+pub fn chip_name(names: &[ModelName], id: PciId) -> Option<String> {
     let line = names.iter().find(|line| line.id == id && line.revision.is_none())?;
     let name = match line.name.split_once('[') {
         Some((_chip, boards)) => boards.trim_end_matches(']'),

@@ -65,7 +65,7 @@ pub struct ReportedInfo {
 
 impl ReportedPlatform {
     pub fn driver(&self) -> Driver {
-        let mut driver = Driver::of_platform(&self.library, &self.name);
+        let mut driver = Driver::for_platform(&self.library, &self.name);
         // Of AMD's two runtimes, only ROCm has HSA in its GPUs' driver version.
         let has_version = |device: &&ReportedInfo| !device.driver_version.is_empty();
         let card = self.devices.iter().filter(has_version).find(|device| device.is_card());
@@ -247,7 +247,7 @@ impl Findings<'_> {
 
     fn kind(&self) -> Kind {
         match self.reported.device_type {
-            DeviceType::Gpu => Kind::of_gpu(self.is_integrated()),
+            DeviceType::Gpu => Kind::for_gpu(self.is_integrated()),
             DeviceType::Accelerator => Kind::Accelerator,
             DeviceType::Cpu => Kind::Cpu,
             DeviceType::Custom => Kind::Custom,
@@ -341,12 +341,12 @@ pub fn model_name(
     let best_first = [
         id.and_then(|id| Board::name_of(id, revision, properties.compute_units)),
         if is_generic { None } else { board.clone() },
-        id.and_then(|id| names::of_board(names, id, revision)),
+        id.and_then(|id| names::board_name(names, id, revision)),
         // Mesa's name is the board's, then the chip and versions in brackets.
         reported.name.split_once(" (").map(|(name, _)| name.to_owned()),
         // Many APUs are sold under the generic name.
         if properties.kind == Kind::Integrated { board.clone() } else { None },
-        id.and_then(|id| names::of_chip(names, id)),
+        id.and_then(|id| names::chip_name(names, id)),
         board,
     ];
     best_first.into_iter().flatten().next()

@@ -300,8 +300,8 @@ fn answers_for(served: &CachedTable, device: DriverDevice) -> Option<&Answers> {
 #[cold]
 fn answers_of_ancestor(served: &CachedTable, mut device: DriverDevice) -> Option<&Answers> {
     // A faulty driver could make a device its own ancestor.
-    const DEEPEST: usize = 16;
-    for _ in 0..DEEPEST {
+    const MAX_DEPTH: usize = 16;
+    for _ in 0..MAX_DEPTH {
         device = device.parent()?;
         if let Some(answers) = served.answers(device.id()) {
             return Some(answers);

@@ -294,7 +294,7 @@ impl<'g> Join<'g> {
             *join.claimants.entry(topology).or_default() += 1;
         }
         if driver.is(Family::Rocm) {
-            join.add_domains(&mut devices, &machine.expected_of_rocm());
+            join.add_domains(&mut devices, &machine.expected_rocm_gpus());
         }
 
         let mut twins: BTreeMap<MatchKey, Vec<usize>> = BTreeMap::new();
@@ -567,7 +567,7 @@ pub fn read_model_names(machine: &mut Machine, platforms: &[ReportedPlatform]) {
     let mut ids = hardware.ids();
     ids.extend(devices(platforms).filter_map(ReportedInfo::pci_id));
     hardware.models = names::names_for(&ids);
-    *machine = std::mem::take(machine).on(hardware);
+    *machine = std::mem::take(machine).with_hardware(hardware);
 }
 
 fn devices(platforms: &[ReportedPlatform]) -> impl Iterator<Item = &ReportedInfo> {

@@ -286,7 +286,7 @@ fn machine(platforms: &[ReportedPlatform], Settings { rules, env }: &Settings) -
 /// ISA that the driver compiles for. Its HIP back end has the same file name, and never asks us.
 fn has_miopen() -> bool {
     let asks_opencl = |image: &LoadedObject| {
-        let slots = Got::of(image).and_then(|imports| imports.slots_for(b"clGetDeviceInfo"));
+        let slots = Got::new(image).and_then(|imports| imports.entries_for(b"clGetDeviceInfo"));
         slots.is_some_and(|slots| !slots.is_empty())
     };
     LoadedObject::all_named("MIOpen").iter().any(asks_opencl)

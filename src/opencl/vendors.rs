@@ -80,7 +80,7 @@ impl Registration {
     /// What all builds of a driver have in common. `None` for clsteer itself.
     pub fn driver_name(&self) -> Option<String> {
         let library = self.library().filter(|_| !self.names_clsteer())?;
-        Some(Driver::of_library(&library.to_string_lossy()).name())
+        Some(Driver::for_library(&library.to_string_lossy()).name())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::config::{Driver, DriverPattern, Located, Names, Origin, ParseError, P
 use crate::gpu::{Compat, Gpu, Isa};
 use crate::policy::select::decide;
 use crate::policy::{
-    Allocation, Candidate, JobLimits, Machine, Place, Selection, Slot, Verdict, intel,
+    Allocation, Candidate, JobLimits, JobStatus, Machine, RuntimeIndex, Selection, Verdict, intel,
 };
 use crate::sys::Env;
 use crate::sys::text::{printable, shortened};
@@ -81,7 +81,7 @@ impl View {
             selection: decide(&candidates, rules),
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
             gpus: with_models_of(&devices, &machine.gpus),
-            allocation: bound.grant,
+            allocation: bound.allocation,
             is_build_host: !devices.iter().any(|device| device.properties.kind.is_gpu())
                 && !machine.is_rocm_emptied_by_rules(),
             devices,
@@ -176,7 +176,7 @@ impl View {
     /// The GPUs that no device can be. They are numbered after all devices.
     pub fn gpus_without_device(&self) -> Vec<&Gpu> {
         let has_device = |gpu: &Gpu| self.devices.iter().any(|device| device.may_be(gpu));
-        self.gpus.iter().filter(|gpu| gpu.is_of_compute_vendor() && !has_device(gpu)).collect()
+        self.gpus.iter().filter(|gpu| gpu.has_compute_vendor() && !has_device(gpu)).collect()
     }
 
     /// The indexes that are past the end.
@@ -253,8 +253,8 @@ fn with_models_of(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
     gpus
 }
 
-fn place(device: &Device, bound: &JobLimits) -> Place {
-    let Some(grant) = &bound.grant else { return bound.place_of(&device.properties) };
+fn place(device: &Device, bound: &JobLimits) -> JobStatus {
+    let Some(grant) = &bound.allocation else { return bound.status_of(&device.properties) };
     let is_granted_anyway = match &device.location {
         Location::Certain(_) => false,
         // We cannot tell which GPU it is, but its driver lists only granted ones.
@@ -263,18 +263,18 @@ fn place(device: &Device, bound: &JobLimits) -> Place {
         _ => false,
     };
     if is_granted_anyway {
-        bound.place_in_lease(&device.properties)
+        bound.status_in_lease(&device.properties)
     } else {
-        bound.place_of(&device.properties)
+        bound.status_of(&device.properties)
     }
 }
 
-fn slot(device: &Device, environment: &Env) -> Slot {
+fn slot(device: &Device, environment: &Env) -> RuntimeIndex {
     // Intel's variable hides, but does not reorder.
     let can_reorder = |name: &&&str| **name != intel::ZE_AFFINITY_MASK;
     let is_users_order =
         device.visibility_masks().iter().filter(can_reorder).any(|name| environment.has(name));
-    Slot { list: device.platform, position: device.ordinal, is_users_order }
+    RuntimeIndex { list: device.platform, position: device.ordinal, is_users_order }
 }
 
 /// A large number is more likely part of a model's name.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::machine::Machine;
 use super::nvidia;
 use super::plan::{Chooser, Purpose};
-use crate::config::{Properties, Rules, Target};
+use crate::config::{IsaTarget, Properties, Rules};
 use crate::gpu::{Access, Compat, Gpu, Hardware, Isa, KfdNode, PciAddress, addresses};
 use crate::sys::Env;
 use crate::sys::text::decimal;
@@ -74,7 +74,7 @@ pub fn node_number(hardware: &Hardware, address: PciAddress) -> Option<usize> {
 /// The GPUs as `ROCR_VISIBLE_DEVICES` numbers them.
 pub fn numbered(gpus: &[Gpu]) -> Vec<&Gpu> {
     let mut numbered: Vec<&Gpu> =
-        gpus.iter().filter(|gpu| gpu.kfd_node.is_some() && gpu.is_ours()).collect();
+        gpus.iter().filter(|gpu| gpu.kfd_node.is_some() && gpu.is_available()).collect();
     numbered.sort_by_key(|gpu| gpu.kfd_node);
     numbered
 }
@@ -175,8 +175,10 @@ pub const API_MASKS: [&str; 3] =
 
 /// Those of them that are meant for AMD's GPUs. Beside an NVIDIA GPU, CUDA's is meant for that one.
 pub fn api_masks(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
-    let has_nvidias = gpus.iter().any(Gpu::is_nvidias_own);
-    API_MASKS.into_iter().filter(move |&name| name != nvidia::CUDA_VISIBLE_DEVICES || !has_nvidias)
+    let has_nvidia_gpus = gpus.iter().any(Gpu::has_nvidia_driver);
+    API_MASKS
+        .into_iter()
+        .filter(move |&name| name != nvidia::CUDA_VISIBLE_DEVICES || !has_nvidia_gpus)
 }
 
 /// The variable that HIP obeys. Its own beats CUDA's, even if it is empty. A value of just two
@@ -200,7 +202,7 @@ pub fn visible_to_hip<'g>(from_rocr: &[&'g Gpu], environment: &Env) -> Vec<&'g G
 /// This is the `[amd_runtime]` of a machine file, so a field may be added but never renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct AmdStart {
+pub struct RocrChanges {
     /// The GPUs that the runtime takes for none.
     pub skipped: Vec<PciAddress>,
     #[serde(rename = "isa")]
@@ -215,7 +217,7 @@ pub struct IsaChange {
     pub given: Option<Isa>,
 }
 
-impl AmdStart {
+impl RocrChanges {
     pub fn is_empty(&self) -> bool {
         self.skipped.is_empty() && self.isas.is_empty()
     }
@@ -236,7 +238,7 @@ impl AmdStart {
 
 // Which GPUs the rules make AMD's runtime skip, and which ISA they give each of the others.
 
-impl AmdStart {
+impl RocrChanges {
     pub fn new(machine: &Machine, rules: &Rules) -> Self {
         let mut start = Self::default();
         for gpu in numbered(&machine.gpus) {
@@ -250,8 +252,8 @@ impl AmdStart {
                 continue;
             }
             let given = match safe_target(&properties, rules, machine) {
-                Some(Target::Isa(isa)) => Some(isa),
-                Some(Target::Native) => None,
+                Some(IsaTarget::Isa(isa)) => Some(isa),
+                Some(IsaTarget::Native) => None,
                 None => continue,
             };
             start.isas.push(IsaChange { address: gpu.address, asked: properties.asked_isa, given });
@@ -273,12 +275,12 @@ impl AmdStart {
 
 /// Where the runtime would crash on a GPU's ISA, a near one stands in for it, unless a rule has
 /// chosen that ISA. Sparing a GPU must not crash a program that ran with the override.
-fn safe_target(gpu: &Properties, rules: &Rules, machine: &Machine) -> Option<Target> {
+fn safe_target(gpu: &Properties, rules: &Rules, machine: &Machine) -> Option<IsaTarget> {
     let target = choose_isa(gpu, rules);
     let crashes = |isa: Option<Isa>| isa.is_some_and(|isa| aborts_on(isa, machine));
     let would_crash = if target.is_some() { crashes(gpu.isa) } else { crashes(gpu.asked_isa) };
     if would_crash && rules.isa_rule_for(gpu).is_none() && !rules.leaves_overrides_alone() {
-        return gpu.isa?.fallback().map(Target::Isa);
+        return gpu.isa?.fallback().map(IsaTarget::Isa);
     }
     target
 }
@@ -293,19 +295,19 @@ fn aborts_on(isa: Isa, machine: &Machine) -> bool {
 }
 
 /// `None` leaves the GPU to the runtime and its variables.
-pub fn choose_isa(gpu: &Properties, rules: &Rules) -> Option<Target> {
+pub fn choose_isa(gpu: &Properties, rules: &Rules) -> Option<IsaTarget> {
     if rules.leaves_overrides_alone() {
         return None;
     }
     let chosen = match rules.isa_rule_for(gpu) {
         Some(rule) => rule.value.target,
-        None if gpu.is_incompatible() == Some(true) => Target::Native,
+        None if gpu.is_incompatible() == Some(true) => IsaTarget::Native,
         None => return None,
     };
-    let asked = gpu.asked_isa.map_or(Target::Native, Target::Isa);
+    let asked = gpu.asked_isa.map_or(IsaTarget::Native, IsaTarget::Isa);
     let isa_of = |target| match target {
-        Target::Native => gpu.isa,
-        Target::Isa(isa) => Some(isa),
+        IsaTarget::Native => gpu.isa,
+        IsaTarget::Isa(isa) => Some(isa),
     };
     (isa_of(chosen) != isa_of(asked)).then_some(chosen)
 }
@@ -323,13 +325,13 @@ pub struct AmdLists {
 impl AmdLists {
     /// What the variables give without us.
     pub fn unsteered(machine: &Machine) -> Self {
-        let (from_rocr, environment) = (machine.gpus_of_rocr(), &machine.environment);
+        let (from_rocr, environment) = (machine.rocr_gpus(), &machine.environment);
         let opencl = apply_mask(&from_rocr, environment.get(GPU_DEVICE_ORDINAL));
         let hip = visible_to_hip(&from_rocr, environment);
         Self { rocr: addresses(&from_rocr), opencl: addresses(&opencl), hip: addresses(&hip) }
     }
 
-    pub fn new(machine: &Machine, start: &AmdStart, chooser: &Chooser) -> Self {
+    pub fn new(machine: &Machine, start: &RocrChanges, chooser: &Chooser) -> Self {
         let (bare, environment) = (Self::unsteered(machine), &machine.environment);
         let is_users_order = OPENCL_MASKS.iter().any(|name| environment.has(name));
         let started = |mut gpus: Vec<PciAddress>| {
@@ -361,7 +363,7 @@ impl AmdLists {
 fn without_changed(
     mut gpus: Vec<PciAddress>,
     machine: &Machine,
-    start: &AmdStart,
+    start: &RocrChanges,
 ) -> Vec<PciAddress> {
     let keeps_override = |&address: &PciAddress| {
         let asked = machine.gpu_at(address).and_then(|gpu| machine.asked_isa(gpu));

@@ -45,14 +45,14 @@ pub fn job_id(environment: &Env) -> Option<&str> {
     JOB_IDS.iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()))
 }
 
-pub fn is_drivers_variable(name: &str) -> bool {
+pub fn is_driver_variable(name: &str) -> bool {
     DRIVERS_VARIABLES.iter().any(|start| name.starts_with(start))
 }
 
 /// Drivers obey these even in a privileged process, so we need them there too.
 pub fn driver_env(env: &Env) -> Env {
     let is_wanted = |name| {
-        is_drivers_variable(name)
+        is_driver_variable(name)
             || JOB_IDS.contains(&name)
             || [RECORD, JOB_WITHOUT_GPU].contains(&name)
     };
@@ -99,7 +99,7 @@ impl Plan {
     /// Whether HIP gets this plan only with our hooks inside AMD's runtime. No variable keeps that
     /// off a GPU, or gives two GPUs different ISAs before ROCm 6.3.
     pub fn needs_hooks(&self, machine: &Machine) -> bool {
-        let skips = !self.amd_start.skipped.is_empty() && !self.amd.hip.is_empty();
+        let skips = !self.rocr_changes.skipped.is_empty() && !self.amd.hip.is_empty();
         skips || (self.needs_node_overrides(machine) && !machine.reads_node_overrides())
     }
 
@@ -129,20 +129,20 @@ impl Plan {
         }
         let indexes = amd::indexes_of(hip, all);
         // vLLM refuses to start if the two differ.
-        if environment.has(nvidia::CUDA_VISIBLE_DEVICES) && !machine.has_nvidias() {
+        if environment.has(nvidia::CUDA_VISIBLE_DEVICES) && !machine.has_nvidia_gpus() {
             changes.set(nvidia::CUDA_VISIBLE_DEVICES, &indexes);
         }
         changes.set(amd::HIP_VISIBLE_DEVICES, indexes);
     }
 
     fn changes_hips_isas(&self) -> bool {
-        self.amd.hip.iter().any(|&gpu| self.amd_start.isa_at(gpu).is_some())
+        self.amd.hip.iter().any(|&gpu| self.rocr_changes.isa_at(gpu).is_some())
     }
 
     /// The value that gives each of HIP's GPUs its ISA, where the inner `None` is no override.
     fn global_override(&self, machine: &Machine) -> Option<Option<Isa>> {
         let gpus = gpus_at(&self.amd.hip, machine);
-        let wanted = |gpu: &Gpu| self.amd_start.isa_of(gpu, machine);
+        let wanted = |gpu: &Gpu| self.rocr_changes.isa_of(gpu, machine);
         let serves_all =
             |value: &Option<Isa>| gpus.iter().all(|gpu| value.or(gpu.isa) == wanted(gpu));
         [gpus.first().and_then(|gpu| wanted(gpu)), None].into_iter().find(serves_all)
@@ -155,8 +155,8 @@ impl Plan {
             changes.set_or_unset(amd::OVERRIDE, value.map(Isa::as_override));
         }
         for gpu in gpus_at(&self.amd.rocr, machine) {
-            let wanted = self.amd_start.isa_of(gpu, machine);
-            let given = match self.amd_start.isa_at(gpu.address) {
+            let wanted = self.rocr_changes.isa_of(gpu, machine);
+            let given = match self.rocr_changes.isa_at(gpu.address) {
                 Some(change) => change.given,
                 // It is not among HIP's, and must not get their override.
                 None if global.is_some_and(|value| value.or(gpu.isa) != wanted) => {

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::env::{RECORD, is_drivers_variable, job_id};
+use super::env::{RECORD, is_driver_variable, job_id};
 use super::{amd, nvidia};
 use crate::gpu::{Gpu, addresses};
 use crate::sys::{Env, EnvDiff};
@@ -130,13 +130,13 @@ pub fn has_more_than_a_login(env: &Env, boot: Option<&str>) -> bool {
 }
 
 /// `None` if the variable is not ours.
-pub fn route_of(name: &str, env: &Env) -> Option<SetBy> {
+pub fn set_by(name: &str, env: &Env) -> Option<SetBy> {
     let record = Record::read(env, None);
     record.changes.iter().rfind(|entry| entry.name == name).map(|newest| newest.by)
 }
 
 pub fn is_ours(name: &str, env: &Env) -> bool {
-    route_of(name, env).is_some()
+    set_by(name, env).is_some()
 }
 
 pub fn was_set_before_us(name: &str, env: &Env) -> bool {
@@ -204,6 +204,6 @@ impl Entry {
         let name = self.name.as_str();
         let is_loaders = name == PRELOAD || VULKAN_DRIVERS.contains(&name);
         let has_nul = self.from.as_ref().is_some_and(|value| value.contains('\0'));
-        is_plain && !has_nul && (is_drivers_variable(name) || is_loaders)
+        is_plain && !has_nul && (is_driver_variable(name) || is_loaders)
     }
 }

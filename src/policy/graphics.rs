@@ -2,7 +2,7 @@
 
 use super::job::JobLimits;
 use super::machine::Machine;
-use super::select::{Candidate, Selection, Slot, decide};
+use super::select::{Candidate, RuntimeIndex, Selection, decide};
 use super::{env, env_journal};
 use crate::config::{Api, Apis, Properties, Rules};
 use crate::gpu::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor};
@@ -39,7 +39,7 @@ pub fn can_render(gpu: &Gpu) -> bool {
 
 /// We presume a driver for each GPU that can draw.
 pub fn has_vulkan(gpu: &Gpu) -> bool {
-    gpu.is_ours() && can_render(gpu)
+    gpu.is_available() && can_render(gpu)
 }
 
 /// udev's name for the card. A final `!` would hide the others from Vulkan, but spoil it for OpenGL.
@@ -48,7 +48,7 @@ pub fn mesa_name(address: PciAddress) -> String {
 }
 
 pub fn prefer(gpu: &Gpu, all: &[Gpu], apis: &Apis, changes: &mut EnvDiff) {
-    if gpu.is_nvidias_own() {
+    if gpu.has_nvidia_driver() {
         changes.set(NVIDIA_OFFLOAD, "1");
         if apis.contains(&Api::OpenGl) {
             changes.set(GLX_VENDOR, "nvidia");
@@ -88,7 +88,7 @@ pub fn needs_vulkan_layer(rules: &Rules) -> bool {
 
 /// Whether any rule may hide or move a device.
 pub fn is_concerned_by(rules: &Rules) -> bool {
-    let hides = rules.hide.iter().any(|hide| !hide.rule.value.is_about_opencl());
+    let hides = rules.hide.iter().any(|hide| !hide.value.is_about_opencl());
     hides || rules.is_pinned() || !rules.put_first().is_empty()
 }
 
@@ -116,8 +116,8 @@ pub fn select_vulkan_devices(
     let bound = JobLimits::new(machine, rules);
     let is_users_order = users_choice(&machine.environment).is_some();
     let candidate = |&position: &usize| {
-        let slot = Slot { list: 0, position, is_users_order };
-        let place = bound.place_of(&properties[position]);
+        let slot = RuntimeIndex { list: 0, position, is_users_order };
+        let place = bound.status_of(&properties[position]);
         Candidate { is_for_graphics: true, ..Candidate::new(&properties[position], slot, place) }
     };
     let candidates: Vec<Candidate> = by_default.iter().map(candidate).collect();

@@ -15,7 +15,8 @@ pub fn mask(environment: &Env) -> Option<&str> {
 /// The GPUs that the mask names, if each is one device. `gpus` are in the default order, which puts
 /// cards first, as the runtime does.
 pub fn visible(gpus: &[Gpu], environment: &Env) -> Vec<PciAddress> {
-    let intels = gpus.iter().filter(|gpu| gpu.vendor() == Some(Vendor::Intel) && gpu.is_ours());
+    let intels =
+        gpus.iter().filter(|gpu| gpu.vendor() == Some(Vendor::Intel) && gpu.is_available());
     let mut numbered: Vec<PciAddress> = intels.map(|gpu| gpu.address).collect();
     if environment.get(ADDRESS_ORDER) == Some("1") {
         numbered.sort();

@@ -12,7 +12,7 @@ use crate::sys::{Env, EnvDiff};
 #[derive(Clone, Debug, Default)]
 pub struct JobLimits {
     pub lease: Option<Vec<Rule>>,
-    pub grant: Option<Allocation>,
+    pub allocation: Option<Allocation>,
 }
 
 /// The GPUs that a scheduler gave to a job.
@@ -26,7 +26,7 @@ pub struct Allocation {
 
 /// Where a GPU or a device stands to the bound.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum JobStatus {
     Within,
     /// At this position in the grant.
     AllocatedAt(usize),
@@ -36,32 +36,32 @@ pub enum Place {
 
 impl JobLimits {
     pub fn new(machine: &Machine, rules: &Rules) -> Self {
-        let grant = if rules.is_disabled { None } else { Allocation::of_job(machine, rules) };
-        Self { lease: rules.lease.clone(), grant }
+        let allocation = if rules.is_disabled { None } else { Allocation::of_job(machine, rules) };
+        Self { lease: rules.lease.clone(), allocation }
     }
 
-    pub fn place_of(&self, properties: &Properties) -> Place {
-        let Some(grant) = &self.grant else { return self.place_in_lease(properties) };
-        let position = grant.gpus.iter().position(|&gpu| Some(gpu) == properties.address);
-        match (position, self.place_in_lease(properties)) {
-            (Some(position), Place::Within) => Place::AllocatedAt(position),
+    pub fn status_of(&self, properties: &Properties) -> JobStatus {
+        let Some(allocation) = &self.allocation else { return self.status_in_lease(properties) };
+        let position = allocation.gpus.iter().position(|&gpu| Some(gpu) == properties.address);
+        match (position, self.status_in_lease(properties)) {
+            (Some(position), JobStatus::Within) => JobStatus::AllocatedAt(position),
             // A grant says nothing about a CPU.
-            (None, _) if properties.kind.is_gpu() => Place::NotAllocated,
+            (None, _) if properties.kind.is_gpu() => JobStatus::NotAllocated,
             (_, place) => place,
         }
     }
 
     /// For a device that is known to be granted.
-    pub fn place_in_lease(&self, properties: &Properties) -> Place {
+    pub fn status_in_lease(&self, properties: &Properties) -> JobStatus {
         match &self.lease {
             Some(lease)
                 if !lease
                     .iter()
                     .any(|rule| rule.value.may_match(properties, AssumeTrue::WHOLE_GPU)) =>
             {
-                Place::NotLeased
+                JobStatus::NotLeased
             }
-            _ => Place::Within,
+            _ => JobStatus::Within,
         }
     }
 }
@@ -74,25 +74,26 @@ impl Allocation {
             return Some(Self { gpus: Vec::new(), env: vec![JOB_WITHOUT_GPU] });
         }
         let is_schedulers = |name: &&str| env_journal::was_set_before_us(name, environment);
-        let mut grant = Self::default();
+        let mut allocation = Self::default();
 
         // The outermost list is the scheduler's. With the others a program chooses within that.
         let mut lists = [amd::ROCR_VISIBLE_DEVICES].into_iter().chain(amd::api_masks(gpus));
         if let Some(name) = lists.find(is_schedulers).filter(|_| !amd::numbered(gpus).is_empty()) {
             let inner_list = environment.get(name).filter(|_| name != amd::ROCR_VISIBLE_DEVICES);
-            grant.add(name, addresses(&amd::apply_mask(&machine.gpus_of_rocr(), inner_list)));
+            allocation.add(name, addresses(&amd::apply_mask(&machine.rocr_gpus(), inner_list)));
         }
-        if machine.has_nvidias() && is_schedulers(&nvidia::CUDA_VISIBLE_DEVICES) {
-            let of_cuda = machine.gpus_of_cuda(rules).unwrap_or_default();
-            grant
+        if machine.has_nvidia_gpus() && is_schedulers(&nvidia::CUDA_VISIBLE_DEVICES) {
+            let of_cuda = machine.cuda_gpus(rules).unwrap_or_default();
+            allocation
                 .add(nvidia::CUDA_VISIBLE_DEVICES, of_cuda.iter().map(|gpu| gpu.address).collect());
         }
         let has_intels = gpus.iter().any(|gpu| gpu.vendor() == Some(Vendor::Intel));
         if has_intels && intel::mask(environment).is_some() {
             let by_kernel = || intel::visible(gpus, environment);
-            grant.add(intel::ZE_AFFINITY_MASK, machine.intel.clone().unwrap_or_else(by_kernel));
+            allocation
+                .add(intel::ZE_AFFINITY_MASK, machine.intel.clone().unwrap_or_else(by_kernel));
         }
-        (!grant.env.is_empty()).then_some(grant)
+        (!allocation.env.is_empty()).then_some(allocation)
     }
 
     fn add(&mut self, variable: &'static str, gpus: Vec<PciAddress>) {
@@ -125,7 +126,7 @@ const SIGNS_OF_A_GRANT: [&str; 4] = [
 ];
 
 /// For a task prolog: the changes that leave a task no GPU if Slurm has granted it none.
-pub fn close_if_ungranted(environment: &Env) -> EnvDiff {
+pub fn deny_all_if_unallocated(environment: &Env) -> EnvDiff {
     let mut changes = EnvDiff::default();
     let is_batch_with_gpus = environment.has("SLURM_JOB_GPUS") && !environment.has("SLURM_STEP_ID");
     let is_granted =
@@ -140,7 +141,7 @@ pub fn close_if_ungranted(environment: &Env) -> EnvDiff {
 
 /// The variables that repeat ROCR's list, as Slurm's defaults make them do. The runtime then applies
 /// the list twice: `1,2` leaves one GPU, and `2` leaves none.
-pub fn repeated_lists(environment: &Env) -> Vec<&'static str> {
+pub fn repeated_masks(environment: &Env) -> Vec<&'static str> {
     let (Some(_), Some(list)) = (id(environment), environment.get(amd::ROCR_VISIBLE_DEVICES))
     else {
         return Vec::new();
@@ -158,12 +159,12 @@ pub fn repetition_loses_gpus(gpus: &[Gpu], environment: &Env) -> bool {
         *name != nvidia::CUDA_VISIBLE_DEVICES || !environment.has(amd::HIP_VISIBLE_DEVICES)
     };
     let loses = |name| amd::apply_mask(&from_rocr, environment.get(name)).len() < from_rocr.len();
-    repeated_lists(environment).into_iter().filter(is_read).any(loses)
+    repeated_masks(environment).into_iter().filter(is_read).any(loses)
 }
 
 /// The changes after which a repeated list is applied once.
-pub fn deliver_once(gpus: &[Gpu], environment: &Env) -> EnvDiff {
-    let (mut changes, repeated) = (EnvDiff::default(), repeated_lists(environment));
+pub fn apply_masks_once(gpus: &[Gpu], environment: &Env) -> EnvDiff {
+    let (mut changes, repeated) = (EnvDiff::default(), repeated_masks(environment));
     if amd::numbered(gpus).is_empty() {
         return changes;
     }

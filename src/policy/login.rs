@@ -49,7 +49,7 @@ impl Login {
         let mut plan = Plan::new(machine, &rules, None);
         // A mistake in a pin must not close the whole desktop.
         if !rules.problems.is_empty() && plan.usable.is_empty() {
-            (rules.only, rules.lost_pin) = (None, None);
+            (rules.merged.only, rules.lost_pin) = (None, None);
             plan = Plan::new(machine, &rules, None);
         }
         // The default order alone is no reason to change a whole desktop's environment.
@@ -176,13 +176,13 @@ pub fn ruled_isas<'m>(
 ) -> Vec<(&'m Gpu, Option<Isa>)> {
     let gpus = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
     let ruled = gpus.filter(|gpu| rules.isa_rule_for(&machine.properties_of(gpu)).is_some());
-    ruled.filter_map(|gpu| Some((gpu, plan.amd_start.isa_at(gpu.address)?.given))).collect()
+    ruled.filter_map(|gpu| Some((gpu, plan.rocr_changes.isa_at(gpu.address)?.given))).collect()
 }
 
 /// Whether the machine matters to a login under these rules.
 pub fn may_steer_hip_or_cuda(rules: &Rules, environment: &Env) -> bool {
     // Only OpenCL's drivers can say what an index names, and a login starts none.
-    rules.concern_gpus() && !rules.uses_indexes() && env::job_id(environment).is_none()
+    rules.concerns_gpus() && !rules.uses_indexes() && env::job_id(environment).is_none()
 }
 
 /// Whether a login turns our Vulkan layer on. The layer reads the rules in each program.
@@ -195,7 +195,7 @@ pub fn enables_vulkan_layer(rules: &Rules, environment: &Env) -> bool {
 /// Whether a login may export a mask for NVIDIA's GPUs, and so must ask for their UUIDs. That wakes
 /// a sleeping GPU, before driver 590. By default a single GPU never gets a mask.
 pub fn needs_nvidia_uuids(machine: &Machine, rules: &Rules) -> bool {
-    let count = machine.gpus.iter().filter(|gpu| gpu.is_nvidias_own()).count();
+    let count = machine.gpus.iter().filter(|gpu| gpu.has_nvidia_driver()).count();
     if count < if rules.apis.is_some() { 1 } else { 2 } || !rules.steers(Api::Cuda) {
         return false;
     }
@@ -205,7 +205,7 @@ pub fn needs_nvidia_uuids(machine: &Machine, rules: &Rules) -> bool {
 
 /// Whether CUDA has this GPU, or will once its kernel driver has started.
 fn may_run_cuda(gpu: &Gpu) -> bool {
-    gpu.is_nvidias_own() || (gpu.vendor() == Some(Vendor::Nvidia) && gpu.kernel_driver.is_none())
+    gpu.has_nvidia_driver() || (gpu.vendor() == Some(Vendor::Nvidia) && gpu.kernel_driver.is_none())
 }
 
 /// Whether this vendor's mask, if we made it now, might lack a GPU that the rules will choose once
@@ -213,7 +213,7 @@ fn may_run_cuda(gpu: &Gpu) -> bool {
 fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: &Rules) -> bool {
     let has_started = match gpu.kernel_driver.as_deref() {
         Some("amdgpu") => gpu.kfd_node.is_some() || gpu.render_node.is_some(),
-        driver => driver.is_some() || gpu.kfd_node.is_some() || !gpu.is_of_compute_vendor(),
+        driver => driver.is_some() || gpu.kfd_node.is_some() || !gpu.has_compute_vendor(),
     };
     if has_started {
         return false;
@@ -224,8 +224,7 @@ fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: 
     }
     let mut usable = plan.usable.iter().filter_map(|&address| machine.gpu_at(address));
     let pins_another = rules.is_pinned() && usable.any(|other| other.vendor() == Some(vendor));
-    let is_hidden =
-        rules.hide.iter().any(|hide| hide.rule.value.matches(&machine.properties_of(gpu)));
+    let is_hidden = rules.hide.iter().any(|hide| hide.value.matches(&machine.properties_of(gpu)));
     gpu.vendor() == Some(vendor)
         && (plan.usable.contains(&gpu.address) || !(pins_another || is_hidden))
 }

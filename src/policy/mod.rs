@@ -14,8 +14,8 @@ pub mod select;
 #[cfg(test)]
 mod tests;
 
-pub use amd::{AmdLists, AmdStart, IsaChange};
-pub use job::{Allocation, JobLimits, Place};
-pub use machine::Machine;
+pub use amd::{AmdLists, IsaChange, RocrChanges};
+pub use job::{Allocation, JobLimits, JobStatus};
+pub use machine::{Machine, VisibleGpu};
 pub use plan::Plan;
-pub use select::{Candidate, Selection, Slot, Verdict};
+pub use select::{Candidate, RuntimeIndex, Selection, Verdict};

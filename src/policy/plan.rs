@@ -1,11 +1,13 @@
 //! What each API other than OpenCL gets under some rules.
 
-use super::amd::{AmdLists, AmdStart};
+use std::collections::BTreeMap;
+
+use super::amd::{AmdLists, RocrChanges};
 use super::graphics;
 use super::job::JobLimits;
-use super::machine::Machine;
+use super::machine::{Machine, VisibleGpu};
 use super::nvidia::{self, CudaGpu};
-use super::select::{Candidate, Selection, Slot, Verdict, decide};
+use super::select::{Candidate, RuntimeIndex, Selection, Verdict, decide};
 use crate::config::{Api, AssumeTrue, Key, Properties, Rule, Rules};
 use crate::gpu::{Access, Gpu, Kind, PciAddress, addresses};
 
@@ -13,7 +15,7 @@ use crate::gpu::{Access, Gpu, Kind, PciAddress, addresses};
 #[derive(Debug, Default)]
 pub struct Plan {
     pub amd: AmdLists,
-    pub amd_start: AmdStart,
+    pub rocr_changes: RocrChanges,
     /// `None` if we do not know which GPUs CUDA has.
     pub cuda: Option<Vec<CudaGpu>>,
     /// Whether CUDA is to get anything else than it would without us.
@@ -30,16 +32,18 @@ pub struct Plan {
     /// A rule asks for a fact that only OpenCL's drivers know, and they were not asked. The GPUs
     /// that it may match are visible.
     pub needs_drivers: bool,
+    /// What [`Self::visible`] gives.
+    pub visible: BTreeMap<Api, Vec<VisibleGpu>>,
 }
 
 impl Plan {
     /// `devices` are OpenCL's, if its drivers were asked.
     pub fn new(machine: &Machine, rules: &Rules, devices: Option<&[&Properties]>) -> Self {
-        let amd_start = AmdStart::new(machine, rules);
-        let chooser = Chooser::new(machine, rules, devices, &amd_start);
+        let rocr_changes = RocrChanges::new(machine, rules);
+        let chooser = Chooser::new(machine, rules, devices, &rocr_changes);
         let mut plan = Self {
-            amd: AmdLists::new(machine, &amd_start, &chooser),
-            amd_start,
+            amd: AmdLists::new(machine, &rocr_changes, &chooser),
+            rocr_changes,
             needs_drivers: chooser.needs_drivers(),
             ..Self::default()
         };
@@ -49,6 +53,8 @@ impl Plan {
         plan.usable = plan.usable_among(&choice.gpus, machine);
         plan.has_effect = choice.has_effect;
         plan.choose_for_graphics(machine, rules, &chooser);
+        let listed = |api| Some((api, plan.list_visible(api, machine, rules)?));
+        plan.visible = Api::ALL.into_iter().filter_map(listed).collect();
         plan
     }
 
@@ -67,10 +73,10 @@ impl Plan {
     }
 
     fn choose_for_cuda(&mut self, machine: &Machine, rules: &Rules, chooser: &Chooser) {
-        let unsteered = machine.gpus_of_cuda(rules);
+        let unsteered = machine.cuda_gpus(rules);
         let mut offered: Vec<PciAddress> = match &unsteered {
             Some(gpus) => gpus.iter().map(|gpu| gpu.address).collect(),
-            None => machine.nvidias().map(|gpu| gpu.address).collect(),
+            None => machine.nvidia_gpus().map(|gpu| gpu.address).collect(),
         };
         offered.dedup();
         let has_list = machine.environment.has(nvidia::CUDA_VISIBLE_DEVICES);
@@ -84,7 +90,7 @@ impl Plan {
             false => choice.is_ranked || rules.apis.is_some(),
         };
         // CUDA may have GPUs where the kernel shows none, as under WSL, and a pin fails closed.
-        let is_blind = !machine.gpus.iter().any(Gpu::is_of_compute_vendor)
+        let is_blind = !machine.gpus.iter().any(Gpu::has_compute_vendor)
             && rules.is_pinned()
             && !chooser.pin_is_per_vendor;
         self.changes_cuda = reorders || choice.gpus.len() < offered.len() || is_blind;
@@ -108,9 +114,9 @@ impl Plan {
         for gpu in chosen.iter().filter_map(|&address| machine.gpu_at(address)) {
             if self.amd.rocr.contains(&gpu.address) {
                 usable.extend(of_amd.next());
-            } else if self.position(Api::Cuda, gpu.address).is_some() {
+            } else if self.cuda.iter().flatten().any(|other| other.address == gpu.address) {
                 usable.extend(of_cuda.next());
-            } else if gpu.kfd_node.is_some() || (gpu.is_nvidias_own() && self.cuda.is_some()) {
+            } else if gpu.kfd_node.is_some() || (gpu.has_nvidia_driver() && self.cuda.is_some()) {
                 continue;
             } else if gpu.access.is_none_or(|access| access == Access::Allowed) {
                 usable.push(gpu.address);
@@ -119,15 +125,33 @@ impl Plan {
         usable
     }
 
-    /// The index that a program sees, if the API is steered. OpenCL's is in its own view.
+    /// The GPUs that a program gets in this API, in order. An API that the rules do not steer keeps
+    /// what [`Machine::visible_in`] the machine's own environment gives it.
+    ///
+    /// `None` if only the API's driver can tell, and for OpenCL, whose devices are in its `View`.
+    pub fn visible(&self, api: Api) -> Option<&[VisibleGpu]> {
+        self.visible.get(&api).map(Vec::as_slice)
+    }
+
+    /// The index of a GPU in [`Self::visible`].
     pub fn position(&self, api: Api, gpu: PciAddress) -> Option<usize> {
-        match api {
-            Api::OpenCl => None,
-            Api::Hip => self.amd.hip.iter().position(|&other| other == gpu),
-            Api::Cuda => self.cuda.as_ref()?.iter().position(|other| other.address == gpu),
-            Api::Vulkan => self.vulkan.iter().position(|&other| other == gpu),
-            Api::OpenGl => (self.graphics == Some(gpu)).then_some(0),
-        }
+        self.visible(api)?.iter().position(|other| other.address == gpu)
+    }
+
+    fn list_visible(&self, api: Api, machine: &Machine, rules: &Rules) -> Option<Vec<VisibleGpu>> {
+        let native = VisibleGpu::native;
+        Some(match api {
+            _ if !rules.steers(api) => machine.visible_in(api, &machine.environment, rules)?,
+            Api::OpenCl => return None,
+            Api::Hip => {
+                let gpus = self.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
+                gpus.map(|gpu| VisibleGpu::new(gpu, self.rocr_changes.isa_of(gpu, machine)))
+                    .collect()
+            }
+            Api::Cuda => self.cuda.as_ref()?.iter().map(|gpu| native(gpu.address)).collect(),
+            Api::Vulkan => self.vulkan.iter().copied().map(native).collect(),
+            Api::OpenGl => self.graphics.into_iter().map(native).collect(),
+        })
     }
 }
 
@@ -177,7 +201,7 @@ impl<'a> Chooser<'a> {
         machine: &'a Machine,
         rules: &'a Rules,
         devices: Option<&[&Properties]>,
-        amd_start: &AmdStart,
+        rocr_changes: &RocrChanges,
     ) -> Self {
         let mut gpus = Vec::new();
         for gpu in &machine.gpus {
@@ -188,11 +212,11 @@ impl<'a> Chooser<'a> {
             {
                 properties.memory = None;
             }
-            if gpu.is_of_compute_vendor() || (has_device && properties.kind.is_gpu()) {
+            if gpu.has_compute_vendor() || (has_device && properties.kind.is_gpu()) {
                 gpus.push(Considered {
                     gpu,
                     properties,
-                    is_incompatible: amd_start.leaves_incompatible(gpu, machine),
+                    is_incompatible: rocr_changes.leaves_incompatible(gpu, machine),
                 });
             }
         }
@@ -214,11 +238,12 @@ impl<'a> Chooser<'a> {
     }
 
     fn is_pinned(&self, properties: &Properties) -> bool {
-        let assume_true = AssumeTrue { opencl_terms: true, drivers_facts: !self.has_asked_drivers };
+        let assume_true =
+            AssumeTrue { opencl_terms: true, driver_properties: !self.has_asked_drivers };
         self.rules.pinned().iter().any(|rule| rule.value.may_match(properties, assume_true))
     }
 
-    fn is_beyond_pin(&self, card: &Considered) -> bool {
+    fn is_exempt_from_pin(&self, card: &Considered) -> bool {
         let of_its_vendor = |other: &&Considered| other.gpu.vendor_id == card.gpu.vendor_id;
         self.pin_is_per_vendor
             && card.properties.kind != Kind::Integrated
@@ -249,7 +274,7 @@ impl<'a> Chooser<'a> {
         // Until the drivers are asked, a GPU has the benefit of the doubt.
         let assume_true = AssumeTrue {
             opencl_terms: purpose == Purpose::Rocr,
-            drivers_facts: !self.has_asked_drivers,
+            driver_properties: !self.has_asked_drivers,
         };
         let is_for_a_vendor = matches!(purpose, Purpose::VendorsApi | Purpose::Rocr);
         let (mut addresses, mut candidates) = (Vec::new(), Vec::new());
@@ -257,14 +282,14 @@ impl<'a> Chooser<'a> {
             let Some(position) = offered.iter().position(|&other| other == gpu.address) else {
                 continue;
             };
-            let slot = Slot { list: 0, position, is_users_order };
+            let slot = RuntimeIndex { list: 0, position, is_users_order };
             addresses.push(gpu.address);
             candidates.push(Candidate {
                 is_incompatible: *is_incompatible && is_for_a_vendor,
-                is_beyond_pin: is_for_a_vendor && self.is_beyond_pin(considered),
+                is_exempt_from_pin: is_for_a_vendor && self.is_exempt_from_pin(considered),
                 is_for_graphics: purpose == Purpose::Graphics,
                 assume_true,
-                ..Candidate::new(properties, slot, self.bound.place_of(properties))
+                ..Candidate::new(properties, slot, self.bound.status_of(properties))
             });
         }
         let Selection { decisions, visible, is_ranked } = decide(&candidates, self.rules);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::job::Place;
+use super::job::JobStatus;
 use crate::config::error::cite;
 use crate::config::{AssumeTrue, Order, Origin, Properties, Rule, Rules};
 
@@ -13,12 +13,12 @@ pub struct Candidate<'a> {
     pub properties: &'a Properties,
     /// For a device, those of its GPU, which are what `skip-gpus` goes by.
     pub gpu: Option<&'a Properties>,
-    pub slot: Slot,
-    pub place: Place,
+    pub slot: RuntimeIndex,
+    pub place: JobStatus,
     /// It would get code that it cannot run.
     pub is_incompatible: bool,
     /// It is another vendor's card, which a stored pin leaves to that vendor's API.
-    pub is_beyond_pin: bool,
+    pub is_exempt_from_pin: bool,
     /// It is for Vulkan or OpenGL, which have no part in what `skip-gpus` protects.
     pub is_for_graphics: bool,
     /// What `show` may take for granted about it.
@@ -27,7 +27,7 @@ pub struct Candidate<'a> {
 
 /// Where the candidate's own runtime lists it.
 #[derive(Clone, Copy, Default)]
-pub struct Slot {
+pub struct RuntimeIndex {
     /// Tells the runtimes' lists apart.
     pub list: usize,
     pub position: usize,
@@ -36,8 +36,8 @@ pub struct Slot {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(properties: &'a Properties, slot: Slot, place: Place) -> Self {
-        let (is_incompatible, is_beyond_pin, is_for_graphics) = (false, false, false);
+    pub fn new(properties: &'a Properties, slot: RuntimeIndex, place: JobStatus) -> Self {
+        let (is_incompatible, is_exempt_from_pin, is_for_graphics) = (false, false, false);
         let assume_true = AssumeTrue::default();
         Self {
             properties,
@@ -45,7 +45,7 @@ impl<'a> Candidate<'a> {
             slot,
             place,
             is_incompatible,
-            is_beyond_pin,
+            is_exempt_from_pin,
             is_for_graphics,
             assume_true,
         }
@@ -124,14 +124,14 @@ fn hide_incompatible_gpus(decisions: &mut [Decision], candidates: &[Candidate], 
 
 /// The candidate's position in an order that beats the default one: its runtime's, or the grant's.
 fn given_position(candidate: &Candidate, rules: &Rules) -> Option<usize> {
-    let Candidate { slot, place, is_beyond_pin, .. } = *candidate;
+    let Candidate { slot, place, is_exempt_from_pin, .. } = *candidate;
     match (&rules.order, place) {
         _ if rules.is_disabled => Some(slot.position),
         (Some(Order::Keep), _) => Some(slot.position),
         (Some(Order::First(_)), _) => None,
-        _ if rules.only.is_some() && !is_beyond_pin => None,
+        _ if rules.only.is_some() && !is_exempt_from_pin => None,
         _ if slot.is_users_order => Some(slot.position),
-        (None, Place::AllocatedAt(position)) => Some(position),
+        (None, JobStatus::AllocatedAt(position)) => Some(position),
         (None, _) => None,
     }
 }
@@ -177,13 +177,19 @@ pub enum Verdict {
 impl Verdict {
     pub fn on(candidate: &Candidate, rules: &Rules) -> Self {
         let Candidate {
-            properties, gpu, place, is_beyond_pin, is_for_graphics, assume_true, ..
+            properties,
+            gpu,
+            place,
+            is_exempt_from_pin,
+            is_for_graphics,
+            assume_true,
+            ..
         } = *candidate;
         match (&rules.lost_pin, place) {
             (Some(origin), _) => return Self::PinIsLost(origin.clone()),
-            (None, Place::NotAllocated) => return Self::NotAllocated,
-            (None, Place::NotLeased) => return Self::NotLeased,
-            (None, Place::Within | Place::AllocatedAt(_)) => {}
+            (None, JobStatus::NotAllocated) => return Self::NotAllocated,
+            (None, JobStatus::NotLeased) => return Self::NotLeased,
+            (None, JobStatus::Within | JobStatus::AllocatedAt(_)) => {}
         }
         if let Some(rule) = rules.skips_gpu(gpu.unwrap_or(properties)).filter(|_| !is_for_graphics)
         {
@@ -191,7 +197,7 @@ impl Verdict {
         }
         let after_hiding = Self::by_hide_and_show(properties, assume_true, rules);
         match &rules.only {
-            Some(only) if after_hiding.is_visible() && !is_beyond_pin => {
+            Some(only) if after_hiding.is_visible() && !is_exempt_from_pin => {
                 match only.value.get(candidate.rank(&only.value)) {
                     Some(rule) => Self::Pinned(rule.clone()),
                     None => Self::NotPinned(only.origin.clone()),
@@ -209,10 +215,13 @@ impl Verdict {
         let show =
             rules.show.iter().flatten().find(|rule| rule.value.may_match(properties, assume_true));
         let mut verdict = Self::Free;
-        for hide in rules.hide.iter().filter(|hide| hide.rule.value.matches(properties)) {
+        for (number, hide) in rules.hide.iter().enumerate() {
             match show {
-                Some(show) if hide.is_liftable => verdict = Self::Lifted(show.clone()),
-                _ => return Self::Hidden(hide.rule.clone()),
+                _ if !hide.value.matches(properties) => {}
+                Some(show) if number >= rules.hides_above_show => {
+                    verdict = Self::Lifted(show.clone());
+                }
+                _ => return Self::Hidden(hide.clone()),
             }
         }
         verdict

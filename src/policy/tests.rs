@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::amd::choose_isa;
 use super::job::{Allocation, JobLimits};
-use super::select::{Candidate, Selection, Slot, Verdict, decide};
+use super::select::{Candidate, RuntimeIndex, Selection, Verdict, decide};
 use crate::config::{ConfigFile, Properties, Rules};
 use crate::gpu::Kind;
 
@@ -34,10 +34,11 @@ fn rules(files: &[&str]) -> Rules {
 
 fn plan(files: &[&str], lease: Option<&str>, is_users_order: bool) -> Selection {
     let lease = lease.map(|list| rules(&[&format!("only = '{list}'")]).pinned().to_vec());
-    let (machine, bound) = (machine(), JobLimits { lease, grant: None });
+    let (machine, bound) = (machine(), JobLimits { lease, allocation: None });
     let candidate = |(number, properties)| {
-        let slot = Slot { list: usize::from(number == 3), position: 3 - number, is_users_order };
-        Candidate::new(properties, slot, bound.place_of(properties))
+        let slot =
+            RuntimeIndex { list: usize::from(number == 3), position: 3 - number, is_users_order };
+        Candidate::new(properties, slot, bound.status_of(properties))
     };
     let candidates: Vec<Candidate> = machine.iter().enumerate().map(candidate).collect();
     decide(&candidates, &rules(files))
@@ -125,10 +126,14 @@ fn a_gpu_gets_the_first_rules_isa_or_else_is_spared_an_override_that_does_not_fi
 #[test]
 fn a_grant_bounds_the_gpus_before_any_rule_and_gives_the_order() {
     let gpus = ["15:00.0", "03:00.0"].map(|address| address.parse().unwrap()).into();
-    let grant = Some(Allocation { gpus, env: Vec::new() });
-    let (machine, bound) = (machine(), JobLimits { lease: None, grant });
+    let allocation = Some(Allocation { gpus, env: Vec::new() });
+    let (machine, bound) = (machine(), JobLimits { lease: None, allocation });
     let candidate = |(position, properties)| {
-        Candidate::new(properties, Slot { position, ..Slot::default() }, bound.place_of(properties))
+        Candidate::new(
+            properties,
+            RuntimeIndex { position, ..RuntimeIndex::default() },
+            bound.status_of(properties),
+        )
     };
     let candidates: Vec<Candidate> = machine.iter().enumerate().map(candidate).collect();
     let visible = |text| decide(&candidates, &rules(&[text])).visible;

@@ -10,7 +10,7 @@ use log::{info, warn};
 use super::startup::Start;
 use crate::gpu::{Gpu, PciAddress, addresses};
 use crate::policy::env::driver_env;
-use crate::policy::{AmdLists, AmdStart, IsaChange, Machine, amd};
+use crate::policy::{AmdLists, IsaChange, Machine, RocrChanges, amd};
 use crate::sys::Env;
 use crate::sys::dl::LoadedObject;
 
@@ -27,7 +27,7 @@ pub fn is_hips_code(address: usize) -> bool {
 /// Takes back each change of an ISA that HIP would meet, where the `real` variables do not announce
 /// it. The result is the unannounced changes that stay, which the tool must keep from HIP.
 pub fn withhold_surprises(
-    changes: &mut AmdStart,
+    changes: &mut RocrChanges,
     offered: &[PciAddress],
     machine: &Machine,
     real: &Machine,

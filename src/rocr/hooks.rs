@@ -208,11 +208,11 @@ fn replacements<const PER_NODE: bool>() -> [Replacement; 2] {
 
 /// `None` if the image does not import the function, or if someone else has replaced it.
 fn writes_for(image: &LoadedObject, function: &Replacement) -> Option<Vec<PointerWrite>> {
-    let imports = Got::of(image)?;
+    let imports = Got::new(image)?;
     let (mut writes, mut is_imported) = (Vec::new(), false);
     for name in function.names {
         let in_c_library = image.symbol(name).map(|address| address.addr().get());
-        for slot in imports.slots_for(name.to_bytes())? {
+        for slot in imports.entries_for(name.to_bytes())? {
             is_imported = true;
             let value = image.data_word(slot)?;
             // Until its first call, a lazily bound slot leads to a stub in the image itself.

@@ -12,7 +12,7 @@ use super::hip;
 use crate::config::{Rules, load};
 use crate::gpu::{Hardware, Isa, PciAddress, addresses};
 use crate::policy::env::driver_env;
-use crate::policy::{AmdStart, Machine, amd, env_journal};
+use crate::policy::{Machine, RocrChanges, amd, env_journal};
 use crate::sys::Env;
 use crate::sys::sync::{Latest, protected};
 
@@ -82,8 +82,8 @@ impl Start {
         let undone = env_journal::undo_overrides(&real.environment);
         let mut machine = Machine { environment: real.environment.with(&undone), ..real.clone() };
 
-        let mut changes = AmdStart::new(&machine, rules);
-        let listed = addresses(&real.gpus_of_rocr());
+        let mut changes = RocrChanges::new(&machine, rules);
+        let listed = addresses(&real.rocr_gpus());
         // Our own per-node variables tell HIP's programs what to expect, also on an old runtime.
         if undone.iter().any(|(name, _)| name.starts_with(&format!("{}_", amd::OVERRIDE))) {
             real.has_node_overrides = Some(true);
@@ -160,7 +160,7 @@ fn variables_for(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, 
     values.into_iter().map(|(name, value)| (name.into(), c_string(value))).collect()
 }
 
-fn log_changes(changes: &AmdStart) {
+fn log_changes(changes: &RocrChanges) {
     for address in &changes.skipped {
         info!("{address}: AMD's runtime skips it");
     }

@@ -59,6 +59,33 @@ impl EnvDiff {
     }
 }
 
+/// A user's directory of the XDG Base Directory Specification.
+#[derive(Clone, Copy)]
+pub enum XdgDir {
+    Config,
+    Data,
+    State,
+}
+
+impl XdgDir {
+    pub fn variable(self) -> &'static str {
+        match self {
+            Self::Config => "XDG_CONFIG_HOME",
+            Self::Data => "XDG_DATA_HOME",
+            Self::State => "XDG_STATE_HOME",
+        }
+    }
+
+    /// Where it is while its variable is unset.
+    pub fn default_in(self, home: &Path) -> PathBuf {
+        home.join(match self {
+            Self::Config => ".config",
+            Self::Data => ".local/share",
+            Self::State => ".local/state",
+        })
+    }
+}
+
 impl From<Texts> for Env {
     fn from(texts: Texts) -> Self {
         let values = texts.into_iter().map(|(name, value)| (name, value.into())).collect();
@@ -172,6 +199,12 @@ impl Env {
             None => nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.dir,
         };
         home.is_absolute().then_some(home)
+    }
+
+    /// One of the user's base directories: its variable's value, or else its default below the home.
+    pub fn xdg_dir(&self, directory: XdgDir) -> Option<PathBuf> {
+        let named = self.absolute_path(directory.variable()).map(Path::to_owned);
+        named.or_else(|| Some(directory.default_in(&self.home()?)))
     }
 
     pub fn sysfs(&self) -> &Path {

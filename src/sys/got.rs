@@ -33,7 +33,7 @@ pub struct Got<'a> {
 
 impl<'a> Got<'a> {
     /// `None` if a table is missing, or is not within the image.
-    pub fn of(image: &'a LoadedObject) -> Option<Self> {
+    pub fn new(image: &'a LoadedObject) -> Option<Self> {
         let dynamic = image.dynamic_section()?;
         let dynamic = DynamicTable::new(NativeEndian, Class::ELF64, &dynamic);
         let value = |tag| Some(dynamic.iter().find(|entry| entry.d_tag == tag)?.d_val() as usize);
@@ -53,7 +53,7 @@ impl<'a> Got<'a> {
     }
 
     /// The addresses of a function's slots. `None` if the image refers to it in any other way.
-    pub fn slots_for(&self, name: &[u8]) -> Option<Vec<usize>> {
+    pub fn entries_for(&self, name: &[u8]) -> Option<Vec<usize>> {
         let symbols = SymbolTable::new(NativeEndian, Class::ELF64, &self.symbols);
         let names = StringTable::new(&self.names);
         let mut slots = Vec::new();

@@ -9,5 +9,5 @@ pub mod process;
 pub mod sync;
 pub mod text;
 
-pub use env::{Env, EnvDiff};
+pub use env::{Env, EnvDiff, XdgDir};
 pub use process::Program;

@@ -40,7 +40,7 @@ impl Names<'_> {
 pub fn is_steered(names: &Names, Settings { rules, env }: &Settings) -> bool {
     // The default order alone is no reason to change a program's list.
     let has_work = graphics::is_concerned_by(rules) || env::job_id(env).is_some();
-    let is_reached = match env_journal::route_of(graphics::ENABLE_LAYER, env) {
+    let is_reached = match env_journal::set_by(graphics::ENABLE_LAYER, env) {
         Some(SetBy::Job) => true,
         _ if names.is_any_of(&DESKTOP) => false,
         Some(SetBy::Shell) => true,

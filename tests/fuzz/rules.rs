@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use crate::probe::stable_selector::stable_selector;
 use clsteer::config::selector::split_list;
-use clsteer::config::stable_selector::stable_selector;
 use clsteer::config::{
     ConfigFile, IsaRule, Key, Properties, Rule, Rules, Selector, Template, values,
 };
@@ -90,7 +90,8 @@ struct MachineFile {
 
 fn parse_machine(text: &str) -> Option<MachineFile> {
     let MachineFile { platforms, .. } = toml::from_str(text).ok()?;
-    let mut machine = toml::from_str::<Machine>(text).ok()?.on(toml::from_str(text).ok()?);
+    let mut machine =
+        toml::from_str::<Machine>(text).ok()?.with_hardware(toml::from_str(text).ok()?);
     add_driver_info(&mut machine, &platforms);
     Some(MachineFile { machine, platforms })
 }
@@ -136,7 +137,7 @@ fn isa_rule(bytes: &[u8]) {
     for text in split_list(&String::from_utf8_lossy(bytes)) {
         match text.parse::<IsaRule>() {
             Ok(rule) => {
-                if let values::Target::Isa(isa) = rule.target {
+                if let values::IsaTarget::Isa(isa) = rule.target {
                     let numbers: Vec<u8> =
                         isa.as_override().split('.').map(|n| n.parse().unwrap()).collect();
                     assert!(matches!(numbers[..], [1..=63, _, _]), "{numbers:?}");
@@ -164,7 +165,7 @@ fn config(bytes: &[u8]) {
     file.apps
         .into_iter()
         .filter(|app| app.matches(&["ffmpeg".into()]))
-        .for_each(|app| config.add_lower(app.source));
+        .for_each(|app| config.add_lower(app.layer));
     config.add_lower(file.top);
     check_view(&MACHINE, &config);
 }
@@ -190,7 +191,7 @@ fn edit(bytes: &[u8]) {
         let source = match app {
             None => Some(top),
             Some(name) => {
-                apps.into_iter().find(|app| app.matches(&[name.into()])).map(|app| app.source)
+                apps.into_iter().find(|app| app.matches(&[name.into()])).map(|app| app.layer)
             }
         };
         let has_ours = |rules: &[Rule]| rules.iter().any(|rule| rule.value.to_string() == "cu=7");
@@ -210,7 +211,7 @@ fn edit(bytes: &[u8]) {
 }
 
 fn with_hardware(hardware: Hardware) -> MachineFile {
-    MachineFile { machine: MACHINE.machine.clone().on(hardware), ..MACHINE.clone() }
+    MachineFile { machine: MACHINE.machine.clone().with_hardware(hardware), ..MACHINE.clone() }
 }
 
 fn properties(bytes: &[u8]) {

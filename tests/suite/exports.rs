@@ -82,7 +82,7 @@ fn random_rules(random: &mut Rng) -> Rules {
 fn lists(hardware: &Hardware, variables: &Env) -> [Vec<PciAddress>; 3] {
     let machine = Machine::new(hardware.clone(), variables);
     let AmdLists { hip, opencl, .. } = AmdLists::unsteered(&machine);
-    let of_cuda = machine.gpus_of_cuda(&Rules::default()).unwrap();
+    let of_cuda = machine.cuda_gpus(&Rules::default()).unwrap();
     [hip, opencl, of_cuda.iter().map(|gpu| gpu.address).collect()]
 }
 
@@ -101,7 +101,7 @@ fn deliver(route: SetBy, hardware: &Hardware, rules: &Rules, inherited: &Env) ->
     let gpus = Gpu::all(hardware);
     let mut users = inherited.with(&env_journal::undo(inherited, BOOT, || gpus.clone()));
     users = users.with(&env_journal::recorded(
-        job::deliver_once(&gpus, &users),
+        job::apply_masks_once(&gpus, &users),
         SetBy::Job,
         &users,
         BOOT,
@@ -118,10 +118,10 @@ fn deliver(route: SetBy, hardware: &Hardware, rules: &Rules, inherited: &Env) ->
     assert!(is_within(seen, &lists(hardware, &users)));
     let told = Machine::new(hardware.clone(), &after);
     for gpu in of_hip.iter().chain(of_opencl).filter_map(|&gpu| machine.gpu_at(gpu)) {
-        assert_eq!(told.asked_isa(gpu).or(gpu.isa), plan.amd_start.isa_of(gpu, &machine));
+        assert_eq!(told.asked_isa(gpu).or(gpu.isa), plan.rocr_changes.isa_of(gpu, &machine));
     }
     // vLLM refuses two lists that differ.
-    if changes.touches(amd::ROCR_VISIBLE_DEVICES) && !machine.has_nvidias() {
+    if changes.touches(amd::ROCR_VISIBLE_DEVICES) && !machine.has_nvidia_gpus() {
         let cudas = after.get(nvidia::CUDA_VISIBLE_DEVICES);
         assert!(cudas.is_none() || cudas == after.get(amd::HIP_VISIBLE_DEVICES));
     }
@@ -144,10 +144,10 @@ fn a_gpu_is_seen_if_the_rules_and_the_users_variables_leave_it() {
         let [of_hip, _, of_cuda] =
             lists(hardware, &deliver(SetBy::Job, hardware, &rules, variables));
         let [bare_hip, _, bare_cuda] = lists(hardware, variables);
-        let start = Plan::new(&machine, &rules, None).amd_start;
+        let start = Plan::new(&machine, &rules, None).rocr_changes;
         for gpu in bare_hip.iter().chain(&bare_cuda).filter_map(|&gpu| machine.gpu_at(gpu)) {
             let facts = machine.properties_of(gpu);
-            let is_hidden = rules.hide.iter().any(|hide| hide.rule.value.matches(&facts));
+            let is_hidden = rules.hide.iter().any(|hide| hide.value.matches(&facts));
             let is_pinned = rules.pinned().iter().any(|pin| pin.value.matches(&facts));
             let is_left = !is_hidden
                 && rules.skips_gpu(&facts).is_none()

@@ -6,7 +6,7 @@ use std::path::Path;
 use clsteer::config::Api;
 use clsteer::gpu::{Access, Gpu, PciAddress, RenderNode, addresses};
 use clsteer::policy::nvidia::{self, CudaGpu};
-use clsteer::policy::{AmdLists, AmdStart, IsaChange, Machine, Plan, amd};
+use clsteer::policy::{AmdLists, IsaChange, Machine, Plan, RocrChanges, amd};
 use clsteer::sys::{Env, EnvDiff};
 
 use crate::context::Context;
@@ -20,20 +20,20 @@ use crate::sys::output;
 pub fn print_flags(context: &Context, engine: Engine) -> Result {
     let mut rules = context.rules.clone();
     // A device file serves every API.
-    rules.apis = rules.apis.map(|_| Api::ALL.into());
+    rules.apis = rules.apis.take().map(|_| Api::ALL.into());
     let mut scan = Resolved::for_program("".as_ref(), &rules, &context.env)?.scan;
     // Podman is usually rootless, and under `sudo podman run $(…)` we cannot tell that it is not.
     let is_rootful = engine == Engine::Docker && is_docker_rootful(&context.env);
     if engine == Engine::Docker {
         scan.machine = as_root_finds_it(scan.machine);
     }
-    if scan.machine.gpus_of_cuda(&rules).is_none() {
-        scan.machine.cuda = Prober::new(&context.env)?.gpus_of_cuda()?;
+    if scan.machine.cuda_gpus(&rules).is_none() {
+        scan.machine.cuda = Prober::new(&context.env)?.cuda_gpus()?;
     }
     let (resolved, machine) = (Resolved::new(&scan, &rules), &scan.machine);
     let container = Container::new(&resolved.plan, machine, is_rootful);
 
-    let flags = flags(engine, &container, machine.has_nvidias());
+    let flags = flags(engine, &container, machine.has_nvidia_gpus());
     let is_for_a_reader = std::io::stdout().is_terminal();
     output::print(if is_for_a_reader { to_paste(&flags) } else { as_lines(&flags) })?;
 
@@ -72,7 +72,7 @@ fn as_root_finds_it(machine: Machine) -> Machine {
             *access = Some(Access::Allowed);
         }
     }
-    machine.on(hardware)
+    machine.with_hardware(hardware)
 }
 
 fn warn_of_limits(container: &Container, has_device_cgroup: bool) {
@@ -121,7 +121,7 @@ impl Container {
             of_amd = std::mem::take(&mut too_old);
         }
         let usable = plan.usable.iter().filter_map(|&address| host.gpu_at(address));
-        let others = usable.filter(|gpu| gpu.kfd_node.is_none() && !gpu.is_nvidias_own());
+        let others = usable.filter(|gpu| gpu.kfd_node.is_none() && !gpu.has_nvidia_driver());
         let mut opened = of_amd.clone();
         if !has_device_cgroup && !of_amd.is_empty() {
             opened = amd::numbered(&host.gpus);
@@ -134,14 +134,14 @@ impl Container {
         let listed = addresses(&of_amd);
         let inside = seen_from_inside(host, &addresses(&opened));
         let isa_change = |gpu: &&Gpu| {
-            let given = plan.amd_start.isa_of(gpu, host);
+            let given = plan.rocr_changes.isa_of(gpu, host);
             (given != gpu.isa).then_some(IsaChange { address: gpu.address, asked: None, given })
         };
         let inner_plan = Plan {
             amd: AmdLists { rocr: listed.clone(), opencl: listed.clone(), hip: listed },
-            amd_start: AmdStart {
+            rocr_changes: RocrChanges {
                 isas: of_amd.iter().filter_map(isa_change).collect(),
-                ..AmdStart::default()
+                ..RocrChanges::default()
             },
             // An engine keeps no order, so one that was chosen needs CUDA's variable.
             changes_cuda: cuda.len() > 1

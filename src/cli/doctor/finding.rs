@@ -148,7 +148,7 @@ impl Finding {
 
     /// It is why the GPUs of this driver are missing. An unknown driver may be anyone's.
     pub fn explaining_driver(mut self, library: &str) -> Self {
-        self.explained.extend(match Driver::of_library(library).family {
+        self.explained.extend(match Driver::for_library(library).family {
             Some(Family::Amd | Family::Rocm | Family::AmdgpuPro) => &[Vendor::Amd][..],
             Some(Family::Nvidia) => &[Vendor::Nvidia],
             Some(Family::Intel) => &[Vendor::Intel],

@@ -194,7 +194,7 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
             return finding
                 .say("NVIDIA's OpenCL needs NVIDIA's own kernel driver, and it has nouveau.");
         }
-        None if gpu.render_node.is_none() && !gpu.is_nvidias_own() => {
+        None if gpu.render_node.is_none() && !gpu.has_nvidia_driver() => {
             finding =
                 finding.say(format!("It may lack a kernel driver; see `lspci -ks {address}`."));
         }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use clsteer::config::{
-    Api, Driver, Family, IsaRule, Located, Origin, Overrides, Rules, Selector, Target,
+    Api, Driver, Family, IsaRule, IsaTarget, Located, Origin, Overrides, Rules, Selector,
 };
 use clsteer::gpu::{Access, Gpu, Isa, PciAddress, Vendor};
 use clsteer::opencl::View;
@@ -74,7 +74,7 @@ pub fn trials(
 
 impl Experiment<'_> {
     fn case_of_driver<'c>(&'c self, entry: &'c ProbeResult) -> Case<'c> {
-        let driver = Driver::of_library(&entry.library);
+        let driver = Driver::for_library(&entry.library);
         let of_rocm = self.view.devices.iter().filter(|device| device.driver.may_be_rocm());
         Case {
             entry,
@@ -134,11 +134,11 @@ impl Experiment<'_> {
     /// Empty where a variable or a permission already explains what is missing.
     fn gpus_expected_of(&self, driver: &Driver) -> Vec<&Gpu> {
         let environment = &self.machine.environment;
-        let ours = self.view.gpus.iter().filter(|gpu| gpu.is_ours());
+        let ours = self.view.gpus.iter().filter(|gpu| gpu.is_available());
         let gpus: Vec<&Gpu> = match driver.family {
-            _ if driver.may_be_rocm() => self.machine.expected_of_rocm(),
+            _ if driver.may_be_rocm() => self.machine.expected_rocm_gpus(),
             Some(Family::Nvidia) if !environment.has(nvidia::CUDA_VISIBLE_DEVICES) => {
-                ours.filter(|gpu| gpu.is_nvidias_own()).collect()
+                ours.filter(|gpu| gpu.has_nvidia_driver()).collect()
             }
             Some(Family::Intel) if intel::mask(environment).is_none() => {
                 ours.filter(|gpu| gpu.vendor() == Some(Vendor::Intel)).collect()
@@ -283,7 +283,7 @@ impl Tweak {
             Self::Unset(ref name) => env.remove(name),
             Self::Skip(gpu) => rules.skip_gpus.push(Located { value: Selector::at(gpu), origin }),
             Self::Override { gpu, isa } => {
-                let value = IsaRule { gpus: Selector::at(gpu), target: Target::Isa(isa) };
+                let value = IsaRule { gpus: Selector::at(gpu), target: IsaTarget::Isa(isa) };
                 let all = [&[Located { value, origin }], rules.isa_rules()].concat();
                 rules.overrides = Some(Overrides::Rules(all));
             }
@@ -339,7 +339,7 @@ pub fn of_library<'v>(api: Option<Api>, library: &str, env: &'v Env) -> Vec<&'v 
         Some(Api::Hip) => starts(Family::Rocm),
         Some(Api::Cuda) => starts(Family::Nvidia),
         Some(_) => &OF_VULKAN,
-        None => Driver::of_library(library).family.map_or(&[][..], starts),
+        None => Driver::for_library(library).family.map_or(&[][..], starts),
     };
     env.untrusted().map(|(name, _)| name).filter(|name| has_start(name, starts)).collect()
 }

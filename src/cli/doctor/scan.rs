@@ -103,7 +103,7 @@ impl Borrow<DriverSetup> for Setup {
 impl Setup {
     /// Whether this names a build of AMD's driver that is gone, while another awaits its registration.
     pub fn is_superseded(&self, entry: &ProbeResult) -> bool {
-        self.unregistered.is_some() && Driver::of_library(&entry.library).may_be_rocm()
+        self.unregistered.is_some() && Driver::for_library(&entry.library).may_be_rocm()
     }
 
     /// Changes every text that can hold a path or a driver's message.
@@ -200,7 +200,8 @@ pub fn of_file(path: &Path, rules: &Rules) -> Result<(FullScan, Vec<Api>)> {
 pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -> Result<FullScan> {
     let env = &context.env;
     let progress = Progress::show("Starting the drivers");
-    let unskipped = Rules { skip_drivers: Vec::new(), ..rules.clone() };
+    let mut unskipped = rules.clone();
+    unskipped.skip_drivers.clear();
     let sources = Sources::of_programs(env);
     let (mut scan, drivers, prober) = scan::scan_drivers(&sources, &unskipped, env)?;
     let mut setup = Setup { drivers, ..Setup::default() };
@@ -219,7 +220,7 @@ pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -
         entry.found_in = directory.map(|directory| directory.display().to_string());
     }
     if setup.other_apis.contains(&Api::Cuda) && rules.steers(Api::Cuda) {
-        scan.machine.cuda = prober.gpus_of_cuda()?.or(scan.machine.cuda);
+        scan.machine.cuda = prober.cuda_gpus()?.or(scan.machine.cuda);
     }
     scan::ask_rocr_for_its_age(&mut scan.machine, rules, env)?;
     setup.drivers.has_node_overrides = scan.machine.has_node_overrides;
@@ -242,7 +243,7 @@ fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Opti
         entry.missing_file() == Some(&entry.library) && entry.found_in.is_none()
     };
     let mut of_rocm =
-        setup.entries.iter().filter(|entry| Driver::of_library(&entry.library).may_be_rocm());
+        setup.entries.iter().filter(|entry| Driver::for_library(&entry.library).may_be_rocm());
     let library =
         libraries::amds_opencl(env).filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
     let Some(library) = library else { return Ok(None) };
@@ -482,7 +483,7 @@ impl Observer<'_> {
             }
         }
         for (api, has_gpu) in
-            [(Api::Cuda, machine.has_nvidias()), (Api::Vulkan, has_gpu(graphics::can_render))]
+            [(Api::Cuda, machine.has_nvidia_gpus()), (Api::Vulkan, has_gpu(graphics::can_render))]
         {
             let library = libraries::of_api(api, env).filter(|_| has_gpu);
             apis.extend(library.map(|library| (api, Some(library))));

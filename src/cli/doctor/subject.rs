@@ -156,7 +156,7 @@ impl<'a> Subject<'a> {
 
     /// Whether `run` has set this variable, to keep a job to its GPUs.
     pub fn is_set_by_run(&self, name: &str) -> bool {
-        env_journal::route_of(name, &self.machine.environment) == Some(SetBy::Job)
+        env_journal::set_by(name, &self.machine.environment) == Some(SetBy::Job)
     }
 
     /// Whether OpenCL has no device at all, while the rules leave HIP or CUDA a GPU.
@@ -177,7 +177,7 @@ impl<'a> Subject<'a> {
 
     /// Whether such a driver is registered, be it working or not.
     pub fn has_driver(&self, is_wanted: impl Fn(&Driver) -> bool) -> bool {
-        let registered = self.entries().iter().map(|entry| Driver::of_library(&entry.library));
+        let registered = self.entries().iter().map(|entry| Driver::for_library(&entry.library));
         let working = self.platforms.iter().map(|platform| platform.driver());
         registered.chain(working).any(|driver| is_wanted(&driver))
     }
@@ -479,13 +479,13 @@ fn hidden_from(api: Api, resolved: &Resolved, rules: &Rules) -> Vec<PciAddress> 
     let plan = Plan::new(&machine, rules, Some(&devices));
     let offered = machine.gpus.iter().filter(|gpu| match api {
         Api::Hip => gpu.kfd_node.is_some(),
-        Api::Cuda => gpu.is_nvidias_own() && plan.cuda.is_some(),
-        _ => gpu.is_of_compute_vendor(),
+        Api::Cuda => gpu.has_nvidia_driver() && plan.cuda.is_some(),
+        _ => gpu.has_compute_vendor(),
     });
     // A usable GPU can be missing from a list too, as when it has an ISA that HIP must not meet.
     let listed = gpus_in(api, &plan);
     let is_hidden = |gpu: &PciAddress| {
-        rules.concern_gpus() && !listed.contains(gpu) && !plan.usable.contains(gpu)
+        rules.concerns_gpus() && !listed.contains(gpu) && !plan.usable.contains(gpu)
     };
-    offered.filter(|gpu| gpu.is_ours()).map(|gpu| gpu.address).filter(is_hidden).collect()
+    offered.filter(|gpu| gpu.is_available()).map(|gpu| gpu.address).filter(is_hidden).collect()
 }

@@ -74,7 +74,7 @@ fn found(subject: &Subject) -> Vec<String> {
         (!names.is_empty()).then(|| format!("{label} {}", Vec::from_iter(names).join(", ")))
     };
     let platforms = subject.platforms.iter();
-    let gpus = subject.view.gpus.iter().filter(|gpu| gpu.is_of_compute_vendor());
+    let gpus = subject.view.gpus.iter().filter(|gpu| gpu.has_compute_vendor());
     let rocm = subject.host().and_then(|host| host.rocm_version.as_ref());
     let parts = [
         list("OpenCL drivers:", platforms.map(|platform| platform.driver().name()).collect()),

@@ -32,7 +32,7 @@ impl AppBlock {
     /// What the block alone says.
     pub fn own_rules(&self) -> Rules {
         let mut rules = Rules::default();
-        rules.add_lower(self.app.source.clone());
+        rules.add_lower(self.app.layer.clone());
         rules
     }
 

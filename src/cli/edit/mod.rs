@@ -11,7 +11,7 @@ mod selectors;
 
 use std::path::{Path, PathBuf};
 
-use clsteer::config::{Key, Rules, Selector, load};
+use clsteer::config::{Key, Selector, load};
 
 use crate::args::{RuleArguments, Scope, parse_apis};
 use crate::context::Context;
@@ -52,8 +52,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Ed
     let apis = parse_apis(&apis.values())?;
     let path = file::file_to_edit(scope.system, &context.env)?;
     let scan = context.scan()?;
-    let rules =
-        Rules { apis: apis.clone().or(context.rules.apis.clone()), ..context.rules.clone() };
+    let rules = context.rules.with_apis(apis.clone().or(context.rules.apis.clone()));
     let before = Resolved::new(&scan, &rules);
     let selectors = selectors::to_save(key, &selector.join(" "), &scope, &before)
         .map_err(|failure| list::before_failing(&before, failure))?;

@@ -200,7 +200,7 @@ fn remaining_rules_of_caller(env: &Env) {
 fn remaining_app_rules(path: &Path) {
     let mut blocks = AppBlock::all_in(path);
     blocks.retain(|AppBlock { app, .. }| {
-        app.source.only.is_some() || app.source.show.is_some() || !app.source.hide.is_empty()
+        app.layer.only.is_some() || app.layer.show.is_some() || !app.layer.hide.is_empty()
     });
     let Some(first) = blocks.first() else { return };
     let command = format!("clsteer reset --app {}", quote(&first.name));

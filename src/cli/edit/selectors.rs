@@ -12,6 +12,7 @@ use clsteer::sys::text::quoted;
 use crate::args::Scope;
 use crate::error::{Failure, Result};
 use crate::probe::resolved::Resolved;
+use crate::probe::stable_selector;
 use crate::sys::output::{self, quote};
 
 /// The selectors for a command line's list. A pin that would leave no device is refused.
@@ -73,11 +74,10 @@ fn of_model(key: Key, properties: &Properties, resolved: &Resolved) -> Result<Se
     match properties.address.map(Selector::at) {
         Some(by_slot) if key == Key::Only => Ok(following(by_slot, properties, resolved)),
         Some(by_slot) => Ok(by_slot),
-        None => {
-            Selector::of_model(properties.model.as_deref().unwrap_or_default()).ok_or_else(|| {
+        None => stable_selector::for_model(properties.model.as_deref().unwrap_or_default())
+            .ok_or_else(|| {
                 Failure::new("that model's name is too long for a selector; give its #")
-            })
-        }
+            }),
     }
 }
 
@@ -122,7 +122,7 @@ fn following(by_slot: Selector, properties: &Properties, resolved: &Resolved) ->
     let Some(gpu) = gpus.iter().find(|gpu| Some(gpu.address) == properties.address) else {
         return by_slot;
     };
-    let by_card = by_slot.following(gpu, gpus);
+    let by_card = stable_selector::following(&by_slot, gpu, gpus);
     let agree = |other: &&Properties| by_card.matches(other) == by_slot.matches(other);
     if resolved.numbered().iter().all(agree) { by_card } else { by_slot }
 }

@@ -114,7 +114,7 @@ fn is_skipped(library: &Path, rules: &Rules) -> bool {
 
 /// A layer is loaded after AMD's runtime has started, so only variables can steer that start.
 fn is_layer_too_late(Resolved { plan, rules, scan, .. }: &Resolved) -> bool {
-    !plan.amd_start.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&scan.machine))
+    !plan.rocr_changes.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&scan.machine))
 }
 
 /// Whether all the loaders do that the dynamic linker may find, or that come with the program.

@@ -61,7 +61,7 @@ fn read_machine(rules: &Rules, inherited: &Env) -> Machine {
     let mut machine = Machine::new(with_access(hardware), inherited);
     if login::needs_nvidia_uuids(&machine, rules) {
         let hardware = scan::scan_kernel(rules, inherited).machine.hardware;
-        machine = machine.on(with_access(hardware));
+        machine = machine.with_hardware(with_access(hardware));
     }
 
     // Without an answer we go by a current runtime.
@@ -120,7 +120,7 @@ pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Env> 
     let renew = |(is_override_later, is_rest_later)| {
         let (mut at_login, mut own) = (env.clone(), EnvDiff::default());
         for (name, value) in present.untrusted() {
-            if env_journal::route_of(name, inherited).is_none() {
+            if env_journal::set_by(name, inherited).is_none() {
                 own.set(name, value);
                 let is_override = name.starts_with(amd::OVERRIDE);
                 if (is_override && is_override_later) || (!is_override && is_rest_later) {

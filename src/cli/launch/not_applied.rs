@@ -61,7 +61,7 @@ pub fn find(context: &Context, resolved: &Resolved) -> Option<Shortfall> {
         ("Programs of this shell do not get this yet", format!("Log in again, or run: {now}"))
     } else if let Some(advice) = stale_override(shell, resolved).filter(|_| hip_differs) {
         ("Programs that are started from here do not get this", advice)
-    } else if !rules.concern_gpus() && resolved.view.allocation.is_none() && !is_by_command {
+    } else if !rules.concerns_gpus() && resolved.view.allocation.is_none() && !is_by_command {
         let cause = "With no rule, only OpenCL is steered";
         (cause, format!("{run}, or make a rule with `clsteer hide` or `pin`."))
     } else {
@@ -79,7 +79,7 @@ fn stale_override(shell: &Env, Resolved { plan, scan, .. }: &Resolved) -> Option
     let name = amd::OVERRIDE;
     let asked = Isa::from_override(shell.get(name)?)?;
     let mut isas = plan.amd.hip.iter().filter_map(|&gpu| scan.machine.gpu_at(gpu)?.isa);
-    if env_journal::route_of(name, shell).is_some()
+    if env_journal::set_by(name, shell).is_some()
         || isas.any(|own| asked.compat_with(own) != Compat::None)
     {
         return None;
@@ -106,7 +106,7 @@ fn instead_in(api: Api, env: &Env, has_layer: bool, resolved: &Resolved) -> Opti
     let seen = Seen::by_variables(api, env, &scan.machine, rules)?;
     let obeys = match api {
         // `run` has preloaded our hooks, for what no variable can say.
-        Api::Hip if env_journal::route_of(env_journal::PRELOAD, env).is_some() => true,
+        Api::Hip if env_journal::set_by(env_journal::PRELOAD, env).is_some() => true,
         Api::Vulkan
             if has_layer && env.get(graphics::ENABLE_LAYER) == Some(graphics::LAYER_ENABLED) =>
         {

@@ -218,7 +218,7 @@ fn first_choices(resolved: &Resolved, count: usize) -> Result<Vec<Choice>> {
         return Err(list::before_failing(resolved, Failure::new(cause)));
     }
     // Under a device cgroup, the GPUs that we can open are the job's own.
-    let is_confined = resolved.view.gpus.iter().any(|gpu| !gpu.is_ours());
+    let is_confined = resolved.view.gpus.iter().any(|gpu| !gpu.is_available());
     let is_in_job = env::job_id(&resolved.scan.machine.environment).is_some();
     if is_in_job && resolved.view.allocation.is_none() && !is_confined {
         output::warn(
@@ -265,7 +265,7 @@ pub fn check(command: &[OsString], share: &ShareFlags, context: &Context) -> Res
     let takes_all_gpus =
         has_option(&["--gpus=all"]) || words.windows(2).any(|pair| pair == ["--gpus", "all"]);
     let leaves_gpus_to_others = || {
-        let nvidias = context.gpus().iter().filter(|gpu| gpu.is_nvidias_own()).count();
+        let nvidias = context.gpus().iter().filter(|gpu| gpu.has_nvidia_driver()).count();
         share.takes_gpus() && nvidias > share.lease.unwrap_or(1)
     };
     let right_order = match (program, arguments) {

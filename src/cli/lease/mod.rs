@@ -50,8 +50,7 @@ pub fn for_lease(resolved: &Resolved) -> (Vec<Choice>, BTreeSet<String>) {
     let spares_igpus = has_card && rules.only.is_none() && view.allocation.is_none();
     let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
     for choice in choices(resolved) {
-        if let Some(rule) =
-            rules.of_system.as_ref().and_then(|system| ban(system, &choice.properties))
+        if let Some(rule) = rules.system.as_ref().and_then(|system| ban(system, &choice.properties))
         {
             reasons.insert(format!("leases keep to the system's {rule}"));
         } else if spares_igpus && choice.properties.kind == Kind::Integrated {
@@ -84,7 +83,7 @@ pub fn has_gpus_to_offer(resolved: &Resolved) -> bool {
         resolved.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.properties))
     };
     !choices_among_gpus(resolved).is_empty()
-        && !resolved.rules.of_system.iter().flat_map(|system| system.selectors()).any(needs_driver)
+        && !resolved.rules.system.iter().flat_map(|system| system.selectors()).any(needs_driver)
         && !resolved.gpus.iter().any(is_intels_card)
         && !resolved.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
 }
@@ -97,7 +96,7 @@ fn choices_among_gpus(resolved: &Resolved) -> Vec<Choice> {
             gpus.iter().find(|listed| listed.gpu.address == address)?;
         let can_compute = match gpu.vendor()? {
             Vendor::Amd => plan.amd.hip.contains(&address) && plan.amd.opencl.contains(&address),
-            Vendor::Nvidia => gpu.is_nvidias_own(),
+            Vendor::Nvidia => gpu.has_nvidia_driver(),
             _ => properties.kind == Kind::Discrete,
         };
         // The pin may also name a driver, which must hold in the job too.

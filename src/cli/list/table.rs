@@ -286,7 +286,7 @@ fn about_other_apis(resolved: &Resolved, listed: &ListedGpu) -> Vec<String> {
     let (Resolved { plan, rules, .. }, address) = (resolved, listed.gpu.address);
     let has = |api| rules.steers(api) && plan.position(api, address).is_some();
     let mut notes = Vec::new();
-    let is_changed = plan.amd_start.isa_at(address).is_some() && !plan.amd.hip.is_empty();
+    let is_changed = plan.rocr_changes.isa_at(address).is_some() && !plan.amd.hip.is_empty();
     let is_in_opencl = resolved.position(Api::OpenCl, listed).is_some();
     if rules.steers(Api::Hip) && is_changed && is_in_opencl && !has(Api::Hip) {
         notes.push("not in HIP beside a GPU that keeps the override: launches would fail".into());
@@ -312,7 +312,7 @@ fn by_hand(resolved: &Resolved, ListedGpu { gpu, properties, .. }: &ListedGpu) -
     let numbered = amd::numbered(&resolved.view.gpus);
     Some(match numbered.iter().position(|other| other.address == gpu.address) {
         Some(index) => format!("{}={index}", amd::ROCR_VISIBLE_DEVICES),
-        None if gpu.is_nvidias_own() => {
+        None if gpu.has_nvidia_driver() => {
             format!("{}=GPU-{}", nvidia::CUDA_VISIBLE_DEVICES, &properties.uuid?.digits()[..8])
         }
         None => format!("{}={}", graphics::MESA_GPU, graphics::mesa_name(gpu.address)),

@@ -8,3 +8,4 @@ pub mod resolved;
 pub mod scan;
 pub mod shell_files;
 pub mod sources;
+pub mod stable_selector;

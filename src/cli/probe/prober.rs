@@ -15,7 +15,7 @@ use clsteer::opencl::vendors::{IcdForm, Registration, SONAME};
 use clsteer::policy::env::driver_env;
 use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::nvidia::CudaGpu;
-use clsteer::policy::{AmdStart, Machine, Plan};
+use clsteer::policy::{Machine, Plan, RocrChanges};
 use clsteer::sys::Env;
 use clsteer::sys::text::{file_name, shortened};
 use serde::{Deserialize, Serialize};
@@ -117,7 +117,7 @@ impl Prober {
     }
 
     /// What CUDA lists under our own variables; `None` if its driver is missing or fails.
-    pub fn gpus_of_cuda(&self) -> Result<Option<Vec<CudaGpu>>> {
+    pub fn cuda_gpus(&self) -> Result<Option<Vec<CudaGpu>>> {
         Ok(self.together(&[Path::new("libcuda.so.1")])?.info.cuda)
     }
 
@@ -127,7 +127,7 @@ impl Prober {
     }
 
     /// The GPUs that the system's ROCR supports. `None` if there is none, or if it fails.
-    pub fn gpus_of_rocr(mut self) -> Result<Option<Vec<PciAddress>>> {
+    pub fn rocr_gpus(mut self) -> Result<Option<Vec<PciAddress>>> {
         self.flags.push("--agents".into());
         Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.info.agents)
     }
@@ -250,7 +250,7 @@ pub struct LibraryInfo {
     /// An OpenCL driver's platforms.
     pub platforms: Vec<ReportedPlatform>,
     /// What we changed in ROCr, if the library started it under our hooks.
-    pub amd_runtime: Option<AmdStart>,
+    pub amd_runtime: Option<RocrChanges>,
     /// Set if the library is an ICD loader.
     pub loader: Option<Loader>,
     /// Set if it is CUDA's driver.
@@ -382,7 +382,7 @@ impl ProbeResult {
 
     /// Its API's, or else its driver's.
     pub fn name(&self) -> String {
-        self.api.map_or_else(|| Driver::of_library(&self.library).name(), |api| api.to_string())
+        self.api.map_or_else(|| Driver::for_library(&self.library).name(), |api| api.to_string())
     }
 
     /// The library and the file that names it.

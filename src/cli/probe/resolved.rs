@@ -4,14 +4,15 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::stable_selector::stable_selector;
+use crate::probe::stable_selector::stable_selector;
 use clsteer::config::{Api, Key, Properties, Rule, Rules, Selector};
 use clsteer::gpu::{Compat, Gpu, Isa, PciAddress};
 use clsteer::opencl::{Device, View};
 use clsteer::policy::env::driver_env;
 use clsteer::policy::select::decide;
 use clsteer::policy::{
-    AmdLists, Candidate, JobLimits, Machine, Place, Plan, Slot, Verdict, amd, graphics, nvidia,
+    AmdLists, Candidate, JobLimits, JobStatus, Machine, Plan, RuntimeIndex, Verdict, amd, graphics,
+    nvidia,
 };
 use clsteer::sys::Env;
 
@@ -58,7 +59,7 @@ impl Resolved {
             let devices: Vec<usize> = at_its_address.filter_map(|device| device.index).collect();
             let nth = without_device.iter().position(|other| other.address == gpu.address);
             properties.index = nth.map(|nth| view.devices.len() + nth).or(properties.index);
-            if gpu.is_of_compute_vendor() || (properties.kind.is_gpu() && !devices.is_empty()) {
+            if gpu.has_compute_vendor() || (properties.kind.is_gpu() && !devices.is_empty()) {
                 gpus.push(ListedGpu {
                     gpu: gpu.clone(),
                     properties,
@@ -162,7 +163,7 @@ impl Resolved {
         let machine = &self.scan.machine;
         match api {
             Api::Hip => machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()),
-            Api::Cuda => machine.has_nvidias(),
+            Api::Cuda => machine.has_nvidia_gpus(),
             _ => false,
         }
     }
@@ -175,7 +176,7 @@ impl Resolved {
     /// What the rules say about one GPU, whatever they do to the others.
     pub fn verdict_on_gpu(&self, properties: &Properties) -> Verdict {
         self.outside_the_job(properties).unwrap_or_else(|| {
-            let alone = Candidate::new(properties, Slot::default(), Place::Within);
+            let alone = Candidate::new(properties, RuntimeIndex::default(), JobStatus::Within);
             decide(&[alone], &self.rules).decisions.remove(0).verdict
         })
     }
@@ -247,11 +248,11 @@ impl Resolved {
     /// The verdict on a GPU that this job's grant or lease leaves to other jobs.
     pub fn outside_the_job(&self, properties: &Properties) -> Option<Verdict> {
         let bound =
-            JobLimits { lease: self.rules.lease.clone(), grant: self.view.allocation.clone() };
-        match bound.place_of(properties) {
-            Place::NotAllocated => Some(Verdict::NotAllocated),
-            Place::NotLeased => Some(Verdict::NotLeased),
-            Place::Within | Place::AllocatedAt(_) => None,
+            JobLimits { lease: self.rules.lease.clone(), allocation: self.view.allocation.clone() };
+        match bound.status_of(properties) {
+            JobStatus::NotAllocated => Some(Verdict::NotAllocated),
+            JobStatus::NotLeased => Some(Verdict::NotLeased),
+            JobStatus::Within | JobStatus::AllocatedAt(_) => None,
         }
     }
 
@@ -263,7 +264,7 @@ impl Resolved {
     pub fn unfit_gpus(&self) -> BTreeSet<PciAddress> {
         let (machine, plan) = (&self.scan.machine, &self.plan);
         let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
-        let by_plan = of_rocr.filter(|gpu| plan.amd_start.leaves_incompatible(gpu, machine));
+        let by_plan = of_rocr.filter(|gpu| plan.rocr_changes.leaves_incompatible(gpu, machine));
         let by_driver = self.view.visible().filter(|device| device.compat() == Some(Compat::None));
         let by_driver = by_driver.filter_map(|device| device.properties.address);
         by_plan.map(|gpu| gpu.address).chain(by_driver).collect()
@@ -336,7 +337,7 @@ impl Seen {
         match api {
             Api::Hip => Some(of_amd(env, machine, |lists| lists.hip)),
             Api::Cuda => {
-                let mut gpus = machine.cuda.clone().or_else(|| machine.gpus_of_cuda(rules))?;
+                let mut gpus = machine.cuda.clone().or_else(|| machine.cuda_gpus(rules))?;
                 // The machine's own list has been applied, and one of ours lies within that.
                 let name = nvidia::CUDA_VISIBLE_DEVICES;
                 if env.get(name) != machine.environment.get(name) {
@@ -346,7 +347,7 @@ impl Seen {
             }
             Api::Vulkan => {
                 let gpus = machine.gpus.iter().filter(|gpu| graphics::has_vulkan(gpu));
-                let gpus = gpus.filter(|gpu| gpu.is_of_compute_vendor());
+                let gpus = gpus.filter(|gpu| gpu.has_compute_vendor());
                 Some(gpus.map(|gpu| Self::at(gpu.address)).collect())
             }
             Api::OpenCl | Api::OpenGl => None,
@@ -366,7 +367,7 @@ impl Seen {
             }
             Api::Hip => {
                 let gpus = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
-                let seen = |gpu| Self::with_isa(gpu, plan.amd_start.isa_of(gpu, machine));
+                let seen = |gpu| Self::with_isa(gpu, plan.rocr_changes.isa_of(gpu, machine));
                 Some(gpus.map(seen).collect())
             }
             Api::Cuda => {

@@ -10,7 +10,7 @@ use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::identify::{add_driver_info, read_machine, read_model_names};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{self, Registration, SONAME};
-use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, env, nvidia};
+use clsteer::policy::{AmdLists, Machine, Plan, RocrChanges, amd, env, nvidia};
 use clsteer::sys::text::decode;
 use clsteer::sys::{Env, fs};
 use serde::de::DeserializeOwned;
@@ -76,7 +76,7 @@ impl<S: Serialize + DeserializeOwned> Scan<S> {
         let _: OpenClPart<DriverSetup> = parse(path, &text, VERSION)?;
         let OpenClPart { platforms, setup } = parse(path, &text, VERSION)?;
         let machine: Machine = parse(path, &text, VERSION)?;
-        let mut machine = machine.on(parse(path, &text, VERSION)?);
+        let mut machine = machine.with_hardware(parse(path, &text, VERSION)?);
         if machine.hardware.models.is_empty() {
             read_model_names(&mut machine, &platforms);
         }
@@ -183,9 +183,9 @@ fn starts_amd_before_us(loader: &Loader, sources: &Sources, env: &Env) -> bool {
 
 pub fn ask_runtimes(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let may_change_cuda =
-        rules.concern_gpus() || rules.apis.is_some() || env::job_id(env).is_some();
-    if rules.steers(Api::Cuda) && may_change_cuda && machine.gpus_of_cuda(rules).is_none() {
-        machine.cuda = Prober::new(env)?.gpus_of_cuda()?;
+        rules.concerns_gpus() || rules.apis.is_some() || env::job_id(env).is_some();
+    if rules.steers(Api::Cuda) && may_change_cuda && machine.cuda_gpus(rules).is_none() {
+        machine.cuda = Prober::new(env)?.cuda_gpus()?;
     }
     ask_rocr_for_its_age(machine, rules, env)?;
     ask_rocr_for_its_gpus(machine, rules, env)
@@ -193,22 +193,22 @@ pub fn ask_runtimes(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
 
 /// For a listing, which shows CUDA's own order where we leave that alone.
 pub fn ask_cuda_for_its_order(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
-    let count = machine.gpus.iter().filter(|gpu| gpu.is_nvidias_own()).count();
-    let is_known = nvidia::is_in_address_order(count, env) && machine.gpus_of_cuda(rules).is_some();
+    let count = machine.gpus.iter().filter(|gpu| gpu.has_nvidia_driver()).count();
+    let is_known = nvidia::is_in_address_order(count, env) && machine.cuda_gpus(rules).is_some();
     if rules.steers(Api::Cuda) && machine.cuda.is_none() && !is_known {
-        machine.cuda = Prober::new(env)?.gpus_of_cuda()?;
+        machine.cuda = Prober::new(env)?.cuda_gpus()?;
     }
     Ok(())
 }
 
 /// Which ISAs the GPUs can be given depends on that. The runtime is loaded, but not started.
 pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
-    let start = AmdStart::new(machine, rules);
+    let start = RocrChanges::new(machine, rules);
     if !rules.steers(Api::Hip) || machine.has_node_overrides.is_some() || start.isas.is_empty() {
         return Ok(());
     }
     let older = Machine { has_node_overrides: Some(false), ..machine.clone() };
-    if start != AmdStart::new(&older, rules)
+    if start != RocrChanges::new(&older, rules)
         || Plan::new(machine, rules, None).needs_node_overrides(machine)
     {
         machine.has_node_overrides = Prober::new(env)?.has_node_overrides()?;
@@ -219,21 +219,21 @@ pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, env: &Env) -> 
 /// The user's indexes for HIP and OpenCL do not count a chip that the runtime passes over, so we
 /// must know of it before we renumber them.
 fn ask_rocr_for_its_gpus(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
-    let gpus = machine.gpus_of_rocr();
+    let gpus = machine.rocr_gpus();
     let has_indexes = amd::hip_mask_name(env).is_some() || env.has(amd::GPU_DEVICE_ORDINAL);
     let are_alike = gpus.iter().all(|gpu| gpu.isa == gpus[0].isa);
     if !rules.steers(Api::Hip) || !has_indexes || are_alike {
         return Ok(());
     }
     let plan = Plan::new(machine, rules, None);
-    let is_as_it_was = plan.amd.hip == AmdLists::unsteered(machine).hip && !rules.concern_gpus();
+    let is_as_it_was = plan.amd.hip == AmdLists::unsteered(machine).hip && !rules.concerns_gpus();
     if is_as_it_was {
         return Ok(());
     }
-    if let Some(supported) = Prober::new(env)?.gpus_of_rocr()? {
+    if let Some(supported) = Prober::new(env)?.rocr_gpus()? {
         let mut dropped = addresses(&gpus);
         // Another ISA may bring such a chip back.
-        dropped.retain(|&gpu| !supported.contains(&gpu) && plan.amd_start.isa_at(gpu).is_none());
+        dropped.retain(|&gpu| !supported.contains(&gpu) && plan.rocr_changes.isa_at(gpu).is_none());
         machine.dropped_by_amd = dropped;
     }
     Ok(())

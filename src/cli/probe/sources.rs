@@ -216,7 +216,7 @@ pub fn all_in(vendors: &Path) -> Vec<PathBuf> {
 // steered only before it starts. They go by the file system's order.
 
 pub fn is_amd(library: &Path) -> bool {
-    Driver::of_library(&library.to_string_lossy()).may_be_rocm()
+    Driver::for_library(&library.to_string_lossy()).may_be_rocm()
 }
 
 /// A 64-bit program cannot load AMD's 32-bit driver, so that one's place does not matter.

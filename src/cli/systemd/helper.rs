@@ -13,7 +13,7 @@ use std::{fs, io, thread};
 use clsteer::config::load::FORCE_HIDE_VARIABLE;
 use clsteer::config::{Api, ConfigLayer, Key, Rules};
 use clsteer::gpu::{Access, Detail, Gpu, Hardware, RenderNode, addresses};
-use clsteer::policy::env::{RECORD, is_drivers_variable};
+use clsteer::policy::env::{RECORD, is_driver_variable};
 use clsteer::policy::env_journal::{PRELOAD, SetBy};
 use clsteer::policy::{AmdLists, Machine, amd, nvidia};
 use clsteer::sys::text::file_name;
@@ -46,7 +46,7 @@ struct Answer {
 
 /// The allow-list of a unit's environment variables. None of them leads to code.
 fn is_allowed(name: &str) -> bool {
-    is_drivers_variable(name)
+    is_driver_variable(name)
         || Key::ALL.iter().any(|key| key.variable() == Some(name))
         || ["CLSTEER_APP", "CLSTEER_CONFIG", "CLSTEER_DISABLE", FORCE_HIDE_VARIABLE].contains(&name)
 }
@@ -116,7 +116,7 @@ fn wait_for_drivers(env: &Env, marker: &Path) {
             // The kernel names the driver as soon as it starts to probe.
             Some("amdgpu") => gpu.render_node.is_none() || hardware.kfd.is_empty(),
             Some(_) => false,
-            None => gpu.is_of_compute_vendor() && gpu.kfd_node.is_none(),
+            None => gpu.has_compute_vendor() && gpu.kfd_node.is_none(),
         };
         Gpu::all(&hardware).iter().any(is_missing)
     };
@@ -299,19 +299,19 @@ fn in_cgroup(machine: &Machine, allows: impl Fn(&Path, &[&str]) -> bool) -> Mach
             gpu.access = Some(Access::Withheld);
         }
     }
-    machine.clone().on(hardware)
+    machine.clone().with_hardware(hardware)
 }
 
 /// An environment file cannot unset, so this is a value that has the same effect among `wanted`.
 fn value_like_unset(name: &str, wanted: &Env, resolved: &Resolved) -> Option<String> {
     let machine = Machine { environment: wanted.clone(), ..resolved.scan.machine.clone() };
-    let of_rocr = machine.gpus_of_rocr();
+    let of_rocr = machine.rocr_gpus();
     let (all, of_hip) = (addresses(&of_rocr), amd::visible_to_hip(&of_rocr, wanted));
     match name {
         amd::ROCR_VISIBLE_DEVICES => Some(amd::rocr_mask_for(&all, &machine.gpus)),
         amd::GPU_DEVICE_ORDINAL => Some(amd::indexes_of(&all, &all)),
-        nvidia::CUDA_VISIBLE_DEVICES if machine.has_nvidias() => {
-            Some(nvidia::mask_for(&machine.gpus_of_cuda(&resolved.rules)?))
+        nvidia::CUDA_VISIBLE_DEVICES if machine.has_nvidia_gpus() => {
+            Some(nvidia::mask_for(&machine.cuda_gpus(&resolved.rules)?))
         }
         amd::HIP_VISIBLE_DEVICES | nvidia::CUDA_VISIBLE_DEVICES => {
             Some(amd::indexes_of(&addresses(&of_hip), &all))

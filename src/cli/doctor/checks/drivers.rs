@@ -88,9 +88,9 @@ fn is_kept_out(library: &str, subject: &Subject) -> bool {
 
 /// The item of `skip-drivers` for this library, and for no other.
 fn name_to_skip(library: &str, subject: &Subject) -> String {
-    let driver = Driver::of_library(library);
+    let driver = Driver::for_library(library);
     let shares_family = subject.entries().iter().any(|other| {
-        other.library != library && Driver::of_library(&other.library).family == driver.family
+        other.library != library && Driver::for_library(&other.library).family == driver.family
     });
     match driver.family {
         Some(family) if !shares_family => family.name().to_owned(),
@@ -123,7 +123,7 @@ fn skip(finding: Finding, library: &str, subject: &Subject) -> Finding {
 fn skips_a_working_twin(name: &str, library: &str, subject: &Subject) -> bool {
     let mut working = subject.entries().iter().filter(|entry| entry.devices > 0);
     working.any(|entry| {
-        entry.library != library && Driver::of_library(&entry.library).file_name() == name
+        entry.library != library && Driver::for_library(&entry.library).file_name() == name
     })
 }
 
@@ -137,7 +137,7 @@ fn conflicting(conflict: &Conflict, subject: &Subject) -> Finding {
     let is_skipped = |library: &str| subject.rules.skips_library(library).is_some();
     let can_go = |library: &&String| is_skipped(library) || loses_no_gpu(library, subject);
     let least_wanted =
-        |library: &&String| (is_skipped(library), Driver::of_library(library).rank());
+        |library: &&String| (is_skipped(library), Driver::for_library(library).rank());
     match libraries.iter().filter(can_go).max_by_key(least_wanted) {
         Some(library) => skip(finding, library, subject),
         None => {
@@ -151,7 +151,7 @@ fn conflicting(conflict: &Conflict, subject: &Subject) -> Finding {
 /// Whether other drivers offer every GPU of this one.
 fn loses_no_gpu(library: &str, subject: &Subject) -> bool {
     // A platform has the library's path, where its `.icd` file may have a bare name.
-    let wanted = Driver::of_library(library);
+    let wanted = Driver::for_library(library);
     let is_it = |driver: &Driver| driver.file_name() == wanted.file_name();
     let of_others = subject.gpus_of(|driver| !is_it(driver));
     let mut own = subject.unsteered.devices.iter().filter(|device| is_it(&device.driver));
@@ -352,7 +352,8 @@ fn only_in_ignored_variable(entry: &ProbeResult, subject: &Subject) -> Option<Fi
         return None;
     }
     // The library may be named by `OCL_ICD_VENDORS`, which every loader reads.
-    let (seen, driver) = (subject.observation_of(Api::OpenCl)?, Driver::of_library(&entry.library));
+    let (seen, driver) =
+        (subject.observation_of(Api::OpenCl)?, Driver::for_library(&entry.library));
     let own = subject.gpus_of(|other| other.file_name() == driver.file_name());
     own.iter().find(|gpu| seen.planned.contains(gpu) && !seen.now.addresses().contains(gpu))?;
     let cause = format!(

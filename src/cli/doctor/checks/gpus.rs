@@ -20,7 +20,7 @@ pub fn check_gpus(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
     missing.retain(|gpu| !earlier.iter().any(|finding| finding.explains(gpu.vendor())));
     let is_to_stay =
         |name| earlier.iter().any(|finding| finding.blamed.iter().any(|own| own == name));
-    missing.retain(|gpu| !(gpu.is_nvidias_own() && is_to_stay(nvidia::CUDA_VISIBLE_DEVICES)));
+    missing.retain(|gpu| !(gpu.has_nvidia_driver() && is_to_stay(nvidia::CUDA_VISIBLE_DEVICES)));
 
     let has_any_driver = !subject.platforms.is_empty()
         || subject.entries().iter().any(|entry| entry.state != State::Clsteer);
@@ -50,7 +50,7 @@ pub fn excuse_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
     let uses_another = works(Api::Hip)
         || works(Api::Cuda)
         || findings.iter().any(is_about_hip)
-        || subject.rules.concern_gpus();
+        || subject.rules.concerns_gpus();
     let Some(place) = findings.iter().position(|finding| finding.id == Id::NoDriver) else {
         return;
     };
@@ -69,7 +69,7 @@ pub fn excuse_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
 
 /// False for a GPU that is not ours, or that the user has skipped.
 fn is_wanted(gpu: &Gpu, subject: &Subject) -> bool {
-    gpu.is_ours()
+    gpu.is_available()
         && subject
             .unsteered
             .allocation
@@ -112,7 +112,7 @@ fn hiding_variable(gpu: &Gpu, subject: &Subject) -> Option<&'static str> {
         Vendor::Amd if !is_among(amd::visible_to_rocr(gpus, environment)) => {
             amd::ROCR_VISIBLE_DEVICES
         }
-        Vendor::Amd if !is_among(subject.machine.expected_of_rocm()) => amd::GPU_DEVICE_ORDINAL,
+        Vendor::Amd if !is_among(subject.machine.expected_rocm_gpus()) => amd::GPU_DEVICE_ORDINAL,
         Vendor::Nvidia
             if hides_all_of_cuda || may_hide(Family::Nvidia, nvidia::CUDA_VISIBLE_DEVICES) =>
         {
@@ -171,10 +171,10 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
 fn drivers_words<'s>(gpu: &Gpu, subject: &Subject<'s>) -> Option<&'s String> {
     let mut entries = subject.entries().iter();
     let own =
-        |entry: &&ProbeResult| is_own_driver(&Driver::of_library(&entry.library), gpu.vendor());
+        |entry: &&ProbeResult| is_own_driver(&Driver::for_library(&entry.library), gpu.vendor());
     let printed = entries.clone().filter(own).map(|entry| &entry.message);
     let cuda = subject.observation_of(Api::Cuda).filter(|cuda| {
-        gpu.is_nvidias_own() && cuda.now.state == State::NoPlatform && entries.any(|it| own(&it))
+        gpu.has_nvidia_driver() && cuda.now.state == State::NoPlatform && entries.any(|it| own(&it))
     });
     printed.chain(cuda.map(|cuda| &cuda.now.detail)).find(|words| !words.is_empty())
 }
@@ -235,8 +235,9 @@ pub fn check_access(subject: &Subject) -> Vec<Finding> {
         findings.push(no_permission(&denied, subject));
     }
     // What a container or a cgroup withholds is not ours, as long as something is.
-    let has_amd_gpu = subject.view.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.is_ours());
-    let is_fatal = |gpu: &Gpu| amd::stops_runtime(gpu) && !gpu.is_ours();
+    let has_amd_gpu =
+        subject.view.gpus.iter().any(|gpu| gpu.kfd_node.is_some() && gpu.is_available());
+    let is_fatal = |gpu: &Gpu| amd::stops_runtime(gpu) && !gpu.is_available();
     let lacks_render_node =
         subject.view.gpus.iter().any(is_fatal) && subject.gpus_of(Driver::may_be_rocm).is_empty();
     let stops_rocm = has_amd_gpu
@@ -251,7 +252,7 @@ pub fn check_access(subject: &Subject) -> Vec<Finding> {
 }
 
 fn is_known_to_be_ours(gpu: &Gpu) -> bool {
-    gpu.is_of_compute_vendor() && matches!(gpu.access, Some(Access::Allowed | Access::Denied))
+    gpu.has_compute_vendor() && matches!(gpu.access, Some(Access::Allowed | Access::Denied))
 }
 
 fn paths(nodes: &[&DeviceNode]) -> String {

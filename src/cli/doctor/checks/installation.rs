@@ -2,7 +2,7 @@
 
 use clsteer::config::{Api, Origin, Rules};
 use clsteer::gpu::PciAddress;
-use clsteer::policy::{AmdStart, login};
+use clsteer::policy::{RocrChanges, login};
 
 use super::drivers::prefix_of;
 use super::launchers;
@@ -316,7 +316,7 @@ fn lacking(shortfalls: &[&Shortfall], subject: &Subject, earlier: &[Finding]) ->
 /// Adds the edit that saves a rule again, with the setting under which a login exports full masks.
 fn advise_all_apis(finding: Finding, rules: &Rules) -> Finding {
     let (verb, saved) = match (rules.pinned(), rules.hide.first()) {
-        ([], Some(hide)) => ("hide", std::slice::from_ref(&hide.rule)),
+        ([], Some(hide)) => ("hide", std::slice::from_ref(hide)),
         (pins, _) => ("pin", pins),
     };
     let advice = "Or accept that for all programs, from the next login";
@@ -347,7 +347,7 @@ fn not_reached(app: &Unreached, flatpaks: &Flatpaks, subject: &Subject) -> Optio
     let Unreached { id, has_block, gap } = app;
     let has_rules = *has_block || !subject.rules.selectors().is_empty();
     let needs_cure =
-        *gap != Gap::NoUsersRules && !AmdStart::new(subject.machine, subject.rules).is_empty();
+        *gap != Gap::NoUsersRules && !RocrChanges::new(subject.machine, subject.rules).is_empty();
     let lacks = match (has_rules, needs_cure) {
         (false, false) => return None,
         (true, false) => "Your rules do not reach",

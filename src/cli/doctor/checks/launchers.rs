@@ -3,7 +3,7 @@
 use clsteer::config::{Api, Rules};
 use clsteer::gpu::{Compat, Gpu, Isa, PciAddress, addresses};
 use clsteer::policy::env::driver_env;
-use clsteer::policy::{AmdLists, AmdStart, Machine, Plan, amd, nvidia};
+use clsteer::policy::{AmdLists, Machine, Plan, RocrChanges, amd, nvidia};
 use clsteer::sys::Env;
 use clsteer::sys::text::quoted;
 
@@ -39,7 +39,7 @@ fn machine_of(Launched { launcher, .. }: &Launched, subject: &Subject) -> Machin
     };
     Machine {
         environment: launcher.variables_over(inherited),
-        amd_runtime: AmdStart::default(),
+        amd_runtime: RocrChanges::default(),
         cuda: None,
         ..subject.machine.clone()
     }
@@ -69,7 +69,7 @@ pub fn access(Launched { launcher, .. }: &Launched, machine: &Machine) -> Option
         .say(format!("Add SupplementaryGroups={groups} under [Service], and restart it:"))
         .run(format!("sudo systemctl edit {}", quote(name.to_string())));
     // NVIDIA's own files are open to all.
-    Some(finding.only_a_note_if(machine.has_nvidias()))
+    Some(finding.only_a_note_if(machine.has_nvidia_gpus()))
 }
 
 pub fn rules(launched: &Launched, machine: &Machine, callers: &Rules) -> Option<Finding> {
@@ -81,12 +81,12 @@ pub fn rules(launched: &Launched, machine: &Machine, callers: &Rules) -> Option<
         let of_caller = gpus_under(callers, machine);
         let unwanted = planned.iter().filter(|gpu| !of_caller.contains(gpu));
         let unwanted: Vec<&Gpu> = unwanted.filter_map(|&gpu| machine.gpu_at(gpu)).collect();
-        if !unwanted.is_empty() && callers.concern_gpus() {
+        if !unwanted.is_empty() && callers.concerns_gpus() {
             return Some(beyond_callers_rules(launcher, &unwanted, &planned, machine));
         }
     }
-    let bare = gpus_under(&Rules { apis: Some(Default::default()), ..Rules::default() }, machine);
-    if launcher.is_steered || launcher.is_wrapped || !rules.concern_gpus() || planned == bare {
+    let bare = gpus_under(&Rules::default().with_apis(Some(Default::default())), machine);
+    if launcher.is_steered || launcher.is_wrapped || !rules.concerns_gpus() || planned == bare {
         return None;
     }
     let hidden = bare.iter().filter(|gpu| !planned.contains(gpu));
@@ -110,7 +110,7 @@ fn gpus_under(rules: &Rules, machine: &Machine) -> Vec<PciAddress> {
     let plan = Plan::new(machine, rules, None);
     let mut gpus =
         if rules.steers(Api::Hip) { plan.amd.hip } else { AmdLists::unsteered(machine).hip };
-    let of_cuda = if rules.steers(Api::Cuda) { plan.cuda } else { machine.gpus_of_cuda(rules) };
+    let of_cuda = if rules.steers(Api::Cuda) { plan.cuda } else { machine.cuda_gpus(rules) };
     gpus.extend(of_cuda.iter().flatten().map(|gpu| gpu.address));
     gpus
 }
@@ -198,14 +198,14 @@ fn of_list(setting: &Setting, launched: &Launched, machine: &Machine) -> Option<
     if value.is_empty() || value == "-1" {
         return None;
     }
-    let (of_rocr, environment) = (machine.gpus_of_rocr(), &machine.environment);
+    let (of_rocr, environment) = (machine.rocr_gpus(), &machine.environment);
     let (api, offered, left) = match name.as_str() {
         amd::ROCR_VISIBLE_DEVICES => {
             ("AMD's runtime", amd::numbered(&machine.gpus).len(), of_rocr.len())
         }
-        nvidia::CUDA_VISIBLE_DEVICES if machine.has_nvidias() => {
-            let offered = machine.gpus.iter().filter(|gpu| gpu.is_nvidias_own()).count();
-            ("CUDA", offered, machine.gpus_of_cuda(&launched.rules)?.len())
+        nvidia::CUDA_VISIBLE_DEVICES if machine.has_nvidia_gpus() => {
+            let offered = machine.gpus.iter().filter(|gpu| gpu.has_nvidia_driver()).count();
+            ("CUDA", offered, machine.cuda_gpus(&launched.rules)?.len())
         }
         amd::GPU_DEVICE_ORDINAL => {
             ("AMD's OpenCL", of_rocr.len(), amd::apply_mask(&of_rocr, Some(value)).len())
@@ -240,7 +240,7 @@ fn of_override(
         let own = own.filter(|own| machine.reads_node_overrides() && machine.environment.has(own));
         own.map_or(is_global, |own| own == *name)
     };
-    let seen = amd::visible_to_hip(&machine.gpus_of_rocr(), &machine.environment);
+    let seen = amd::visible_to_hip(&machine.rocr_gpus(), &machine.environment);
     let mut gpus: Vec<&Gpu> = seen.iter().copied().filter(is_read_for).collect();
     if gpus.is_empty() || (!is_global && value == amd::NO_OVERRIDE) {
         return None;
@@ -257,7 +257,7 @@ fn of_override(
     gpus.retain(|gpu| gpu.isa.is_some_and(|own| isa.compat_with(own) == Compat::None));
     let plan = Plan::new(machine, &launched.rules, None);
     let is_spared = |gpu: &&Gpu| {
-        plan.amd_start.isa_at(gpu.address).is_some() || !plan.amd.hip.contains(&gpu.address)
+        plan.rocr_changes.isa_at(gpu.address).is_some() || !plan.amd.hip.contains(&gpu.address)
     };
     let plan_cures = launched.rules.steers(Api::Hip) && gpus.iter().all(is_spared);
     if gpus.is_empty() || launcher.is_wrapped || (launcher.is_steered && plan_cures) {

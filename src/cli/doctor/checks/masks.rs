@@ -39,7 +39,7 @@ fn of_amd(subject: &Subject) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     let of_opencl = leaves_nothing(amd::GPU_DEVICE_ORDINAL, "AMD's OpenCL", &from_rocr, subject);
-    let has_skipped_all_named = subject.machine.expected_of_rocm().is_empty()
+    let has_skipped_all_named = subject.machine.expected_rocm_gpus().is_empty()
         && from_rocr.iter().any(|gpu| !subject.machine.amd_runtime.skips(gpu.address));
     let of_opencl = of_opencl.or_else(|| {
         has_skipped_all_named
@@ -49,7 +49,7 @@ fn of_amd(subject: &Subject) -> Vec<Finding> {
     if environment.has(amd::HIP_VISIBLE_DEVICES) {
         findings.extend(leaves_nothing(amd::HIP_VISIBLE_DEVICES, "HIP", &from_rocr, subject));
     } else if let Some(hip) = subject.observation_of(Api::Hip) {
-        let of_hip = match subject.machine.has_nvidias() {
+        let of_hip = match subject.machine.has_nvidia_gpus() {
             true => emptied_by_cudas_list(&from_rocr, subject),
             false => leaves_nothing(nvidia::CUDA_VISIBLE_DEVICES, "HIP", &from_rocr, subject),
         };
@@ -84,7 +84,7 @@ fn emptied_by_cudas_list(from_rocr: &[&Gpu], subject: &Subject) -> Option<Findin
 
 fn repeated(subject: &Subject) -> Option<Finding> {
     let environment = &subject.machine.environment;
-    let names = job::repeated_lists(environment);
+    let names = job::repeated_masks(environment);
     if names.is_empty() {
         return None;
     }
@@ -152,7 +152,7 @@ fn counts_whole_node(
     let indexes: Vec<usize> =
         list.split(',').map(|entry| entry.parse().ok()).collect::<Option<_>>()?;
     let of_vendor = subject.view.gpus.iter().filter(|gpu| gpu.vendor() == Some(vendor));
-    let (ours, others): (Vec<&Gpu>, Vec<&Gpu>) = of_vendor.partition(|gpu| gpu.is_ours());
+    let (ours, others): (Vec<&Gpu>, Vec<&Gpu>) = of_vendor.partition(|gpu| gpu.is_available());
     // With more GPUs than it names, a list from 0 could name another job's.
     if others.is_empty() || ours.len() != indexes.len() {
         return None;
@@ -170,12 +170,12 @@ fn counts_whole_node(
 
 fn of_cuda(subject: &Subject) -> Option<Finding> {
     let Subject { machine, unsteered, rules, .. } = subject;
-    let has_gpu = unsteered.gpus.iter().any(|gpu| gpu.is_nvidias_own() && gpu.is_ours());
+    let has_gpu = unsteered.gpus.iter().any(|gpu| gpu.has_nvidia_driver() && gpu.is_available());
     let is_empty = match subject.observation_of(Api::Cuda) {
         Some(cuda) => {
             !cuda.now.has_gpu() && cuda.now.state == State::Works && cuda.hidden.is_empty()
         }
-        None => machine.gpus_of_cuda(rules)?.is_empty(),
+        None => machine.cuda_gpus(rules)?.is_empty(),
     };
     let list =
         machine.environment.get(nvidia::CUDA_VISIBLE_DEVICES).filter(|_| has_gpu && is_empty)?;

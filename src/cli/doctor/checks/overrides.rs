@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clsteer::config::error::cite;
-use clsteer::config::{Api, ConfigLayer, Driver, Key, Origin, Overrides, Properties, Rule, Target};
+use clsteer::config::{
+    Api, ConfigLayer, Driver, IsaTarget, Key, Origin, Overrides, Properties, Rule,
+};
 use clsteer::gpu::{Compat, Gpu, Isa, Kind, Needs, PciAddress, Vendor};
 use clsteer::opencl::Device;
 use clsteer::policy::{Verdict, amd};
@@ -240,7 +242,7 @@ fn finding(target: Isa, misfits: &[Misfit], subject: &Subject) -> Option<Finding
     });
     let own_rule = rules
         .isa_rule_for(&first.properties)
-        .filter(|rule| rule.value.target == Target::Isa(target));
+        .filter(|rule| rule.value.target == IsaTarget::Isa(target));
     Some(if let Some(name) = own_variable {
         subject.advise_unsetting(finding.say(format!("{name} is for this very GPU.")), &name)
     } else if let Some(rule) = own_rule {

@@ -13,6 +13,7 @@ use crate::doctor::retries::{Trial, Tweak};
 use crate::doctor::scan::{Observation, Outcome};
 use crate::doctor::subject::{Subject, describe, describe_all, joined};
 use crate::probe::prober::{LAST_WORDS, ProbeResult, State};
+use crate::probe::stable_selector;
 use crate::sys::output::sudo_clsteer;
 
 /// What is found so far. The APIs whose shortfalls are alike will share one finding.
@@ -153,7 +154,7 @@ fn left_without(
 /// For a visibility mask of the user's that names only GPUs which the rules hide.
 fn clash_with_own_mask(hip: &Observation, subject: &Subject) -> Option<Finding> {
     let (gpus, environment) = (&subject.view.gpus, &subject.machine.environment);
-    let is_left = |gpu: &&Gpu| gpu.is_ours() && !hip.hidden.contains(&gpu.address);
+    let is_left = |gpu: &&Gpu| gpu.is_available() && !hip.hidden.contains(&gpu.address);
     let has_choice = hip.api == Api::Hip && subject.unsteered.allocation.is_none();
     let of_hip = amd::hip_mask_name(environment)
         .filter(|&name| amd::api_masks(gpus).any(|list| list == name));
@@ -441,7 +442,7 @@ fn count(devices: usize) -> String {
 
 /// With its PCI id, so that another card in that slot is left alone.
 fn selector(gpu: &Gpu) -> Selector {
-    Selector::of_slot(gpu.address, gpu.pci_id)
+    stable_selector::for_slot(gpu.address, gpu.pci_id)
 }
 
 fn advise_skipping(finding: Finding, gpus: &[&Gpu], subject: &Subject) -> Finding {

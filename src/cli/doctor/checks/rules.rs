@@ -10,6 +10,7 @@ use clsteer::sys::text::quoted;
 use crate::doctor::finding::{Finding, Id, Remedy};
 use crate::doctor::subject::{AppRules, Subject, describe};
 use crate::edit::apps::AppBlock;
+use crate::probe::stable_selector;
 use crate::sys::output::quote;
 
 /// However long the file, a few of its mistakes are enough to go on with.
@@ -148,17 +149,17 @@ fn failed_pins(
 
 /// The one GPU that a pin on an empty slot, or on another card's, was probably for.
 fn moved_card<'s>(pin: &Selector, subject: &'s Subject) -> Option<&'s Gpu> {
-    let (address, rest) = pin.split_address()?;
+    let (address, rest) = stable_selector::split_address(pin)?;
     let mut cards: Vec<&Gpu> = subject.view.gpus.iter().collect();
     cards.retain(|gpu| {
-        gpu.is_of_compute_vendor()
+        gpu.has_compute_vendor()
             && rest.may_match(&subject.properties_of(gpu), AssumeTrue::WHOLE_GPU)
     });
     if cards.iter().any(|gpu| gpu.address == address) {
         return None;
     }
     // An iGPU cannot have been moved.
-    cards.retain(|gpu| gpu.kind != Kind::Integrated && gpu.is_ours());
+    cards.retain(|gpu| gpu.kind != Kind::Integrated && gpu.is_available());
     if let [card] = cards[..] { Some(card) } else { None }
 }
 
@@ -179,7 +180,7 @@ fn advise_on_pin(
             .run(format!("{sudo}clsteer reset{flag}"));
     };
     finding.cause += &format!(". If the card was moved, it is now {}", describe(card));
-    let selector = pin.value.following(card, &subject.view.gpus).to_string();
+    let selector = stable_selector::following(&pin.value, card, &subject.view.gpus).to_string();
     let command = if path.starts_with("/etc/clsteer") { "sudo clsteer pin" } else { "clsteer pin" };
     match app {
         Some(app) => {
@@ -196,7 +197,7 @@ fn advise_on_pin(
 fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
     let Subject { rules, view, .. } = subject;
     // Of a GPU that a job or a container does not have, we may know too little to match it.
-    if view.gpus.iter().any(|gpu| !gpu.is_ours()) {
+    if view.gpus.iter().any(|gpu| !gpu.is_available()) {
         return Vec::new();
     }
     let mut idle = rules.selectors();

@@ -1,12 +1,12 @@
-//! Finds a selector that picks one device in any process.
+//! Stable selectors, which pick the same device or GPU in any process, unlike an index.
 
-use super::matching::Properties;
-use super::selector::{Comparison, DriverPattern, Keyword, Selector, Term, Test};
-use crate::gpu::{Gpu, Kind, PciAddress, PciId};
-use crate::sys::text::printable;
+use clsteer::config::Properties;
+use clsteer::config::selector::{Comparison, DriverPattern, Keyword, Selector, Term, Test};
+use clsteer::gpu::{Gpu, Kind, PciAddress, PciId};
+use clsteer::sys::text::printable;
 
-/// The shortest selector that matches `wanted` alone among `all`, or `None` if nothing lasting
-/// tells it from a twin.
+/// The shortest selector that matches `wanted` alone among `all`, or `None` if no stable property
+/// tells it from an identical device.
 pub fn stable_selector(wanted: &Properties, all: &[&Properties]) -> Option<Selector> {
     let count =
         |selector: &Selector| all.iter().filter(|properties| selector.matches(properties)).count();
@@ -29,7 +29,7 @@ fn driver_test(properties: &Properties) -> Option<Test> {
     DriverPattern::new(properties.opencl.as_ref()?.driver.name()).ok().map(Test::Driver)
 }
 
-/// These say enough that a device which only another process has is not taken for this one.
+/// The terms that are always included, so that a device which only another process has does not match.
 fn first_terms(properties: &Properties) -> Vec<Term> {
     if let Some(address) = properties.address {
         return vec![Test::Address(address).into()];
@@ -74,40 +74,38 @@ fn further_terms(properties: &Properties) -> Vec<Term> {
     terms
 }
 
-impl Selector {
-    /// With the PCI id, another card in that slot does not pass.
-    pub fn of_slot(address: PciAddress, id: Option<PciId>) -> Self {
-        let tests = [Some(Test::Address(address)), id.map(Test::Id)];
-        Self(tests.into_iter().flatten().map(Term::from).collect())
-    }
+/// Selects the card in this slot. With the PCI id, another card in that slot does not match.
+pub fn for_slot(address: PciAddress, id: Option<PciId>) -> Selector {
+    let tests = [Some(Test::Address(address)), id.map(Test::Id)];
+    Selector(tests.into_iter().flatten().map(Term::from).collect())
+}
 
-    /// The glob must reach the end, so it leaves out a model whose name only starts so.
-    pub fn of_model(model: &str) -> Option<Self> {
-        let pattern = format!("*{}", printable(model).to_lowercase());
-        (pattern.len() <= 255).then(|| Self(vec![Test::Name(pattern).into()]))
-    }
+/// Selects a model. The glob must reach the end, so a model whose name only starts so does not match.
+pub fn for_model(model: &str) -> Option<Selector> {
+    let pattern = format!("*{}", printable(model).to_lowercase());
+    (pattern.len() <= 255).then(|| Selector(vec![Test::Name(pattern).into()]))
+}
 
-    /// The address that it asks for, and its other terms.
-    pub fn split_address(&self) -> Option<(PciAddress, Self)> {
-        let address_of = |term: &Term| match term.test {
-            Test::Address(address) if !term.is_negated => Some(address),
-            _ => None,
-        };
-        let mut rest = self.clone();
-        rest.0.retain(|term| address_of(term).is_none());
-        Some((self.0.iter().find_map(address_of)?, rest))
-    }
+/// The address that a selector asks for, and its other terms.
+pub fn split_address(selector: &Selector) -> Option<(PciAddress, Selector)> {
+    let address_of = |term: &Term| match term.test {
+        Test::Address(address) if !term.is_negated => Some(address),
+        _ => None,
+    };
+    let mut rest = selector.clone();
+    rest.0.retain(|term| address_of(term).is_none());
+    Some((selector.0.iter().find_map(address_of)?, rest))
+}
 
-    /// The same with this GPU in place of its address: by a unique id, which follows the card to
-    /// another slot, or else by its slot. A card's partitions share their id.
-    pub fn following(&self, gpu: &Gpu, all: &[Gpu]) -> Self {
-        let Some((_, rest)) = self.split_address() else { return self.clone() };
-        let is_unique = |id: &String| {
-            all.iter().filter(|other| other.printed_id().as_ref() == Some(id)).count() == 1
-        };
-        let by_id = gpu.printed_id().filter(is_unique).and_then(|id| id.parse().ok());
-        let mut selector = by_id.unwrap_or(Self::of_slot(gpu.address, gpu.pci_id));
-        selector.0.extend(rest.0.into_iter().filter(|term| !matches!(term.test, Test::Id(_))));
-        selector
-    }
+/// The selector with this GPU in place of its address: by a unique id, which follows the card to
+/// another slot, or else by its slot. A card's partitions share their id.
+pub fn following(selector: &Selector, gpu: &Gpu, all: &[Gpu]) -> Selector {
+    let Some((_, rest)) = split_address(selector) else { return selector.clone() };
+    let is_unique = |id: &String| {
+        all.iter().filter(|other| other.printed_id().as_ref() == Some(id)).count() == 1
+    };
+    let by_id = gpu.printed_id().filter(is_unique).and_then(|id| id.parse().ok());
+    let mut selector = by_id.unwrap_or(for_slot(gpu.address, gpu.pci_id));
+    selector.0.extend(rest.0.into_iter().filter(|term| !matches!(term.test, Test::Id(_))));
+    selector
 }
