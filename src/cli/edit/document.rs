@@ -1,4 +1,7 @@
 //! Changes the rules in a config file's text, and keeps its comments, layout and line ends.
+//!
+//! After [`apply`] come three groups of helpers: for `[[app]]` blocks, for the keys of one table,
+//! and for comments. A key may have several spellings, which all count.
 
 use clsteer::config::layer::key_name;
 use clsteer::config::parse::{app_globs, app_matches, too_deep_at};
@@ -7,22 +10,53 @@ use clsteer::config::{Api, Apis, Key, Selector};
 use clsteer::sys::Program;
 use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, RawString, Table, Value};
 
+/// What an edit does to a table.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
+    /// Adds the items to the list of this key.
     Add(Key),
+    /// Makes the items the whole list of this key.
     Replace(Key),
+    /// Removes `hide`, `only` and `show`.
     Reset,
 }
 
+/// An edit of the top level of a config file, or of one `[[app]]` block.
 pub struct Edit<'a> {
     pub change: Change,
-    /// In the form in which they are saved.
+    /// The values, as they are to be written.
     pub items: &'a [String],
-    /// Saved beside the rule.
+    /// The `apis` to write beside the rule.
     pub apis: Option<&'a Apis>,
 }
 
-/// The new text.
+/// The program whose `[[app]]` block is to change.
+pub struct TargetApp {
+    /// As the user gave it; a new block gets this as its `match`.
+    pub name: String,
+    /// The paths by which the library will know the program, if we can find it.
+    pub paths: Vec<String>,
+}
+
+impl TargetApp {
+    /// Looks the program up on the `PATH`.
+    pub fn named(name: &str) -> Self {
+        let found = which::which(name).ok();
+        let real = found.as_ref().and_then(|path| path.canonicalize().ok());
+        let paths = found.iter().chain(&real).flat_map(|path| Program::new(path, &[]).names);
+        Self { name: name.to_owned(), paths: paths.collect() }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum EditError {
+    /// The text does not parse, or has its blocks in a form that we cannot edit.
+    NotEditable,
+    /// The block with this glob may or may not be the one that the program has now.
+    UnclearBlock(String),
+}
+
+/// Returns the text with the edit applied to the block of `app`, or else to the top level.
 pub fn apply(text: &str, edit: &Edit, app: Option<&TargetApp>) -> Result<String, EditError> {
     let body = text.trim_start_matches('\u{feff}');
     let byte_order_mark = &text[..text.len() - body.len()];
@@ -77,33 +111,7 @@ fn set_rule(table: &mut Table, &Edit { change, items, apis }: &Edit) {
     }
 }
 
-// Finds, makes and empties the `[[app]]` block of one program.
-
-/// The program whose `[[app]]` block is to change.
-pub struct TargetApp {
-    /// As the user gave it; a new block gets this as its `match`.
-    pub name: String,
-    /// The paths by which the library will know the program, if we can find it.
-    pub paths: Vec<String>,
-}
-
-impl TargetApp {
-    pub fn named(name: &str) -> Self {
-        let found = which::which(name).ok();
-        let real = found.as_ref().and_then(|path| path.canonicalize().ok());
-        let paths = found.iter().chain(&real).flat_map(|path| Program::new(path, &[]).names);
-        Self { name: name.to_owned(), paths: paths.collect() }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum EditError {
-    /// The text does not parse, or has its blocks in a form that we cannot edit.
-    NotEditable,
-    /// The block with this glob may or may not be the one that the program has now.
-    UnclearBlock(String),
-}
-
+/// The array of `[[app]]` blocks, which is created if it is missing.
 fn app_blocks(document: &mut DocumentMut) -> Result<&mut ArrayOfTables, EditError> {
     let mut keys = spellings(document, "app");
     let key = keys.pop().unwrap_or("app".into());
@@ -116,13 +124,13 @@ fn app_blocks(document: &mut DocumentMut) -> Result<&mut ArrayOfTables, EditErro
 
 /// Whether the block is for this program and no other.
 fn is_own_block(block: &Table, app: &TargetApp) -> bool {
-    matches!(strings_of(block, "match")[..], [glob] if glob.to_lowercase() == app.name.to_lowercase())
+    matches!(strings(block, "match")[..], [glob] if glob.to_lowercase() == app.name.to_lowercase())
 }
 
 /// The position of the block that counts for the program now: the first that matches it.
 fn current_block(blocks: &ArrayOfTables, app: &TargetApp) -> Result<Option<usize>, EditError> {
     for (position, block) in blocks.iter().enumerate() {
-        let written = strings_of(block, "match");
+        let written = strings(block, "match");
         let mut names = app.paths.iter().chain([&app.name]);
         if names.any(|name| written.iter().any(|glob| app_matches(glob, name))) {
             return Ok(Some(position));
@@ -142,13 +150,13 @@ fn current_block(blocks: &ArrayOfTables, app: &TargetApp) -> Result<Option<usize
     Ok(None)
 }
 
-/// The program's own block. Only the first matching block counts, so a new one goes before the one
-/// that the program shares with others, and starts as a copy of it.
-pub fn block_for<'d>(
+/// Finds or creates the program's own block. Only the first matching block counts, so a new one
+/// goes before the one that the program shares with others, and starts as a copy of it.
+fn block_for<'d>(
     document: &'d mut DocumentMut,
     app: &TargetApp,
 ) -> Result<&'d mut Table, EditError> {
-    let end_comments = text_of(Some(document.trailing())).to_owned();
+    let end_comments = raw_text(Some(document.trailing())).to_owned();
     let blocks = app_blocks(document)?;
     let position = current_block(blocks, app)?;
     match position.and_then(|position| Some((position, blocks.get(position)?))) {
@@ -156,7 +164,7 @@ pub fn block_for<'d>(
         Some((position, shared)) => {
             let own = copy_for(shared, app);
             if let Some(shared) = blocks.get_mut(position) {
-                let above = text_of(shared.decor().prefix()).trim_start().to_owned();
+                let above = raw_text(shared.decor().prefix()).trim_start().to_owned();
                 shared.decor_mut().set_prefix(format!("\n{above}"));
             }
             blocks.insert(position, own);
@@ -175,6 +183,7 @@ pub fn block_for<'d>(
     blocks.get_mut(position.unwrap_or(blocks.len() - 1)).ok_or(EditError::NotEditable)
 }
 
+/// Copies a shared block, to match only this program.
 fn copy_for(shared: &Table, app: &TargetApp) -> Table {
     let mut own = Table::from_iter([("match", app.name.as_str())]);
     // Tables are written in the order of their positions, and for equal ones in the array's.
@@ -189,10 +198,12 @@ fn copy_for(shared: &Table, app: &TargetApp) -> Table {
     own
 }
 
-pub fn reset_app(document: &mut DocumentMut, app: &TargetApp) -> Result<(), EditError> {
+/// Removes the rules of `hide`, `pin` and `show` from the program's block, and the block itself if
+/// only its `match` is left.
+fn reset_app(document: &mut DocumentMut, app: &TargetApp) -> Result<(), EditError> {
     let blocks = app_blocks(document)?;
     let has_this_glob = |block: &Table| {
-        let mut globs = strings_of(block, "match").into_iter().flat_map(app_globs);
+        let mut globs = strings(block, "match").into_iter().flat_map(app_globs);
         globs.any(|glob| glob.to_lowercase() == app.name.to_lowercase())
     };
     let own = blocks.iter().position(|block| is_own_block(block, app));
@@ -207,9 +218,9 @@ pub fn reset_app(document: &mut DocumentMut, app: &TargetApp) -> Result<(), Edit
     // An empty block would still keep later ones from matching.
     if block.len() == 1 {
         let header = comment_lines(block.decor().prefix()) + &comment_lines(block.decor().suffix());
-        let of_match: String =
+        let around_match: String =
             spellings(block, "match").iter().map(|key| remove_key(block, key)).collect();
-        comments = header + &of_match + &comments;
+        comments = header + &around_match + &comments;
         blocks.remove(position);
         next = position;
     }
@@ -220,72 +231,13 @@ pub fn reset_app(document: &mut DocumentMut, app: &TargetApp) -> Result<(), Edit
     Ok(())
 }
 
-// Keeps the comments around what an edit removes or adds.
-
-/// A new line belongs below the comments that follow the last key, but above a block's own.
-pub fn take_comments_above_new_key(document: &mut DocumentMut) -> String {
-    if let Some(block) = first_block(document) {
-        let above = text_of(block.decor().prefix()).replace("\r\n", "\n");
-        let (loose, own) = above.split_at(above.rfind("\n\n").map_or(0, |blank| blank + 2));
-        block.decor_mut().set_prefix(format!("\n{}", own.trim_start_matches('\n')));
-        return loose.to_owned();
-    }
-    let mut comments = text_of(Some(document.trailing())).to_owned();
-    if !comments.is_empty() && !comments.ends_with('\n') {
-        comments.push('\n');
-    }
-    document.set_trailing("");
-    comments
-}
-
-fn first_block(document: &mut DocumentMut) -> Option<&mut Table> {
-    let blocks = document.iter_mut().filter_map(|(_, item)| item.as_array_of_tables_mut());
-    blocks.filter_map(|blocks| blocks.get_mut(0)).min_by_key(|block| block.position())
-}
-
-pub fn comments_within(value: &Value) -> String {
-    let Some(array) = value.as_array() else { return String::new() };
-    let around_items = array.iter().flat_map(|item| [item.decor().prefix(), item.decor().suffix()]);
-    around_items.chain([Some(array.trailing())]).map(comment_lines).collect()
-}
-
-pub fn text_of(raw: Option<&RawString>) -> &str {
-    raw.and_then(RawString::as_str).unwrap_or_default()
-}
-
-/// The comments in some white space, a line each.
-pub fn comment_lines(raw: Option<&RawString>) -> String {
-    let comments = text_of(raw).lines().map(str::trim).filter(|line| !line.is_empty());
-    comments.map(|comment| format!("{comment}\n")).collect()
-}
-
-pub fn prepend(decor: &mut Decor, comments: &str) {
-    if !comments.is_empty() {
-        decor.set_prefix(format!("{comments}{}", text_of(decor.prefix())));
-    }
-}
-
-/// Puts the comments of a removed top-level key above the first block, or else at the end.
-pub fn keep_comments(document: &mut DocumentMut, comments: &str) {
-    match first_block(document) {
-        Some(first) => prepend(first.decor_mut(), comments),
-        None => keep_at_end(document, comments),
-    }
-}
-
-pub fn keep_at_end(document: &mut DocumentMut, comments: &str) {
-    document.set_trailing(format!("{comments}{}", text_of(Some(document.trailing()))));
-}
-
-// Changes the keys of one table, under each spelling that we read.
-
 /// The keys of a table that we read as `name`, as they are written.
-pub fn spellings(table: &Table, name: &str) -> Vec<String> {
+fn spellings(table: &Table, name: &str) -> Vec<String> {
     table.iter().map(|(key, _)| key.to_owned()).filter(|key| key_name(key) == name).collect()
 }
 
 /// The strings of every key that we read as `name`.
-pub fn strings_of<'t>(table: &'t Table, name: &str) -> Vec<&'t str> {
+fn strings<'t>(table: &'t Table, name: &str) -> Vec<&'t str> {
     let mut strings = Vec::new();
     for key in spellings(table, name) {
         match table[key.as_str()].as_array() {
@@ -296,17 +248,18 @@ pub fn strings_of<'t>(table: &'t Table, name: &str) -> Vec<&'t str> {
     strings
 }
 
-fn as_saved(text: &str) -> String {
+/// A selector as we would write it. Other text stays as it is.
+fn normalized(text: &str) -> String {
     text.parse().map_or(text.to_owned(), |selector: Selector| selector.to_string())
 }
 
-/// Adds the items to one list, and takes them out of the other. That goes if it is emptied, as an
-/// empty `show` would still replace a lower file's.
-pub fn move_to_list(table: &mut Table, from: Key, to: Key, items: &[String]) {
+/// Adds the items to the list `to`, and takes them out of `from`. If that empties `from` it is
+/// removed, as an empty `show` would still replace that of a file with lower priority.
+fn move_to_list(table: &mut Table, from: Key, to: Key, items: &[String]) {
     add_to_list(table, to.name(), items);
-    let present =
-        strings_of(table, from.name()).into_iter().flat_map(split_list).map(str::to_owned);
-    let (taken, kept): (Vec<_>, Vec<_>) = present.partition(|text| items.contains(&as_saved(text)));
+    let present = strings(table, from.name()).into_iter().flat_map(split_list).map(str::to_owned);
+    let (taken, kept): (Vec<_>, Vec<_>) =
+        present.partition(|text| items.contains(&normalized(text)));
     if taken.is_empty() {
         return;
     }
@@ -319,9 +272,10 @@ pub fn move_to_list(table: &mut Table, from: Key, to: Key, items: &[String]) {
     }
 }
 
-pub fn add_to_list(table: &mut Table, name: &str, items: &[String]) {
+/// Adds the items that the list lacks. A single value becomes an array.
+fn add_to_list(table: &mut Table, name: &str, items: &[String]) {
     let present: Vec<String> =
-        strings_of(table, name).into_iter().flat_map(split_list).map(as_saved).collect();
+        strings(table, name).into_iter().flat_map(split_list).map(normalized).collect();
     let mut added = items.iter().filter(|item| !present.contains(item)).peekable();
     if added.peek().is_none() {
         return;
@@ -340,7 +294,8 @@ pub fn add_to_list(table: &mut Table, name: &str, items: &[String]) {
     }
 }
 
-pub fn replace_list(table: &mut Table, name: &str, items: &[String]) {
+/// Sets the list, and keeps the comments of the old one above it.
+fn replace_list(table: &mut Table, name: &str, items: &[String]) {
     let mut keys = spellings(table, name);
     let key = keys.pop().unwrap_or(name.into());
     let mut comments: String = keys.iter().map(|other| remove_key(table, other)).collect();
@@ -351,13 +306,14 @@ pub fn replace_list(table: &mut Table, name: &str, items: &[String]) {
     }
     table[&key] = Item::Value(list);
     if let Some(mut key) = table.key_mut(&key) {
-        let above = text_of(key.leaf_decor().prefix()).to_owned();
+        let above = raw_text(key.leaf_decor().prefix()).to_owned();
         key.leaf_decor_mut().set_prefix(above + &comments);
     }
 }
 
-/// The comments of these keys move to the next key; those with none are returned.
-pub fn remove_rules(table: &mut Table, unwanted: &[Key]) -> String {
+/// Removes these keys, and moves their comments to the next key. Returns the comments that no key
+/// follows.
+fn remove_rules(table: &mut Table, unwanted: &[Key]) -> String {
     let keys: Vec<String> = table.iter().map(|(key, _)| key.to_owned()).collect();
     let mut comments = String::new();
     for key in keys {
@@ -370,13 +326,70 @@ pub fn remove_rules(table: &mut Table, unwanted: &[Key]) -> String {
     comments
 }
 
-/// Gives the comments above, within and after the key.
-pub fn remove_key(table: &mut Table, key: &str) -> String {
+/// Removes a key, and returns the comments above, within and after it.
+fn remove_key(table: &mut Table, key: &str) -> String {
     let Some((key, item)) = table.remove_entry(key) else { return String::new() };
-    let mut comments = text_of(key.leaf_decor().prefix()).trim_end_matches([' ', '\t']).to_owned();
+    let mut comments = raw_text(key.leaf_decor().prefix()).trim_end_matches([' ', '\t']).to_owned();
     if let Some(value) = item.as_value() {
         comments += &comments_within(value);
         comments += &comment_lines(value.decor().suffix());
     }
     comments
+}
+
+/// Removes and returns the comments that belong above a new top-level key: those that follow the
+/// last key, except those of the first block.
+fn take_comments_above_new_key(document: &mut DocumentMut) -> String {
+    if let Some(block) = first_block(document) {
+        let above = raw_text(block.decor().prefix()).replace("\r\n", "\n");
+        let (loose, own) = above.split_at(above.rfind("\n\n").map_or(0, |blank| blank + 2));
+        block.decor_mut().set_prefix(format!("\n{}", own.trim_start_matches('\n')));
+        return loose.to_owned();
+    }
+    let mut comments = raw_text(Some(document.trailing())).to_owned();
+    if !comments.is_empty() && !comments.ends_with('\n') {
+        comments.push('\n');
+    }
+    document.set_trailing("");
+    comments
+}
+
+fn first_block(document: &mut DocumentMut) -> Option<&mut Table> {
+    let blocks = document.iter_mut().filter_map(|(_, item)| item.as_array_of_tables_mut());
+    blocks.filter_map(|blocks| blocks.get_mut(0)).min_by_key(|block| block.position())
+}
+
+/// The comments between an array's brackets, a line each.
+fn comments_within(value: &Value) -> String {
+    let Some(array) = value.as_array() else { return String::new() };
+    let around_items = array.iter().flat_map(|item| [item.decor().prefix(), item.decor().suffix()]);
+    around_items.chain([Some(array.trailing())]).map(comment_lines).collect()
+}
+
+fn raw_text(raw: Option<&RawString>) -> &str {
+    raw.and_then(RawString::as_str).unwrap_or_default()
+}
+
+/// The comments in some white space, a line each.
+fn comment_lines(raw: Option<&RawString>) -> String {
+    let comments = raw_text(raw).lines().map(str::trim).filter(|line| !line.is_empty());
+    comments.map(|comment| format!("{comment}\n")).collect()
+}
+
+fn prepend(decor: &mut Decor, comments: &str) {
+    if !comments.is_empty() {
+        decor.set_prefix(format!("{comments}{}", raw_text(decor.prefix())));
+    }
+}
+
+/// Puts the comments of a removed top-level key above the first block, or else at the end.
+fn keep_comments(document: &mut DocumentMut, comments: &str) {
+    match first_block(document) {
+        Some(first) => prepend(first.decor_mut(), comments),
+        None => keep_at_end(document, comments),
+    }
+}
+
+fn keep_at_end(document: &mut DocumentMut, comments: &str) {
+    document.set_trailing(format!("{comments}{}", raw_text(Some(document.trailing()))));
 }

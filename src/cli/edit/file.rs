@@ -1,6 +1,5 @@
 //! Replaces a config file's text, so that nothing of the user's is lost.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use clsteer::config::{ConfigFile, load};
 use clsteer::sys::Env;
 use clsteer::sys::text::{decode, quoted};
+use similar::{ChangeTag, TextDiff};
 
 use super::document::EditError;
 use crate::error::{Failure, Result};
@@ -17,12 +17,11 @@ use crate::probe::sources::with_suffix;
 use crate::sys::fs;
 use crate::sys::users::ActingAs;
 
-type Outcome = std::result::Result<String, EditError>;
+/// The removed lines, each after `-`, and the added ones, each after `+`. Blank lines are left out.
+pub type Diff = Vec<String>;
 
-/// The lines that go, after `-`, and those that come, after `+`. Empty if nothing changes.
-pub type Difference = Vec<String>;
-
-/// The system's file, or else the one that `CLSTEER_CONFIG` names, or else the user's.
+/// The file that an edit goes to: the system's, or else the one that `CLSTEER_CONFIG` names, or
+/// else the user's.
 pub fn file_to_edit(is_for_system: bool, env: &Env) -> Result<PathBuf> {
     if is_for_system {
         return Ok(load::SYSTEM_FILE.into());
@@ -32,29 +31,38 @@ pub fn file_to_edit(is_for_system: bool, env: &Env) -> Result<PathBuf> {
     named.or_else(|| load::user_file(env)).ok_or_else(no_file)
 }
 
-/// What [`rewrite`] would do.
-pub fn preview(path: &Path, change: impl FnOnce(&str) -> Outcome) -> Result<Difference> {
-    let old = read_text(path, &behind_link(path)?)?;
-    Ok(difference(&old, &change(&old).map_err(|error| explain(error, path, &old))?))
+/// The diff that [`rewrite`] would return. Nothing is written.
+pub fn preview(
+    path: &Path,
+    change: impl FnOnce(&str) -> Result<String, EditError>,
+) -> Result<Diff> {
+    let old = read_text(path, &link_target(path)?)?;
+    Ok(diff(&old, &change(&old).map_err(|error| to_failure(error, path, &old))?))
 }
 
-pub fn rewrite(path: &Path, change: impl FnOnce(&str) -> Outcome) -> Result<Difference> {
-    let file = Locked::new(path)?;
+/// Replaces the file's text atomically by what `change` makes of it. A missing file counts as
+/// empty.
+pub fn rewrite(
+    path: &Path,
+    change: impl FnOnce(&str) -> Result<String, EditError>,
+) -> Result<Diff> {
+    let file = LockedFile::new(path)?;
     let old = read_text(path, &file.real)?;
-    let new = change(&old).map_err(|error| explain(error, path, &old))?;
+    let new = change(&old).map_err(|error| to_failure(error, path, &old))?;
     if new != old {
         file.check_writable()?;
         file.replace(new.as_bytes())?;
     }
-    Ok(difference(&old, &new))
+    Ok(diff(&old, &new))
 }
 
-/// Empties a file, whatever is in it, and gives the path of its copy. `None` if it has no rule.
+/// Empties a file, even one that does not parse, and returns the path of its backup. `None` if it
+/// has no rule.
 pub fn clear(path: &Path) -> Result<Option<PathBuf>> {
     if !fs::is_there(path) {
         return Ok(None);
     }
-    let file = Locked::new(path)?;
+    let file = LockedFile::new(path)?;
     let bytes = load::read_file(&file.real).map_err(Failure::io("read", path))?;
     if decode(&bytes).lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
         return Ok(None);
@@ -73,17 +81,19 @@ pub fn clear(path: &Path) -> Result<Option<PathBuf>> {
     Ok(Some(copy))
 }
 
-/// A config file that no other command of ours edits meanwhile.
-struct Locked<'a> {
+/// A config file, locked against our other commands. Meanwhile root acts as the owner of its
+/// directory.
+struct LockedFile<'a> {
     path: &'a Path,
+    /// The file itself, if `path` is a symbolic link.
     real: PathBuf,
     _lock: Option<nix::fcntl::Flock<File>>,
     _acting: Option<ActingAs>,
 }
 
-impl<'a> Locked<'a> {
+impl<'a> LockedFile<'a> {
     fn new(path: &'a Path) -> Result<Self> {
-        let real = behind_link(path)?;
+        let real = link_target(path)?;
         let directory = real.parent().unwrap_or(&real);
         let acting = ActingAs::owner_around(&real).map_err(Failure::io("write", path))?;
         fs::with_umask(0o022, || std::fs::create_dir_all(directory))
@@ -99,7 +109,7 @@ impl<'a> Locked<'a> {
         Ok(Self { path, real, _lock: lock, _acting: acting })
     }
 
-    /// Replacing a file needs no right to write to it, so we must look ourselves.
+    /// Refuses a read-only or special file. The rename that replaces it would not check either.
     fn check_writable(&self) -> Result {
         let (Ok(file), path) = (self.real.metadata(), self.path.display()) else { return Ok(()) };
         if !file.is_file() {
@@ -118,24 +128,17 @@ impl<'a> Locked<'a> {
     }
 }
 
-/// An edit changes one stretch of the file, so we leave out what is the same at either end.
-fn difference(old: &str, new: &str) -> Difference {
-    let (mut old, mut new) = (VecDeque::from_iter(old.lines()), VecDeque::from_iter(new.lines()));
-    while !old.is_empty() && old.front() == new.front() {
-        old.pop_front();
-        new.pop_front();
-    }
-    while !old.is_empty() && old.back() == new.back() {
-        old.pop_back();
-        new.pop_back();
-    }
-    let gone = old.iter().filter(|line| !new.contains(line)).map(|line| format!("- {line}"));
-    let added = new.iter().filter(|line| !old.contains(line)).map(|line| format!("+ {line}"));
-    gone.chain(added).filter(|line| line.trim_end().len() > 1).collect()
+fn diff(old: &str, new: &str) -> Diff {
+    let (old, new) = (Vec::from_iter(old.lines()), Vec::from_iter(new.lines()));
+    let changes = TextDiff::from_slices(&old, &new);
+    let changes = changes.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal);
+    let shown = changes.filter(|line| !line.value().trim().is_empty());
+    shown.map(|line| format!("{} {}", line.tag(), line.value())).collect()
 }
 
-/// A link, as into a repository of dotfiles, stays a link. Its target need not exist yet.
-fn behind_link(path: &Path) -> Result<PathBuf> {
+/// Resolves symbolic links, so that a link into a repository of dotfiles stays a link. The target
+/// need not exist yet.
+fn link_target(path: &Path) -> Result<PathBuf> {
     let target = match path.read_link() {
         Ok(target) => path.with_file_name("").join(target),
         Err(_) => path.to_owned(),
@@ -156,7 +159,7 @@ fn read_text(path: &Path, real: &Path) -> Result<String> {
     })
 }
 
-fn explain(error: EditError, path: &Path, text: &str) -> Failure {
+fn to_failure(error: EditError, path: &Path, text: &str) -> Failure {
     let shown = path.display();
     match error {
         EditError::UnclearBlock(glob) => Failure::usage(format!(

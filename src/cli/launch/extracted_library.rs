@@ -1,4 +1,5 @@
-//! The copy of the library that `run` writes out, in a directory that only the user can write.
+//! Extracts the library that is embedded in the command, for `run` and `env`, into a directory
+//! that only the user can write.
 
 use std::fs::DirBuilder;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,43 +15,44 @@ use crate::error::{Failure, Result};
 use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
 use crate::sys::{fs, users};
 
+/// The directory for `XDG_CONFIG_DIRS`, below which a Vulkan loader finds the manifest.
 const CONFIG_DIRECTORY: &str = "clsteer-layer";
-/// For root, whose home is closed to a program that has dropped its privileges.
-const OF_ROOT: &str = "/var/lib/clsteer";
+/// Where root extracts to, as its home is closed to a program that has dropped its privileges.
+const ROOT_STATE_DIRECTORY: &str = "/var/lib/clsteer";
 
 /// The directory of this build's files.
 pub struct ExtractedLibrary(PathBuf);
 
 impl ExtractedLibrary {
     pub fn new(env: &Env) -> Result<Self> {
-        first_that_works(env, write_into).map(Self)
+        in_first_usable_directory(env, extract_into).map(Self)
     }
 
-    /// The stub finds the library beside itself.
+    /// Extracts the library and, beside it, the stub for `LD_PRELOAD`, which looks for it there.
     pub fn with_stub(env: &Env) -> Result<Self> {
         let write = |private: &Path| {
             if private.as_os_str().as_bytes().iter().any(|byte| b" $".contains(byte)) {
                 return Err(io::Error::other("LD_PRELOAD cannot hold its name"));
             }
-            let build = write_into(private)?;
-            write_unless_there(&build.join(STUB_NAME), STUB)?;
+            let build = extract_into(private)?;
+            write_if_changed(&build.join(STUB_NAME), STUB)?;
             Ok(build)
         };
-        first_that_works(env, write).map(Self)
+        in_first_usable_directory(env, write).map(Self)
     }
 
-    /// A vendor directory that registers only our library and these others.
+    /// Creates a directory of `.icd` files that registers only our library and these others.
     pub fn vendors(others: &[PathBuf], env: &Env) -> Result<PathBuf> {
         // Jobs with different drivers must not share one.
         let mut hasher = DefaultHasher::new();
         others.hash(&mut hasher);
-        first_that_works(env, |private| {
-            let build = write_into(private)?;
+        in_first_usable_directory(env, |private| {
+            let build = extract_into(private)?;
             let vendors = build.join(format!("vendors-{:016x}", hasher.finish()));
             make_directory(&vendors)?;
-            write_unless_there(&vendors.join("clsteer.icd"), &icd_file_text(&build.join(SONAME)))?;
+            write_if_changed(&vendors.join("clsteer.icd"), &icd_file_text(&build.join(SONAME)))?;
             for (nth, library) in others.iter().enumerate() {
-                write_unless_there(
+                write_if_changed(
                     &vendors.join(format!("driver-{nth}.icd")),
                     &icd_file_text(library),
                 )?;
@@ -63,26 +65,26 @@ impl ExtractedLibrary {
         self.0.join(SONAME)
     }
 
-    /// With the manifest of the Vulkan layer, in [`Self::config_directory`].
+    /// Extracts the library, and the Vulkan layer's manifest below [`Self::config_directory`].
     pub fn with_manifest(env: &Env) -> Result<Self> {
         let write = |private: &Path| {
-            let build = write_into(private)?;
+            let build = extract_into(private)?;
             let manifest = build.join(CONFIG_DIRECTORY).join(IN_CONFIG_DIRECTORY);
             make_directory(&manifest.with_file_name(""))?;
             // Older loaders do not undo the escapes that an absolute path may need in JSON.
             let text = embedded::text(&Path::new("../../..").join(SONAME));
-            write_unless_there(&manifest, text.as_bytes())?;
+            write_if_changed(&manifest, text.as_bytes())?;
             Ok(build)
         };
-        first_that_works(env, write).map(Self)
+        in_first_usable_directory(env, write).map(Self)
     }
 
-    /// For `XDG_CONFIG_DIRS`.
+    /// The directory to add to `XDG_CONFIG_DIRS`.
     pub fn config_directory(&self) -> PathBuf {
         self.0.join(CONFIG_DIRECTORY)
     }
 
-    /// Of this build or another.
+    /// Whether the path is the [`Self::config_directory`] of this build or another.
     pub fn is_config_directory(path: &Path) -> bool {
         path.ends_with(CONFIG_DIRECTORY)
     }
@@ -92,7 +94,10 @@ impl ExtractedLibrary {
     }
 }
 
-fn first_that_works(env: &Env, write: impl Fn(&Path) -> io::Result<PathBuf>) -> Result<PathBuf> {
+fn in_first_usable_directory(
+    env: &Env,
+    write: impl Fn(&Path) -> io::Result<PathBuf>,
+) -> Result<PathBuf> {
     let mut causes = Vec::new();
     for directory in directories_to_try(env) {
         match make_private(&directory).and_then(|()| write(&directory)) {
@@ -106,7 +111,8 @@ fn first_that_works(env: &Env, write: impl Fn(&Path) -> io::Result<PathBuf>) -> 
     )))
 }
 
-/// A shell names our files for as long as it lives, so they are in no cache, which users clear.
+/// The directories to extract into, best first. None is a cache, which users clear, as a shell's
+/// environment names our files for as long as it lives.
 fn directories_to_try(env: &Env) -> Vec<PathBuf> {
     let mut directories = Vec::new();
     if let Some(state) = env.absolute_path("XDG_STATE_HOME") {
@@ -115,7 +121,7 @@ fn directories_to_try(env: &Env) -> Vec<PathBuf> {
         directories.push(home.join(".local/state/clsteer"));
     }
     if is_root() {
-        directories.push(OF_ROOT.into());
+        directories.push(ROOT_STATE_DIRECTORY.into());
     }
     directories.extend(env.absolute_path("XDG_RUNTIME_DIR").map(|own| own.join("clsteer")));
     let temporary = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);
@@ -123,8 +129,8 @@ fn directories_to_try(env: &Env) -> Vec<PathBuf> {
         directories.push(shared.join(format!("clsteer-{}", users::own_id())));
     }
     if is_root() {
-        let first_open = directories.iter().position(|directory| fs::is_open_to_all(directory));
-        directories.rotate_left(first_open.unwrap_or(0));
+        let first_public = directories.iter().position(|directory| fs::is_open_to_all(directory));
+        directories.rotate_left(first_public.unwrap_or(0));
     }
     directories
 }
@@ -133,12 +139,15 @@ fn is_root() -> bool {
     users::own_id() == 0
 }
 
-/// Root's program may go on as any user.
+/// Creates a directory for this user alone. Root's is readable by all, as its program may go on as
+/// any user.
 fn make_directory(directory: &Path) -> io::Result<()> {
     let mode = if is_root() { 0o755 } else { 0o700 };
     fs::with_umask(0, || DirBuilder::new().recursive(true).mode(mode).create(directory))
 }
 
+/// Creates the directory, and checks that no other user can replace what is in it, and that a
+/// library can be loaded from it.
 fn make_private(directory: &Path) -> io::Result<()> {
     const STICKY: u32 = 0o1000;
     // Under sudo, HOME may be another user's, who could swap our directory for theirs.
@@ -166,7 +175,8 @@ fn make_private(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn write_into(private: &Path) -> io::Result<PathBuf> {
+/// Writes the library unless it is there, and returns this build's directory.
+fn extract_into(private: &Path) -> io::Result<PathBuf> {
     // Each build has its own directory, so an upgrade never changes a running job's library.
     let build = private.join(LIBRARY_HASH);
     make_directory(&build)?;
@@ -177,6 +187,6 @@ fn write_into(private: &Path) -> io::Result<PathBuf> {
     Ok(build)
 }
 
-fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn write_if_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if fs::holds(path, bytes) { Ok(()) } else { fs::write_atomically(path, bytes, 0o644) }
 }

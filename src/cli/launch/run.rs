@@ -20,7 +20,7 @@ use crate::args::ShareFlags;
 use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::lease::holders::{self, Leases};
-use crate::lease::queue::{Lease, Nesting, Place};
+use crate::lease::queue::{Lease, Nesting, QueueEntry};
 use crate::lease::{self, Choice};
 use crate::list;
 use crate::probe::resolved::Resolved;
@@ -149,13 +149,13 @@ pub fn for_lease(
 ) -> Result<Lease> {
     let mut choices = first_choices(resolved, count)?;
     let nesting = Nesting::current(&context.env);
-    if nesting.is_outdated {
+    if nesting.has_ended_lease {
         output::warn(
             "CLSTEER_LEASE and CLSTEER_ONLY are left from a lease that has ended; unset them to \
              choose among all GPUs",
         );
     }
-    let mut place = Place::new(count, nesting, &context.env)?;
+    let mut place = QueueEntry::new(count, nesting, &context.env)?;
     let (start, mut config_files) = (Instant::now(), context.config_files.clone());
     let mut has_told = false;
     loop {
@@ -175,7 +175,7 @@ pub fn for_lease(
         if let Some(lease) = place.try_take(&choices)? {
             return Ok(lease);
         }
-        let is_in_vain = start.elapsed() >= patience && place.is_shut_out(&choices);
+        let is_in_vain = start.elapsed() >= patience && place.is_blocked_by_running_jobs(&choices);
         let left = patience.max(MOMENT).checked_sub(start.elapsed());
         let Some(left) = left.filter(|_| !is_in_vain) else {
             return Err(busy(count, place.count_free(&choices), choices.len()));

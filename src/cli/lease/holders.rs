@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::lock_file::{Field, HOLDERS, LockFile, Record, TICKETS};
+use super::lock_file::{Field, HOLDERS, JobRecord, LockFile, TICKETS};
 use super::{Unit, keeper};
 use crate::probe::resolved::Resolved;
 use crate::sys::{process, users};
@@ -45,17 +45,17 @@ pub struct Leases {
 
 impl Leases {
     pub fn read(resolved: &Resolved, env: &Env) -> Self {
-        let read = |space| Self::read_from(&space, &units_by_index(resolved)).ok();
+        let read = |locks| Self::read_from(&locks, &units_by_index(resolved)).ok();
         LockFile::existing(env).and_then(read).unwrap_or_default()
     }
 
-    fn read_from(space: &LockFile, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
+    fn read_from(locks: &LockFile, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
         let mut leases = Self::default();
-        for number in space.all_used(HOLDERS.start..TICKETS.end)? {
-            let record = Record { space, number };
-            let Some([count, 0]) = record.get(Field::Demand)? else { continue };
+        for number in locks.all_used(HOLDERS.start..TICKETS.end)? {
+            let record = JobRecord { locks, number };
+            let Some([count, 0]) = record.get(Field::Request)? else { continue };
             let Some(job) = Holder::from_record(record)? else { continue };
-            let named = units.iter().zip(record.names(units.values())?);
+            let named = units.iter().zip(record.has_units(units.values())?);
             let named = named.filter_map(|(unit, is_named)| is_named.then_some(unit));
             if HOLDERS.contains(&number) {
                 leases.holders.extend(named.map(|(&index, _)| (index, job.clone())));
@@ -83,7 +83,7 @@ fn units_by_index(resolved: &Resolved) -> BTreeMap<usize, Unit> {
 
 impl Holder {
     /// `None` if the job has just ended.
-    fn from_record(record: Record) -> io::Result<Option<Self>> {
+    fn from_record(record: JobRecord) -> io::Result<Option<Self>> {
         let Some([user, since]) = record.get(Field::UserAndStart)? else { return Ok(None) };
         let process = match (record.process(), record.get(Field::Keepers)?) {
             (Some(_), Some(keepers)) => keepers.into_iter().find_map(keeper::kept_process),

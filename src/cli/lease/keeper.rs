@@ -1,7 +1,7 @@
 //! Keeps a file's locks until a program and all its descendants have ended.
 //!
 //! ```text
-//! run                 stands in for the program: passes signals on, and stops and ends as it does
+//! run                 the program's proxy: passes signals on, and stops and ends as it does
 //! └ outer keeper      in a session of its own, under another command line
 //!   └ inner keeper    in `run`'s process group until the program ends
 //!     └ program       in `run`'s process group, with its terminal and descriptors
@@ -55,7 +55,7 @@ pub fn start(locks: &File, announce: impl FnOnce([u32; 2]) -> io::Result<()>) ->
     let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
     if let Some(outer) = fork()? {
         drop(to_run);
-        fallback(outer, Channel(to_keeper), signals);
+        act_as_proxy(outer, Channel(to_keeper), signals);
     }
     drop((to_keeper, signals));
     let to_run = Channel(to_run);
@@ -68,6 +68,8 @@ pub fn start(locks: &File, announce: impl FnOnce([u32; 2]) -> io::Result<()>) ->
     Ok(inherited_mask.thread_set_mask()?)
 }
 
+/// Turns this process into the outer keeper, and forks the inner one and the program's process. It
+/// returns only in the last, or with an error.
 fn start_keepers(
     locks: &File,
     run: Pid,
@@ -116,8 +118,9 @@ fn start_keepers(
     Ok(())
 }
 
-/// `run`'s part: passes signals to the inner keeper, and stops and ends as the program does.
-fn fallback(outer: Pid, keeper: Channel, signals: SignalFd) -> ! {
+/// The main loop of `run`: passes signals to the inner keeper, and stops and ends as the program
+/// does.
+fn act_as_proxy(outer: Pid, keeper: Channel, signals: SignalFd) -> ! {
     // A reader must see the end of a pipe as soon as the program closes it.
     close_inherited();
     loop {
@@ -151,7 +154,8 @@ fn fallback(outer: Pid, keeper: Channel, signals: SignalFd) -> ! {
     }
 }
 
-/// The inner keeper's part until the program ends: reports its states, and signals it for `run`.
+/// The inner keeper's main loop: until the program ends, reports its wait statuses to `run`, and
+/// forwards `run`'s signals to it.
 fn supervise(program: Pid, run: Pid, channel: &Channel, children: &SignalFd) {
     let (mut is_stopped, mut has_run) = (false, true);
     loop {
@@ -197,7 +201,7 @@ fn supervise(program: Pid, run: Pid, channel: &Channel, children: &SignalFd) {
 fn forward(signal: i32, program: Pid, run: Pid) {
     let target = if signal == libc::SIGCHLD {
         return;
-    } else if !take_signal(&only(signal), BROADCAST_GRACE) {
+    } else if !take_signal(&set_with(signal), BROADCAST_GRACE) {
         program.as_raw()
     } else if getpgrp() == run && getpgid(Some(program)) == Ok(program) {
         // It has made its own group, as `timeout` does. In `run`'s place, that would be this one.
@@ -219,7 +223,7 @@ pub fn keep(locks: BorrowedFd) -> ! {
         let has_changed = take_signal(&Signal::SIGCHLD.into(), interval);
         interval = if has_changed { FIRST_INTERVAL } else { interval * 2 };
     }
-    // To close the file would not do, as a helper may have inherited it.
+    // Closing the file is not enough, as a helper may have inherited it.
     let _ = lock_file::unlock(locks, &(0..i64::MAX));
     exit(0)
 }
@@ -266,7 +270,7 @@ pub fn kept_process(keeper: u32) -> Option<u32> {
 struct Channel(UnixStream);
 
 impl Channel {
-    /// That the other end has gone shows in `receive`.
+    /// Sends a message. If the other end has gone, the next `receive` reports that.
     fn send(&self, message: [i32; 2]) {
         let _ = (&self.0).write_all(bytemuck::bytes_of(&message));
     }
@@ -323,6 +327,7 @@ fn close_inherited() {
     }
 }
 
+/// Polls the descriptors, and returns which of them are readable.
 fn readable<const N: usize>(descriptors: [BorrowedFd; N], timeout: PollTimeout) -> [bool; N] {
     let mut polled = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
     let _ = poll(&mut polled, timeout);
@@ -337,7 +342,7 @@ fn reap(flags: i32) -> nix::Result<Option<(Pid, ExitStatus)>> {
     Ok((child != 0).then(|| (Pid::from_raw(child), ExitStatus::from_raw(status))))
 }
 
-fn only(signal: i32) -> SigSet {
+fn set_with(signal: i32) -> SigSet {
     let mut set = *SigSet::empty().as_ref();
     // SAFETY: the set is initialised, and `sigaddset` keeps it so.
     unsafe {
@@ -346,7 +351,7 @@ fn only(signal: i32) -> SigSet {
     }
 }
 
-/// Accepts one of these blocked signals, if it comes in time.
+/// Accepts one of these blocked signals, if it comes within the timeout.
 fn take_signal(signals: &SigSet, timeout: Duration) -> bool {
     let timeout = TimeSpec::from(timeout);
     // SAFETY: both references are valid, and the signal's details may be left out.
@@ -361,7 +366,7 @@ fn raise(signal: i32, is_outdated: impl Fn() -> bool) {
         libc::raise(signal);
     }
     if is_outdated() {
-        take_signal(&only(signal), Duration::ZERO);
+        take_signal(&set_with(signal), Duration::ZERO);
     }
-    let _ = (only(signal).thread_unblock(), only(signal).thread_block());
+    let _ = (set_with(signal).thread_unblock(), set_with(signal).thread_block());
 }

@@ -1,8 +1,10 @@
-//! The file on whose bytes all users' jobs take their locks.
+//! The lock file, on whose bytes all users' jobs take open file description (OFD) locks. Such a lock
+//! belongs to the open file, and ends with its last descriptor.
 //!
 //! It is a FIFO, because all users must open it for writing, and a FIFO stores nothing. It also opens
-//! on a read-only mount. Its bytes are divided into numbered regions. Jobs of other releases go by
-//! this layout, so one that changes it must give the file another name.
+//! on a read-only mount. All state is in the locks themselves, whose offsets are divided into
+//! numbered regions: [`DEPTHS`], [`HOLDERS`] and [`TICKETS`]. Jobs of other releases use the same
+//! layout, so a release that changes it must give the file another name.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -25,79 +27,43 @@ use crate::sys::{fs, output, process, users};
 pub const DEFAULT_DIRECTORY: &str = "/run/lock/clsteer";
 pub const FILE_NAME: &str = "leases";
 
-/// A lock on a GPU's bytes in one of these regions is its lease. There is one for each depth.
+/// The regions in which a lock on a GPU's bytes is its lease. There is one for each depth of
+/// nesting.
 pub const DEPTHS: Range<i64> = 0..8;
-/// The records of the jobs that hold a lease.
+/// The regions for the records of jobs that hold a lease.
 pub const HOLDERS: Range<i64> = 8..1 << 16;
-/// The records of the jobs that wait, in their order.
+/// The regions for the records of waiting jobs, in the queue's order.
 pub const TICKETS: Range<i64> = 1 << 20..(1 << 22) - 1;
 const REGION_BITS: u32 = 41;
+
+pub type ByteRange = Range<i64>;
 
 /// The lock file. `F_OFD_GETLK` does not report locks held through this descriptor.
 pub struct LockFile {
     pub file: File,
 }
 
-pub fn regions(numbers: Range<i64>) -> Bytes {
-    numbers.start << REGION_BITS..numbers.end << REGION_BITS
-}
-
-/// `bytes` count from the start of the region.
-pub fn within(region: i64, bytes: &Bytes) -> Bytes {
-    let start = region << REGION_BITS;
-    start + bytes.start..start + bytes.end
-}
-
-pub fn overlap(one: &Bytes, other: &Bytes) -> bool {
-    one.start < other.end && other.start < one.end
-}
-
-pub fn make_file(directory: &Path) -> io::Result<()> {
-    let mode = Mode::from_bits_truncate(0o666);
-    match fs::with_umask(0, || mkfifo(&directory.join(FILE_NAME), mode)) {
-        Err(Errno::EEXIST) => Ok(()),
-        other => Ok(other?),
-    }
-}
-
-fn location(env: &Env) -> PathBuf {
-    // Without a trailing slash, which would make the kernel follow a link.
-    env.path("CLSTEER_LOCKS").unwrap_or(Path::new(DEFAULT_DIRECTORY)).components().collect()
-}
-
-/// It never advises another directory, in which the job would take GPUs that others hold.
-fn unusable(directory: &Path, error: io::Error) -> Failure {
-    let install = format!("`{} install` sets it up", output::sudo_clsteer());
-    let fix = match error.kind() {
-        _ if directory != Path::new(DEFAULT_DIRECTORY) => "check CLSTEER_LOCKS".into(),
-        ErrorKind::ReadOnlyFilesystem => {
-            format!("give the unit ReadWritePaths=/run/lock, or {install}")
-        }
-        _ => install,
-    };
-    let path = directory.join(FILE_NAME);
-    Failure::new(format!("cannot use {} for leases: {error}; {fix}", path.display()))
-}
-
 impl LockFile {
+    /// Opens the FIFO in this directory, and follows no symbolic link to it.
     pub fn open(directory: &Path) -> io::Result<Self> {
         let path = directory.join(FILE_NAME);
         if directory.is_symlink() || path.is_symlink() {
             return Err(io::Error::other("a symbolic link leads to it"));
         }
-        let careful = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
-        let file = OpenOptions::new().read(true).write(true).custom_flags(careful).open(path)?;
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+        let file = OpenOptions::new().read(true).write(true).custom_flags(flags).open(path)?;
         if !file.metadata()?.file_type().is_fifo() {
             return Err(io::Error::other("it is not a FIFO"));
         }
         Ok(Self { file })
     }
 
+    /// Opens the file in `CLSTEER_LOCKS` or the default directory, if it is there.
     pub fn existing(env: &Env) -> Option<Self> {
         Self::open(&location(env)).ok()
     }
 
-    /// With no installation, the first job makes it for all users.
+    /// Opens the file, or creates it for all users if `install` has not.
     pub fn create(env: &Env) -> Result<Self> {
         let directory = location(env);
         let opened = Self::open(&directory).or_else(|error| {
@@ -115,20 +81,40 @@ impl LockFile {
         self.find(&regions(DEPTHS.start..TICKETS.end)).is_ok_and(|lock| lock.is_some())
     }
 
-    pub fn try_lock(&self, bytes: &Bytes) -> io::Result<bool> {
-        try_lock(&self.file, bytes)
+    /// Locks the bytes exclusively. False if another open file has a lock on one of them.
+    pub fn try_lock(&self, bytes: &ByteRange) -> io::Result<bool> {
+        match fcntl(&self.file, FcntlArg::F_OFD_SETLK(&flock(libc::F_WRLCK, bytes))) {
+            Err(Errno::EAGAIN) => Ok(false),
+            other => Ok(other.map(|_| true)?),
+        }
     }
 
+    /// Releases our locks in a region.
     pub fn clear(&self, region: i64) -> io::Result<()> {
         self.unlock(&regions(region..region + 1))
     }
 
-    pub fn unlock(&self, bytes: &Bytes) -> io::Result<()> {
+    pub fn unlock(&self, bytes: &ByteRange) -> io::Result<()> {
         unlock(&self.file, bytes)
     }
 
-    pub fn find(&self, bytes: &Bytes) -> io::Result<Option<Bytes>> {
-        find(&self.file, bytes)
+    /// The whole extent of some exclusive lock that another open file has on one of these bytes.
+    pub fn find(&self, bytes: &ByteRange) -> io::Result<Option<ByteRange>> {
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let mut lock = flock(libc::F_RDLCK, bytes);
+        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock))?;
+        // A length of 0 has no end.
+        let end = if lock.l_len == 0 { i64::MAX } else { lock.l_start.saturating_add(lock.l_len) };
+        Ok((libc::c_int::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_start..end))
+    }
+
+    /// Sleeps until this byte has no exclusive lock. For an instant it then has a shared one of ours.
+    pub fn wait_until_free(&self, byte: i64) -> io::Result<()> {
+        let bytes = byte..byte + 1;
+        fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&flock(libc::F_RDLCK, &bytes)))?;
+        self.unlock(&bytes)
     }
 
     /// One of these regions that has a lock, most likely the one that has had it longest.
@@ -165,42 +151,39 @@ impl LockFile {
     }
 }
 
-/// Two numbers in a [`Record`], stored as how far one lock reaches to either side of a middle byte.
+/// The description of one job, stored in the locks of one region: first the bytes of the GPUs that
+/// it holds or waits for, and then each [`Field`].
 #[derive(Clone, Copy)]
-pub enum Field {
-    /// How many GPUs, and inside how many leases. Whoever locks this has the record.
-    Demand,
-    /// The user, and the time in seconds since 1970.
-    UserAndStart,
-    /// The process of `run`, and the namespace in which it has that id.
-    Process,
-    /// The time by which a waiter will have renewed this, unless it is stopped.
-    Deadline,
-    /// The ids of a holder's two keepers. Release 0.3 has another use for field 4.
-    Keepers = 5,
-}
-
-/// What a job says about itself, in the locks of one region: first the bytes of the GPUs that it
-/// holds or waits for, and then its fields.
-#[derive(Clone, Copy)]
-pub struct Record<'a> {
-    pub space: &'a LockFile,
+pub struct JobRecord<'a> {
+    pub locks: &'a LockFile,
     pub number: i64,
 }
 
-pub fn now() -> u32 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32
+/// A pair of numbers in a [`JobRecord`], stored as how far one lock reaches to either side of a
+/// fixed byte.
+#[derive(Clone, Copy)]
+pub enum Field {
+    /// The number of GPUs, and the depth of nesting. Whoever locks this field owns the record.
+    Request,
+    /// The user id, and the start time in seconds since 1970.
+    UserAndStart,
+    /// The process id of `run`, and its PID namespace.
+    Process,
+    /// The time by which a waiter will renew this field, unless it has been stopped.
+    Deadline,
+    /// The process ids of a holder's two keepers. Release 0.3 has another use for field 4.
+    Keepers = 5,
 }
 
-impl<'a> Record<'a> {
+impl<'a> JobRecord<'a> {
     /// Takes the first of these records that is free, for this process.
     pub fn take(
-        space: &'a LockFile,
+        locks: &'a LockFile,
         numbers: impl Iterator<Item = i64>,
-        demand: [u32; 2],
+        request: [u32; 2],
     ) -> io::Result<Self> {
-        for record in numbers.map(|number| Self { space, number }) {
-            if space.try_lock(&record.extent(Field::Demand, demand))? {
+        for record in numbers.map(|number| Self { locks, number }) {
+            if locks.try_lock(&record.extent(Field::Request, request))? {
                 record.set(Field::UserAndStart, [users::own_id(), now()])?;
                 record.set(Field::Process, [std::process::id(), process::own_namespace()])?;
                 return Ok(record);
@@ -209,46 +192,47 @@ impl<'a> Record<'a> {
         Err(io::Error::other("another program has locked the whole file"))
     }
 
-    /// Tells this job from others that had the record before. `None` if it has ended.
+    /// An id that tells this job from earlier owners of the record. `None` if the job has ended.
     pub fn id(self) -> Option<i64> {
         let [_, start] = self.get(Field::UserAndStart).ok()??;
         Some(self.number << 32 | i64::from(start))
     }
 
-    /// The process of `run`, if it is in our namespace.
+    /// The process id of `run`, if it is in our PID namespace.
     pub fn process(self) -> Option<u32> {
         let [process, namespace] = self.get(Field::Process).ok()??;
         (namespace == process::own_namespace()).then_some(process)
     }
 
-    /// This is locked for as long as the record has a job.
-    pub fn sign_of_life(self) -> i64 {
-        self.middle(Field::Demand)
+    /// A byte that is locked for as long as a job owns the record.
+    pub fn liveness_byte(self) -> i64 {
+        self.middle(Field::Request)
     }
 
     fn middle(self, field: Field) -> i64 {
         within(self.number, &UNIT_BYTES).end + ((field as i64 + 1) << 34)
     }
 
-    fn extent(self, field: Field, [before, after]: [u32; 2]) -> Bytes {
+    fn extent(self, field: Field, [before, after]: [u32; 2]) -> ByteRange {
         self.middle(field) - i64::from(before)..self.middle(field) + 1 + i64::from(after)
     }
 
-    /// Its numbers can only grow.
+    /// Sets a field. Its numbers can only grow, as the new lock merges with the old one.
     pub fn set(self, field: Field, values: [u32; 2]) -> io::Result<()> {
-        self.space.try_lock(&self.extent(field, values)).map(drop)
+        self.locks.try_lock(&self.extent(field, values)).map(drop)
     }
 
     pub fn get(self, field: Field) -> io::Result<Option<[u32; 2]>> {
         let middle = self.middle(field);
-        let found = self.space.find(&(middle..middle + 1))?;
+        let found = self.locks.find(&(middle..middle + 1))?;
         Ok(found.map(|lock| [middle - lock.start, lock.end - middle - 1].map(|value| value as u32)))
     }
 
+    /// Replaces the units that the job holds or waits for.
     pub fn set_units(self, units: &[Unit]) -> io::Result<()> {
-        self.space.unlock(&within(self.number, &UNIT_BYTES))?;
+        self.locks.unlock(&within(self.number, &UNIT_BYTES))?;
         // Each call walks through all locks, so neighbours go in one.
-        let mut runs: Vec<Bytes> = units.iter().map(|unit| unit.bytes.clone()).collect();
+        let mut runs: Vec<ByteRange> = units.iter().map(|unit| unit.bytes.clone()).collect();
         runs.sort_by_key(|run| run.start);
         runs.dedup_by(|next, run| {
             let touches = next.start <= run.end;
@@ -257,16 +241,16 @@ impl<'a> Record<'a> {
             }
             touches
         });
-        runs.iter().try_for_each(|run| self.space.try_lock(&within(self.number, run)).map(drop))
+        runs.iter().try_for_each(|run| self.locks.try_lock(&within(self.number, run)).map(drop))
     }
 
-    /// For each of `units`, whether the record names it.
-    pub fn names<'u>(self, units: impl Iterator<Item = &'u Unit>) -> io::Result<Vec<bool>> {
+    /// For each of `units`, whether the job holds it or waits for it.
+    pub fn has_units<'u>(self, units: impl Iterator<Item = &'u Unit>) -> io::Result<Vec<bool>> {
         let (mut locks, mut named) = (Vec::new(), Vec::new());
         for bytes in units.map(|unit| within(self.number, &unit.bytes)) {
-            let is_known = |locks: &[Bytes]| locks.iter().any(|lock| overlap(lock, &bytes));
+            let is_known = |locks: &[ByteRange]| locks.iter().any(|lock| overlap(lock, &bytes));
             if !is_known(&locks) {
-                locks.extend(self.space.find(&bytes)?);
+                locks.extend(self.locks.find(&bytes)?);
             }
             named.push(is_known(&locks));
         }
@@ -274,43 +258,61 @@ impl<'a> Record<'a> {
     }
 }
 
-// Locks on bytes of a file. They belong to the open file, and end with its last descriptor.
-
-pub type Bytes = Range<i64>;
-
-fn request(kind: libc::c_int, bytes: &Bytes) -> libc::flock {
-    let (l_type, l_whence) = (kind as libc::c_short, libc::SEEK_SET as libc::c_short);
-    libc::flock { l_type, l_whence, l_start: bytes.start, l_len: bytes.end - bytes.start, l_pid: 0 }
-}
-
-/// Locks them exclusively, or says that someone else has one of them.
-pub fn try_lock(file: &File, bytes: &Bytes) -> io::Result<bool> {
-    match fcntl(file, FcntlArg::F_OFD_SETLK(&request(libc::F_WRLCK, bytes))) {
-        Err(Errno::EAGAIN) => Ok(false),
-        other => Ok(other.map(|_| true)?),
-    }
-}
-
-pub fn unlock(file: impl AsFd, bytes: &Bytes) -> io::Result<()> {
-    fcntl(file, FcntlArg::F_OFD_SETLK(&request(libc::F_UNLCK, bytes)))?;
+pub fn unlock(file: impl AsFd, bytes: &ByteRange) -> io::Result<()> {
+    fcntl(file, FcntlArg::F_OFD_SETLK(&flock(libc::F_UNLCK, bytes)))?;
     Ok(())
 }
 
-/// The whole extent of some exclusive lock that another open file has on one of these bytes.
-pub fn find(file: &File, bytes: &Bytes) -> io::Result<Option<Bytes>> {
-    if bytes.is_empty() {
-        return Ok(None);
-    }
-    let mut lock = request(libc::F_RDLCK, bytes);
-    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
-    // A length of 0 has no end.
-    let end = if lock.l_len == 0 { i64::MAX } else { lock.l_start.saturating_add(lock.l_len) };
-    Ok((libc::c_int::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_start..end))
+/// The time in seconds since 1970.
+pub fn now() -> u32 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32
 }
 
-/// Sleeps until this byte has no exclusive lock. For an instant it then has a shared one of ours.
-pub fn wait_until_free(file: &File, byte: i64) -> io::Result<()> {
-    let bytes = byte..byte + 1;
-    fcntl(file, FcntlArg::F_OFD_SETLKW(&request(libc::F_RDLCK, &bytes)))?;
-    unlock(file, &bytes)
+/// The bytes of these regions.
+fn regions(numbers: Range<i64>) -> ByteRange {
+    numbers.start << REGION_BITS..numbers.end << REGION_BITS
+}
+
+/// Turns offsets within a region into offsets in the file.
+pub fn within(region: i64, bytes: &ByteRange) -> ByteRange {
+    let start = region << REGION_BITS;
+    start + bytes.start..start + bytes.end
+}
+
+pub fn overlap(one: &ByteRange, other: &ByteRange) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+/// Creates the FIFO, open to all users, unless it exists.
+pub fn make_file(directory: &Path) -> io::Result<()> {
+    let mode = Mode::from_bits_truncate(0o666);
+    match fs::with_umask(0, || mkfifo(&directory.join(FILE_NAME), mode)) {
+        Err(Errno::EEXIST) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+fn location(env: &Env) -> PathBuf {
+    // Without a trailing slash, which would make the kernel follow a link.
+    env.path("CLSTEER_LOCKS").unwrap_or(Path::new(DEFAULT_DIRECTORY)).components().collect()
+}
+
+/// The error for a lock file that cannot be opened. It never suggests another directory, in which
+/// the job would take GPUs that others hold.
+fn unusable(directory: &Path, error: io::Error) -> Failure {
+    let install = format!("`{} install` sets it up", output::sudo_clsteer());
+    let fix = match error.kind() {
+        _ if directory != Path::new(DEFAULT_DIRECTORY) => "check CLSTEER_LOCKS".into(),
+        ErrorKind::ReadOnlyFilesystem => {
+            format!("give the unit ReadWritePaths=/run/lock, or {install}")
+        }
+        _ => install,
+    };
+    let path = directory.join(FILE_NAME);
+    Failure::new(format!("cannot use {} for leases: {error}; {fix}", path.display()))
+}
+
+fn flock(kind: libc::c_int, bytes: &ByteRange) -> libc::flock {
+    let (l_type, l_whence) = (kind as libc::c_short, libc::SEEK_SET as libc::c_short);
+    libc::flock { l_type, l_whence, l_start: bytes.start, l_len: bytes.end - bytes.start, l_pid: 0 }
 }

@@ -15,7 +15,7 @@ use clsteer::opencl::{Device, View};
 use clsteer::policy::Verdict;
 
 use crate::probe::resolved::{ListedGpu, Resolved};
-use lock_file::{Bytes, overlap};
+use lock_file::{ByteRange, overlap};
 
 // What a job could lease.
 
@@ -142,7 +142,7 @@ fn choices_among_devices(resolved: &Resolved) -> Vec<Choice> {
 
 /// Each of 2^32 cards has a byte for each of 256 tiles. Two units that came to share a byte would
 /// only be leased in turn.
-pub const UNIT_BYTES: Bytes = 0..1 << 40;
+pub const UNIT_BYTES: ByteRange = 0..1 << 40;
 
 /// What is leased as one: a card, a partition, or one tile of a card.
 #[derive(Clone, PartialEq)]
@@ -150,7 +150,7 @@ pub struct Unit {
     /// Names it under every driver.
     pub key: String,
     /// A whole card's include those of its tiles, so their leases exclude each other.
-    pub bytes: Bytes,
+    pub bytes: ByteRange,
 }
 
 impl Unit {
