@@ -65,6 +65,8 @@ fn execute(command: &Command) -> Result {
         logging::init_for_command(&Env::current());
     }
     let context = &Context::new(command, Invoker::new(Env::current()));
+    let features = &[systemd::install::FEATURE, flatpak::install::FEATURE];
+    let installer = install::Installer { context, features };
     match command {
         Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
         Command::Run { share, command, .. } => {
@@ -88,7 +90,7 @@ fn execute(command: &Command) -> Result {
         Command::Reset { all: true, scope } => {
             after_edit(context, edit::reset_all(context, scope)?)
         }
-        Command::Doctor { fix, .. } if fix.fix => doctor::mend(context, fix),
+        Command::Doctor { fix, .. } if fix.fix => doctor::mend(installer, fix),
         Command::Doctor { json, pid: Some(pid), .. } => {
             doctor::examine_other(context, OtherProgram::current(*pid, &context.env)?, *json)
         }
@@ -99,19 +101,21 @@ fn execute(command: &Command) -> Result {
             doctor::examine(context, *json, machine.as_deref())
         }
         Command::Install { service: Some(name), target, .. } => {
-            install::install_service(context, target, name)
+            systemd::install::install(installer, target, name)
         }
-        Command::Install { flatpak: true, target, .. } => install::install_flatpak(context, target),
+        Command::Install { flatpak: true, target, .. } => {
+            flatpak::install::install(installer, target)
+        }
         Command::Install { exclusive, apis, unattended, target, .. } => {
-            install::install(context, target, *exclusive, apis, *unattended)
+            install::install(installer, target, *exclusive, apis, *unattended)
         }
         Command::Uninstall { flatpak: true, target, .. } => {
-            install::uninstall_flatpak(context, target)
+            flatpak::install::uninstall(context, target)
         }
         Command::Uninstall { service: Some(name), target, .. } => {
-            install::uninstall_service(context, target, name)
+            systemd::install::uninstall(context, target, name)
         }
-        Command::Uninstall { target, .. } => install::uninstall(context, target),
+        Command::Uninstall { target, .. } => install::uninstall(installer, target),
         Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => args::completions(*shell),
         Command::Man { directory } => args::man(directory.as_deref()),
@@ -134,7 +138,8 @@ fn execute(command: &Command) -> Result {
 /// say what it means there.
 fn after_edit(context: &Context, edited: edit::Edited) -> Result {
     let (edit::Edited { path, scope, .. }, env) = (&edited, &context.env);
-    install::pass_on_edit(path, env)?;
+    systemd::user_managers::renew(path, env);
+    flatpak::install::update_rules(path)?;
     let is_flatpak = edited.adds_rule() && flatpak::apps::check_reach(path, scope, env)?;
     let rules = edit::report::effect(context, &edited)?;
     launch::login::report_edit(context, &rules)?;

@@ -109,7 +109,8 @@ fn report(subject: &Subject, as_json: bool) -> Result {
     if findings.iter().any(Finding::is_problem) { Err(Failure::reported()) } else { Ok(()) }
 }
 
-pub fn mend(context: &Context, flags: &FixFlags) -> Result {
+pub fn mend(installer: crate::install::Installer, flags: &FixFlags) -> Result {
+    let context = installer.context;
     let (mut round, mut restarts) = (0, BTreeSet::new());
     loop {
         let (findings, summary, is_installed) =
@@ -123,7 +124,7 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
         let mut remedies: Vec<Remedy> =
             findings.iter().flat_map(|finding| finding.remedies.clone()).collect();
         remedies.dedup();
-        let mending = Mending::plan(&remedies, is_installed, &context.env)?;
+        let mending = Mending::plan(&remedies, is_installed, installer)?;
         if mending.is_empty() || round == MAX_ROUNDS {
             output::print_line(summary)?;
             mending.left.iter().for_each(output::tell);
@@ -140,7 +141,7 @@ pub fn mend(context: &Context, flags: &FixFlags) -> Result {
             output::print_line("Nothing was changed.")?;
             return verdict_on_mending(&findings);
         }
-        mending.carry_out(&context.env)?;
+        mending.carry_out(installer)?;
         output::print("Done; `reset --all` and `uninstall` undo it. Checking again.\n\n")?;
         restarts.extend(remedies.iter().filter_map(Remedy::restart_command));
         round += 1;

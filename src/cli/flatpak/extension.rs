@@ -5,167 +5,17 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::load::{self, SYSTEM_FILE};
+use clsteer::config::load;
 use clsteer::opencl::vendors::icd_file_text;
 use clsteer::sys::fs::{below, sorted_entries};
-use clsteer::sys::{Env, process};
+use clsteer::sys::process;
 
-use super::apps::{App, Installations};
-use crate::args::Target;
+use super::apps::Installations;
 use crate::edit::file;
 use crate::error::{Failure, Result};
-use crate::install::layout::Layout;
-use crate::install::record::{Found, Record};
-use crate::install::step::Step;
 use crate::sys::embedded;
-use crate::sys::fs::{holds, unfinished_in};
+use crate::sys::fs::holds;
 use crate::sys::key_file::{self, Line};
-
-fn installations(layout: &Layout, env: &Env) -> Installations {
-    Installations::new(layout.root.as_deref(), env)
-}
-
-/// They follow those of a plain installation.
-pub fn set_up(layout: &Layout, env: &Env) -> Result<Vec<Step>> {
-    let (flatpak, mut record) = (installations(layout, env), Record::read(layout)?);
-    if let Some(rival) = rival(&flatpak) {
-        return Err(Failure::new(format!(
-            "Flatpak mounts only one extension GL.host, so ours could hide {}, which may be the \
-             graphics driver; nothing was changed",
-            rival.display()
-        )));
-    }
-    let mut steps = copy_rules(layout, &mut record, &flatpak)?;
-    steps.extend(write(layout, &mut record, code(&flatpak)));
-    // The system's override does not hold for the apps that a user has installed.
-    for installation in [&flatpak.system].into_iter().chain(&flatpak.user) {
-        let path = global_file(installation);
-        if shares_rules(&path).is_none() {
-            record.flatpak_overrides.insert(layout.as_programs_see(&path));
-            steps.push(Step::ShareRules(path));
-        }
-    }
-    let system_overrides = global_file(&flatpak.system).with_file_name("");
-    for app in App::all(&flatpak) {
-        let trouble = app.trouble_with_runtime(&flatpak);
-        steps.extend(trouble.map(|why| Step::Tell(format!("{} is not steered: {why}", app.id))));
-    }
-    after_the_record(layout, record, steps, Some(&system_overrides))
-}
-
-/// What a plain `install` does for an extension that is there, as after an upgrade.
-pub fn keep_current(layout: &Layout, record: &mut Record) -> Vec<Step> {
-    let flatpak = installations(layout, &Env::default());
-    if own_paths(layout, record, &flatpak).is_empty() {
-        return Vec::new();
-    }
-    let mut steps = copy_rules(layout, record, &flatpak).unwrap_or_else(|failure| {
-        vec![Step::Tell(format!("Flatpaks keep the old rules: {}", failure.lines.join("; ")))]
-    });
-    steps.extend(write(layout, record, code(&flatpak)));
-    steps
-}
-
-/// Follows an edit of a config file. If that is the system's, it renews the Flatpaks' copy.
-pub fn pass_on_rules(edited: &Path) -> Result {
-    let env = &Env::default();
-    let flatpak = Installations::new(None, env);
-    if !edited.starts_with(Path::new(SYSTEM_FILE).with_file_name("")) || !is_there(&flatpak) {
-        return Ok(());
-    }
-    let layout = Layout::new(&Target { prefix: None, root: None, dry_run: false })?;
-    let _lock = layout.lock();
-    let mut record = Record::read(&layout)?;
-    let steps = copy_rules(&layout, &mut record, &flatpak)?;
-    for step in after_the_record(&layout, record, steps, None)? {
-        if !step.changes_something() {
-            return Err(Failure::new(format!("the edit does not reach Flatpaks: {step}")));
-        }
-        step.take(env)?;
-    }
-    Ok(())
-}
-
-/// For `uninstall --flatpak`, which leaves the rest of the installation.
-pub fn take_down(layout: &Layout) -> Result<Vec<Step>> {
-    let (flatpak, mut record) = (installations(layout, &Env::default()), Record::read(layout)?);
-    let paths = own_paths(layout, &record, &flatpak);
-    let mut steps = leftovers_beside(&paths);
-    steps.extend(paths.iter().filter_map(|path| record.files.remove(layout, path)));
-    steps.extend(unshare_rules(layout, &record));
-    let is_flatpaks = |path: &Path| layout.base.join(path).starts_with(&flatpak.system);
-    let made = record.directories.iter().rev().filter(|path| is_flatpaks(path));
-    let made = made.map(|path| layout.base.join(path)).filter(|path| path.is_dir());
-    steps.extend(made.map(Step::RemoveIfEmpty));
-
-    record.files.retain(|path| !is_flatpaks(path));
-    record.directories.retain(|path| !is_flatpaks(path));
-    record.flatpak_overrides.clear();
-    if record.is_stored {
-        steps.extend(record.store(layout)?);
-    }
-    Ok(steps)
-}
-
-/// What a whole `uninstall` does before it removes the files that the record lists.
-pub fn let_go(layout: &Layout, record: &Record) -> Vec<Step> {
-    let paths = own_paths(layout, record, &installations(layout, &Env::default()));
-    leftovers_beside(&paths).into_iter().chain(unshare_rules(layout, record)).collect()
-}
-
-fn unshare_rules(layout: &Layout, record: &Record) -> Vec<Step> {
-    let paths = record.flatpak_overrides.iter().map(|path| layout.as_we_see(path));
-    paths.filter(|path| has_entry(path)).map(Step::UnshareRules).collect()
-}
-
-fn own_paths(layout: &Layout, record: &Record, flatpak: &Installations) -> Vec<PathBuf> {
-    let directory = directory(flatpak);
-    record.files.paths(layout).into_iter().filter(|path| path.starts_with(&directory)).collect()
-}
-
-fn leftovers_beside(paths: &[PathBuf]) -> Vec<Step> {
-    let mut directories: Vec<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
-    directories.sort();
-    directories.dedup();
-    directories.into_iter().flat_map(unfinished_in).map(Step::RemoveLeftover).collect()
-}
-
-fn copy_rules(layout: &Layout, record: &mut Record, flatpak: &Installations) -> Result<Vec<Step>> {
-    let rules = rules(flatpak)?;
-    let surplus = surplus_rules(flatpak, &rules);
-    let mut steps = write(layout, record, rules);
-    steps.extend(surplus.iter().filter_map(|path| record.files.remove(layout, path)));
-    Ok(steps)
-}
-
-fn write(layout: &Layout, record: &mut Record, files: Vec<File>) -> Vec<Step> {
-    let mut steps = Vec::new();
-    for file in files.into_iter().filter(|file| !file.is_in_place()) {
-        let File { path, bytes, mode } = &file;
-        match record.files.look_at(layout, path) {
-            Found::Changed | Found::Foreign => steps.push(Step::Leave(file.path)),
-            found => {
-                // A file that is replaced would keep its mode.
-                let has_other_mode = found == Found::Ours && !file.has_its_mode();
-                steps.extend(has_other_mode.then(|| Step::Remove(path.clone())));
-                steps.push(record.files.overwrite(layout, path, bytes, *mode));
-            }
-        }
-    }
-    steps
-}
-
-/// The record comes first, so that `uninstall` knows of everything that follows it.
-fn after_the_record(
-    layout: &Layout,
-    mut record: Record,
-    steps: Vec<Step>,
-    directory: Option<&Path>,
-) -> Result<Vec<Step>> {
-    let needed = steps.iter().filter_map(Step::needed_directory).chain(directory);
-    let missing = record.note_missing(layout, needed).into_iter().map(Step::MakeDirectory);
-    Ok(record.store(layout)?.into_iter().chain(missing).chain(steps).collect())
-}
 
 // What the extension holds, and where it is on the host.
 

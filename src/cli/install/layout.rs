@@ -13,7 +13,6 @@ use nix::fcntl::Flock;
 use serde::{Deserialize, Serialize};
 
 use super::step::{self, UnfinishedInstall};
-use crate::args::Target;
 use crate::error::{Failure, Result};
 use crate::launch::login;
 use crate::lease::lock_file;
@@ -62,8 +61,6 @@ pub struct SystemFiles {
     pub x11_files: [PathBuf; 2],
     pub zprofile: PathBuf,
     pub vulkan_manifest: PathBuf,
-    /// With these, version 0.2 set `HSA_TOOLS_LIB`.
-    pub retired_files: [PathBuf; 2],
 }
 
 /// The one that came with this command, where every service can read it.
@@ -77,15 +74,19 @@ fn is_packaged() -> bool {
         && Path::new(PACKAGED_LIBRARY).exists()
 }
 
-fn absolute(flag: &str, path: Option<&PathBuf>) -> Result<Option<PathBuf>> {
+fn absolute(flag: &str, path: Option<&Path>) -> Result<Option<PathBuf>> {
     let absolute = path.map(std::path::absolute).transpose();
     absolute.map_err(|error| Failure::usage(format!("{flag}: {error}")))
 }
 
 impl Layout {
-    pub fn new(target: &Target) -> Result<Self> {
-        let root = absolute("--root", target.root.as_ref())?;
-        let prefix = absolute("--prefix", target.prefix.as_ref())?;
+    /// The layout of the running system.
+    pub fn current() -> Result<Self> {
+        Self::new(None, None)
+    }
+
+    pub fn new(root: Option<&Path>, prefix: Option<&Path>) -> Result<Self> {
+        let (root, prefix) = (absolute("--root", root)?, absolute("--prefix", prefix)?);
         let top = Path::new("/");
         let base = below(root.as_deref().unwrap_or(top), prefix.as_deref().unwrap_or(top));
         // Within a root we make the prefix ourselves.
@@ -104,7 +105,7 @@ impl Layout {
         Ok(Self {
             registration: vendors.join(REGISTRATION),
             record: exclusive.with_file_name("installation.toml"),
-            marker: step::marker_in(&base),
+            marker: base.join(step::MARKER),
             library: base.join(libraries).join(SONAME),
             system: prefix.is_none().then(|| SystemFiles {
                 command: below(&base, COMMAND),
@@ -121,8 +122,6 @@ impl Layout {
                 .map(|path| base.join(path)),
                 vulkan_manifest: base.join("etc").join(embedded::IN_CONFIG_DIRECTORY),
                 zprofile: base.join("etc/zsh/zprofile"),
-                retired_files: ["etc/environment.d/50-clsteer.conf", "etc/profile.d/clsteer.sh"]
-                    .map(|path| base.join(path)),
             }),
             packaged_library: is_packaged.then(|| PACKAGED_LIBRARY.into()),
             root,
@@ -147,14 +146,14 @@ impl Layout {
     }
 
     /// A path of ours without `--root`.
-    pub fn as_programs_see(&self, path: &Path) -> PathBuf {
+    pub fn without_root(&self, path: &Path) -> PathBuf {
         match self.root.as_ref().map(|root| path.strip_prefix(root)) {
             Some(Ok(inside)) => Path::new("/").join(inside),
             _ => path.to_owned(),
         }
     }
 
-    /// The inverse of [`Self::as_programs_see`].
+    /// The inverse of [`Self::without_root`].
     pub fn as_we_see(&self, path: &Path) -> PathBuf {
         match &self.root {
             Some(root) => below(root, path),

@@ -1,178 +1,213 @@
-//! `clsteer install` and `clsteer uninstall`
+//! `clsteer install` and `clsteer uninstall`.
+//!
+//! Both look at what is there and plan only the [`Step`]s that are still missing, so a second run
+//! completes one that was killed. After every step, each OpenCL driver is loaded either by the ICD
+//! loader or by us. Later folders add their own steps through [`Feature`].
 
 pub mod layout;
+mod load_order;
 pub mod migrate;
 pub mod record;
 pub mod step;
 pub mod system;
-pub mod vendors;
+mod vendors;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use clsteer::config::Apis;
 use clsteer::sys::Env;
 use clsteer::sys::fs::entries;
 
 use crate::args::{Target, parse_apis};
 use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::flatpak::extension;
+use crate::error::Result;
 use crate::probe::sources;
 use crate::sys::{fs, output};
-use crate::systemd::unit::{Manager, UnitName, Units};
-use crate::systemd::{drop_in, user_managers};
+use crate::systemd::unit::UnitName;
 use layout::Layout;
 use record::Record;
-use step::{Installer, Step};
-use system::Reach;
+use step::{Step, UnfinishedInstall};
 
-// `clsteer install` and `clsteer uninstall`
+/// What to install. Every request includes the plain installation, which is all that the default
+/// asks for. What an earlier request added is kept, and brought up to date.
+#[derive(Clone, Default, PartialEq)]
+pub struct Request {
+    /// A conda environment to install into, in place of the system.
+    pub prefix: Option<PathBuf>,
+    /// A directory to treat as `/`.
+    pub root: Option<PathBuf>,
+    /// Divert the vendors' `.icd` files, so that only clsteer loads the drivers.
+    pub exclusive: bool,
+    pub logins: Logins,
+    /// AMD's OpenCL library, to register because its package has not.
+    pub driver: Option<PathBuf>,
+    /// Also steer Flatpaks.
+    pub flatpak: bool,
+    /// Also steer these services of the system.
+    pub services: Vec<UnitName>,
+}
 
+/// Whether logins are to export the rules, which is how they reach APIs other than OpenCL.
+#[derive(Clone, Default, PartialEq)]
+pub enum Logins {
+    /// Yes, unless an earlier `install --apis` left logins out.
+    #[default]
+    AsBefore,
+    /// Yes. A default for `apis` that left them out is removed.
+    Enabled,
+    /// Only if one of these APIs needs it. They become the default for `apis`.
+    ForApis(Apis),
+}
+
+/// The steps that a later folder adds to every `install` and `uninstall`.
+pub struct Feature {
+    /// Plans what the request asks of this feature, and updates what is installed of it. The files
+    /// go on the record, which the caller stores.
+    pub plan_install: fn(&Context, &Request, &Layout, &mut Record) -> Result<Vec<Step>>,
+    /// Plans what is left to undo once the files on the record are removed.
+    pub plan_uninstall: fn(&Layout, &Record) -> Vec<Step>,
+}
+
+/// Plans and applies [`Request`]s. `main` makes it, as only `main` knows all the features.
+#[derive(Clone, Copy)]
+pub struct Installer<'a> {
+    pub context: &'a Context,
+    pub features: &'a [Feature],
+}
+
+/// `clsteer install`
 pub fn install(
-    context: &Context,
+    installer: Installer,
     target: &Target,
     exclusive: bool,
     apis: &[String],
     unattended: bool,
 ) -> Result {
-    let apis = parse_apis(apis)?;
-    let reach = match &apis {
-        Some(apis) => Reach::Only(apis),
-        None if unattended => Reach::AsChosenBefore,
-        None => Reach::Usual,
+    let logins = match parse_apis(apis)? {
+        Some(apis) => Logins::ForApis(apis),
+        None if unattended => Logins::AsBefore,
+        None => Logins::Enabled,
     };
-    let layout = Layout::new(target)?;
-    let _lock = layout.lock();
-    let steps = set_up(context, target, &layout, exclusive, reach)?;
-    conclude(&steps, target, "clsteer is installed.")
+    let steps = installer.run(&Request { exclusive, logins, ..Request::new(target) }, target)?;
+    print_outcome(&steps, target, "clsteer is installed.")
 }
 
-pub fn uninstall(context: &Context, target: &Target) -> Result {
-    let layout = Layout::new(target)?;
+/// `clsteer uninstall`
+pub fn uninstall(installer: Installer, target: &Target) -> Result {
+    let layout = Request::new(target).layout()?;
     let _lock = layout.lock();
-    let steps = take(context, target, &layout, plan_uninstall(&layout)?)?;
+    let steps = plan_uninstall(&layout, installer.features)?;
+    run_steps(&steps, target, &installer.context.env)?;
     if !fs::is_there(&layout.registration) {
-        return conclude(&steps, target, "clsteer is not installed.");
+        return print_outcome(&steps, target, "clsteer is not installed.");
     }
     let file = layout.registration.display();
-    conclude(
-        &steps,
-        target,
-        &format!("{file} is from an installation by hand; delete it to stop steering."),
-    )
+    let outcome = format!("{file} is from an installation by hand; delete it to stop steering.");
+    print_outcome(&steps, target, &outcome)
 }
 
-pub fn install_flatpak(context: &Context, target: &Target) -> Result {
-    let layout = Layout::new(target)?;
-    let _lock = layout.lock();
-    let for_flatpak = || extension::set_up(&layout, &context.env);
-    let steps = set_up_and(context, target, &layout, for_flatpak)?;
-    conclude(&steps, target, "Flatpaks get clsteer from their next start.")
-}
-
-pub fn uninstall_flatpak(context: &Context, target: &Target) -> Result {
-    let layout = Layout::new(target)?;
-    let _lock = layout.lock();
-    let steps = take(context, target, &layout, extension::take_down(&layout)?)?;
-    conclude(&steps, target, "Flatpaks do not get clsteer.")
-}
-
-pub fn install_service(context: &Context, target: &Target, name: &UnitName) -> Result {
-    let layout = Layout::new(target)?;
-    let units = Units::meant_by(name, layout.root.as_deref(), &context.env);
-    let name = &units.resolve(name)?;
-    let _lock = layout.lock();
-    let for_unit = || drop_in::set_up(&layout, &units, name);
-    let steps = match units.manager {
-        Manager::System => set_up_and(context, target, &layout, for_unit)?,
-        Manager::User => take(context, target, &layout, for_unit()?)?,
-    };
-    let restart = drop_in::restart_command(name, units.manager);
-    conclude(&steps, target, &format!("{name} is steered from its next start."))?;
-    if target.dry_run { Ok(()) } else { output::print_line(format!("To restart it: {restart}")) }
-}
-
-pub fn uninstall_service(context: &Context, target: &Target, name: &UnitName) -> Result {
-    let layout = Layout::new(target)?;
-    let units = Units::meant_by(name, layout.root.as_deref(), &context.env);
-    let name = &match units.resolve(name) {
-        Ok(name) => name,
-        // The drop-in can outlast its unit.
-        Err(_) if fs::is_there(&drop_in::path(&units, name)) => name.clone(),
-        Err(failure) => return Err(failure),
-    };
-    let _lock = layout.lock();
-    let steps = take(context, target, &layout, drop_in::take_down(&layout, &units, name)?)?;
-    if target.dry_run {
-        return Ok(());
+impl Request {
+    /// The plain installation, in the place that the command line names.
+    pub fn new(target: &Target) -> Self {
+        Self { prefix: target.prefix.clone(), root: target.root.clone(), ..Self::default() }
     }
-    if let Some(path) = units.drop_in_of(name) {
-        return Err(Failure::new(format!("{name} is still steered, by {}", path.display())));
+
+    pub fn layout(&self) -> Result<Layout> {
+        Layout::new(self.root.as_deref(), self.prefix.as_deref())
     }
-    conclude(&steps, target, &format!("{name} has no drop-in of clsteer's."))?;
-    if steps.is_empty() {
-        return Ok(());
-    }
-    output::print_line(format!("To restart it: {}", drop_in::restart_command(name, units.manager)))
 }
 
-/// The plain installation.
-fn set_up(
-    context: &Context,
-    target: &Target,
-    layout: &Layout,
-    exclusive: bool,
-    reach: Reach,
-) -> Result<Vec<Step>> {
-    let steps = plan_install(layout, exclusive, reach)?;
-    if target.dry_run {
-        return take(context, target, layout, steps);
+impl Installer<'_> {
+    /// Plans the steps that the installation still lacks. This changes nothing.
+    pub fn plan(&self, request: &Request) -> Result<Vec<Step>> {
+        let layout = &request.layout()?;
+        let mut record = Record::read(layout)?;
+        // Diverted files show an exclusive installation, even if its record is lost.
+        record.exclusive |= request.exclusive || !sources::all_in(&layout.vendors).is_empty();
+        vendors::record_diverted_libraries(layout, &mut record);
+
+        let mut changes = plan_permissions(layout, &record);
+        changes.extend(record.exclusive.then(|| Step::MakeDirectory(layout.exclusive.clone())));
+        changes.extend(vendors::register(layout, &mut record)?);
+        changes.extend(system::plan_install(layout, &mut record, &request.logins)?);
+        for feature in self.features {
+            changes.extend((feature.plan_install)(self.context, request, layout, &mut record)?);
+        }
+        changes.extend(vendors::link_orphans(layout));
+        if request.exclusive {
+            changes.extend(vendors::divert(layout, &mut record, |_| true));
+        }
+        changes.extend(load_order::plan(layout, &changes));
+        if let Some(library) = &request.driver {
+            changes.extend(vendors::register_amd_driver(layout, &mut record, library));
+        }
+
+        let mut steps = clean_up_killed_run(layout);
+        steps.extend(record.store_before(layout, changes)?);
+        steps.extend(Step::remove(&layout.marker));
+        Ok(steps)
     }
-    installer(context, layout).install(&steps, exclusive)?;
-    Ok(steps)
-}
 
-/// The plain installation, and then the steps of `more`.
-fn set_up_and(
-    context: &Context,
-    target: &Target,
-    layout: &Layout,
-    more: impl Fn() -> Result<Vec<Step>>,
-) -> Result<Vec<Step>> {
-    // A refusal must come before any change. The steps depend on the record, so they are planned anew.
-    more()?;
-    let mut steps = set_up(context, target, layout, false, Reach::AsChosenBefore)?;
-    steps.extend(take(context, target, layout, more()?)?);
-    Ok(steps)
-}
-
-/// A dry run only prints them.
-fn take(
-    context: &Context,
-    target: &Target,
-    layout: &Layout,
-    steps: Vec<Step>,
-) -> Result<Vec<Step>> {
-    for step in &steps {
-        if target.dry_run { print(step, "would ") } else { installer(context, layout).take(step) }?;
+    /// Installs what is missing, under the lock, and calls `report` after each step. Returns the
+    /// steps that it planned. Any refusal comes before the first change.
+    pub fn apply(&self, request: &Request, report: impl Fn(&Step) -> Result) -> Result<Vec<Step>> {
+        let (layout, env) = (&request.layout()?, &self.context.env);
+        let _lock = layout.lock();
+        let steps = self.plan(request)?;
+        let apply = |step: &Step| step.apply(env).and_then(|()| report(step));
+        let mut is_marked = false;
+        for step in &steps {
+            // The marker lies beside the record, and `uninstall` needs that to remove it.
+            if !is_marked && step.changes_something() && fs::is_there(&layout.record) {
+                UnfinishedInstall::mark(layout, request.exclusive)?;
+                is_marked = true;
+            }
+            match step {
+                Step::FixLoadOrder(_) => load_order::fix(layout, apply)?,
+                _ => apply(step)?,
+            }
+        }
+        Step::remove(&layout.marker).map_or(Ok(()), |step| step.apply(env))?;
+        Ok(steps)
     }
-    Ok(steps)
-}
 
-fn installer<'a>(context: &'a Context, layout: &'a Layout) -> Installer<'a> {
-    Installer { layout, env: &context.env, report: &|step| print(step, "") }
-}
-
-fn print(step: &Step, lead: &str) -> Result {
-    if step.changes_something() {
-        return output::print_line(format!("{lead}{step}"));
+    /// Applies a request and prints its steps. A dry run only prints them.
+    pub fn run(&self, request: &Request, target: &Target) -> Result<Vec<Step>> {
+        if !target.dry_run {
+            return self.apply(request, |step| print_step(step, target));
+        }
+        let steps = self.plan(request)?;
+        steps.iter().try_for_each(|step| print_step(step, target))?;
+        Ok(steps)
     }
-    output::tell(step.to_string());
+}
+
+/// Applies steps and prints them. A dry run only prints them.
+pub fn run_steps(steps: &[Step], target: &Target, env: &Env) -> Result {
+    for step in steps {
+        if !target.dry_run {
+            step.apply(env)?;
+        }
+        print_step(step, target)?;
+    }
     Ok(())
 }
 
-fn conclude(steps: &[Step], target: &Target, outcome: &str) -> Result {
+fn print_step(step: &Step, target: &Target) -> Result {
+    if !step.changes_something() {
+        output::tell(step);
+        Ok(())
+    } else if target.dry_run {
+        output::print_line(format!("would {step}"))
+    } else {
+        output::print_line(step)
+    }
+}
+
+/// Prints the state that the steps have led to. A dry run prints it only if it holds already.
+pub fn print_outcome(steps: &[Step], target: &Target, outcome: &str) -> Result {
     if !steps.iter().any(Step::changes_something) {
         output::print_line(format!("Nothing to do: {outcome}"))
     } else if target.dry_run {
@@ -182,96 +217,48 @@ fn conclude(steps: &[Step], target: &Target, outcome: &str) -> Result {
     }
 }
 
-// Plans the steps of `install` and `uninstall`.
-//
-// Each looks at what is there and plans the steps that are still missing, so a second run
-// completes one that was killed. After every step, each driver is loaded by the loader or by us.
-
-/// Follows an edit of a config file, for all that keep a copy of the rules or of their result.
-pub fn pass_on_edit(edited: &Path, env: &Env) -> Result {
-    user_managers::renew(edited, env);
-    extension::pass_on_rules(edited)
+fn clean_up_killed_run(layout: &Layout) -> Vec<Step> {
+    let leftovers = layout.leftovers().into_iter().map(Step::RemoveLeftover);
+    leftovers.chain(load_order::finish_requeueing(layout)).collect()
 }
 
-// The steps that an installation still lacks.
-
-pub fn plan_install(layout: &Layout, exclusive: bool, reach: Reach) -> Result<Vec<Step>> {
-    let mut record = Record::read(layout)?;
-    // Set-aside files show an exclusive installation, even if its record is lost.
-    record.exclusive |= exclusive || !sources::all_in(&layout.vendors).is_empty();
-    vendors::note_libraries(layout, &mut record);
-
-    let mut for_files = reopen(layout, &record);
-    for_files.extend(vendors::set_up(layout, &mut record)?);
-    for_files.extend(system::plan_system_files(layout, &mut record)?);
-    for_files.extend(drop_in::upgrade(layout, &mut record));
-    for_files.extend(system::plan_logins(layout, &mut record, reach));
-    for_files.extend(extension::keep_current(layout, &mut record));
-    let mut for_vendors = vendors::link_orphans(layout);
-    if exclusive {
-        for_vendors.extend(vendors::take_over(layout, &mut record, |_| true));
-    }
-    for_vendors.extend(vendors::plan(layout, &for_vendors));
-
-    let mut needed: Vec<&Path> = for_files.iter().filter_map(Step::needed_directory).collect();
-    if record.exclusive {
-        needed.push(&layout.exclusive);
-    }
-    let around_record = record.note_missing(layout, layout.record.parent());
-    let around_files = &record.note_missing(layout, needed) - &around_record;
-
-    let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::RemoveLeftover).collect();
-    steps.extend(vendors::finish_requeueing(layout));
-    // The record comes first, so that `uninstall` knows of everything that follows it.
-    steps.extend(around_record.into_iter().map(Step::MakeDirectory));
-    steps.extend(record.store(layout)?);
-    steps.extend(around_files.into_iter().map(Step::MakeDirectory));
-    steps.extend(for_files);
-    steps.extend(for_vendors);
-    steps.extend(Step::remove(&layout.marker));
-    Ok(steps)
-}
-
-/// Every user's programs must be able to read what we made. A prefix may well be private.
-fn reopen(layout: &Layout, record: &Record) -> Vec<Step> {
+/// Makes the paths that we created and that programs load readable by all users again. A prefix
+/// is left alone, as it may be private on purpose.
+fn plan_permissions(layout: &Layout, record: &Record) -> Vec<Step> {
     if layout.system.is_none() {
         return Vec::new();
     }
-    let opening = |path: PathBuf| {
+    let make_readable = |path: PathBuf| {
         let found = path.symlink_metadata().ok()?;
         let (mode, wanted) =
             (found.permissions().mode(), if found.is_dir() { 0o055 } else { 0o044 });
-        let is_closed = mode & wanted & 0o007 != wanted & 0o007;
-        is_closed.then_some(Step::OpenToAll { path, mode: mode | wanted })
+        let is_readable = mode & wanted & 0o007 == wanted & 0o007;
+        (!is_readable).then_some(Step::MakeReadable { path, mode: mode | wanted })
     };
     let loaded = [&layout.library, &layout.registration, &layout.exclusive];
     let directories = record.directories.iter().map(|directory| layout.base.join(directory));
     let ours = directories.chain(record.files.paths(layout));
     ours.filter(|path| loaded.iter().any(|file| file.starts_with(path)))
-        .filter_map(opening)
+        .filter_map(make_readable)
         .collect()
 }
 
-// The steps that undo whatever there is of an installation.
-
-pub fn plan_uninstall(layout: &Layout) -> Result<Vec<Step>> {
+/// Plans the steps that undo whatever there is of an installation.
+fn plan_uninstall(layout: &Layout, features: &[Feature]) -> Result<Vec<Step>> {
     let record = Record::read(layout)?;
-    let mut steps: Vec<Step> = layout.leftovers().into_iter().map(Step::RemoveLeftover).collect();
+    let mut steps = clean_up_killed_run(layout);
     steps.extend(Step::remove(&layout.marker));
-    steps.extend(vendors::finish_requeueing(layout));
-    steps.extend(extension::let_go(layout, &record));
-    steps.extend(vendors::give_back(layout, &record));
-    steps.extend(vendors::remove_links(layout));
+    steps.extend(vendors::restore(layout, &record));
+    steps.extend(load_order::remove_early_links(layout));
     steps.extend(vendors::unregister(layout, &record));
-    steps.extend(system::take_back(layout));
+    steps.extend(system::plan_uninstall(layout, &record));
     let others = record.files.paths(layout).into_iter().filter(|path| *path != layout.registration);
     steps.extend(others.filter_map(|path| record.files.remove(layout, &path)));
-    steps.extend(drop_in::remove_runtime_files(layout));
-    steps.extend(system::remove_locks(layout, &record));
+    steps.extend(features.iter().flat_map(|feature| (feature.plan_uninstall)(layout, &record)));
 
-    // The record goes as late as it can, as it is what a second run needs.
+    // The record goes as late as it can, as a second run needs it.
     let records_directory = layout.record.with_file_name("");
-    let children_first = made_directories(layout, &record).into_iter().rev();
+    let children_first = created_directories(layout, &record).into_iter().rev();
     let (around_record, others): (Vec<_>, Vec<_>) =
         children_first.partition(|directory| records_directory.starts_with(directory));
     steps.extend(others.into_iter().map(Step::RemoveIfEmpty));
@@ -280,17 +267,17 @@ pub fn plan_uninstall(layout: &Layout) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-fn made_directories(layout: &Layout, record: &Record) -> BTreeSet<PathBuf> {
-    let mut made: BTreeSet<PathBuf> =
+fn created_directories(layout: &Layout, record: &Record) -> BTreeSet<PathBuf> {
+    let mut created: BTreeSet<PathBuf> =
         record.directories.iter().map(|directory| layout.base.join(directory)).collect();
-    // A run that was killed may have made it and not yet the record, or removed only the record.
+    // A killed run may have created it but not yet the record, or have removed only the record.
     let own = layout.record.with_file_name("");
     if fs::is_there(&layout.record) || entries(&own).all(|path| fs::is_unfinished(&path)) {
-        made.insert(own);
+        created.insert(own);
     }
     if !record.is_stored && fs::is_there(&layout.record) {
-        made.insert(layout.exclusive.clone());
+        created.insert(layout.exclusive.clone());
     }
-    made.retain(|directory| directory.is_dir() && !directory.is_symlink());
-    made
+    created.retain(|directory| directory.is_dir() && !directory.is_symlink());
+    created
 }

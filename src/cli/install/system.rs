@@ -1,5 +1,6 @@
-//! What a system gets beside the library: the command, the stub for services, the manifest of the
-//! Vulkan layer, and the lock directory.
+//! What a system gets beside the library: the command, the stub for services, the Vulkan layer's
+//! manifest, the lock directory, and the login scripts with which HIP, CUDA and Vulkan obey the
+//! rules.
 
 use std::path::Path;
 
@@ -7,21 +8,26 @@ use clsteer::config::{Api, Apis};
 use clsteer::sys::fs::read;
 use nix::unistd::{AccessFlags, access};
 
-use super::layout::{COMMAND, Layout, PACKAGED_COMMAND};
-use super::record::{Record, content_of};
+use super::layout::{COMMAND, Layout, PACKAGED_COMMAND, SystemFiles};
+use super::record::{Record, read_regular_file};
 use super::step::Step;
+use super::{Logins, migrate};
 use crate::error::{Failure, Result};
 use crate::launch::login::PROFILE_SCRIPT;
-use crate::lease::{self, lock_file::FILE_NAME};
+use crate::lease::{self, lock_file};
 use crate::sys::embedded::{self, LOGIN_SCRIPTS, STUB, STUB_NAME, TMPFILES_ENTRY};
-use crate::sys::fs::may_write;
-use crate::sys::output;
+use crate::sys::fs::{may_write, write_atomically};
 
-pub fn plan_system_files(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {
+/// The first line of the config file that sets the default for `apis`.
+pub const HEADING: &str =
+    "# Written by `clsteer install --apis`; `clsteer uninstall` removes it.\n";
+
+/// Plans the system's files. A prefix gets none.
+pub fn plan_install(layout: &Layout, record: &mut Record, logins: &Logins) -> Result<Vec<Step>> {
     let Some(system) = &layout.system else { return Ok(Vec::new()) };
     let (mut steps, stub) = (Vec::new(), layout.library.with_file_name(STUB_NAME));
     if layout.packaged_library.is_some() {
-        // The package has these, and an older command of ours would come before its own on the PATH.
+        // The package has these, and an older command of ours would shadow its own on the PATH.
         steps.extend(record.files.remove(layout, &system.tmpfiles_entry));
         steps.extend(record.files.remove(layout, &system.command));
         steps.extend(record.files.remove(layout, &stub));
@@ -33,50 +39,66 @@ pub fn plan_system_files(layout: &Layout, record: &mut Record) -> Result<Vec<Ste
         steps.extend(record.files.write(layout, &stub, STUB, 0o644));
         steps.extend(record.files.write(layout, &system.tmpfiles_entry, TMPFILES_ENTRY, 0o644));
     }
-    let manifest = embedded::text(&layout.as_programs_see(layout.registered_library()));
+    let manifest = embedded::text(&layout.without_root(layout.registered_library()));
     steps.extend(record.files.write(layout, &system.vulkan_manifest, manifest.as_bytes(), 0o644));
-    steps.extend(plan_lease_directory(&system.locks));
+    steps.extend(set_up_lease_directory(&system.locks));
+    steps.extend(migrate::remove_old_login_files(layout, record));
+    steps.extend(plan_default_apis(layout, system, record, logins));
+    steps.extend(plan_login_scripts(layout, system, record));
     Ok(steps)
 }
 
-pub fn remove_locks(layout: &Layout, record: &Record) -> Vec<Step> {
-    let system = layout.system.iter().filter(|_| record.is_stored);
-    system.flat_map(|system| take_down(&system.locks)).collect()
-}
-
-// Sets logins up, so that HIP, CUDA and Vulkan obey the stored rules with no wrapper.
-
-/// How far an installation is to reach beyond OpenCL.
-#[derive(Clone, Copy)]
-pub enum Reach<'a> {
-    /// Logins are set up. The default for `apis` stays, unless it had left them out.
-    Usual,
-    /// The same, unless the administrator has left logins out.
-    AsChosenBefore,
-    /// These become the default for `apis`.
-    Only(&'a Apis),
-}
-
-pub fn plan_logins(layout: &Layout, record: &mut Record, reach: Reach) -> Vec<Step> {
+/// Plans undoing the changes that are not files on the record.
+pub fn plan_uninstall(layout: &Layout, record: &Record) -> Vec<Step> {
     let Some(system) = &layout.system else { return Vec::new() };
-    let retired = system.retired_files.iter();
-    let mut steps: Vec<Step> =
-        retired.filter_map(|path| record.files.remove(layout, path)).collect();
-    match reach {
-        Reach::Usual if record.without_logins => {
+    let mut steps = Vec::from_iter(remove_zprofile_line(&system.zprofile));
+    // While jobs use the directory for leases, it stays until the next boot.
+    if record.is_stored && lease::directory::is_removable(&system.locks) {
+        steps.extend(Step::remove(&system.locks.join(lock_file::FILE_NAME)));
+        steps.push(Step::RemoveIfEmpty(system.locks.clone()));
+    }
+    steps
+}
+
+/// The text of the config file that makes these the default for `apis`.
+pub fn default_apis_text(apis: &Apis) -> String {
+    let names: Vec<String> = apis.iter().map(|api| format!("\"{}\"", api.name())).collect();
+    format!("{HEADING}apis = [{}]\n", names.join(", "))
+}
+
+/// The texts of [`SystemFiles::login_files`].
+pub fn login_scripts(is_packaged: bool) -> [String; 3] {
+    let command = if is_packaged { PACKAGED_COMMAND } else { COMMAND };
+    LOGIN_SCRIPTS.map(|script| script.replace(COMMAND, command))
+}
+
+/// Plans the default for `apis`, and records whether logins are left out.
+fn plan_default_apis(
+    layout: &Layout,
+    system: &SystemFiles,
+    record: &mut Record,
+    logins: &Logins,
+) -> Option<Step> {
+    match logins {
+        Logins::Enabled if record.without_logins => {
             record.without_logins = false;
-            // The logins would export nothing under the `apis` that left them out.
-            steps.extend(record.files.remove(layout, &system.default_apis));
+            // Logins would export nothing under the `apis` that left them out.
+            record.files.remove(layout, &system.default_apis)
         }
-        Reach::Usual | Reach::AsChosenBefore => {}
-        Reach::Only(apis) => {
+        Logins::Enabled | Logins::AsBefore => None,
+        Logins::ForApis(apis) => {
             record.without_logins = apis.is_disjoint(&[Api::Hip, Api::Cuda, Api::Vulkan].into());
-            let text = default_apis(apis);
-            steps.extend(record.files.write(layout, &system.default_apis, text.as_bytes(), 0o644));
+            let text = default_apis_text(apis);
+            record.files.write(layout, &system.default_apis, text.as_bytes(), 0o644)
         }
     }
+}
+
+/// Writes the login scripts, or removes them if logins are left out.
+fn plan_login_scripts(layout: &Layout, system: &SystemFiles, record: &mut Record) -> Vec<Step> {
+    let mut steps = Vec::new();
     if record.without_logins {
-        steps.extend(take_back(layout));
+        steps.extend(remove_zprofile_line(&system.zprofile));
         let files = system.login_files.iter().chain(&system.x11_files);
         steps.extend(files.filter_map(|path| record.files.remove(layout, path)));
         return steps;
@@ -90,20 +112,19 @@ pub fn plan_logins(layout: &Layout, record: &mut Record, reach: Reach) -> Vec<St
         // Arch reads only the files that are executable.
         steps.extend(record.files.write(layout, path, scripts[0].as_bytes(), 0o755));
     }
-    steps.extend(add(layout));
+    steps.extend(add_zprofile_line(layout, &system.zprofile));
     steps
 }
 
-// Our one line in zsh's system-wide profile, which is the administrator's file. Debian's zsh reads
-// neither `profile.d` nor a directory of its own.
-
-fn line() -> String {
+/// Our one line in zsh's system-wide profile, which is the administrator's file. Debian's zsh reads
+/// neither `profile.d` nor a directory of its own.
+fn zprofile_line() -> String {
     format!("[ ! -r {PROFILE_SCRIPT} ] || . {PROFILE_SCRIPT} # added by `clsteer install`")
 }
 
-/// We never make the file, as zsh's package would then ask whose to keep.
-pub fn add(layout: &Layout) -> Option<Step> {
-    let path = &layout.system.as_ref()?.zprofile;
+/// Appends our line where zsh needs it. We never create the file, as zsh's package would then ask
+/// which version to keep.
+fn add_zprofile_line(layout: &Layout, path: &Path) -> Option<Step> {
     let bytes = read(path, 1024).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let mut code = text.lines().filter_map(|line| line.split('#').next());
@@ -113,78 +134,42 @@ pub fn add(layout: &Layout) -> Option<Step> {
     if reads_profile || text.contains(PROFILE_SCRIPT) {
         return None;
     }
-    let is_locked = may_write(&layout.record) && access(path, AccessFlags::W_OK).is_err();
-    if path.is_symlink() || is_locked {
+    let is_read_only = may_write(&layout.record) && access(path, AccessFlags::W_OK).is_err();
+    if path.is_symlink() || is_read_only {
         return Some(Step::Tell(format!(
             "{} is a link or is read-only, and stays as it is; for zsh's logins, add: . {PROFILE_SCRIPT}",
             path.display()
         )));
     }
-    // The file's last line may lack its end.
-    let bytes = [&bytes[..], b"\n", line().as_bytes(), b"\n"].concat();
-    Some(Step::AddLine { path: path.clone(), bytes })
+    // The file's last line may lack its line break.
+    let bytes = [&bytes[..], b"\n", zprofile_line().as_bytes(), b"\n"].concat();
+    Some(rewrite("add a line to", path, bytes))
 }
 
-pub fn take_back(layout: &Layout) -> Option<Step> {
-    let path = &layout.system.as_ref()?.zprofile;
-    let bytes = content_of(path)?;
+fn remove_zprofile_line(path: &Path) -> Option<Step> {
+    let bytes = read_regular_file(path)?;
     let lines: Vec<&[u8]> = bytes.split_inclusive(|&byte| byte == b'\n').collect();
-    let at = lines.iter().position(|found| found.trim_ascii_end() == line().as_bytes())?;
+    let at = lines.iter().position(|line| line.trim_ascii_end() == zprofile_line().as_bytes())?;
     let (mut before, after) = (lines[..at].concat(), lines[at + 1..].concat());
-    // The line break before it is ours too, but may by now be all that parts two of their lines.
+    // The line break before it is ours too, but may by now be all that separates two other lines.
     if after.is_empty() || before.ends_with(b"\n\n") {
         before.pop();
     }
-    Some(Step::RemoveLine { path: path.clone(), bytes: [before, after].concat() })
+    Some(rewrite("remove clsteer's line from", path, [before, after].concat()))
 }
 
-// What an installation's text files hold.
-
-const HEADING: &str = "# Written by `clsteer install --apis`; `clsteer uninstall` removes it.\n";
-
-pub fn default_apis(apis: &Apis) -> String {
-    let names: Vec<String> = apis.iter().map(|api| format!("\"{}\"", api.name())).collect();
-    format!("{HEADING}apis = [{}]\n", names.join(", "))
+/// Plans new content for a file that is not ours, and so is not on the record.
+fn rewrite(verb: &str, path: &Path, bytes: Vec<u8>) -> Step {
+    let path = path.to_owned();
+    Step::custom(format!("{verb} {}", path.display()), move || {
+        write_atomically(&path, &bytes, 0o644).map_err(Failure::io("write", &path))
+    })
 }
 
-/// Those of the layout's `login_files`.
-pub fn login_scripts(is_packaged: bool) -> [String; 3] {
-    let command = if is_packaged { PACKAGED_COMMAND } else { COMMAND };
-    LOGIN_SCRIPTS.map(|script| script.replace(COMMAND, command))
-}
-
-/// What version 0.2 wrote into the layout's `retired_files`. Its record has no checksums.
-pub fn retired(library: &Path) -> [String; 2] {
-    let others = "${HSA_TOOLS_LIB:+$HSA_TOOLS_LIB }";
-    let ours = output::quote(library);
-    [
-        format!("{HEADING}HSA_TOOLS_LIB={others}{}\n", library.display()),
-        format!(
-            "{HEADING}case \" ${{HSA_TOOLS_LIB-}} \" in\n\
-             *\" \"{ours}\" \"*) ;;\n\
-             *) export HSA_TOOLS_LIB=\"{others}\"{ours} ;;\n\
-             esac\n"
-        ),
-    ]
-}
-
-/// What version 0.2 wrote into the layout's `tmpfiles_entry`.
-pub const RETIRED_TMPFILES_ENTRY: &[u8] =
-    b"# The directory in which all users' jobs lease GPUs from clsteer.\n\
-      d /run/lock/clsteer 1777 root root\n";
-
-// The directory for leases and its FIFO, which are root's so that no user can undo another's lease.
-
-pub fn plan_lease_directory(directory: &Path) -> Vec<Step> {
-    let is_needed = lease::directory::needs_setup(directory);
-    Vec::from_iter(is_needed.then(|| Step::MakeLeaseSpace(directory.to_owned())))
-}
-
-/// While jobs use it, it stays until the next boot.
-pub fn take_down(directory: &Path) -> Vec<Step> {
-    if !lease::directory::is_removable(directory) {
-        return Vec::new();
-    }
-    let file = Step::remove(&directory.join(FILE_NAME));
-    file.into_iter().chain([Step::RemoveIfEmpty(directory.to_owned())]).collect()
+/// Makes the directory for leases root's, so that no user can undo another's lease.
+fn set_up_lease_directory(directory: &Path) -> Option<Step> {
+    let path = directory.to_owned();
+    let action = move || lease::directory::set_up(&path).map_err(Failure::io("set up", &path));
+    lease::directory::needs_setup(directory)
+        .then(|| Step::custom(format!("set up {} for leases", directory.display()), action))
 }

@@ -79,11 +79,7 @@ pub fn prepare(own: &Context, name: &UnitName, manager: Manager, path: &Path) ->
     if manager == Manager::System && unit?.value("ActiveState") != "active" {
         devices::withhold(&units, name, answer.as_ref().map_or(&[], |answer| &answer.withheld))?;
     }
-    write_atomically(path, &answer?.environment_file, 0o600).map_err(Failure::io("write", path))?;
-    match manager {
-        Manager::User => drop_in::upgrade_users(&units, name, &own.inherited),
-        Manager::System => Ok(()),
-    }
+    write_atomically(path, &answer?.environment_file, 0o600).map_err(Failure::io("write", path))
 }
 
 /// Makes the directory of the environment file.

@@ -1,0 +1,175 @@
+//! `clsteer install --flatpak` and `clsteer uninstall --flatpak`, and the steps that keep the
+//! extension up to date.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use clsteer::config::load::SYSTEM_FILE;
+use clsteer::sys::Env;
+
+use super::apps::{App, Installations};
+use super::extension::{self, ENTRY, File};
+use crate::args::Target;
+use crate::context::Context;
+use crate::error::{Failure, Result};
+use crate::install::layout::Layout;
+use crate::install::record::{FileState, Record};
+use crate::install::step::Step;
+use crate::install::{Feature, Installer, Request, print_outcome, run_steps};
+use crate::sys::fs::unfinished_in;
+
+pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
+
+/// `clsteer install --flatpak`
+pub fn install(installer: Installer, target: &Target) -> Result {
+    let steps = installer.run(&Request { flatpak: true, ..Request::new(target) }, target)?;
+    print_outcome(&steps, target, "Flatpaks get clsteer from their next start.")
+}
+
+/// `clsteer uninstall --flatpak`, which leaves the rest of the installation.
+pub fn uninstall(context: &Context, target: &Target) -> Result {
+    let layout = &Request::new(target).layout()?;
+    let _lock = layout.lock();
+    let (flatpak, mut record) = (system_only(layout), Record::read(layout)?);
+    let mut steps = plan_uninstall(layout, &record);
+    let paths = recorded_files(layout, &record);
+    steps.extend(paths.iter().filter_map(|path| record.files.remove(layout, path)));
+    let is_flatpaks = |path: &Path| layout.base.join(path).starts_with(&flatpak.system);
+    let created = record.directories.iter().rev().filter(|path| is_flatpaks(path));
+    let created = created.map(|path| layout.base.join(path)).filter(|path| path.is_dir());
+    steps.extend(created.map(Step::RemoveIfEmpty));
+
+    record.files.retain(|path| !is_flatpaks(path));
+    record.directories.retain(|path| !is_flatpaks(path));
+    record.flatpak_overrides.clear();
+    if record.is_stored {
+        steps.extend(record.store(layout)?);
+    }
+    run_steps(&steps, target, &context.env)?;
+    print_outcome(&steps, target, "Flatpaks do not get clsteer.")
+}
+
+/// Updates the extension's copy of the system's rules, if the edited config file is one of those.
+pub fn update_rules(edited: &Path) -> Result {
+    let layout = &Layout::current()?;
+    let flatpak = system_only(layout);
+    let is_systems = edited.starts_with(Path::new(SYSTEM_FILE).with_file_name(""));
+    if !is_systems || !extension::is_there(&flatpak) {
+        return Ok(());
+    }
+    let _lock = layout.lock();
+    let mut record = Record::read(layout)?;
+    let steps = copy_rules(layout, &mut record, &flatpak)?;
+    for step in record.store_before(layout, steps)? {
+        if !step.changes_something() {
+            return Err(Failure::new(format!("the edit does not reach Flatpaks: {step}")));
+        }
+        step.apply(&Env::default())?;
+    }
+    Ok(())
+}
+
+/// Installs the extension if the request asks for it, and otherwise updates one that is there.
+fn plan_install(
+    context: &Context,
+    request: &Request,
+    layout: &Layout,
+    record: &mut Record,
+) -> Result<Vec<Step>> {
+    if request.flatpak {
+        let flatpak = Installations::new(layout.root.as_deref(), &context.env);
+        return add_extension(layout, record, &flatpak);
+    }
+    if recorded_files(layout, record).is_empty() {
+        return Ok(Vec::new());
+    }
+    let flatpak = system_only(layout);
+    let mut steps = copy_rules(layout, record, &flatpak).unwrap_or_else(|failure| {
+        vec![Step::Tell(format!("Flatpaks keep the old rules: {}", failure.lines.join("; ")))]
+    });
+    steps.extend(write_files(layout, record, extension::code(&flatpak)));
+    Ok(steps)
+}
+
+fn add_extension(
+    layout: &Layout,
+    record: &mut Record,
+    flatpak: &Installations,
+) -> Result<Vec<Step>> {
+    if let Some(other) = extension::rival(flatpak) {
+        return Err(Failure::new(format!(
+            "Flatpak mounts only one extension GL.host, so ours could hide {}, which may be the \
+             graphics driver; nothing was changed",
+            other.display()
+        )));
+    }
+    let mut steps = copy_rules(layout, record, flatpak)?;
+    steps.extend(write_files(layout, record, extension::code(flatpak)));
+    steps.push(Step::MakeDirectory(extension::global_file(&flatpak.system).with_file_name("")));
+    // The system's override does not hold for the apps that a user has installed.
+    for installation in [&flatpak.system].into_iter().chain(&flatpak.user) {
+        let path = extension::global_file(installation);
+        if extension::shares_rules(&path).is_none() {
+            record.flatpak_overrides.insert(layout.without_root(&path));
+            let description = format!("add {ENTRY} to {}", path.display());
+            steps.push(Step::custom(description, move || extension::add_entry(&path)));
+        }
+    }
+    for app in App::all(flatpak) {
+        let problem = app.trouble_with_runtime(flatpak);
+        steps.extend(problem.map(|why| Step::Tell(format!("{} is not steered: {why}", app.id))));
+    }
+    Ok(steps)
+}
+
+/// Removes the temporary files of a killed run, and our entry from Flatpak's overrides.
+fn plan_uninstall(layout: &Layout, record: &Record) -> Vec<Step> {
+    let files = recorded_files(layout, record);
+    let directories: BTreeSet<&Path> = files.iter().filter_map(|path| path.parent()).collect();
+    let leftovers = directories.into_iter().flat_map(unfinished_in);
+    let mut steps: Vec<Step> = leftovers.map(Step::RemoveLeftover).collect();
+    for path in record.flatpak_overrides.iter().map(|path| layout.as_we_see(path)) {
+        if extension::has_entry(&path) {
+            let description = format!("take {ENTRY} out of {}", path.display());
+            steps.push(Step::custom(description, move || extension::remove_entry(&path)));
+        }
+    }
+    steps
+}
+
+/// Flatpak's installations without any user's.
+fn system_only(layout: &Layout) -> Installations {
+    Installations::new(layout.root.as_deref(), &Env::default())
+}
+
+/// The files of the extension that the record lists.
+fn recorded_files(layout: &Layout, record: &Record) -> Vec<PathBuf> {
+    let directory = extension::directory(&system_only(layout));
+    record.files.paths(layout).into_iter().filter(|path| path.starts_with(&directory)).collect()
+}
+
+fn copy_rules(layout: &Layout, record: &mut Record, flatpak: &Installations) -> Result<Vec<Step>> {
+    let rules = extension::rules(flatpak)?;
+    let surplus = extension::surplus_rules(flatpak, &rules);
+    let mut steps = write_files(layout, record, rules);
+    steps.extend(surplus.iter().filter_map(|path| record.files.remove(layout, path)));
+    Ok(steps)
+}
+
+/// Like [`OwnFiles::write`](crate::install::record::OwnFiles::write), but the mode must match too.
+fn write_files(layout: &Layout, record: &mut Record, files: Vec<File>) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for file in files.into_iter().filter(|file| !file.is_in_place()) {
+        let File { path, bytes, mode } = &file;
+        match record.files.state(layout, path) {
+            FileState::Changed | FileState::Foreign => steps.push(Step::Leave(file.path)),
+            state => {
+                // A file that is replaced would keep its mode.
+                let has_other_mode = state == FileState::Ours && !file.has_its_mode();
+                steps.extend(has_other_mode.then(|| Step::Remove(path.clone())));
+                steps.push(record.files.overwrite(layout, path, bytes, *mode));
+            }
+        }
+    }
+    steps
+}
