@@ -1,5 +1,5 @@
-# Gives a container clsteer as `clsteer install` has set it up. Save this as /etc/cdi/clsteer.yaml,
-# and ask for the device `clsteer.local/shim=all` beside the GPUs.
+# Mounts the host's installation of clsteer into a container. Save this as /etc/cdi/clsteer.yaml,
+# and pass `--device clsteer.local/shim=all` to Podman or Docker, along with the flags for the GPUs.
 cdiVersion: "0.5.0"
 kind: clsteer.local/shim
 devices:
