@@ -1,4 +1,5 @@
-//! `clsteer env --format docker` and `--format podman`
+//! `clsteer env --format docker` and `--format podman`, which print the flags that give a container
+//! its GPUs. The container has no clsteer, so only device files and environment variables steer it.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -16,7 +17,14 @@ use crate::probe::prober::Prober;
 use crate::probe::resolved::Resolved;
 use crate::sys::output;
 
-/// The engine starts whatever our status is. With no flag its container has no GPU.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Engine {
+    Docker,
+    Podman,
+}
+
+/// Prints the flags. The engine starts whatever our exit status is, and with no flag its container
+/// has no GPU.
 pub fn print_flags(context: &Context, engine: Engine) -> Result {
     let mut rules = context.rules.clone();
     // A device file serves every API.
@@ -25,7 +33,7 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     // Podman is usually rootless, and under `sudo podman run $(…)` we cannot tell that it is not.
     let is_rootful = engine == Engine::Docker && is_docker_rootful(&context.env);
     if engine == Engine::Docker {
-        scan.machine = as_root_finds_it(scan.machine);
+        scan.machine = with_root_access(scan.machine);
     }
     if scan.machine.cuda_gpus(&rules).is_none() {
         scan.machine.cuda = Prober::new(&context.env)?.cuda_gpus()?;
@@ -34,11 +42,11 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     let container = Container::new(&resolved.plan, machine, is_rootful);
 
     let flags = flags(engine, &container, machine.has_nvidia_gpus());
-    let is_for_a_reader = std::io::stdout().is_terminal();
-    output::print(if is_for_a_reader { to_paste(&flags) } else { as_lines(&flags) })?;
+    let is_terminal = std::io::stdout().is_terminal();
+    output::print(if is_terminal { as_shell_line(&flags) } else { as_lines(&flags) })?;
 
     list::about_indexes(&resolved);
-    warn_of_limits(&container, is_rootful);
+    warn_about_rocm_versions(&container, is_rootful);
     Failure::on_problems(&context.rules.problems)?;
     if resolved.plan.cuda.is_none() {
         return Err(Failure::new(
@@ -52,6 +60,77 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     Ok(())
 }
 
+/// What a container is given.
+struct Container {
+    /// Whether it has an AMD GPU, and so needs `/dev/kfd`.
+    needs_kfd: bool,
+    /// The render nodes of its GPUs, except those that NVIDIA's driver runs.
+    render_nodes: Vec<RenderNode>,
+    cuda: Vec<CudaGpu>,
+    /// Its environment variables, whose indexes count within the container's own GPUs.
+    env: EnvDiff,
+    /// GPUs beside which ROCm 7 shows no other. Under a device cgroup, these are visible ones that
+    /// the container does not get. Without one, it has their render nodes.
+    too_old: Vec<PciAddress>,
+    /// Whether its GPUs get their ISAs only if the image has ROCm 6.3 or later.
+    needs_node_overrides: bool,
+}
+
+impl Container {
+    /// Applies the plan to a container. Without a device cgroup, ROCr needs the render node of
+    /// every AMD GPU, so the container gets them all, and a visibility mask.
+    fn new(plan: &Plan, host: &Machine, has_device_cgroup: bool) -> Self {
+        // Nothing in there could keep a GPU from HIP alone, so OpenCL gets HIP's.
+        let visible = plan.amd.hip.iter().filter_map(|&address| host.gpu_at(address));
+        let (mut too_old, mut amd_gpus): (Vec<_>, Vec<_>) =
+            visible.partition(|gpu| is_too_old(gpu));
+        if amd_gpus.is_empty() {
+            amd_gpus = std::mem::take(&mut too_old);
+        }
+        let usable = plan.usable.iter().filter_map(|&address| host.gpu_at(address));
+        let others = usable.filter(|gpu| gpu.kfd_node.is_none() && !gpu.has_nvidia_driver());
+        let mut opened = amd_gpus.clone();
+        if !has_device_cgroup && !amd_gpus.is_empty() {
+            opened = amd::numbered(&host.gpus);
+            too_old = opened.clone();
+            too_old.retain(|gpu| is_too_old(gpu) && !amd_gpus.iter().any(|gpu| is_too_old(gpu)));
+        }
+        let given = opened.iter().copied().chain(others);
+        let cuda = plan.cuda.clone().unwrap_or_default();
+
+        let listed = addresses(&amd_gpus);
+        let inside = machine_inside(host, &addresses(&opened));
+        let isa_change = |gpu: &&Gpu| {
+            let given = plan.rocr_changes.isa_of(gpu, host);
+            (given != gpu.isa).then_some(IsaChange { address: gpu.address, asked: None, given })
+        };
+        let inner_plan = Plan {
+            amd: AmdLists { rocr: listed.clone(), opencl: listed.clone(), hip: listed },
+            rocr_changes: RocrChanges {
+                isas: amd_gpus.iter().filter_map(isa_change).collect(),
+                ..RocrChanges::default()
+            },
+            // An engine keeps no order, so one that was chosen needs CUDA's variable.
+            changes_cuda: cuda.len() > 1
+                && (plan.changes_cuda || host.environment.has(nvidia::CUDA_VISIBLE_DEVICES)),
+            cuda: Some(cuda.clone()),
+            ..Plan::default()
+        };
+        Self {
+            needs_kfd: !amd_gpus.is_empty(),
+            render_nodes: given.filter_map(|gpu| gpu.render_node).collect(),
+            cuda,
+            env: inner_plan.env(&inside, &[Api::Hip, Api::Cuda].into()),
+            too_old: addresses(&too_old),
+            needs_node_overrides: inner_plan.needs_node_overrides(&inside),
+        }
+    }
+
+    fn has_gpus(&self) -> bool {
+        !self.render_nodes.is_empty() || !self.cuda.is_empty()
+    }
+}
+
 /// Whether `docker` is sure to reach a daemon that runs as root, and so gives each container a
 /// device cgroup. Each daemon writes `docker.pid` into its runtime directory.
 fn is_docker_rootful(env: &Env) -> bool {
@@ -61,13 +140,14 @@ fn is_docker_rootful(env: &Env) -> bool {
         && env.path("DOCKER_HOST").is_none()
 }
 
-/// Docker's daemon hands over a device file that its caller may not open.
-fn as_root_finds_it(machine: Machine) -> Machine {
+/// The machine as Docker's daemon sees it, which hands over device files that its caller may not
+/// open.
+fn with_root_access(machine: Machine) -> Machine {
     let mut hardware = machine.hardware.clone();
-    let of_amd = hardware.kfd.iter_mut().map(|node| &mut node.access);
-    let of_nvidia = hardware.nvidia.iter_mut().map(|gpu| &mut gpu.access);
-    let of_others = hardware.pci.iter_mut().map(|device| &mut device.access);
-    for access in of_amd.chain(of_nvidia).chain(of_others) {
+    let amd_gpus = hardware.kfd.iter_mut().map(|node| &mut node.access);
+    let nvidia_gpus = hardware.nvidia.iter_mut().map(|gpu| &mut gpu.access);
+    let pci_devices = hardware.pci.iter_mut().map(|device| &mut device.access);
+    for access in amd_gpus.chain(nvidia_gpus).chain(pci_devices) {
         if *access == Some(Access::Denied) {
             *access = Some(Access::Allowed);
         }
@@ -75,7 +155,7 @@ fn as_root_finds_it(machine: Machine) -> Machine {
     machine.with_hardware(hardware)
 }
 
-fn warn_of_limits(container: &Container, has_device_cgroup: bool) {
+fn warn_about_rocm_versions(container: &Container, has_device_cgroup: bool) {
     for gpu in &container.too_old {
         output::warn(match has_device_cgroup {
             true => format!(
@@ -93,84 +173,15 @@ fn warn_of_limits(container: &Container, has_device_cgroup: bool) {
     }
 }
 
-// A plan, for a container that has no clsteer: device files and environment variables.
-
-pub struct Container {
-    /// Whether it needs `/dev/kfd`.
-    pub has_amds: bool,
-    /// Of every GPU that NVIDIA's driver does not run.
-    pub render_nodes: Vec<RenderNode>,
-    pub cuda: Vec<CudaGpu>,
-    /// They count within the container's own GPUs.
-    pub env: EnvDiff,
-    /// GPUs beside which ROCm 7 shows no other. Under a device cgroup, these are visible ones that
-    /// the container does not get. Without one, it has their render nodes.
-    pub too_old: Vec<PciAddress>,
-    /// Its GPUs get their ISAs only if the image has ROCm 6.3 or later.
-    pub needs_node_overrides: bool,
-}
-
-impl Container {
-    /// Without a device cgroup, AMD's runtime needs the render node of every AMD GPU, so the
-    /// container gets them all, and a visibility mask.
-    pub fn new(plan: &Plan, host: &Machine, has_device_cgroup: bool) -> Self {
-        // Nothing in there could keep a GPU from HIP alone, so OpenCL gets HIP's.
-        let visible = plan.amd.hip.iter().filter_map(|&address| host.gpu_at(address));
-        let (mut too_old, mut of_amd): (Vec<_>, Vec<_>) = visible.partition(|gpu| is_too_old(gpu));
-        if of_amd.is_empty() {
-            of_amd = std::mem::take(&mut too_old);
-        }
-        let usable = plan.usable.iter().filter_map(|&address| host.gpu_at(address));
-        let others = usable.filter(|gpu| gpu.kfd_node.is_none() && !gpu.has_nvidia_driver());
-        let mut opened = of_amd.clone();
-        if !has_device_cgroup && !of_amd.is_empty() {
-            opened = amd::numbered(&host.gpus);
-            too_old = opened.clone();
-            too_old.retain(|gpu| is_too_old(gpu) && !of_amd.iter().any(|gpu| is_too_old(gpu)));
-        }
-        let given = opened.iter().copied().chain(others);
-        let cuda = plan.cuda.clone().unwrap_or_default();
-
-        let listed = addresses(&of_amd);
-        let inside = seen_from_inside(host, &addresses(&opened));
-        let isa_change = |gpu: &&Gpu| {
-            let given = plan.rocr_changes.isa_of(gpu, host);
-            (given != gpu.isa).then_some(IsaChange { address: gpu.address, asked: None, given })
-        };
-        let inner_plan = Plan {
-            amd: AmdLists { rocr: listed.clone(), opencl: listed.clone(), hip: listed },
-            rocr_changes: RocrChanges {
-                isas: of_amd.iter().filter_map(isa_change).collect(),
-                ..RocrChanges::default()
-            },
-            // An engine keeps no order, so one that was chosen needs CUDA's variable.
-            changes_cuda: cuda.len() > 1
-                && (plan.changes_cuda || host.environment.has(nvidia::CUDA_VISIBLE_DEVICES)),
-            cuda: Some(cuda.clone()),
-            ..Plan::default()
-        };
-        Self {
-            has_amds: !of_amd.is_empty(),
-            render_nodes: given.filter_map(|gpu| gpu.render_node).collect(),
-            cuda,
-            env: inner_plan.env(&inside, &[Api::Hip, Api::Cuda].into()),
-            too_old: addresses(&too_old),
-            needs_node_overrides: inner_plan.needs_node_overrides(&inside),
-        }
-    }
-
-    pub fn has_gpus(&self) -> bool {
-        !self.render_nodes.is_empty() || !self.cuda.is_empty()
-    }
-}
-
-/// ROCm 7.2 shows no GPU at all beside such a chip, and we cannot know the image's version.
+/// Whether the chip is older than gfx9. ROCm 7.2 shows no GPU at all beside one, and we cannot know
+/// the image's version.
 fn is_too_old(gpu: &Gpu) -> bool {
     gpu.isa.is_some_and(|isa| isa.major < 9)
 }
 
-/// A container inherits no variable, and AMD's runtime counts only the nodes that it can open.
-fn seen_from_inside(host: &Machine, given: &[PciAddress]) -> Machine {
+/// The machine as a container with these GPUs sees it. It inherits no environment variable, and
+/// ROCr counts only the nodes that it can open.
+fn machine_inside(host: &Machine, given: &[PciAddress]) -> Machine {
     let mut hardware = host.hardware.clone();
     for node in &mut hardware.kfd {
         if node.address.is_some_and(|address| !given.contains(&address)) {
@@ -180,24 +191,16 @@ fn seen_from_inside(host: &Machine, given: &[PciAddress]) -> Machine {
     Machine::new(hardware, &Env::default())
 }
 
-// The flags of `docker run` and `podman run`.
-//
-// They hold only paths, numbers and ids, so a shell that splits `$(…)` finds no space or pattern.
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Engine {
-    Docker,
-    Podman,
-}
-
-pub fn flags(engine: Engine, container: &Container, host_has_nvidias: bool) -> Vec<String> {
+/// The flags for `docker run` or `podman run`. They hold only paths, numbers and ids, so a shell
+/// that splits `$(…)` finds no space or pattern.
+fn flags(engine: Engine, container: &Container, host_has_nvidia_gpus: bool) -> Vec<String> {
     let mut flags = Vec::new();
-    flags.extend(container.has_amds.then(|| "--device=/dev/kfd".to_owned()));
+    flags.extend(container.needs_kfd.then(|| "--device=/dev/kfd".to_owned()));
     flags.extend(container.render_nodes.iter().map(|node| format!("--device={node}")));
     let ids = nvidia::mask_for(&container.cuda);
     match (engine, container.cuda.len()) {
         // CUDA's images ask for every GPU, and get them where NVIDIA's runtime is the default.
-        (_, 0) if host_has_nvidias => flags.push("--env=NVIDIA_VISIBLE_DEVICES=void".into()),
+        (_, 0) if host_has_nvidia_gpus => flags.push("--env=NVIDIA_VISIBLE_DEVICES=void".into()),
         (_, 0) => {}
         (Engine::Docker, 1) => flags.push(format!("--gpus=device={ids}")),
         // Docker reads the value as CSV, so the quotes are for it. Of several flags one would count.
@@ -211,13 +214,14 @@ pub fn flags(engine: Engine, container: &Container, host_has_nvidias: bool) -> V
     flags
 }
 
-/// For `$(…)`, which removes no quote. fish splits it only at the ends of lines.
-pub fn as_lines(flags: &[String]) -> String {
+/// One unquoted flag per line, for `$(…)`. That removes no quote, and fish splits it only at the
+/// ends of lines.
+fn as_lines(flags: &[String]) -> String {
     flags.iter().map(|flag| format!("{flag}\n")).collect()
 }
 
-/// One line, from which a shell reads the same words.
-pub fn to_paste(flags: &[String]) -> String {
+/// One line to paste, from which a shell reads the same words.
+fn as_shell_line(flags: &[String]) -> String {
     let word = |flag: &String| if flag.contains('"') { output::quote(flag) } else { flag.clone() };
     flags.iter().map(word).collect::<Vec<_>>().join(" ") + "\n"
 }

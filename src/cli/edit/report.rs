@@ -21,7 +21,7 @@ use crate::list;
 use crate::probe::resolved::{ListedGpu, Resolved};
 use crate::probe::scan::Scan;
 use crate::sys::output::{self, quote};
-use crate::sys::users;
+use crate::sys::users::{self, Invoker};
 
 /// Reports the effect of an edit, and returns the new rules. `context` has the old ones.
 pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Result<Rules> {
@@ -46,7 +46,7 @@ pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Res
             if let Some((key, rule)) = rules.selectors().first() {
                 output::tell(format!("other rules stay, such as {}", cite(key.name(), rule)));
             }
-            remaining_rules_of_caller(&context.env);
+            remaining_invoker_rules(&context.invoker);
         }
     }
     Ok(rules)
@@ -111,7 +111,7 @@ fn changed_devices<'a>(
             );
         }
         unreadable_system_files(rules).iter().for_each(output::warn);
-        remaining_rules_of_caller(&context.env);
+        remaining_invoker_rules(&context.invoker);
     }
     list::if_not_installed(&after);
     Ok(after)
@@ -183,14 +183,11 @@ fn remaining_rules(rules: &Rules) {
     }
 }
 
-/// Under sudo, names a rule in the caller's own file, which outranks the system's.
-fn remaining_rules_of_caller(env: &Env) {
-    let callers = users::only_home(&users::Invoker::new(env.clone()).env);
-    let (Some(_), Some(own)) = (users::Invoker::new(env.clone()).sudo_user, user_file(&callers))
-    else {
-        return;
-    };
-    let rules = Rules::load(ConfigLayer::default(), &callers, Program::default);
+/// Under sudo, names a rule in the invoker's own file, which outranks the system's.
+fn remaining_invoker_rules(invoker: &Invoker) {
+    let env = users::only_home(&invoker.env);
+    let Some(own) = user_file(&env).filter(|_| invoker.is_under_sudo()) else { return };
+    let rules = Rules::load(ConfigLayer::default(), &env, Program::default);
     if let Some((cited, _)) = first_rule(&rules, |origin| is_in(origin, &own)) {
         output::tell(format!("your own {cited} stays; `clsteer reset` without sudo removes it"));
     }

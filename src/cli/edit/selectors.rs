@@ -1,4 +1,6 @@
-//! Turns the selectors of a command line into those that a file can hold.
+//! Turns the selectors of a command line into stable ones, which a config file can hold.
+//!
+//! A command line may also give an index, or words of a model's name, such as `7900` or `xtx`.
 
 use std::collections::BTreeSet;
 
@@ -15,15 +17,26 @@ use crate::probe::resolved::Resolved;
 use crate::probe::stable_selector;
 use crate::sys::output::{self, quote};
 
+/// The smallest number that is tried as part of a model's name. A smaller one is more likely a
+/// wrong index.
+const MIN_MODEL_NUMBER: usize = 100;
+
+/// What one item of the command line's list stands for.
+enum Meaning<'l> {
+    Selector(Selector),
+    /// The devices whose name it matches, which are all of one model.
+    Models(Vec<&'l Properties>),
+}
+
 /// The selectors for a command line's list. A pin that would leave no device is refused.
 pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Result<Vec<Selector>> {
     let mut saved = Vec::new();
     for item in split_list(list) {
-        let forms = match meaning_of(item, resolved)? {
-            Meaning::Selector(selector) => lasting_forms(key, &selector, resolved)?,
+        let forms = match interpret(item, resolved)? {
+            Meaning::Selector(selector) => stable_selectors(key, &selector, resolved)?,
             Meaning::Models(found) => found
                 .iter()
-                .map(|properties| of_model(key, properties, resolved))
+                .map(|properties| selector_for_gpu(key, properties, resolved))
                 .collect::<Result<_>>()?,
         };
         for form in forms {
@@ -36,9 +49,14 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Resu
         let message = "no selector is given; try `integrated`, or a number from `clsteer list`";
         return Err(Failure::usage(message));
     }
-    if key != Key::Only {
-        return Ok(saved);
+    if key == Key::Only {
+        check_pin(&saved, scope, resolved)?;
     }
+    Ok(saved)
+}
+
+/// Fails if a pin of these selectors would leave no visible device.
+fn check_pin(saved: &[Selector], scope: &Scope, resolved: &Resolved) -> Result {
     let mut pinned = resolved.numbered();
     pinned.retain(|properties| properties.opencl.is_some() || resolved.rules.steers_other_apis());
     pinned.retain(|properties| saved.iter().any(|selector| selector.matches(properties)));
@@ -49,7 +67,7 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Resu
         })
         .collect();
     if verdicts.iter().any(Verdict::is_visible) {
-        return Ok(saved);
+        return Ok(());
     }
     let mut message = "that pin would leave no visible device, so it is not saved".to_owned();
     if let Some(Verdict::Hidden(rule)) = verdicts.first() {
@@ -59,7 +77,7 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Resu
         message += &format!(
             "; {} wins over a pin. First run: clsteer show{system}{app} {}",
             cite("hide", rule),
-            quote(texts(&saved).join(","))
+            quote(texts(saved).join(","))
         );
     }
     Err(Failure::new(message))
@@ -69,10 +87,12 @@ pub fn texts(selectors: &[Selector]) -> Vec<String> {
     selectors.iter().map(Selector::to_string).collect()
 }
 
-/// A name stands for the whole GPU, under every driver.
-fn of_model(key: Key, properties: &Properties, resolved: &Resolved) -> Result<Selector> {
+/// The selector to save for a match by name, which stands for the whole GPU under every driver.
+fn selector_for_gpu(key: Key, properties: &Properties, resolved: &Resolved) -> Result<Selector> {
     match properties.address.map(Selector::at) {
-        Some(by_slot) if key == Key::Only => Ok(following(by_slot, properties, resolved)),
+        Some(by_slot) if key == Key::Only => {
+            Ok(prefer_card_identity(by_slot, properties, resolved))
+        }
         Some(by_slot) => Ok(by_slot),
         None => stable_selector::for_model(properties.model.as_deref().unwrap_or_default())
             .ok_or_else(|| {
@@ -81,8 +101,9 @@ fn of_model(key: Key, properties: &Properties, resolved: &Resolved) -> Result<Se
     }
 }
 
-/// An index holds in one environment only, so what it names is saved in its place.
-fn lasting_forms(key: Key, selector: &Selector, resolved: &Resolved) -> Result<Vec<Selector>> {
+/// The selectors to save for one of the command line. An index holds in one environment only, so it
+/// is replaced by what it names.
+fn stable_selectors(key: Key, selector: &Selector, resolved: &Resolved) -> Result<Vec<Selector>> {
     let shown = quoted(&selector.to_string());
     let mut matching = resolved.numbered();
     matching.retain(|properties| selector.matches(properties));
@@ -93,31 +114,36 @@ fn lasting_forms(key: Key, selector: &Selector, resolved: &Resolved) -> Result<V
         return Ok(vec![selector.clone()]);
     };
     let [properties] = matching[..] else {
-        return Err(Failure::new(if index >= SMALLEST_MODEL_NUMBER {
+        return Err(Failure::new(if index >= MIN_MODEL_NUMBER {
             format!("there is no device #{index}, and no model here is named like {shown}")
         } else {
             format!("there is no device {shown}; several are written like 0,1")
         }));
     };
-    let twin = || {
+    let ambiguous = || {
         Failure::new(format!("nothing lasting tells {shown} from its twin, so it cannot be saved"))
     };
     // `show` must save what `hide` does, to take it out of that list again.
     let is_for_whole_gpu = key != Key::Only && resolved.rules.steers_other_apis();
-    let lasting =
+    let stable =
         resolved.without_index(if is_for_whole_gpu { Key::Hide } else { Key::Only }, selector);
-    let lasting = lasting.ok_or_else(twin)?;
+    let stable = stable.ok_or_else(ambiguous)?;
     if key == Key::Only {
-        return Ok(lasting
+        return Ok(stable
             .into_iter()
-            .map(|by_slot| following(by_slot, properties, resolved))
+            .map(|by_slot| prefer_card_identity(by_slot, properties, resolved))
             .collect());
     }
-    Ok(lasting)
+    Ok(stable)
 }
 
-/// What follows the card to another slot, if that picks the same device and no other.
-fn following(by_slot: Selector, properties: &Properties, resolved: &Resolved) -> Selector {
+/// A selector that still matches after the card moves to another slot, if that picks the same
+/// devices. Otherwise `by_slot`.
+fn prefer_card_identity(
+    by_slot: Selector,
+    properties: &Properties,
+    resolved: &Resolved,
+) -> Selector {
     let gpus = &resolved.view.gpus;
     let Some(gpu) = gpus.iter().find(|gpu| Some(gpu.address) == properties.address) else {
         return by_slot;
@@ -127,27 +153,16 @@ fn following(by_slot: Selector, properties: &Properties, resolved: &Resolved) ->
     if resolved.numbered().iter().all(agree) { by_card } else { by_slot }
 }
 
-// The words of a model's name, such as `7900` or `xtx`, in place of a selector.
-
-/// A shorter number is a slip for a `#` sooner than part of a name.
-pub const SMALLEST_MODEL_NUMBER: usize = 100;
-
-/// What one item of the command line's list stands for.
-pub enum Meaning<'l> {
-    Selector(Selector),
-    /// All of one model.
-    Models(Vec<&'l Properties>),
-}
-
-pub fn meaning_of<'l>(item: &str, resolved: &'l Resolved) -> Result<Meaning<'l>> {
+/// Reads an item as a selector, or else as words of a model's name.
+fn interpret<'l>(item: &str, resolved: &'l Resolved) -> Result<Meaning<'l>> {
     let selector: std::result::Result<Selector, ParseError> = item.parse();
     let may_be_model = match &selector {
         Ok(selector) => selector
             .index()
-            .is_some_and(|index| index >= SMALLEST_MODEL_NUMBER.max(resolved.numbered().len())),
+            .is_some_and(|index| index >= MIN_MODEL_NUMBER.max(resolved.numbered().len())),
         Err(_) => true,
     };
-    let found = if may_be_model { named_by(item, resolved) } else { Vec::new() };
+    let found = if may_be_model { matching_models(item, resolved) } else { Vec::new() };
     let models: BTreeSet<&str> =
         found.iter().filter_map(|properties| properties.model.as_deref()).collect();
     match models.len() {
@@ -166,17 +181,17 @@ pub fn meaning_of<'l>(item: &str, resolved: &'l Resolved) -> Result<Meaning<'l>>
     }
 }
 
-/// Whole words come before parts, and then GPUs before other devices. So `7900 xt` leaves out an XTX
-/// beside an XT, and `780` a Ryzen 7 7800X3D beside a 780M.
-fn named_by<'l>(item: &str, resolved: &'l Resolved) -> Vec<&'l Properties> {
+/// The devices whose model matches best. Whole words rank before parts, and then GPUs before other
+/// devices. So `7900 xt` leaves out an XTX beside an XT, and `780` a Ryzen 7 7800X3D beside a 780M.
+fn matching_models<'l>(item: &str, resolved: &'l Resolved) -> Vec<&'l Properties> {
     let wanted = words(item);
-    // Such a sign belongs to a selector that went wrong.
+    // With such a character it is a mistyped selector, and no name.
     let is_plain =
         !item.contains(['=', '<', '>', '*', '?', '!', ':', '.']) && !item.starts_with('-');
     if wanted.is_empty() || !is_plain {
         return Vec::new();
     }
-    let of_gpus = resolved.gpus.iter().map(|listed| &listed.properties);
+    let gpus = resolved.gpus.iter().map(|listed| &listed.properties);
     let is_other = |properties: &&Properties| {
         resolved.gpus.iter().all(|gpu| gpu.properties.address != properties.address)
     };
@@ -188,7 +203,7 @@ fn named_by<'l>(item: &str, resolved: &'l Resolved) -> Vec<&'l Properties> {
         let is_part = wanted.iter().all(|word| joined.contains(word));
         is_part.then_some((is_whole, properties.kind.is_gpu()))
     };
-    let all: Vec<&Properties> = of_gpus.chain(others).collect();
+    let all: Vec<&Properties> = gpus.chain(others).collect();
     let best = all.iter().filter_map(|properties| rank(properties)).max();
     all.into_iter().filter(|properties| best.is_some() && rank(properties) == best).collect()
 }

@@ -1,4 +1,4 @@
-//! `clsteer env`
+//! `clsteer env`, which prints the steering environment for a shell, Slurm, systemd or an env file.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -16,34 +16,52 @@ use crate::list;
 use crate::probe::resolved::Resolved;
 use crate::sys::{output, process};
 
-/// A shell goes on whatever our status is, so there are lines even after a failure, and under a pin
-/// they leave no GPU open that the pin would have closed.
+/// Prints the environment for a shell or a job. A shell goes on whatever our exit status is, so
+/// under a pin even a failure prints lines, which deny every GPU.
 pub fn print(context: &Context, format: Format) -> Result {
-    let route = if matches!(format, Format::Slurm) { SetBy::Job } else { SetBy::Shell };
-    let mut shortfall = Ok(());
-    let changes = changes(context, route, &mut shortfall);
-    match changes.and_then(|changes| lines(format, &changes).collect::<Result<Vec<_>>>()) {
-        Ok(lines) => output::print(lines.concat())?,
+    let set_by = if matches!(format, Format::Slurm) { SetBy::Job } else { SetBy::Shell };
+    let prepared =
+        shell_env(context, set_by).and_then(|(diff, status)| Ok((text(format, &diff)?, status)));
+    let (text, status) = match prepared {
+        Ok(prepared) => prepared,
         Err(failure) if context.rules.is_pinned() => {
-            let closed = launch_env::deny_all(context, route);
-            output::print(lines(format, &closed).flatten().collect::<Vec<_>>().concat())?;
-            shortfall = Err(failure);
+            let denied = launch_env::deny_all(context, set_by);
+            (lines(format, &denied).flatten().flatten().collect(), Err(failure))
         }
         Err(failure) => return Err(failure),
-    }
-    Failure::on_problems(&context.rules.problems).and(shortfall)
+    };
+    output::print(text)?;
+    Failure::on_problems(&context.rules.problems).and(status)
 }
 
-/// `shortfall` is set if they are sound, but give less than was asked for.
-fn changes(context: &Context, route: SetBy, shortfall: &mut Result) -> Result<EnvDiff> {
+/// `clsteer env --login`. An error in the configuration is only a warning, so as not to fail a
+/// login.
+pub fn print_for_login(context: &Context, format: Format) -> Result {
+    Problem::summarize(&context.rules.problems).iter().for_each(output::warn);
+    // A login shell that a job or a steered shell starts, as tmux does, keeps their GPUs.
+    if env_journal::has_more_than_a_login(&context.inherited, context.boot.as_deref()) {
+        return Ok(());
+    }
+    let diff = context.exporting(login::env(&context.rules, &context.env), SetBy::Login);
+    output::print(text(format, &diff)?)
+}
+
+/// The changes as lines in this format. Fails if it cannot hold one of the values.
+pub fn text(format: Format, diff: &EnvDiff) -> Result<Vec<u8>> {
+    Ok(lines(format, diff).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The changes, and the command's status. That is an error if they are safe to apply, but give less
+/// than was asked for.
+fn shell_env(context: &Context, set_by: SetBy) -> Result<(EnvDiff, Result)> {
     // The shell may well start Python, whose wheels can bring drivers of their own.
     let python = process::executable("python3".as_ref());
     let resolved = Resolved::for_program(&python, &context.rules, &context.env)?;
     let mut launch_env = LaunchEnv::new(context, &resolved, None)?;
-    *shortfall = launch_env.add_plan(&resolved);
+    let mut status = launch_env.add_plan(&resolved);
     launch_env.add_layer()?;
     if resolved.pin_fails() {
-        *shortfall = Err(list::before_failing(&resolved, Failure::reported()));
+        status = Err(list::before_failing(&resolved, Failure::reported()));
     } else if resolved.rules.steers_other_apis() {
         list::about_indexes(&resolved);
     }
@@ -53,29 +71,14 @@ fn changes(context: &Context, route: SetBy, shortfall: &mut Result) -> Result<En
              programs with `clsteer run`",
         );
     }
-    Ok(launch_env.changes(route))
+    Ok((launch_env.into_diff(set_by), status))
 }
 
-/// It succeeds whatever the configuration holds.
-pub fn print_for_login(context: &Context, format: Format) -> Result {
-    Problem::summarize(&context.rules.problems).iter().for_each(output::warn);
-    // A login shell that a job or a steered shell starts, as tmux does, keeps their GPUs.
-    if env_journal::has_more_than_a_login(&context.inherited, context.boot.as_deref()) {
-        return Ok(());
-    }
-    let changes = context.exporting(login::env(&context.rules, &context.env), SetBy::Login);
-    output::print(lines(format, &changes).collect::<Result<Vec<_>>>()?.concat())
+pub fn lines(format: Format, diff: &EnvDiff) -> impl Iterator<Item = Result<Vec<u8>>> {
+    diff.iter().map(move |(name, value)| line(format, name, value))
 }
 
-// Changes to the environment, as lines for a shell, for Slurm, for systemd or for a container engine.
-
-const FLAGS: &str = "an engine gets flags, from `render::container`";
-
-pub fn lines(format: Format, changes: &EnvDiff) -> impl Iterator<Item = Result<Vec<u8>>> {
-    changes.iter().map(move |(name, value)| line(format, name, value))
-}
-
-/// A `value` of `None` unsets the variable.
+/// One line, which sets the variable or, with no `value`, unsets it.
 fn line(format: Format, name: &str, value: Option<&OsStr>) -> Result<Vec<u8>> {
     let Some(value) = value else {
         let command = match format {
@@ -83,7 +86,7 @@ fn line(format: Format, name: &str, value: Option<&OsStr>) -> Result<Vec<u8>> {
             Format::Fish => "set -e",
             // Such a file cannot unset. A container or a unit inherits nothing of ours to take back.
             Format::EnvFile | Format::Systemd => "# unset",
-            Format::Docker | Format::Podman => unreachable!("{FLAGS}"),
+            Format::Docker | Format::Podman => unreachable!("`container` prints these"),
         };
         return Ok(format!("{command} {name}\n").into());
     };
@@ -93,12 +96,12 @@ fn line(format: Format, name: &str, value: Option<&OsStr>) -> Result<Vec<u8>> {
         Format::Slurm => (format!("export {name}="), rest_of_line(name, value)?),
         Format::EnvFile => (format!("{name}="), rest_of_line(name, value)?),
         Format::Systemd => (format!("{name}="), in_double_quotes(value)),
-        Format::Docker | Format::Podman => unreachable!("{FLAGS}"),
+        Format::Docker | Format::Podman => unreachable!("`container` prints these"),
     };
     Ok([start.as_bytes(), &value, b"\n"].concat())
 }
 
-/// For the formats that have no quoting.
+/// The value as it is, for the formats that have no quoting.
 fn rest_of_line(name: &str, value: &OsStr) -> Result<Vec<u8>> {
     if value.as_bytes().iter().any(|byte| matches!(byte, b'\n' | b'\r')) {
         return Err(Failure::usage(format!("this format cannot hold the line break in {name}")));
@@ -106,7 +109,7 @@ fn rest_of_line(name: &str, value: &OsStr) -> Result<Vec<u8>> {
     Ok(value.as_bytes().to_vec())
 }
 
-/// As systemd.exec(5) has it for `EnvironmentFile=`.
+/// Quotes a value as systemd.exec(5) describes for `EnvironmentFile=`.
 fn in_double_quotes(value: &OsStr) -> Vec<u8> {
     let mut quoted = vec![b'"'];
     for &byte in value.as_bytes() {

@@ -22,27 +22,36 @@ use crate::probe::resolved::Resolved;
 use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
 use crate::sys::{fs, users};
 
+const CONFIG_DIRECTORIES: &str = "XDG_CONFIG_DIRS";
+const DEFAULT_CONFIG_DIRECTORY: &str = "/etc/xdg";
+/// While this is set, a recent Vulkan loader looks for implicit layers nowhere else.
+const LAYER_PATH: &str = "VK_IMPLICIT_LAYER_PATH";
+
+/// A builder for the changes to a program's environment.
 pub struct LaunchEnv<'a> {
     context: &'a Context,
-    /// clsteer's own variables, and the loader's.
+    /// clsteer's own environment variables, and the loaders'.
     own: EnvDiff,
+    /// The drivers' environment variables, and `LD_PRELOAD`. These go into the journal, so that a
+    /// later command can undo them.
     vendors: EnvDiff,
 }
 
 impl<'a> LaunchEnv<'a> {
-    /// Puts the program's OpenCL under clsteer, and gives it the flags. A shell has no `command`.
+    /// Makes the program's OpenCL loader load clsteer, and passes the flags on. A shell has no
+    /// `command`.
     pub fn new(
         context: &'a Context,
         resolved: &Resolved,
         command: Option<&[OsString]>,
     ) -> Result<Self> {
-        let mut launch_env = Self::to_installed(context, resolved, command)?;
-        launch_env.own.extend(loader::steered(resolved, command, &context.env)?);
+        let mut launch_env = Self::for_installed_library(context, resolved, command)?;
+        launch_env.own.extend(loader::steer(resolved, command, &context.env)?);
         Ok(launch_env)
     }
 
-    /// For a program whose OpenCL the installed library steers.
-    pub fn to_installed(
+    /// Like [`Self::new`], but leaves the loader alone, as it finds the installed library.
+    pub fn for_installed_library(
         context: &'a Context,
         resolved: &Resolved,
         command: Option<&[OsString]>,
@@ -50,10 +59,10 @@ impl<'a> LaunchEnv<'a> {
         let inherited = &context.env;
         let mut own = context.flags.as_variables(inherited);
         if let Some(command) = command {
-            own.extend(for_program(command, &resolved.rules));
+            own.extend(export_pin(command, &resolved.rules));
         }
         if resolved.rules.steers_other_apis() && resolved.rules.uses_indexes() {
-            own.extend(resolve(resolved, &inherited.with(&own))?);
+            own.extend(replace_indexes(resolved, &inherited.with(&own))?);
         }
         if inherited.is_on("CLSTEER_DISABLE") && !resolved.rules.is_disabled {
             own.unset("CLSTEER_DISABLE");
@@ -61,12 +70,13 @@ impl<'a> LaunchEnv<'a> {
         Ok(Self { context, own, vendors: EnvDiff::default() })
     }
 
-    /// For the pin and the lease of a job that takes whole GPUs.
+    /// Adds the variables that limit a job to its lease or its rank's GPU.
     pub fn add_rules(&mut self, env: EnvDiff) {
         self.own.extend(env);
     }
 
-    /// If CUDA cannot be told its GPUs it gets none, and this fails.
+    /// Sets the drivers' variables by the plan. If CUDA cannot be told its GPUs it gets none, and
+    /// this fails.
     pub fn add_plan(&mut self, Resolved { plan, rules, scan, .. }: &Resolved) -> Result {
         self.vendors = plan.env(&scan.machine, &rules.steered().collect::<Apis>());
         if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
@@ -78,20 +88,21 @@ impl<'a> LaunchEnv<'a> {
         Ok(())
     }
 
-    /// Brings our Vulkan layer within a program's reach, if the plan enables it.
+    /// Makes the Vulkan loader find our layer, if the plan enables it.
     pub fn add_layer(&mut self) -> Result {
         if self.vendors.touches(ENABLE_LAYER) {
-            self.own.extend(finding_layer(&self.context.env)?);
+            self.own.extend(vulkan_layer_path(&self.context.env)?);
         }
         Ok(())
     }
 
-    /// Brings our hooks into a HIP program.
+    /// Preloads the stub, which brings our hooks into a HIP program.
     pub fn add_stub(&mut self) -> Result {
         self.preload(&ExtractedLibrary::with_stub(&self.context.env)?.stub());
         Ok(())
     }
 
+    /// Appends the stub to `LD_PRELOAD`.
     pub fn preload(&mut self, stub: &Path) {
         let mut list = OsString::new();
         // A sanitizer that the user preloads must stay first.
@@ -102,31 +113,31 @@ impl<'a> LaunchEnv<'a> {
         self.vendors.set(PRELOAD, list);
     }
 
-    /// The program's variables, by the plan.
-    pub fn outcome(&self) -> Env {
+    /// The environment with the drivers' variables as planned.
+    pub fn planned_env(&self) -> Env {
         self.context.env.with(&self.vendors)
     }
 
-    /// The names of those that it inherits and is not to have.
-    pub fn to_be_unset(&self) -> Vec<String> {
-        let outcome = self.outcome();
+    /// The variables that the program inherits and must not have.
+    pub fn names_to_unset(&self) -> Vec<String> {
+        let planned = self.planned_env();
         let names = self.context.inherited.untrusted().map(|(name, _)| name);
-        names.filter(|name| !outcome.has(name)).map(Into::into).collect()
+        names.filter(|name| !planned.has(name)).map(Into::into).collect()
     }
 
     pub fn set(&mut self, name: &str, value: String) {
         self.vendors.set(name, value);
     }
 
-    pub fn changes(self, route: SetBy) -> EnvDiff {
-        let mut changes = self.context.exporting(self.vendors, route);
-        changes.extend(self.own);
-        changes
+    pub fn into_diff(self, set_by: SetBy) -> EnvDiff {
+        let mut diff = self.context.exporting(self.vendors, set_by);
+        diff.extend(self.own);
+        diff
     }
 }
 
-/// Leaves every steered API without a device.
-pub fn deny_all(context: &Context, route: SetBy) -> EnvDiff {
+/// The changes that leave every steered API without a device.
+pub fn deny_all(context: &Context, set_by: SetBy) -> EnvDiff {
     let mut vendors = EnvDiff::default();
     for (api, name) in
         [(Api::Hip, amd::HIP_VISIBLE_DEVICES), (Api::Cuda, nvidia::CUDA_VISIBLE_DEVICES)]
@@ -138,17 +149,15 @@ pub fn deny_all(context: &Context, route: SetBy) -> EnvDiff {
     if context.rules.steers(Api::Vulkan) {
         VULKAN_DRIVERS.iter().for_each(|name| vendors.set(name, "/dev/null"));
     }
-    let mut changes = context.exporting(vendors, route);
-    changes.extend(loader::closed(&context.env));
-    changes
+    let mut diff = context.exporting(vendors, set_by);
+    diff.extend(loader::deny_all(&context.env));
+    diff
 }
 
-// Turns the indexes in a job's rules into selectors that last.
-
-/// The vendors' variables change the numbering, so the job must not apply an index again.
-/// `variables` are the job's.
-pub fn resolve(resolved: &Resolved, env: &Env) -> Result<EnvDiff> {
-    let mut changes = EnvDiff::default();
+/// Replaces the indexes in the `CLSTEER_*` variables of `env` by stable selectors. Visibility masks
+/// change the numbering, so the job must not apply an index again.
+fn replace_indexes(resolved: &Resolved, env: &Env) -> Result<EnvDiff> {
+    let mut diff = EnvDiff::default();
     let lists = [Key::Only, Key::Hide, Key::Show, Key::Order].into_iter();
     let lists = lists.filter_map(|key| Some((key, key.variable()?)));
     for (key, name) in lists.chain([(Key::Hide, FORCE_HIDE_VARIABLE)]) {
@@ -159,63 +168,58 @@ pub fn resolve(resolved: &Resolved, env: &Env) -> Result<EnvDiff> {
         }
         let mut items = Vec::new();
         for selector in &selectors {
-            let lasting = resolved.without_index(key, selector).ok_or_else(|| {
+            let stable = resolved.without_index(key, selector).ok_or_else(|| {
                 let shown = quoted(&selector.to_string());
                 Failure::new(format!(
                     "nothing tells {shown} from its twin in HIP or CUDA; add --apis opencl"
                 ))
             })?;
-            items.extend(lasting.iter().map(Selector::to_string));
+            items.extend(stable.iter().map(Selector::to_string));
         }
-        changes.set(name, items.join(","));
+        diff.set(name, items.join(","));
     }
-    Ok(changes)
+    Ok(diff)
 }
 
-// Hands a file's pin to a program that may be unable to read that file.
-
-/// A Flatpak has its own config directory, and root's program may drop its privileges. Elsewhere
-/// the variable would needlessly outrank later edits, and the blocks of the program's children.
-pub fn for_program(command: &[OsString], rules: &Rules) -> EnvDiff {
-    let mut changes = EnvDiff::default();
+/// Passes a config file's pin on as `CLSTEER_ONLY`, if the program may be unable to read that file:
+/// a Flatpak has its own config directory, and root's program may drop its privileges. Elsewhere
+/// the variable would needlessly outrank later edits, and the `[[app]]` blocks of the program's
+/// children.
+fn export_pin(command: &[OsString], rules: &Rules) -> EnvDiff {
+    let mut diff = EnvDiff::default();
     let Some(Origin::Line(file, _)) = rules.only.as_ref().map(|only| &only.origin) else {
-        return changes;
+        return diff;
     };
     if flatpak::starts_app(command) || (users::own_id() == 0 && !fs::is_open_to_all(file)) {
         let selectors = rules.pinned().iter().map(|rule| rule.value.to_string());
-        changes.set("CLSTEER_ONLY", selectors.collect::<Vec<_>>().join(","));
+        diff.set("CLSTEER_ONLY", selectors.collect::<Vec<_>>().join(","));
     }
-    changes
+    diff
 }
 
-// The variables that make a program's Vulkan loader find our layer.
-
-const CONFIG_DIRECTORIES: &str = "XDG_CONFIG_DIRS";
-const DEFAULT_DIRECTORY: &str = "/etc/xdg";
-/// While this is set, a recent loader looks nowhere else.
-const LAYER_PATH: &str = "VK_IMPLICIT_LAYER_PATH";
-
-pub fn finding_layer(inherited: &Env) -> Result<EnvDiff> {
-    let mut changes = EnvDiff::default();
+/// Adds our layer's manifest to the Vulkan loader's search path, unless this build is installed
+/// there.
+fn vulkan_layer_path(inherited: &Env) -> Result<EnvDiff> {
+    let mut diff = EnvDiff::default();
     let mut layers = inherited.paths(LAYER_PATH);
     // Another build may not know our variables.
     let is_installed =
         embedded::installed_library().is_some_and(|found| embedded::is_library(&found));
     if is_installed && layers.is_empty() {
-        return Ok(changes);
+        return Ok(diff);
     }
     let ours = ExtractedLibrary::with_manifest(inherited)?.config_directory();
     if !layers.is_empty() {
         layers.retain(|other| !other.ends_with(IN_CONFIG_DIRECTORY));
         layers.insert(0, ours.join(IN_CONFIG_DIRECTORY));
-        changes.set(LAYER_PATH, join_paths(layers).map_err(Failure::new)?);
+        diff.set(LAYER_PATH, join_paths(layers).map_err(Failure::new)?);
     }
     let mut directories = inherited.paths(CONFIG_DIRECTORIES);
     directories.retain(|other| !ExtractedLibrary::is_config_directory(other));
     if directories.is_empty() {
-        directories.push(DEFAULT_DIRECTORY.into());
+        directories.push(DEFAULT_CONFIG_DIRECTORY.into());
     }
     directories.push(ours);
-    changes.set(CONFIG_DIRECTORIES, join_paths(directories).map_err(Failure::new)?);
-    Ok(changes)
+    diff.set(CONFIG_DIRECTORIES, join_paths(directories).map_err(Failure::new)?);
+    Ok(diff)
 }

@@ -1,7 +1,8 @@
-//! The variables that make a program's OpenCL loader load clsteer.
+//! The environment variables that make a program's OpenCL loader load clsteer.
 //!
-//! Adding clsteer to a loader costs no program a driver, but old loaders take no notice of it.
-//! Redirecting steers every loader, but leaves no OpenCL to a program that cannot reach our files.
+//! There are two ways. [`add_library`] adds clsteer to what the loader loads anyway: no program
+//! loses a driver, but old loaders ignore it. [`redirect`] points the loader at clsteer alone: every
+//! loader obeys, but a program that cannot reach our files has no OpenCL.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -23,8 +24,8 @@ use crate::sys::{libraries, process};
 
 const LOADER: &str = "libOpenCL.so.1";
 
-/// With no `command` they are for a shell, which may start any program.
-pub fn steered(
+/// Makes the loader load clsteer. With no `command` it is for a shell, which may start any program.
+pub fn steer(
     resolved: &Resolved,
     command: Option<&[OsString]>,
     inherited: &Env,
@@ -33,33 +34,34 @@ pub fn steered(
         return for_flatpak(inherited);
     }
     match library_to_add(resolved, command, inherited)? {
-        Some(library) => adding(&library, inherited),
-        None => redirecting(&resolved.rules, inherited),
+        Some(library) => add_library(&library, inherited),
+        None => redirect(&resolved.rules, inherited),
     }
 }
 
-/// Leaves the loader no driver, and needs no library to do so.
-pub fn closed(inherited: &Env) -> EnvDiff {
-    let mut changes = reading("/dev/null/", inherited);
+/// Leaves the loader without a driver. This needs no extracted library.
+pub fn deny_all(inherited: &Env) -> EnvDiff {
+    let mut diff = set_vendor_directory("/dev/null/", inherited);
     // The next `env` finds the drivers here.
-    if let Ok(drivers) = drivers(Sources::of_run(inherited).exclusive, inherited) {
-        changes.set("CLSTEER_VENDORS", drivers);
+    if let Ok(drivers) = driver_sources(Sources::of_run(inherited).exclusive, inherited) {
+        diff.set("CLSTEER_VENDORS", drivers);
     }
-    changes
+    diff
 }
 
-/// A Flatpak has its own loader and drivers, and inherits our variables but not our files.
+/// Adds our library for a Flatpak, which has its own loader and drivers, and inherits our
+/// environment but not our files.
 fn for_flatpak(inherited: &Env) -> Result<EnvDiff> {
-    let mut changes = adding(&ExtractedLibrary::new(inherited)?.library(), inherited)?;
+    let mut diff = add_library(&ExtractedLibrary::new(inherited)?.library(), inherited)?;
     // An outer `run` or `env` has redirected the loader.
     if inherited.has("CLSTEER_VENDORS") {
-        changes.unset("CLSTEER_VENDORS");
-        changes.unset("OCL_ICD_VENDORS");
+        diff.unset("CLSTEER_VENDORS");
+        diff.unset("OCL_ICD_VENDORS");
     }
-    Ok(changes)
+    Ok(diff)
 }
 
-/// `None` where a program would be steered less well than by a redirection.
+/// The library for [`add_library`]. `None` if [`redirect`] would steer the program better.
 fn library_to_add(
     resolved: &Resolved,
     command: Option<&[OsString]>,
@@ -73,12 +75,15 @@ fn library_to_add(
             .into_iter()
             .partition(Registration::names_clsteer);
     ours.retain(libraries::is_64_bit_clsteer);
-    if drivers.iter().any(|driver| is_for_us_to_load(driver, &resolved.rules)) {
+    if drivers.iter().any(|driver| must_bypass_loader(driver, &resolved.rules)) {
         return Ok(None);
     }
     let Some(installed) = ours.first().and_then(Registration::library) else {
-        let spares_flatpaks = command.is_none() && flatpak::is_installed();
-        if spares_flatpaks && !is_layer_too_late(resolved) && have_layers(command, inherited) {
+        let may_start_flatpak = command.is_none() && flatpak::is_installed();
+        if may_start_flatpak
+            && !must_load_before_rocr(resolved)
+            && loaders_have_layers(command, inherited)
+        {
             return Ok(Some(ExtractedLibrary::new(inherited)?.library()));
         }
         return Ok(None);
@@ -90,11 +95,12 @@ fn library_to_add(
     // Without layers, we can order only the platforms that we load ourselves.
     let exclusive = vendors::in_directory(Path::new(EXCLUSIVE_VENDORS), 0);
     let needs_layers = !drivers.is_empty() && drivers.len() + exclusive.len() > 1;
-    let is_enough = is_this_build && (!needs_layers || have_layers(command, inherited));
+    let is_enough = is_this_build && (!needs_layers || loaders_have_layers(command, inherited));
     Ok(is_enough.then(|| installed.to_owned()))
 }
 
-/// Only a redirection gives every loader the drivers that some loaders find.
+/// Whether there are drivers that only some loaders find. Only a redirection gives those to every
+/// loader.
 fn has_other_sources(inherited: &Env) -> bool {
     Loader::any().named_source(inherited).is_some()
         || !inherited.paths("CLSTEER_VENDORS").is_empty()
@@ -102,8 +108,9 @@ fn has_other_sources(inherited: &Env) -> bool {
         || conda_prefix(inherited).is_some_and(|prefix| prefix.join("lib").join(LOADER).exists())
 }
 
-/// A loader would load a driver that is skipped, and pass over an untidy file.
-fn is_for_us_to_load(driver: &Registration, rules: &Rules) -> bool {
+/// Whether the loader would treat a driver wrongly: load one that the rules skip, or ignore an
+/// `.icd` file that is not well formed.
+fn must_bypass_loader(driver: &Registration, rules: &Rules) -> bool {
     let Ok(content) = &driver.content else { return false };
     content.form != IcdForm::Clean || is_skipped(&content.library, rules)
 }
@@ -112,13 +119,15 @@ fn is_skipped(library: &Path, rules: &Rules) -> bool {
     rules.skips_library(&library.to_string_lossy()).is_some()
 }
 
-/// A layer is loaded after AMD's runtime has started, so only variables can steer that start.
-fn is_layer_too_late(Resolved { plan, rules, scan, .. }: &Resolved) -> bool {
+/// Whether the plan changes ROCr's start in a way that environment variables cannot. A layer cannot
+/// either, as it is loaded after ROCr initialises.
+fn must_load_before_rocr(Resolved { plan, rules, scan, .. }: &Resolved) -> bool {
     !plan.rocr_changes.is_empty() && (!rules.steers(Api::Hip) || plan.needs_hooks(&scan.machine))
 }
 
-/// Whether all the loaders do that the dynamic linker may find, or that come with the program.
-fn have_layers(command: Option<&[OsString]>, inherited: &Env) -> bool {
+/// Whether every loader supports layers that the dynamic linker may find, or that comes with the
+/// program.
+fn loaders_have_layers(command: Option<&[OsString]>, inherited: &Env) -> bool {
     let mut loaders = libraries::named(Path::new(LOADER), inherited);
     let executable = command.and_then(|words| process::executable(&words[0]).canonicalize().ok());
     for directory in executable.iter().flat_map(|path| path.ancestors().skip(1).take(2)) {
@@ -130,21 +139,22 @@ fn have_layers(command: Option<&[OsString]>, inherited: &Env) -> bool {
     loaders.iter().all(|loader| file_has_layers(loader) != Some(false))
 }
 
-/// Khronos' loader and its copies load `OCL_ICD_FILENAMES` before any driver, which is in time.
-fn adding(library: &Path, inherited: &Env) -> Result<EnvDiff> {
-    let mut changes = EnvDiff::default();
+/// Adds the library as a layer and as a driver. Khronos' loader and its copies load
+/// `OCL_ICD_FILENAMES` first, and so before ROCr initialises.
+fn add_library(library: &Path, inherited: &Env) -> Result<EnvDiff> {
+    let mut diff = EnvDiff::default();
     for name in ["OPENCL_LAYERS", "OCL_ICD_FILENAMES"] {
         let mut list = inherited.paths(name);
         list.retain(|other| !other.ends_with(SONAME));
         list.insert(0, library.to_owned());
-        changes.set(name, joined(list, name)?);
+        diff.set(name, join_paths(list, name)?);
     }
-    Ok(changes)
+    Ok(diff)
 }
 
 /// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
 /// this build, so its loader is given its drivers directly, and any 32-bit clsteer among them.
-fn redirecting(rules: &Rules, inherited: &Env) -> Result<EnvDiff> {
+fn redirect(rules: &Rules, inherited: &Env) -> Result<EnvDiff> {
     let sources = Sources::of_run(inherited).exclusive;
     let found = vendors::in_exclusive_sources(&sources);
     let for_32_bits: Vec<PathBuf> = found
@@ -154,22 +164,26 @@ fn redirecting(rules: &Rules, inherited: &Env) -> Result<EnvDiff> {
         .filter_map(|library| libraries::for_32_bits(library, inherited))
         .collect();
     // NVIDIA's and ROCm's loaders need the trailing slash.
-    let mut changes =
-        reading(ExtractedLibrary::vendors(&for_32_bits, inherited)?.join(""), inherited);
-    changes.set("CLSTEER_VENDORS", drivers(sources, inherited)?);
-    Ok(changes)
+    let mut diff = set_vendor_directory(
+        ExtractedLibrary::vendors(&for_32_bits, inherited)?.join(""),
+        inherited,
+    );
+    diff.set("CLSTEER_VENDORS", driver_sources(sources, inherited)?);
+    Ok(diff)
 }
 
-fn reading(directory: impl Into<OsString>, inherited: &Env) -> EnvDiff {
-    let mut changes = EnvDiff::default();
-    changes.set("OCL_ICD_VENDORS", directory);
+/// Makes the loader read this directory of `.icd` files, and nothing else.
+fn set_vendor_directory(directory: impl Into<OsString>, inherited: &Env) -> EnvDiff {
+    let mut diff = EnvDiff::default();
+    diff.set("OCL_ICD_VENDORS", directory);
     if inherited.has("OCL_ICD_FILENAMES") {
-        changes.unset("OCL_ICD_FILENAMES");
+        diff.unset("OCL_ICD_FILENAMES");
     }
-    changes
+    diff
 }
 
-fn drivers(mut sources: Vec<PathBuf>, inherited: &Env) -> Result<OsString> {
+/// The value of `CLSTEER_VENDORS` with which our library finds these drivers.
+fn driver_sources(mut sources: Vec<PathBuf>, inherited: &Env) -> Result<OsString> {
     sources.retain(|source| !source.ends_with(SONAME));
     // An empty value would stand for our default directory.
     if sources.is_empty() {
@@ -180,10 +194,10 @@ fn drivers(mut sources: Vec<PathBuf>, inherited: &Env) -> Result<OsString> {
     if are_defaults || earlier.contains(&LOADER_DIRECTORIES.into()) {
         sources.push(LOADER_DIRECTORIES.into());
     }
-    joined(sources, "CLSTEER_VENDORS")
+    join_paths(sources, "CLSTEER_VENDORS")
 }
 
-fn joined(paths: Vec<PathBuf>, variable: &str) -> Result<OsString> {
+fn join_paths(paths: Vec<PathBuf>, variable: &str) -> Result<OsString> {
     std::env::join_paths(paths).map_err(|_| {
         Failure::new(format!("a path to the drivers has a colon, which {variable} cannot hold"))
     })

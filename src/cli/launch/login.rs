@@ -1,4 +1,6 @@
-//! Reads what a login needs to know about this host. [`Login`] decides what it exports.
+//! The environment variables that a login exports, and what an edit of the rules means for them.
+//!
+//! This reads the host. [`Login`] decides what to export.
 
 use std::path::Path;
 
@@ -17,12 +19,18 @@ use crate::probe::scan;
 use crate::probe::shell_files::{self, Assignment};
 use crate::sys::output::{self, sudo_clsteer};
 
-/// In seconds. A library that hangs as it is loaded must not hold a login up.
+/// The script through which logins call `clsteer env --login`. Its name sorts last, so that it sees
+/// the variables that the other scripts set.
+pub const PROFILE_SCRIPT: &str = "/etc/profile.d/zz-clsteer.sh";
+
+/// The timeout of a probe, in seconds. A library that hangs as it is loaded must not hold a login
+/// up.
 const PROBE_TIMEOUT: &str = "3";
 
 /// Slurm's and PBS's commands for submitting a job.
 const SUBMIT_COMMANDS: [&str; 2] = ["sbatch", "qsub"];
-/// Other programs are called `flux` too, so that scheduler is known by its configuration.
+/// Flux's configuration, by which we recognise that scheduler. Other programs are called `flux`
+/// too.
 const FLUX_CONFIG: &str = "/etc/flux";
 
 /// What a login with this environment exports now.
@@ -47,53 +55,13 @@ pub fn command_for_this_shell(env: &Env) -> &'static str {
     }
 }
 
+/// Whether jobs can be submitted to a scheduler from this host.
 pub fn is_submit_host(env: &Env) -> bool {
     let is_on_path = |command: &&str| which::which_in(command, env.raw("PATH"), "/").is_ok();
     SUBMIT_COMMANDS.iter().any(is_on_path) || Path::new(FLUX_CONFIG).exists()
 }
 
-/// Reads the machine without waking a GPU, unless the login may export a mask for it.
-fn read_machine(rules: &Rules, inherited: &Env) -> Machine {
-    let mut hardware = Hardware::read(inherited.sysfs(), Detail::Quick);
-    if rules.needs_models() {
-        hardware.models = names::names_for(&hardware.ids());
-    }
-    let mut machine = Machine::new(with_access(hardware), inherited);
-    if login::needs_nvidia_uuids(&machine, rules) {
-        let hardware = scan::scan_kernel(rules, inherited).machine.hardware;
-        machine = machine.with_hardware(with_access(hardware));
-    }
-
-    // Without an answer we go by a current runtime.
-    let mut for_probe = inherited.clone();
-    for_probe.set("CLSTEER_PROBE_TIMEOUT", PROBE_TIMEOUT);
-    if rules.apis.is_some() {
-        let _ = scan::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
-    } else if !rules.isa_rules().is_empty()
-        && !login::ruled_isas(&Plan::new(&machine, rules, None), &machine, rules).is_empty()
-    {
-        let answer = Prober::new(&for_probe).and_then(|prober| prober.has_node_overrides());
-        machine.has_node_overrides = answer.ok().flatten();
-    }
-    machine
-}
-
-/// Counts every device file as accessible, as a seat's user is given them only as the desktop starts.
-fn with_access(mut hardware: Hardware) -> Hardware {
-    let of_nvidia = hardware.nvidia.iter_mut().map(|gpu| &mut gpu.access);
-    let of_pci = hardware.pci.iter_mut().map(|device| &mut device.access);
-    let of_kfd = hardware.kfd.iter_mut().map(|node| &mut node.access);
-    for access in of_nvidia.chain(of_pci).chain(of_kfd) {
-        access.take_if(|access| *access == Access::Denied);
-    }
-    hardware
-}
-
-// Whether this system's logins call `clsteer env --login`, and what that would change here.
-
-/// The name sorts last, so that we know of the variables that the other scripts set.
-pub const PROFILE_SCRIPT: &str = "/etc/profile.d/zz-clsteer.sh";
-
+/// Whether this system's logins call `clsteer env --login`.
 pub fn are_set_up() -> bool {
     Path::new(PROFILE_SCRIPT).exists()
 }
@@ -128,12 +96,12 @@ pub fn renewed_environment(context: &Context, machine: &Machine) -> Option<Env> 
                 }
             }
         }
-        let machine = Machine { environment: driver_env(&at_login), ..machine.clone() };
+        let machine = machine.with_env(&at_login);
         let exports = plan(&machine, &rules, &at_login).changes;
         let exports = env_journal::recorded(exports, SetBy::Login, &at_login, boot.as_deref());
         at_login.with(&exports).with(&own)
     };
-    // A login achieves least in the first order.
+    // Return the first case, in which a login has the least effect.
     let all = [(true, false), (true, true), (false, false), (false, true)].map(renew);
     all.iter().all(|renewed| for_drivers(renewed) != present).then(|| all[0].clone())
 }
@@ -157,9 +125,8 @@ pub fn explain(reason: NoMask) -> &'static str {
     }
 }
 
-// What an edit means for the APIs that a login's variables steer.
-
-/// If the edit changes their variables, says when it holds. `rules` are the new ones.
+/// If an edit changes what a login exports, says when it takes effect. `rules` are the new ones,
+/// and `context` has the old.
 pub fn report_edit(context: &Context, rules: &Rules) -> Result {
     let machine = &scan::scan_kernel(rules, &context.env).machine;
     let Login { changes: exports, no_hip_mask } = plan(machine, rules, &context.env);
@@ -216,9 +183,47 @@ pub fn report_edit(context: &Context, rules: &Rules) -> Result {
     Ok(())
 }
 
-/// Whether the variable would replace one of ours, or count within our list and so name other GPUs.
+/// Reads the machine without waking a GPU, unless the login may export a mask for it.
+fn read_machine(rules: &Rules, inherited: &Env) -> Machine {
+    let mut hardware = Hardware::read(inherited.sysfs(), Detail::Quick);
+    if rules.needs_models() {
+        hardware.models = names::names_for(&hardware.ids());
+    }
+    let mut machine = Machine::new(assume_access(hardware), inherited);
+    if login::needs_nvidia_uuids(&machine, rules) {
+        let hardware = scan::scan_kernel(rules, inherited).machine.hardware;
+        machine = machine.with_hardware(assume_access(hardware));
+    }
+
+    // If the probe gives no answer, a recent ROCr is assumed.
+    let mut for_probe = inherited.clone();
+    for_probe.set("CLSTEER_PROBE_TIMEOUT", PROBE_TIMEOUT);
+    if rules.apis.is_some() {
+        let _ = scan::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
+    } else if !rules.isa_rules().is_empty()
+        && !login::ruled_isas(&Plan::new(&machine, rules, None), &machine, rules).is_empty()
+    {
+        let answer = Prober::new(&for_probe).and_then(|prober| prober.has_node_overrides());
+        machine.has_node_overrides = answer.ok().flatten();
+    }
+    machine
+}
+
+/// Counts every device file as accessible, as a seat's user is given them only as the desktop starts.
+fn assume_access(mut hardware: Hardware) -> Hardware {
+    let nvidia = hardware.nvidia.iter_mut().map(|gpu| &mut gpu.access);
+    let pci = hardware.pci.iter_mut().map(|device| &mut device.access);
+    let kfd = hardware.kfd.iter_mut().map(|node| &mut node.access);
+    for access in nvidia.chain(pci).chain(kfd) {
+        access.take_if(|access| *access == Access::Denied);
+    }
+    hardware
+}
+
+/// Whether a variable would replace one of ours, or count within our `ROCR_VISIBLE_DEVICES` and so
+/// name other GPUs.
 fn clashes(name: &str, exports: &EnvDiff, gpus: &[Gpu]) -> bool {
     exports.touches(name)
         || (exports.touches(amd::ROCR_VISIBLE_DEVICES)
-            && amd::api_masks(gpus).any(|list| list == name))
+            && amd::api_masks(gpus).any(|mask| mask == name))
 }

@@ -1,4 +1,4 @@
-//! Who holds a lease, and who waits for one.
+//! Reads who holds a lease and who waits for one, and describes them for `clsteer list`.
 
 use std::collections::BTreeMap;
 use std::{fmt, io};
@@ -9,11 +9,13 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::choice::LeaseUnit;
+use super::keeper;
 use super::lock_file::{Field, HOLDERS, JobRecord, LockFile, TICKETS};
-use super::{Unit, keeper};
 use crate::probe::resolved::Resolved;
 use crate::sys::{process, users};
 
+/// A job that holds a lease. Within a [`Waiter`], it is the job that waits.
 #[derive(Clone, Serialize)]
 pub struct Holder {
     /// The process that waits, or that keeps the lease. It is unknown if the job is in another
@@ -25,21 +27,22 @@ pub struct Holder {
     pub since: u32,
 }
 
+/// A job in the queue.
 #[derive(Serialize)]
 pub struct Waiter {
     #[serde(flatten)]
     pub job: Holder,
-    /// It needs this many of `gpus`.
+    /// How many of `gpus` it needs.
     pub count: u32,
     pub gpus: Vec<String>,
 }
 
-/// Jobs inside another job's lease are left out.
+/// All current leases and waiters, except the jobs inside another job's lease.
 #[derive(Default)]
 pub struct Leases {
     /// By the index of the leased device or GPU.
     pub holders: BTreeMap<usize, Holder>,
-    /// In their order.
+    /// In the queue's order.
     pub waiters: Vec<Waiter>,
 }
 
@@ -49,7 +52,7 @@ impl Leases {
         LockFile::existing(env).and_then(read).unwrap_or_default()
     }
 
-    fn read_from(locks: &LockFile, units: &BTreeMap<usize, Unit>) -> io::Result<Self> {
+    fn read_from(locks: &LockFile, units: &BTreeMap<usize, LeaseUnit>) -> io::Result<Self> {
         let mut leases = Self::default();
         for number in locks.all_used(HOLDERS.start..TICKETS.end)? {
             let record = JobRecord { locks, number };
@@ -70,19 +73,24 @@ impl Leases {
     }
 }
 
-fn units_by_index(resolved: &Resolved) -> BTreeMap<usize, Unit> {
+/// The unit behind each number of `clsteer list`.
+fn units_by_index(resolved: &Resolved) -> BTreeMap<usize, LeaseUnit> {
     let mut units = BTreeMap::new();
     for device in &resolved.view.devices {
-        units.extend(Unit::of(device, &resolved.view).map(|unit| (device.index, unit)));
+        units.extend(
+            LeaseUnit::from_device(device, &resolved.view).map(|unit| (device.index, unit)),
+        );
     }
     for listed in resolved.gpus_without_driver() {
-        units.extend(listed.properties.index.map(|index| (index, Unit::whole(listed.gpu.address))));
+        units.extend(
+            listed.properties.index.map(|index| (index, LeaseUnit::whole(listed.gpu.address))),
+        );
     }
     units
 }
 
 impl Holder {
-    /// `None` if the job has just ended.
+    /// Reads a job's record. `None` if the job has just ended.
     fn from_record(record: JobRecord) -> io::Result<Option<Self>> {
         let Some([user, since]) = record.get(Field::UserAndStart)? else { return Ok(None) };
         let process = match (record.process(), record.get(Field::Keepers)?) {
@@ -106,12 +114,12 @@ impl fmt::Display for Holder {
     }
 }
 
-// Holders and waiters as text.
-
+/// The note on a leased GPU.
 pub fn holder(holder: &Holder) -> String {
     format!("leased by {holder}{}", since(holder))
 }
 
+/// The line about a waiting job.
 pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
     const MAX_SHOWN: usize = 4;
     let wanted = match gpus.len() {
@@ -122,7 +130,7 @@ pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
     format!("{job} waits for {wanted}{}", since(job))
 }
 
-/// In local time.
+/// The job's start in local time, as a clause to append.
 fn since(job: &Holder) -> String {
     let time = Timestamp::from_second(job.since.into()).unwrap_or_default();
     time.to_zoned(TimeZone::system()).strftime(", since %F %T").to_string()

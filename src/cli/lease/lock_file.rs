@@ -20,7 +20,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use super::{UNIT_BYTES, Unit};
+use super::choice::{LeaseUnit, UNIT_BYTES};
 use crate::error::{Failure, Result};
 use crate::sys::{fs, output, process, users};
 
@@ -229,7 +229,7 @@ impl<'a> JobRecord<'a> {
     }
 
     /// Replaces the units that the job holds or waits for.
-    pub fn set_units(self, units: &[Unit]) -> io::Result<()> {
+    pub fn set_units(self, units: &[LeaseUnit]) -> io::Result<()> {
         self.locks.unlock(&within(self.number, &UNIT_BYTES))?;
         // Each call walks through all locks, so neighbours go in one.
         let mut runs: Vec<ByteRange> = units.iter().map(|unit| unit.bytes.clone()).collect();
@@ -245,7 +245,10 @@ impl<'a> JobRecord<'a> {
     }
 
     /// For each of `units`, whether the job holds it or waits for it.
-    pub fn has_units<'u>(self, units: impl Iterator<Item = &'u Unit>) -> io::Result<Vec<bool>> {
+    pub fn has_units<'u>(
+        self,
+        units: impl Iterator<Item = &'u LeaseUnit>,
+    ) -> io::Result<Vec<bool>> {
         let (mut locks, mut named) = (Vec::new(), Vec::new());
         for bytes in units.map(|unit| within(self.number, &unit.bytes)) {
             let is_known = |locks: &[ByteRange]| locks.iter().any(|lock| overlap(lock, &bytes));

@@ -1,199 +1,150 @@
 //! Leases, which keep jobs from sharing a GPU.
+//!
+//! [`acquire`] finds the GPUs that a job may have ([`choice`]), and waits its turn for them
+//! ([`queue`]). A lease is a lock on some bytes of one file ([`lock_file`]), so there is no daemon
+//! and no state to clean up. Two processes hold it until the job has ended ([`keeper`]).
 
+pub mod choice;
 pub mod directory;
 pub mod holders;
 pub mod keeper;
 pub mod lock_file;
-pub mod queue;
+mod queue;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, stderr};
+use std::time::{Duration, Instant};
 
-use clsteer::config::error::cite;
-use clsteer::config::{AssumeTrue, Properties, Rule, Rules};
-use clsteer::gpu::{Kind, PciAddress, Topology, Uuid, Vendor};
-use clsteer::opencl::{Device, View};
-use clsteer::policy::Verdict;
+use clsteer::config::Rules;
+use clsteer::policy::env;
 
-use crate::probe::resolved::{ListedGpu, Resolved};
-use lock_file::{ByteRange, overlap};
+use crate::context::Context;
+use crate::error::{Failure, Result};
+use crate::list;
+use crate::probe::resolved::Resolved;
+use crate::sys::output;
+use choice::Choice;
+use holders::Leases;
+pub use queue::Lease;
+use queue::{Nesting, QueueEntry};
 
-// What a job could lease.
+/// How long even `--no-wait` waits for a lease whose job may have just ended. A lease ends a moment
+/// after its job, and the next job must be able to follow at once.
+const MIN_TIMEOUT: Duration = Duration::from_millis(250);
 
-#[derive(Clone)]
-pub struct Choice {
-    pub unit: Unit,
-    /// Picks the unit's first visible device.
-    pub selector: String,
-    properties: Properties,
-}
-
-/// In the order that programs see.
-pub fn choices(resolved: &Resolved) -> Vec<Choice> {
-    let (among_gpus, among_devices) =
-        (choices_among_gpus(resolved), choices_among_devices(resolved));
-    if among_gpus.is_empty() {
-        return among_devices;
+/// Takes a lease on `count` GPUs, and waits at most `timeout` for them.
+///
+/// If a config file changes meanwhile, `resolved` is replaced by what `resolve` makes of the new
+/// rules.
+pub fn acquire(
+    context: &Context,
+    count: usize,
+    timeout: Duration,
+    resolved: &mut Resolved,
+    resolve: impl Fn(&Rules) -> Result<Resolved>,
+) -> Result<Lease> {
+    let mut choices = initial_choices(resolved, count)?;
+    let nesting = Nesting::current(&context.env);
+    if nesting.has_ended_lease {
+        output::warn(
+            "CLSTEER_LEASE and CLSTEER_ONLY are left from a lease that has ended; unset them to \
+             choose among all GPUs",
+        );
     }
-    let split = |card: Choice| {
-        let is_its_tile =
-            |other: &&Choice| other.unit != card.unit && other.unit.overlaps(&card.unit);
-        let tiles: Vec<Choice> = among_devices.iter().filter(is_its_tile).cloned().collect();
-        if tiles.is_empty() { vec![card] } else { tiles }
-    };
-    among_gpus.into_iter().flat_map(split).collect()
-}
-
-/// Those of [`choices`] that a lease may take, and why it may not take the others.
-pub fn for_lease(resolved: &Resolved) -> (Vec<Choice>, BTreeSet<String>) {
-    let Resolved { rules, gpus, view, .. } = resolved;
-    let has_card = gpus.iter().any(|listed| listed.properties.kind == Kind::Discrete);
-    let spares_igpus = has_card && rules.only.is_none() && view.allocation.is_none();
-    let (mut allowed, mut reasons) = (Vec::new(), BTreeSet::new());
-    for choice in choices(resolved) {
-        if let Some(rule) = rules.system.as_ref().and_then(|system| ban(system, &choice.properties))
-        {
-            reasons.insert(format!("leases keep to the system's {rule}"));
-        } else if spares_igpus && choice.properties.kind == Kind::Integrated {
-            reasons.insert("an iGPU is leased only if a pin names it, as `--only gpu` does".into());
-        } else {
-            allowed.push(choice);
-        }
-    }
-    (allowed, reasons)
-}
-
-/// The rule that keeps leases off a GPU. One that hides a driver's device leaves the GPU to others.
-fn ban(system: &Rules, device: &Properties) -> Option<String> {
-    let gpu = &Properties { opencl: None, ..device.clone() };
-    if let Verdict::Hidden(rule) = Verdict::by_hide_and_show(gpu, AssumeTrue::WHOLE_GPU, system) {
-        return Some(cite("hide", &rule));
-    }
-    let pin = system.only.as_ref()?;
-    let is_named = pin.value.iter().any(|rule| rule.value.may_match(device, AssumeTrue::WHOLE_GPU));
-    (!is_named).then(|| format!("pin ({})", pin.origin))
-}
-
-/// Whether a lease can do without OpenCL's devices. Only those tell an Intel card's tiles apart,
-/// which GPUs a driver has, and what an index means.
-pub fn has_gpus_to_offer(resolved: &Resolved) -> bool {
-    let is_intels_card = |ListedGpu { gpu, properties, .. }: &ListedGpu| {
-        gpu.vendor() == Some(Vendor::Intel) && properties.kind == Kind::Discrete
-    };
-    let needs_driver = |(_, rule): (_, Rule)| {
-        resolved.gpus.iter().any(|listed| rule.value.needs_driver_for(&listed.properties))
-    };
-    !choices_among_gpus(resolved).is_empty()
-        && !resolved.rules.system.iter().flat_map(|system| system.selectors()).any(needs_driver)
-        && !resolved.gpus.iter().any(is_intels_card)
-        && !resolved.rules.pinned().iter().any(|pin| pin.value.is_about_opencl())
-}
-
-/// With other APIs steered, the whole GPUs on which a job can compute.
-fn choices_among_gpus(resolved: &Resolved) -> Vec<Choice> {
-    let Resolved { plan, rules, gpus, .. } = resolved;
-    let choice = |&address: &PciAddress| {
-        let ListedGpu { gpu, properties, .. } =
-            gpus.iter().find(|listed| listed.gpu.address == address)?;
-        let can_compute = match gpu.vendor()? {
-            Vendor::Amd => plan.amd.hip.contains(&address) && plan.amd.opencl.contains(&address),
-            Vendor::Nvidia => gpu.has_nvidia_driver(),
-            _ => properties.kind == Kind::Discrete,
-        };
-        // The pin may also name a driver, which must hold in the job too.
-        let mut pins = rules.pinned().iter().map(|rule| &rule.value);
-        let selector = match pins.find(|pin| pin.may_match(properties, AssumeTrue::WHOLE_GPU)) {
-            Some(pin) if pin.is_about_opencl() && pin.index().is_none() => {
-                resolved
-                    .view
-                    .visible()
-                    .find(|device| device.properties.address == Some(address))?;
-                format!("{address} {pin}")
+    let mut entry = QueueEntry::new(count, nesting, &context.env)?;
+    let (start, mut config_files) = (Instant::now(), context.config_files.clone());
+    let mut has_told = false;
+    loop {
+        let now = context.read_config_files();
+        if now != config_files {
+            (config_files, choices) = (now, Vec::new());
+            let rules = context.read_rules();
+            match Failure::on_problems(&rules.problems) {
+                Ok(()) => {
+                    *resolved = resolve(&rules)?;
+                    choices = choice::leasable(resolved).0;
+                }
+                Err(failure) => output::warn(format!("{}; waiting for a fix", failure.lines[0])),
             }
-            _ => address.to_string(),
+            has_told = false;
+        }
+        if let Some(lease) = entry.try_take(&choices)? {
+            return Ok(lease);
+        }
+        let is_hopeless = start.elapsed() >= timeout && entry.is_blocked_by_running_jobs(&choices);
+        let left = timeout.max(MIN_TIMEOUT).checked_sub(start.elapsed());
+        let Some(left) = left.filter(|_| !is_hopeless) else {
+            return Err(busy(count, entry.count_free(&choices), choices.len()));
         };
-        can_compute.then(|| Choice {
-            unit: Unit::whole(address),
-            selector,
-            properties: properties.clone(),
-        })
-    };
-    if rules.steers_other_apis() {
-        plan.usable.iter().filter_map(choice).collect()
+        if !has_told && !timeout.is_zero() {
+            output::tell(format!("waiting for {count} of {} GPUs", choices.len()));
+            if stderr().is_terminal() {
+                report_jobs_ahead(context, resolved, &choices);
+            }
+            has_told = true;
+        }
+        entry.wait(left);
+    }
+}
+
+/// The failure when the timeout has passed.
+fn busy(count: usize, free: usize, all: usize) -> Failure {
+    let state = if free >= count {
+        format!("{free} of {all} GPUs are free, but kept for jobs that came earlier")
     } else {
-        Vec::new()
-    }
+        format!("{free} of {all} GPUs are free, and this job needs {count}")
+    };
+    let message = format!("{state}; `clsteer list` shows who has them, and who waits");
+    Failure::with_status(Failure::BUSY, message)
 }
 
-fn choices_among_devices(resolved: &Resolved) -> Vec<Choice> {
-    let mut choices: Vec<Choice> = Vec::new();
-    for device in resolved.view.visible() {
-        let Some(unit) = Unit::of(device, &resolved.view) else { continue };
-        let Some(selector) = resolved.stable_selector(&device.properties) else { continue };
-        if !choices.iter().any(|choice| choice.unit.overlaps(&unit)) {
-            choices.push(Choice {
-                unit,
-                selector: selector.to_string(),
-                properties: device.properties.clone(),
-            });
+/// The choices under the rules that the job starts with. Fails if there are fewer than `count`, as
+/// no wait would help.
+fn initial_choices(resolved: &Resolved, count: usize) -> Result<Vec<Choice>> {
+    let (choices, reasons) = choice::leasable(resolved);
+    if count == 0 || count > choices.len() {
+        let mut cause = format!(
+            "cannot lease {count} of the {} visible GPUs that have a known address or UUID",
+            choices.len()
+        );
+        for reason in reasons {
+            cause += &format!("; {reason}");
         }
-    }
-    choices
-}
-
-/// Each of 2^32 cards has a byte for each of 256 tiles. Two units that came to share a byte would
-/// only be leased in turn.
-pub const UNIT_BYTES: ByteRange = 0..1 << 40;
-
-/// What is leased as one: a card, a partition, or one tile of a card.
-#[derive(Clone, PartialEq)]
-pub struct Unit {
-    /// Names it under every driver.
-    pub key: String,
-    /// A whole card's include those of its tiles, so their leases exclude each other.
-    pub bytes: ByteRange,
-}
-
-impl Unit {
-    pub fn whole(address: PciAddress) -> Self {
-        let Topology { bus, device, function } = address.topology;
-        let [high, low] = ((address.domain ^ (address.domain >> 16 << 12)) as u16).to_be_bytes();
-        Self::card(
-            address.to_string(),
-            u32::from_be_bytes([high, low, bus, device << 3 | function]),
-        )
-    }
-
-    fn card(key: String, number: u32) -> Self {
-        let start = i64::from(number) << 8;
-        Self { key, bytes: start..start + 256 }
-    }
-
-    /// Intel's driver numbers tiles in the last byte of their UUID.
-    fn tile(address: PciAddress, uuid: Uuid) -> Self {
-        let byte = Self::whole(address).bytes.start + i64::from(uuid.0[15]);
-        Self { key: uuid.to_string(), bytes: byte..byte + 1 }
-    }
-
-    /// `None` for what is no GPU, or has neither a known address nor a UUID.
-    pub fn of(device: &Device, view: &View) -> Option<Self> {
-        match (device.properties.address, device.properties.uuid) {
-            _ if !device.properties.kind.is_gpu() => None,
-            (Some(address), Some(uuid)) if is_tile(device, view) => Some(Self::tile(address, uuid)),
-            (Some(address), _) => Some(Self::whole(address)),
-            (None, uuid) => uuid.map(|uuid| Self::card(uuid.to_string(), crc32fast::hash(&uuid.0))),
+        if let Some(allocation) = &resolved.view.allocation {
+            cause += &format!("; this job's grant is {allocation}");
         }
+        return Err(list::before_failing(resolved, Failure::new(cause)));
     }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        overlap(&self.bytes, &other.bytes)
+    // Under a device cgroup, the GPUs that we can open are the job's own.
+    let is_confined = resolved.view.gpus.iter().any(|gpu| !gpu.is_available());
+    let is_in_job = env::job_id(&resolved.scan.machine.environment).is_some();
+    if is_in_job && resolved.view.allocation.is_none() && !is_confined {
+        output::warn(
+            "this job was granted no GPU, so the scheduler may give the leased one to another job; \
+             ask it for one, as with --gres=gpu:1",
+        );
     }
+    Ok(choices)
 }
 
-/// Intel's driver shows a card's tiles as devices with one address and different UUIDs.
-fn is_tile(device: &Device, view: &View) -> bool {
-    view.devices.iter().any(|other| {
-        other.platform == device.platform
-            && other.properties.address == device.properties.address
-            && other.properties.uuid != device.properties.uuid
-    })
+/// Says who holds the GPUs that we wait for, and how many others wait for them.
+fn report_jobs_ahead(context: &Context, resolved: &Resolved, choices: &[Choice]) {
+    const MAX_SHOWN: usize = 8;
+    let Leases { holders, waiters } = Leases::read(resolved, &context.env);
+    let is_wanted = |key: &String| choices.iter().any(|choice| choice.unit.key == *key);
+    let mut holder_by_address = BTreeMap::new();
+    for properties in resolved.numbered() {
+        let holder = properties.index.and_then(|index| holders.get(&index));
+        holder_by_address.extend(properties.address.map(|address| address.to_string()).zip(holder));
+    }
+    holder_by_address.retain(|address, _| is_wanted(address));
+    let line = |(address, holder)| format!("{address} is {}", holders::holder(holder));
+    let mut lines: Vec<String> = holder_by_address.into_iter().map(line).collect();
+    lines.truncate(MAX_SHOWN);
+    // We are one of them.
+    let competing = waiters.iter().filter(|waiter| waiter.gpus.iter().any(is_wanted)).count();
+    if competing > 1 {
+        lines.push(format!("other jobs that wait for them: {}", competing - 1));
+    }
+    lines.iter().for_each(|line| output::tell(format!("  {line}")));
 }

@@ -11,10 +11,11 @@ use clsteer::config::selector::split_list;
 use clsteer::sys::Env;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
+use super::choice::{Choice, LeaseUnit};
+use super::keeper;
 use super::lock_file::{
     ByteRange, DEPTHS, Field, HOLDERS, JobRecord, LockFile, TICKETS, now, overlap, within,
 };
-use super::{Choice, Unit, keeper};
 use crate::error::{Failure, Result};
 use crate::sys::process;
 
@@ -36,7 +37,7 @@ pub struct QueueEntry {
     nesting: Nesting,
     count: usize,
     /// The units that our record lists.
-    wanted: Vec<Unit>,
+    wanted: Vec<LeaseUnit>,
     /// The locked bytes that made the last try fail.
     blockers: Vec<i64>,
     /// The longest time until the next try.
@@ -80,7 +81,7 @@ impl QueueEntry {
     /// Whether jobs whose `run` is alive leave too few of `choices`, so that no lease which is just
     /// ending could help.
     pub fn is_blocked_by_running_jobs(&self, choices: &[Choice]) -> bool {
-        let mut left: Vec<&Unit> = choices.iter().map(|choice| &choice.unit).collect();
+        let mut left: Vec<&LeaseUnit> = choices.iter().map(|choice| &choice.unit).collect();
         for number in self.locks.all_used(HOLDERS).unwrap_or_default() {
             let record = JobRecord { locks: &self.locks, number };
             let competes = matches!(record.get(Field::Request), Ok(Some([_, depth])) if depth >= self.nesting.depth());
@@ -181,13 +182,13 @@ impl QueueEntry {
         Ok(Some(Lease { locks, record: record.number, env }))
     }
 
-    fn bytes_of(&self, unit: &Unit) -> ByteRange {
+    fn bytes_of(&self, unit: &LeaseUnit) -> ByteRange {
         within(self.nesting.depth().into(), &unit.bytes)
     }
 
     /// Finds another job's lease on the unit, as one locked byte and the whole lock. A nested lease
     /// counts too, as it can outlast the one around it.
-    fn lease_on(&self, unit: &Unit) -> io::Result<Option<(i64, ByteRange)>> {
+    fn lease_on(&self, unit: &LeaseUnit) -> io::Result<Option<(i64, ByteRange)>> {
         for depth in self.nesting.depth().into()..DEPTHS.end {
             let bytes = within(depth, &unit.bytes);
             if let Some(lease) = self.locks.find(&bytes)? {

@@ -354,11 +354,6 @@ impl Seen {
         }
     }
 
-    /// Likewise for AMD's OpenCL, if that supports every GPU.
-    pub fn in_amds_opencl(env: &Env, machine: &Machine) -> Vec<Self> {
-        of_amd(env, machine, |lists| lists.opencl)
-    }
-
     /// What the rules give this API. One that they do not steer keeps what it has.
     pub fn by_plan(api: Api, plan: &Plan, machine: &Machine, rules: &Rules) -> Option<Vec<Self>> {
         match api {

@@ -206,7 +206,7 @@ pub fn steering(
         let allows = |file: &Path, groups: &[&str]| devices::allows(list, file, groups);
         resolved = resolved.with_machine(in_cgroup(&resolved.scan.machine, allows));
     }
-    let mut launch_env = LaunchEnv::to_installed(context, &resolved, None)?;
+    let mut launch_env = LaunchEnv::for_installed_library(context, &resolved, None)?;
     let pin_outcome = match resolved.pin_fails() {
         true => Err(list::before_failing(&resolved, Failure::reported())),
         false => Ok(()),
@@ -225,8 +225,8 @@ pub fn steering(
     }
     let outcome = pin_outcome.and(launch_env.add_plan(&resolved));
     let mut keeps_override = false;
-    let wanted = launch_env.outcome();
-    for name in launch_env.to_be_unset() {
+    let wanted = launch_env.planned_env();
+    for name in launch_env.names_to_unset() {
         match value_like_unset(&name, &wanted, &resolved) {
             Some(value) => launch_env.set(&name, value),
             None => keeps_override |= name == amd::OVERRIDE,
@@ -238,7 +238,7 @@ pub fn steering(
     }
     // In the cgroup the unit's own masks would name other GPUs, so ours must not be taken back.
     let route = if withheld.is_empty() { SetBy::Shell } else { SetBy::Job };
-    Ok(Steering { env: launch_env.changes(route), withheld, outcome })
+    Ok(Steering { env: launch_env.into_diff(route), withheld, outcome })
 }
 
 fn is_ollama(unit: &Unit) -> bool {
