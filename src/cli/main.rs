@@ -144,7 +144,7 @@ fn after_edit(context: &Context, edited: edit::Edited) -> Result {
     let rules = edit::report::effect(context, &edited)?;
     launch::login::report_edit(context, &rules)?;
     if edited.adds_rule() {
-        systemd::drop_in::say_how_to_reach(path, scope.app.as_deref(), context)?;
+        systemd::services::report_edit(path, scope.app.as_deref(), context)?;
         if let Some(name) = &scope.app {
             let is_known = || is_flatpak || systemd::services::exists(name, env);
             edit::report::warn_if_no_such_program(name, env, is_known);

@@ -9,10 +9,11 @@ use clsteer::sys::{Env, EnvDiff};
 
 use super::{Scratch, Target};
 use crate::args::Format;
-use crate::doctor::settings::{self, Launcher};
+use crate::doctor::settings;
 use crate::flatpak::extension;
 use crate::launch::env;
 use crate::systemd::drop_in;
+use crate::systemd::launcher::Launcher;
 use crate::systemd::unit::{Manager, Setting, Unit, UnitName};
 
 pub const TARGETS: &[Target] = &[

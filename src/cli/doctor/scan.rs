@@ -16,7 +16,7 @@ use clsteer::sys::{Env, Program, fs};
 use serde::{Deserialize, Serialize};
 
 use super::retries::{self, Trial};
-use super::settings::{self, Launcher};
+use super::settings;
 use super::subject::Intentions;
 use crate::context::Context;
 use crate::edit;
@@ -32,6 +32,7 @@ use crate::probe::sources::{Sources, conda_prefix};
 use crate::sys::output::Progress;
 use crate::sys::users::{self, AsUser};
 use crate::sys::{libraries, process};
+use crate::systemd::launcher::Launcher;
 
 /// A scan with all that `doctor` looks at, and `report` writes.
 pub type FullScan = Scan<Setup>;

@@ -3,128 +3,25 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::policy::amd;
-use clsteer::sys::text::file_name;
 use clsteer::sys::{Env, fs};
-use serde::{Deserialize, Serialize};
 
 use crate::sys::key_file::{self, Line};
 use crate::sys::users;
-use crate::systemd::unit::{Manager, Setting, UnitName};
-use crate::systemd::{drop_in, services};
+use crate::systemd::launcher::{Kind, Launcher, is_clsteer, is_gpus_variable};
+use crate::systemd::services;
+use crate::systemd::unit::Setting;
 
 // Finds what starts a GPU program with variables of its own, where the user's shell plays no part.
 
-/// This is a `[[setup.launcher]]` of a machine file, so a field may be added but never renamed.
-#[derive(Serialize, Deserialize)]
-pub struct Launcher {
-    pub kind: Kind,
-    /// Of the unit, the entry's file, or the app.
-    pub name: String,
-    /// It has our drop-in.
-    #[serde(default)]
-    pub is_steered: bool,
-    /// Its command is `clsteer run`.
-    #[serde(default)]
-    pub is_wrapped: bool,
-    /// The groups of the GPUs' device files that its user may not open.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub missing_groups: Vec<String>,
-    /// Only those of the drivers and of clsteer, as others may hold secrets.
-    #[serde(rename = "variable", default, skip_serializing_if = "Vec::is_empty")]
-    pub env: Vec<Setting>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Service,
-    UserService,
-    MenuEntry,
-    Flatpak,
-}
-
 /// The services, and then the rest. Under sudo the caller's count, and not root's.
 pub fn all(env: &Env) -> Vec<Launcher> {
-    let mut all = services(env);
-    if is_this_machine(env) {
+    let mut all = services::with_gpus(&users::Invoker::new(env.clone()));
+    if services::is_this_machine(env) {
         let callers = &users::Invoker::new(env.clone()).env;
         all.extend(menu_entries(callers));
         all.extend(flatpak_overrides(callers));
     }
     all
-}
-
-pub fn services(env: &Env) -> Vec<Launcher> {
-    if is_this_machine(env) {
-        services::with_gpus(&users::Invoker::new(env.clone()).env)
-    } else {
-        Vec::new()
-    }
-}
-
-/// No program here meets the GPUs of another sysfs tree.
-fn is_this_machine(env: &Env) -> bool {
-    env.path("CLSTEER_SYSFS").is_none()
-}
-
-/// Whether it chooses GPUs or their ISA.
-fn is_gpus_variable(name: &str) -> bool {
-    name == amd::ROCR_VISIBLE_DEVICES
-        || amd::API_MASKS.contains(&name)
-        || name.starts_with(amd::OVERRIDE)
-}
-
-/// Whether it is a driver's or clsteer's. Other environment variables may hold secrets.
-pub fn is_reported(name: &str) -> bool {
-    is_gpus_variable(name) || name == "CUDA_DEVICE_ORDER" || name.starts_with("CLSTEER_")
-}
-
-pub fn is_clsteer(word: &str) -> bool {
-    file_name(word) == "clsteer"
-}
-
-impl Launcher {
-    pub fn new(kind: Kind, name: String, mut env: Vec<Setting>) -> Self {
-        env.retain(|setting| is_reported(&setting.name));
-        let (is_steered, is_wrapped, missing_groups) = (false, false, Vec::new());
-        Self { kind, name, is_steered, is_wrapped, missing_groups, env }
-    }
-
-    pub fn sets_gpus_variable(&self) -> bool {
-        self.env.iter().any(|setting| is_gpus_variable(&setting.name))
-    }
-
-    /// `None` for what is no service.
-    pub fn unit(&self) -> Option<(UnitName, Manager)> {
-        let manager = match self.kind {
-            Kind::Service => Manager::System,
-            Kind::UserService => Manager::User,
-            Kind::MenuEntry | Kind::Flatpak => return None,
-        };
-        Some((self.name.parse().ok()?, manager))
-    }
-
-    /// Adds its own variables to these.
-    pub fn variables_over(&self, mut env: Env) -> Env {
-        self.env.iter().for_each(|own| env.set(&own.name, &own.value));
-        env
-    }
-
-    /// The variables by which a steered service finds its rules. `callers` lead to a user's file.
-    pub fn variables_for_rules(&self, callers: &Env) -> Env {
-        let own = self.variables_over(users::only_home(callers));
-        match self.unit() {
-            Some((name, manager)) => own.with(&drop_in::choice_of_rules(&name, manager, &own)),
-            None => own,
-        }
-    }
-
-    /// Those that may name a user or the host.
-    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let of_variables = self.env.iter_mut().flat_map(|own| [&mut own.file, &mut own.value]);
-        of_variables.chain(&mut self.missing_groups).chain([&mut self.name])
-    }
 }
 
 // Finds the menu entries and Flatpak overrides that set a GPU's variable.

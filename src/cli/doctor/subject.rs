@@ -19,7 +19,6 @@ use nix::unistd::User;
 use super::finding::Finding;
 use super::retries::concerns_gpus;
 use super::scan::{FullScan, Host, Observation, Setup};
-use super::settings::{self, Launcher};
 use crate::edit::apps::AppBlock;
 use crate::error::{Failure, Result};
 use crate::probe::prober::{ProbeResult, State};
@@ -27,6 +26,7 @@ use crate::probe::resolved::Resolved;
 use crate::sys::output::{self, quote, sudo_clsteer};
 use crate::sys::process;
 use crate::sys::users::{self, Account};
+use crate::systemd::launcher::Launcher;
 use crate::systemd::unit::{Manager, UnitName, Units};
 use crate::systemd::{devices, drop_in, services};
 
@@ -346,7 +346,7 @@ impl OtherProgram {
         let (arguments, executable) = (text("cmdline")?, directory.join("exe").read_link());
         let arguments: Vec<&str> = arguments.split_terminator('\0').collect();
         let unit = services::unit_in(&text("cgroup").unwrap_or_default());
-        let mut services = settings::services(callers).into_iter();
+        let mut services = services::with_gpus(&users::Invoker::new(callers.clone())).into_iter();
         Ok(Self {
             name: format!("process {pid} ({})", text("comm")?.trim_end()),
             env,

@@ -8,10 +8,10 @@ use clsteer::policy::env;
 use clsteer::sys::text::quoted;
 
 use super::scan::Observation;
-use super::settings::Launcher;
 use super::subject::{Subject, joined};
 use crate::probe::prober::SeenDevice;
 use crate::sys::output::wrapped;
+use crate::systemd::launcher::Launcher;
 
 const MAX_RULES: usize = 12;
 

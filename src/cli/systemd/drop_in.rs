@@ -1,18 +1,14 @@
 //! The files that steer a unit: its drop-in, and the helper unit that the drop-in pulls in.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clsteer::config::load::{SYSTEM_FILE, SYSTEM_RULES_VARIABLE};
-use clsteer::config::parse::app_matches;
+use clsteer::config::load::SYSTEM_RULES_VARIABLE;
 use clsteer::sys::{Env, EnvDiff};
 
 use super::devices;
 use super::unit::{Manager, UnitName, Units};
-use crate::context::Context;
-use crate::doctor::settings::{self, Launcher};
 use crate::edit::apps::AppBlock;
-use crate::error::Result;
-use crate::sys::output::{self, quote, sudo_clsteer};
+use crate::sys::output::{quote, sudo_clsteer};
 
 /// The drop-in's name. It sorts after `override.conf`, so that our environment file is read last.
 pub const NAME: &str = "zz-clsteer.conf";
@@ -107,40 +103,4 @@ pub fn restart_command(name: &UnitName, manager: Manager) -> String {
     let every_instance = if name.is_template() { "*" } else { "" };
     let units = quote(format!("{}{every_instance}.service", name.stem()));
     format!("{systemctl} daemon-reload && {systemctl} restart {units}")
-}
-
-// What an edit means for the services that use GPUs.
-
-/// One line, about the first service that the edit of this file does not reach as it is.
-pub fn say_how_to_reach(path: &Path, app: Option<&str>, context: &Context) -> Result {
-    let mut services = settings::services(&context.env);
-    if let Some(app) = app {
-        let is_named = |service: &Launcher| {
-            service.unit().is_some_and(|(name, _)| app_matches(app, name.stem()))
-        };
-        // A name that is no program of the user's may be that of a service's worker.
-        if services.iter().any(is_named) || which::which(app).is_ok() {
-            services.retain(is_named);
-        }
-    }
-    let reads_it = |manager| manager == Manager::User || path == Path::new(SYSTEM_FILE);
-    let is_steered = |service: &Launcher| service.is_steered || service.is_wrapped;
-    let all = services.iter().filter_map(|service| Some((is_steered(service), service.unit()?)));
-    let hardest = all.min_by_key(|&(is_steered, (_, manager))| (reads_it(manager), is_steered));
-    let Some((is_steered, (name, manager))) = hardest else { return Ok(()) };
-    let install = install_command(&name, manager);
-    let mut line = match (reads_it(manager), is_steered) {
-        (true, true) => format!("{name} obeys from its next start"),
-        (true, false) => format!("For HIP and CUDA in {name}: {install}"),
-        (false, true) => {
-            format!("{name} does not read that file; repeat this with sudo and --system")
-        }
-        (false, false) => format!(
-            "{name} does not read that file; repeat this with sudo and --system, and run: {install}"
-        ),
-    };
-    if services.len() > 1 {
-        line += "  # `clsteer doctor` names the other services";
-    }
-    output::print_line(line)
 }

@@ -4,14 +4,19 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clsteer::config::load::SYSTEM_FILE;
+use clsteer::config::parse::app_matches;
 use clsteer::sys::Env;
 use clsteer::sys::fs::entries;
 use clsteer::sys::text::file_name;
 
 use super::drop_in;
+use super::launcher::{Kind, Launcher, is_clsteer, is_reported};
 use super::unit::{Manager, Unit, UnitName, Units};
-use crate::doctor::settings::{Kind, Launcher, is_clsteer, is_reported};
-use crate::sys::users::{self, Account};
+use crate::context::Context;
+use crate::error::Result;
+use crate::sys::output;
+use crate::sys::users::{self, Account, Invoker};
 
 /// The names of units, or the starts of their programs' names.
 const KNOWN: [&str; 10] = [
@@ -32,7 +37,11 @@ const STARTS_OTHERS: [&str; 10] =
 /// No variable of their unit reaches the container.
 const ENGINES: [&str; 4] = ["containerd", "docker", "dockerd", "podman"];
 
-pub fn with_gpus(callers: &Env) -> Vec<Launcher> {
+pub fn with_gpus(invoker: &Invoker) -> Vec<Launcher> {
+    let callers = &invoker.env;
+    if !is_this_machine(callers) {
+        return Vec::new();
+    }
     let (holders, mut found) = (units(), Vec::new());
     for units in [Some(Units::of_system(Path::new("/"))), Units::of_user(callers)].iter().flatten()
     {
@@ -51,6 +60,45 @@ pub fn with_gpus(callers: &Env) -> Vec<Launcher> {
         }
     }
     found
+}
+
+/// Prints what an edit of this config file means for the service that is furthest from obeying it.
+pub fn report_edit(path: &Path, app: Option<&str>, context: &Context) -> Result {
+    let mut services = with_gpus(&context.invoker);
+    if let Some(app) = app {
+        let is_named = |service: &Launcher| {
+            service.unit().is_some_and(|(name, _)| app_matches(app, name.stem()))
+        };
+        // A name that is no program of the user's may be that of a service's worker.
+        if services.iter().any(is_named) || which::which(app).is_ok() {
+            services.retain(is_named);
+        }
+    }
+    let reads_it = |manager| manager == Manager::User || path == Path::new(SYSTEM_FILE);
+    let is_steered = |service: &Launcher| service.is_steered || service.is_wrapped;
+    let all = services.iter().filter_map(|service| Some((is_steered(service), service.unit()?)));
+    let furthest = all.min_by_key(|&(is_steered, (_, manager))| (reads_it(manager), is_steered));
+    let Some((is_steered, (name, manager))) = furthest else { return Ok(()) };
+    let install = drop_in::install_command(&name, manager);
+    let mut line = match (reads_it(manager), is_steered) {
+        (true, true) => format!("{name} obeys from its next start"),
+        (true, false) => format!("For HIP and CUDA in {name}: {install}"),
+        (false, true) => {
+            format!("{name} does not read that file; repeat this with sudo and --system")
+        }
+        (false, false) => format!(
+            "{name} does not read that file; repeat this with sudo and --system, and run: {install}"
+        ),
+    };
+    if services.len() > 1 {
+        line += "  # `clsteer doctor` names the other services";
+    }
+    output::print_line(line)
+}
+
+/// False under `CLSTEER_SYSFS`, whose GPUs no program of this machine uses.
+pub fn is_this_machine(env: &Env) -> bool {
+    env.path("CLSTEER_SYSFS").is_none()
 }
 
 /// Whether there is a service of this name.

@@ -8,10 +8,10 @@ use clsteer::sys::Env;
 use clsteer::sys::text::quoted;
 
 use crate::doctor::finding::{Finding, Id, Remedy};
-use crate::doctor::settings::{Kind, Launcher};
 use crate::doctor::subject::{Launched, Subject, describe_all};
 use crate::sys::output::{quote, sudo_clsteer};
 use crate::systemd::drop_in;
+use crate::systemd::launcher::{Kind, Launcher};
 use crate::systemd::unit::{Manager, Setting};
 
 pub fn check_launchers(subject: &Subject) -> Vec<Finding> {

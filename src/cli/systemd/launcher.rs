@@ -1,0 +1,101 @@
+//! Launchers: whatever starts a program with environment variables of its own, so that the user's
+//! shell plays no part. Services are the main kind, and `doctor` adds menu entries and Flatpaks.
+
+use clsteer::policy::amd;
+use clsteer::sys::Env;
+use clsteer::sys::text::file_name;
+use serde::{Deserialize, Serialize};
+
+use super::drop_in;
+use super::unit::{Manager, Setting, UnitName};
+use crate::sys::users;
+
+/// A service, a menu entry or a Flatpak. This is a `[[setup.launcher]]` of a machine file, so a
+/// field may be added but never renamed.
+#[derive(Serialize, Deserialize)]
+pub struct Launcher {
+    pub kind: Kind,
+    /// The unit's name, the menu entry's file name, or the app's id.
+    pub name: String,
+    /// It has our drop-in.
+    #[serde(default)]
+    pub is_steered: bool,
+    /// Its command is `clsteer run`.
+    #[serde(default)]
+    pub is_wrapped: bool,
+    /// The groups of the GPUs' device files that its user may not open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_groups: Vec<String>,
+    /// Its environment variables, as far as [`is_reported`].
+    #[serde(rename = "variable", default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<Setting>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Service,
+    UserService,
+    MenuEntry,
+    Flatpak,
+}
+
+impl Launcher {
+    pub fn new(kind: Kind, name: String, mut env: Vec<Setting>) -> Self {
+        env.retain(|setting| is_reported(&setting.name));
+        let (is_steered, is_wrapped, missing_groups) = (false, false, Vec::new());
+        Self { kind, name, is_steered, is_wrapped, missing_groups, env }
+    }
+
+    pub fn sets_gpus_variable(&self) -> bool {
+        self.env.iter().any(|setting| is_gpus_variable(&setting.name))
+    }
+
+    /// Its unit, if it is a service.
+    pub fn unit(&self) -> Option<(UnitName, Manager)> {
+        let manager = match self.kind {
+            Kind::Service => Manager::System,
+            Kind::UserService => Manager::User,
+            Kind::MenuEntry | Kind::Flatpak => return None,
+        };
+        Some((self.name.parse().ok()?, manager))
+    }
+
+    /// Adds its own environment variables to these.
+    pub fn variables_over(&self, mut env: Env) -> Env {
+        self.env.iter().for_each(|own| env.set(&own.name, &own.value));
+        env
+    }
+
+    /// The environment in which its program loads the rules. `user` leads to the user's config file.
+    pub fn variables_for_rules(&self, user: &Env) -> Env {
+        let own = self.variables_over(users::only_home(user));
+        match self.unit() {
+            Some((name, manager)) => own.with(&drop_in::choice_of_rules(&name, manager, &own)),
+            None => own,
+        }
+    }
+
+    /// The texts that may name a user or the host, for a report to redact.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let settings = self.env.iter_mut().flat_map(|own| [&mut own.file, &mut own.value]);
+        settings.chain(&mut self.missing_groups).chain([&mut self.name])
+    }
+}
+
+/// Whether this environment variable is a visibility mask or an ISA override.
+pub fn is_gpus_variable(name: &str) -> bool {
+    name == amd::ROCR_VISIBLE_DEVICES
+        || amd::API_MASKS.contains(&name)
+        || name.starts_with(amd::OVERRIDE)
+}
+
+/// Whether this environment variable is a driver's or clsteer's. Others may hold secrets.
+pub fn is_reported(name: &str) -> bool {
+    is_gpus_variable(name) || name == "CUDA_DEVICE_ORDER" || name.starts_with("CLSTEER_")
+}
+
+/// Whether a word of a command line is this command.
+pub fn is_clsteer(word: &str) -> bool {
+    file_name(word) == "clsteer"
+}
