@@ -11,9 +11,6 @@ use clsteer::sys::text::quoted;
 use clsteer::sys::{Env, EnvDiff};
 
 use crate::error::{self, Failure, Result};
-use crate::lease::keeper;
-use crate::sys::output;
-use crate::systemd::unit::UnitName;
 
 const OVERVIEW: &str = "\
 Examples:
@@ -33,6 +30,9 @@ Rules come from flags, CLSTEER_* variables, ~/.config/clsteer/config.toml and
 
 Exit status: 0 success, 1 a problem or failure, 2 wrong usage or configuration,
 75 no GPU is free for `run --lease`.";
+
+/// The hidden subcommand that keeps a lease.
+pub const KEEPER_COMMAND: &str = "__keep-lease";
 
 /// The first commands are all that a desktop needs.
 const EVERYDAY_COMMANDS: usize = 5;
@@ -109,7 +109,7 @@ pub enum Command {
         pid: Option<u32>,
         /// Check what this systemd service gets
         #[arg(long, value_name = "NAME", conflicts_with_all = ["fix", "machine", "pid"])]
-        service: Option<UnitName>,
+        service: Option<String>,
     },
     /// Show every GPU, and what programs get
     #[command(
@@ -180,7 +180,7 @@ pub enum Command {
         flatpak: bool,
         /// Also steer this systemd service, from its next start
         #[arg(long, value_name = "NAME", conflicts_with_all = ["exclusive", "apis", "prefix", "flatpak"])]
-        service: Option<UnitName>,
+        service: Option<String>,
         /// For the packages' scripts: logins that were left out stay out
         #[arg(long, hide = true)]
         unattended: bool,
@@ -197,7 +197,7 @@ pub enum Command {
         flatpak: bool,
         /// Only stop steering this systemd service
         #[arg(long, value_name = "NAME", conflicts_with_all = ["prefix", "flatpak"])]
-        service: Option<UnitName>,
+        service: Option<String>,
         #[command(flatten)]
         target: Target,
     },
@@ -247,11 +247,11 @@ pub enum Command {
         /// Become the unit's user, and print its variables
         #[arg(long)]
         child: bool,
-        unit: UnitName,
+        unit: String,
         file: PathBuf,
     },
     /// A lease's outer keeper. Its standard output has the locks.
-    #[command(name = keeper::COMMAND, hide = true)]
+    #[command(name = KEEPER_COMMAND, hide = true)]
     KeepLease,
     /// The child process in which the other commands open drivers.
     #[command(name = "__probe", hide = true)]
@@ -367,7 +367,7 @@ impl ShareFlags {
     }
 
     /// How long to wait for the GPUs.
-    pub fn patience(&self) -> Duration {
+    pub fn max_wait(&self) -> Duration {
         if self.no_wait { Duration::ZERO } else { self.timeout.unwrap_or(Duration::MAX) }
     }
 }
@@ -469,7 +469,7 @@ impl Flags {
         !self.given().is_empty()
     }
 
-    pub fn as_source(&self, problems: &mut Vec<Problem>) -> ConfigLayer {
+    pub fn to_layer(&self, problems: &mut Vec<Problem>) -> ConfigLayer {
         let mut source = ConfigLayer::default();
         for Given { key, name, value } in self.given() {
             source.set_named(key, name, &value, problems);
@@ -478,7 +478,7 @@ impl Flags {
     }
 
     /// The variables that give a program the same rules.
-    pub fn as_variables(&self, inherited: &Env) -> EnvDiff {
+    pub fn to_env(&self, inherited: &Env) -> EnvDiff {
         let given = self.given();
         let has_show = given.iter().any(|flag| flag.key == Key::Show);
         let mut changes = EnvDiff::default();
@@ -511,7 +511,7 @@ impl Flags {
 
 // `clsteer man` and `clsteer completions`
 
-pub fn completions(shell: clap_complete::Shell) -> Result {
+pub fn completion_script(shell: clap_complete::Shell) -> Vec<u8> {
     // Built anew, as completions would offer the hidden subcommand.
     let all = Arguments::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
@@ -519,16 +519,18 @@ pub fn completions(shell: clap_complete::Shell) -> Result {
         clap::Command::new("clsteer").version(env!("CARGO_PKG_VERSION")).subcommands(public);
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "clsteer", &mut script);
-    output::print(script)
+    script
 }
 
-pub fn man(directory: Option<&Path>) -> Result {
+pub fn man_page() -> Result<Vec<u8>> {
+    let (command, mut page) = (Arguments::command().disable_help_subcommand(true), Vec::new());
+    clap_mangen::Man::new(command).render(&mut page).map_err(Failure::new)?;
+    Ok(page)
+}
+
+/// Writes the main page, and one for each subcommand.
+pub fn write_man_pages(directory: &Path) -> Result {
     let command = Arguments::command().disable_help_subcommand(true);
-    let Some(directory) = directory else {
-        let mut page = Vec::new();
-        clap_mangen::Man::new(command).render(&mut page).map_err(Failure::new)?;
-        return output::print(page);
-    };
     std::fs::create_dir_all(directory)
         .and_then(|()| clap_mangen::generate_to(command, directory))
         .map_err(Failure::io("write into", directory))

@@ -9,8 +9,6 @@ use clsteer::sys::{Env, EnvDiff, Program};
 
 use crate::args::{Command, Flags, Format, RuleArguments, ShareFlags};
 use crate::error::{Failure, Result};
-use crate::probe::scan::{self, Scan};
-use crate::probe::sources::Sources;
 use crate::sys::process;
 use crate::sys::users::Invoker;
 
@@ -70,7 +68,7 @@ impl Context {
     }
 
     /// As another program has it, which has these variables.
-    pub fn of_program(inherited: Env, program: Program) -> Self {
+    pub fn for_program(inherited: Env, program: Program) -> Self {
         Self::read(Invoker::new(inherited.clone()), inherited, program, Flags::default(), None)
     }
 
@@ -142,7 +140,7 @@ impl Context {
             env.set("CLSTEER_APP", app);
         }
         let mut problems = Vec::new();
-        let flags = self.flags.as_source(&mut problems);
+        let flags = self.flags.to_layer(&mut problems);
         let mut rules = Rules::load(flags, &env, || self.program.clone());
         rules.problems.splice(0..0, problems);
         if let Some(env) = self.for_systems_rules(&env) {
@@ -159,14 +157,5 @@ impl Context {
     pub fn checked_rules(&self) -> Result<&Rules> {
         Failure::on_problems(&self.rules.problems)?;
         Ok(&self.rules)
-    }
-
-    /// What a steered program would find on this machine.
-    pub fn scan(&self) -> Result<Scan> {
-        let Self { rules, env, .. } = self;
-        let mut scan = scan::scan(&Sources::of_programs(env), rules, env)?;
-        scan::ask_cuda_for_its_order(&mut scan.machine, rules, env)?;
-        scan::ask_runtimes(&mut scan.machine, rules, env)?;
-        Ok(scan)
     }
 }

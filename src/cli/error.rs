@@ -2,11 +2,9 @@
 
 use std::fmt::Display;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clsteer::config::Problem;
-
-use crate::sys::output;
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -51,9 +49,19 @@ impl Failure {
             let mut message = format!("cannot {action} {}: {error}", path.display());
             let is_systems = path.starts_with("/etc") || path.starts_with("/usr");
             if is_systems && error.kind() == io::ErrorKind::PermissionDenied {
-                message += &format!("; run it as `{} ...`", output::sudo_clsteer());
+                message += &format!("; run it as `{} ...`", sudo_clsteer());
             }
             Self::new(message)
         }
     }
+}
+
+/// The start of a command line that runs this command as root, whose `PATH` may not have it.
+pub fn sudo_clsteer() -> String {
+    let is_on_path =
+        |own: &PathBuf| own.starts_with("/usr/bin") || own.starts_with("/usr/local/bin");
+    let own = std::env::current_exe().ok().filter(|own| !is_on_path(own));
+    let word =
+        own.and_then(|own| Some(shlex::try_quote(&own.to_string_lossy()).ok()?.into_owned()));
+    format!("sudo {}", word.as_deref().unwrap_or("clsteer"))
 }

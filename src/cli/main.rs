@@ -16,14 +16,17 @@ use probe::child;
 use sys::users::Invoker;
 use sys::{output, process};
 use systemd::helper;
-use systemd::unit::Manager;
+use systemd::unit::{Manager, UnitName};
 
 use args::{Arguments, Command, Format};
+use clsteer::sys::text::quoted;
 use container::Engine;
 use context::Context;
 use doctor::subject::OtherProgram;
-use error::Result;
+use error::{Failure, Result};
+use lease::holders::Leases;
 use lease::keeper;
+use std::path::Path;
 
 mod args;
 mod container;
@@ -68,7 +71,7 @@ fn execute(command: &Command) -> Result {
     let features = &[systemd::install::FEATURE, flatpak::install::FEATURE];
     let installer = install::Installer { context, features };
     match command {
-        Command::List { json, machine, .. } => list::list(context, *json, machine.as_deref()),
+        Command::List { json, machine, .. } => list(context, *json, machine.as_deref()),
         Command::Run { share, command, .. } => {
             let has_flatpak_extension = || {
                 flatpak::extension::is_there(&flatpak::apps::Installations::new(None, &context.env))
@@ -94,14 +97,16 @@ fn execute(command: &Command) -> Result {
         Command::Doctor { json, pid: Some(pid), .. } => {
             doctor::examine_other(context, OtherProgram::current(*pid, &context.env)?, *json)
         }
-        Command::Doctor { json, service: Some(name), .. } => {
-            doctor::examine_other(context, OtherProgram::of_service(name, &context.env)?, *json)
-        }
+        Command::Doctor { json, service: Some(name), .. } => doctor::examine_other(
+            context,
+            OtherProgram::of_service(&unit_name(name)?, &context.env)?,
+            *json,
+        ),
         Command::Doctor { json, machine, .. } => {
             doctor::examine(context, *json, machine.as_deref())
         }
         Command::Install { service: Some(name), target, .. } => {
-            systemd::install::install(installer, target, name)
+            systemd::install::install(installer, target, &unit_name(name)?)
         }
         Command::Install { flatpak: true, target, .. } => {
             flatpak::install::install(installer, target)
@@ -113,17 +118,18 @@ fn execute(command: &Command) -> Result {
             flatpak::install::uninstall(context, target)
         }
         Command::Uninstall { service: Some(name), target, .. } => {
-            systemd::install::uninstall(context, target, name)
+            systemd::install::uninstall(context, target, &unit_name(name)?)
         }
         Command::Uninstall { target, .. } => install::uninstall(installer, target),
         Command::Report { keep_ids } => report::report(context, *keep_ids),
-        Command::Completions { shell } => args::completions(*shell),
-        Command::Man { directory } => args::man(directory.as_deref()),
+        Command::Completions { shell } => output::print(args::completion_script(*shell)),
+        Command::Man { directory: None } => output::print(args::man_page()?),
+        Command::Man { directory: Some(directory) } => args::write_man_pages(directory),
         Command::ServiceStart { user, child, unit, file } => {
             let manager = if *user { Manager::User } else { Manager::System };
             match child {
-                true => helper::answer(context, unit, manager),
-                false => helper::prepare(context, unit, manager, file),
+                true => helper::answer(context, &unit_name(unit)?, manager),
+                false => helper::prepare(context, &unit_name(unit)?, manager, file),
             }
         }
         Command::KeepLease => Ok(()),
@@ -132,6 +138,32 @@ fn execute(command: &Command) -> Result {
             child::answer(context, steer.then_some(flags), *agents, api, libraries)
         }
     }
+}
+
+/// `clsteer list`, with what the later features add: leases, and whether this shell has the rules.
+fn list(context: &Context, as_json: bool, machine_file: Option<&Path>) -> Result {
+    let resolved = &list::resolve(context, machine_file)?;
+    let is_this_machine = machine_file.is_none();
+    let leases =
+        if is_this_machine { Leases::read(resolved, &context.env) } else { Leases::default() };
+    if as_json {
+        list::json::print(resolved, &leases.holders, &leases.waiters)?;
+    } else {
+        list::table::print(resolved, &leases.notes())?;
+        if is_this_machine {
+            launch::not_applied::print(context, resolved)?;
+        }
+    }
+    list::warn_of_problems(resolved);
+    edit::apps::warn_if_no_block(context.flags.app.as_deref(), &context.env);
+    if is_this_machine {
+        list::warn_of_ignored_filenames(resolved, &context.env);
+    }
+    list::exit_status(resolved)
+}
+
+fn unit_name(text: &str) -> Result<UnitName> {
+    text.parse().map_err(|error| Failure::usage(format!("--service {}: {error}", quoted(text))))
 }
 
 /// Passes an edit of a config file on to all that keep a copy of the rules, and has each feature

@@ -86,7 +86,7 @@ fn proc_files(bytes: &[u8]) {
         assert!(text.contains(&unit.to_string()));
     }
     // Root takes on this user, so it must be the real one, which comes first.
-    if let Some(Account { user, .. }) = Account::current(&text) {
+    if let Some(Account { user, .. }) = Account::from_proc_status(&text) {
         let ids = text.lines().find_map(|line| line.strip_prefix("Uid:")).unwrap();
         assert_eq!(ids.split_whitespace().next().unwrap().parse(), Ok(user.as_raw()));
     }

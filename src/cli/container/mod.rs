@@ -45,7 +45,7 @@ pub fn print_flags(context: &Context, engine: Engine) -> Result {
     let is_terminal = std::io::stdout().is_terminal();
     output::print(if is_terminal { as_shell_line(&flags) } else { as_lines(&flags) })?;
 
-    list::about_indexes(&resolved);
+    list::warn_of_bad_indexes(&resolved);
     warn_about_rocm_versions(&container, is_rootful);
     Failure::on_problems(&context.rules.problems)?;
     if resolved.plan.cuda.is_none() {

@@ -60,7 +60,7 @@ pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) 
     if let (Some(name), false) = (other.program.names.last(), other.env.has("CLSTEER_APP")) {
         other.env.set("CLSTEER_APP", name);
     }
-    let context = &Context::of_program(other.env, other.program);
+    let context = &Context::for_program(other.env, other.program);
     let rules = scan::current_rules(context);
     let mut scan = match &other.launcher {
         Some(service) if service.is_steered && !other.has_started => {

@@ -110,7 +110,7 @@ impl Experiment<'_> {
         let mut untried: BTreeSet<Tweaks> = steps.iter().cloned().collect();
         while !untried.is_empty() {
             let batch: Vec<Tweaks> = (0..AT_ONCE).map_while(|_| untried.pop_first()).collect();
-            if self.start.elapsed() > self.prober.limit.saturating_mul(2) {
+            if self.start.elapsed() > self.prober.timeout.saturating_mul(2) {
                 break;
             }
             trials.extend(self.try_all(case, batch, trials.len())?);

@@ -10,7 +10,7 @@ use clsteer::config::{Api, Driver, Rules};
 use clsteer::gpu::{Access, Compat, Gpu, Hardware, Kind, PciAddress, SystemRoot, Vendor};
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{self, IcdContent, IcdForm, Registration, SYSTEM_VENDORS};
-use clsteer::policy::{Machine, env, graphics};
+use clsteer::policy::{Machine, VisibleGpu, env, graphics};
 use clsteer::sys::text::decode;
 use clsteer::sys::{Env, Program, fs};
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,6 @@ use crate::flatpak::apps::Flatpaks;
 use crate::install::layout::Installed;
 use crate::launch::login;
 use crate::probe::prober::{ProbeResult, Prober, SeenDevice, State};
-use crate::probe::resolved::Seen;
 use crate::probe::scan::{self, Conflict, DriverSetup, Scan};
 use crate::probe::shell_files::{self, Assignment};
 use crate::probe::sources::{Sources, conda_prefix};
@@ -157,7 +156,7 @@ pub fn with_users_scan<T>(
     let environment = if is_under_sudo { callers_environment(own) } else { own.inherited.clone() };
     let _as_caller = is_under_sudo.then(|| AsUser::new(own.invoker.uid));
 
-    let context = &Context::of_program(environment, Program::default());
+    let context = &Context::for_program(environment, Program::default());
     let rules = &current_rules(context);
     let mut scan = scan_full(context, rules, &context.inherited, true)?;
     scan.setup.get_or_insert_default().launchers = launchers;
@@ -166,7 +165,7 @@ pub fn with_users_scan<T>(
 
 /// The environment in which sudo was called, with the GPU settings that were made since.
 fn callers_environment(Context { invoker, env, .. }: &Context) -> Env {
-    let Some(mut callers) = process::variables_of_sudo() else {
+    let Some(mut callers) = process::sudo_env() else {
         return invoker.env.clone();
     };
     for (name, value) in env.untrusted() {
@@ -203,7 +202,7 @@ pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -
     let progress = Progress::show("Starting the drivers");
     let mut unskipped = rules.clone();
     unskipped.skip_drivers.clear();
-    let sources = Sources::of_programs(env);
+    let sources = Sources::for_programs(env);
     let (mut scan, drivers, prober) = scan::scan_drivers(&sources, &unskipped, env)?;
     let mut setup = Setup { drivers, ..Setup::default() };
     setup.installation = Installed::examine(&sources, env);
@@ -223,7 +222,7 @@ pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -
     if setup.other_apis.contains(&Api::Cuda) && rules.steers(Api::Cuda) {
         scan.machine.cuda = prober.cuda_gpus()?.or(scan.machine.cuda);
     }
-    scan::ask_rocr_for_its_age(&mut scan.machine, rules, env)?;
+    scan::probe_node_overrides(&mut scan.machine, rules, env)?;
     setup.drivers.has_node_overrides = scan.machine.has_node_overrides;
     if scan.machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
         setup.unregistered = unregistered_driver(&setup, &prober, env)?;
@@ -245,8 +244,8 @@ fn unregistered_driver(setup: &Setup, prober: &Prober, env: &Env) -> Result<Opti
     };
     let mut of_rocm =
         setup.entries.iter().filter(|entry| Driver::for_library(&entry.library).may_be_rocm());
-    let library =
-        libraries::amds_opencl(env).filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
+    let library = libraries::amd_opencl_driver(env)
+        .filter(|_| of_rocm.all(is_gone) && setup.orphans.is_empty());
     let Some(library) = library else { return Ok(None) };
     let answer = prober.together(&[&library])?;
     let found =
@@ -302,7 +301,7 @@ impl DeviceNode {
         let if_unusable = |path: String| match root.access(&path)? {
             Access::Allowed => None,
             access => {
-                let group = users::group_of(&root.locate(&path));
+                let group = users::file_group(&root.locate(&path));
                 Some(Self { path, denied: access == Access::Denied, group })
             }
         };
@@ -475,8 +474,8 @@ impl Observer<'_> {
             apis.push((Api::OpenCl, Some("libOpenCL.so.1".into())));
         }
         if has_gpu(|gpu| gpu.kfd_node.is_some()) {
-            let of_system = libraries::of_api(Api::Hip, env);
-            match libraries::hip_of_wheel(env) {
+            let of_system = libraries::for_api(Api::Hip, env);
+            match libraries::wheel_hip(env) {
                 Some(of_wheel) => apis.extend(
                     of_system.into_iter().chain([of_wheel]).map(|hip| (Api::Hip, Some(hip))),
                 ),
@@ -486,7 +485,7 @@ impl Observer<'_> {
         for (api, has_gpu) in
             [(Api::Cuda, machine.has_nvidia_gpus()), (Api::Vulkan, has_gpu(graphics::can_render))]
         {
-            let library = libraries::of_api(api, env).filter(|_| has_gpu);
+            let library = libraries::for_api(api, env).filter(|_| has_gpu);
             apis.extend(library.map(|library| (api, Some(library))));
         }
 
@@ -559,10 +558,10 @@ impl Observer<'_> {
 }
 
 fn reasoned_for_hip(machine: &Machine, env: &Env) -> Outcome {
-    let device = |Seen { address, foreign_isa }| {
+    let device = |VisibleGpu { address, foreign_isa }| {
         let isa = foreign_isa.or_else(|| machine.gpu_at(address)?.isa);
         SeenDevice { isa, ..SeenDevice::gpu(Some(address)) }
     };
-    let gpus = Seen::by_variables(Api::Hip, env, machine, &Rules::default());
+    let gpus = machine.visible_in(Api::Hip, env, &Rules::default());
     Outcome { devices: gpus.into_iter().flatten().map(device).collect(), ..Outcome::default() }
 }

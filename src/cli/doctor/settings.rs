@@ -43,7 +43,7 @@ pub fn menu_entries(callers: &Env) -> Vec<Launcher> {
 
     let mut found = Vec::new();
     for path in paths {
-        let commands = key_file::lines_of(&path).into_iter().filter(|line| line.key == "Exec");
+        let commands = key_file::read_lines(&path).into_iter().filter(|line| line.key == "Exec");
         found.extend(commands.map(|line| of_command(&path, &line)));
     }
     found.retain(Launcher::sets_gpus_variable);
@@ -76,7 +76,7 @@ pub fn flatpak_overrides(callers: &Env) -> Vec<Launcher> {
     for name in names {
         let mut env: Vec<Setting> = Vec::new();
         for path in global.iter().chain(own.iter().filter(|path| path.ends_with(&name))) {
-            let lines = key_file::lines_of(path).into_iter();
+            let lines = key_file::read_lines(path).into_iter();
             for Line { number, key, value, .. } in
                 lines.filter(|line| line.section == "Environment")
             {

@@ -336,8 +336,8 @@ impl OtherProgram {
             })
         };
         let text = |name| read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let mut env = process::variables_in(&read("environ")?);
-        let account = Account::current(&text("status")?)
+        let mut env = process::parse_environ(&read("environ")?);
+        let account = Account::from_proc_status(&text("status")?)
             .ok_or_else(|| Failure::new(format!("cannot tell the user of process {pid}")))?;
         let mounts = |process: &Path| process.join("ns/mnt").read_link().ok();
         if account.user.is_root() && mounts(&directory) != mounts(Path::new("/proc/self")) {
@@ -365,11 +365,12 @@ impl OtherProgram {
             let (name, launcher) = (unit.name.to_string(), Some(Launcher::of_unit(&unit)));
             return Ok(Self { name, launcher, ..process });
         }
-        let (mut env, mut account) = (Env::default(), Account::of_unit(&unit));
+        let (mut env, mut account) = (Env::default(), unit.account());
         if unit.manager == Manager::User {
             env = users::only_home(callers);
-            account =
-                Account::current(&fs::read_to_string("/proc/self/status").unwrap_or_default());
+            account = Account::from_proc_status(
+                &fs::read_to_string("/proc/self/status").unwrap_or_default(),
+            );
         } else {
             let id = account.as_ref().map_or(0.into(), |account| account.user);
             env.set("HOME", User::from_uid(id).ok().flatten().map_or("/".into(), |user| user.dir));

@@ -1,5 +1,7 @@
 //! The `[[app]]` blocks of all config files, and the programs that they are for.
 
+use crate::sys::output;
+use clsteer::sys::text::quoted;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -69,5 +71,13 @@ impl ProgramNames {
             return None;
         }
         closest(&name.to_lowercase(), self.0.iter().map(String::as_str))
+    }
+}
+
+/// Warns if no `[[app]]` block matches the name that `--app` gives.
+pub fn warn_if_no_block(name: Option<&str>, env: &Env) {
+    let Some(name) = name else { return };
+    if !AppBlock::all(env).iter().any(|block| block.app.matches(&[name.to_owned()])) {
+        output::warn(format!("no [[app]] block matches {}", quoted(name)));
     }
 }

@@ -51,7 +51,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Ed
     let scope = effective_scope(scope, &context.invoker);
     let apis = parse_apis(&apis.values())?;
     let path = file::file_to_edit(scope.system, &context.env)?;
-    let scan = context.scan()?;
+    let scan = Scan::current(context)?;
     let rules = context.rules.with_apis(apis.clone().or(context.rules.apis.clone()));
     let before = Resolved::new(&scan, &rules);
     let selectors = selectors::to_save(key, &selector.join(" "), &scope, &before)
@@ -66,7 +66,7 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Ed
 /// `clsteer reset`, which removes the rules of `hide`, `pin` and `show`.
 pub fn reset(context: &Context, scope: &Scope) -> Result<Edited> {
     let scope = effective_scope(scope, &context.invoker);
-    let (path, scan) = (file::file_to_edit(scope.system, &context.env)?, context.scan()?);
+    let (path, scan) = (file::file_to_edit(scope.system, &context.env)?, Scan::current(context)?);
     rewrite(&path, &Edit { change: Change::Reset, items: &[], apis: None }, &scope)?;
     Ok(Edited { path, scope, action: Action::Reset { scan } })
 }

@@ -1,7 +1,6 @@
 //! Tells the user what an edit has done, and which rules still stand in its way.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use clsteer::config::error::cite;
@@ -20,6 +19,7 @@ use crate::error::{Failure, Result};
 use crate::list;
 use crate::probe::resolved::{ListedGpu, Resolved};
 use crate::probe::scan::Scan;
+use crate::sys::fs::closed_to_others;
 use crate::sys::output::{self, quote};
 use crate::sys::users::{self, Invoker};
 
@@ -68,24 +68,20 @@ pub fn warn_if_no_such_program(name: &str, env: &Env, is_known: impl FnOnce() ->
 /// Finds the system's config files and directories that we can read and other users cannot. Root
 /// always can, and so would not notice.
 pub fn unreadable_system_files(rules: &Rules) -> Vec<Problem> {
-    const READ: u32 = 0o004;
-    const ENTER: u32 = 0o001;
     if rules.lost_pin.is_some() {
         return Vec::new();
     }
     let main = Path::new(SYSTEM_FILE);
-    let mut needs =
-        vec![(main.with_file_name(""), ENTER), (main.with_extension("d"), READ | ENTER)];
-    needs.extend(load::system_files(main).into_iter().map(|file| (file, READ)));
-    needs.retain(|(path, rights)| {
-        path.metadata().is_ok_and(|found| found.mode() & rights != *rights)
-    });
+    let (directory, mut paths) = (main.with_file_name(""), load::system_files(main));
+    paths.push(main.with_extension("d"));
+    let closed = paths.iter().flat_map(|path| closed_to_others(path));
+    let closed: BTreeSet<&Path> = closed.filter(|part| part.starts_with(&directory)).collect();
     let problem = |path: &Path| {
         let error = ParseError::new("other users cannot read it, so their programs get no device");
         let hint = format!("run `sudo chmod a+rX {}`", quote(path));
         Problem::new(Origin::File(path.into()), error.with_hint(hint))
     };
-    needs.iter().map(|(path, _)| problem(path)).collect()
+    closed.into_iter().map(problem).collect()
 }
 
 /// Names the devices that the new `rules` hide or show, and warns of what keeps those from holding.
@@ -103,7 +99,7 @@ fn changed_devices<'a>(
             output::print_line(format!("{} is now {verdict}", after.view.describe(new)))?;
         }
     }
-    list::about(&after);
+    list::warn_of_problems(&after);
     if is_for_system {
         if context.env.path("CLSTEER_CONFIG").is_some() {
             output::warn(
@@ -113,7 +109,7 @@ fn changed_devices<'a>(
         unreadable_system_files(rules).iter().for_each(output::warn);
         remaining_invoker_rules(&context.invoker);
     }
-    list::if_not_installed(&after);
+    list::warn_if_not_installed(&after);
     Ok(after)
 }
 

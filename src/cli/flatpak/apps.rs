@@ -47,7 +47,7 @@ impl Installations {
     pub fn in_use(&self) -> Vec<PathBuf> {
         let mut all: Vec<PathBuf> = self.user.iter().chain([&self.system]).cloned().collect();
         for path in fs::sorted_entries(&self.root.join("etc/flatpak/installations.d")) {
-            let named = key_file::lines_of(&path).into_iter().filter(|line| line.key == "Path");
+            let named = key_file::read_lines(&path).into_iter().filter(|line| line.key == "Path");
             all.extend(named.map(|line| below(&self.root, &line.value)));
         }
         all

@@ -14,7 +14,7 @@ use super::apps::Installations;
 use crate::edit::file;
 use crate::error::{Failure, Result};
 use crate::sys::embedded;
-use crate::sys::fs::holds;
+use crate::sys::fs::{closed_to_others, holds};
 use crate::sys::key_file::{self, Line};
 
 // What the extension holds, and where it is on the host.
@@ -52,7 +52,7 @@ pub fn code(flatpak: &Installations) -> Vec<File> {
     let files = [
         (process::FLATPAK_LIBRARY, embedded::LIBRARY.to_vec()),
         (REGISTRATION, icd_file_text(&library)),
-        (embedded::IN_CONFIG_DIRECTORY, embedded::text(&library).into()),
+        (embedded::IN_CONFIG_DIRECTORY, embedded::vulkan_manifest(&library).into()),
     ];
     let directory = directory(flatpak);
     files.map(|(name, bytes)| File { path: directory.join(name), bytes, mode: 0o644 }).into()
@@ -68,10 +68,8 @@ pub fn is_there(flatpak: &Installations) -> bool {
 pub fn rules(flatpak: &Installations) -> Result<Vec<File>> {
     let main = below(&flatpak.root, load::SYSTEM_FILE);
     let (from, to) = (main.with_file_name(""), main_copy(flatpak).with_file_name(""));
-    let allows = |path: &Path, right| path.metadata().is_ok_and(|found| found.mode() & right != 0);
     let copy = |original: &PathBuf| {
-        let mut around = original.ancestors().skip(1).take_while(|path| path.starts_with(&from));
-        let is_open = allows(original, 0o004) && around.all(|path| allows(path, 0o001));
+        let is_open = !closed_to_others(original).any(|part| part.starts_with(&from));
         Ok(File {
             path: to.join(original.strip_prefix(&from).map_err(Failure::new)?),
             bytes: load::read_file(original).map_err(Failure::io("read", original))?,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use crate::lease::lock_file;
 use crate::probe::sources::{self, Sources, conda_prefix};
 use crate::sys::embedded::{self, STUB_NAME};
 use crate::sys::fs;
+use crate::sys::fs::closed_to_others;
 use crate::sys::libraries::is_64_bit_clsteer;
 
 pub const COMMAND: &str = "/usr/local/bin/clsteer";
@@ -205,7 +205,9 @@ impl Installed {
             if ours.is_empty() {
                 continue;
             }
-            installed.ahead_of_us.extend(sources::ahead_of_us(vendors).into_iter().map(shown));
+            installed
+                .ahead_of_us
+                .extend(sources::amd_files_before_clsteer(vendors).into_iter().map(shown));
             if vendors == Path::new(SYSTEM_VENDORS) {
                 installed.closed_paths.extend(closed_paths(&ours).into_iter().map(shown));
             }
@@ -232,14 +234,9 @@ fn closed_paths(ours: &[Registration]) -> BTreeSet<PathBuf> {
     let files = ours.iter().filter_map(|found| found.file.as_deref());
     let libraries = ours.iter().filter_map(Registration::library).filter(|path| path.is_absolute());
     let read = files.chain(libraries).chain([SYSTEM_VENDORS, EXCLUSIVE_VENDORS].map(Path::new));
-    let lacks = |path: &Path, right| path.metadata().is_ok_and(|found| found.mode() & right == 0);
     let mut closed = BTreeSet::new();
     for path in read.filter_map(|path| path.canonicalize().ok()) {
-        let directories = path.ancestors().filter(|above| above.is_dir() && lacks(above, 0o001));
-        closed.extend(directories.map(Path::to_owned));
-        if lacks(&path, 0o004) {
-            closed.insert(path);
-        }
+        closed.extend(closed_to_others(&path).map(Path::to_owned));
     }
     closed
 }

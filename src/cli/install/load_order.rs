@@ -32,7 +32,7 @@ type Strategy = fn(&Layout, &[PathBuf]) -> Result<Vec<Step>>;
 
 /// Plans what the load order still needs once the `earlier` steps are applied.
 pub fn plan(layout: &Layout, earlier: &[Step]) -> Vec<Step> {
-    let mut files = sources::ahead_of_us(&layout.vendors);
+    let mut files = sources::amd_files_before_clsteer(&layout.vendors);
     files.retain(|file| !is_renamed(file, earlier));
     if files.is_empty() {
         remove_needless_links(layout, earlier)
@@ -44,12 +44,12 @@ pub fn plan(layout: &Layout, earlier: &[Step]) -> Vec<Step> {
 /// Tries the strategies until the order is right. The least invasive comes first, unless we divert
 /// other drivers already.
 pub fn fix(layout: &Layout, apply: impl Fn(&Step) -> Result) -> Result {
-    let strategies: [Strategy; 3] = if sources::all_in(&layout.vendors).is_empty() {
+    let strategies: [Strategy; 3] = if sources::diverted_in(&layout.vendors).is_empty() {
         [add_early_link, requeue, divert]
     } else {
         [divert, add_early_link, requeue]
     };
-    let before_us = || sources::ahead_of_us(&layout.vendors);
+    let before_us = || sources::amd_files_before_clsteer(&layout.vendors);
     for strategy in strategies {
         let files = before_us();
         if files.is_empty() {
@@ -136,7 +136,7 @@ fn earliest_name(vendors: &Path) -> io::Result<PathBuf> {
 /// Removes the early link once the loader has no file of AMD's left. ocl-icd 2.2 would list the
 /// platforms that we load once for each of our names.
 fn remove_needless_links(layout: &Layout, earlier: &[Step]) -> Vec<Step> {
-    let amd_files = sources::amds_files(&layout.vendors);
+    let amd_files = sources::amd_icd_files(&layout.vendors);
     let is_needless = amd_files.iter().all(|file| is_renamed(file, earlier));
     if is_needless { remove_early_links(layout) } else { Vec::new() }
 }

@@ -104,7 +104,7 @@ fn recognise_files(layout: &Layout, old: Option<&OldRecord>) -> OwnFiles {
         texts.extend(system.login_files.clone().into_iter().zip(scripts.map(Vec::from)));
     }
     for library in &libraries {
-        texts.push((system.vulkan_manifest.clone(), embedded::text(library).into()));
+        texts.push((system.vulkan_manifest.clone(), embedded::vulkan_manifest(library).into()));
         let paths = OLD_LOGIN_FILES.map(|path| layout.base.join(path));
         texts.extend(paths.into_iter().zip(old_login_texts(library).map(Vec::from)));
     }

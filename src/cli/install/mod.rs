@@ -125,7 +125,7 @@ impl Installer<'_> {
         let layout = &request.layout()?;
         let mut record = Record::read(layout)?;
         // Diverted files show an exclusive installation, even if its record is lost.
-        record.exclusive |= request.exclusive || !sources::all_in(&layout.vendors).is_empty();
+        record.exclusive |= request.exclusive || !sources::diverted_in(&layout.vendors).is_empty();
         vendors::record_diverted_libraries(layout, &mut record);
 
         let mut changes = plan_permissions(layout, &record);

@@ -39,7 +39,7 @@ pub fn plan_install(layout: &Layout, record: &mut Record, logins: &Logins) -> Re
         steps.extend(record.files.write(layout, &stub, STUB, 0o644));
         steps.extend(record.files.write(layout, &system.tmpfiles_entry, TMPFILES_ENTRY, 0o644));
     }
-    let manifest = embedded::text(&layout.without_root(layout.registered_library()));
+    let manifest = embedded::vulkan_manifest(&layout.without_root(layout.registered_library()));
     steps.extend(record.files.write(layout, &system.vulkan_manifest, manifest.as_bytes(), 0o644));
     steps.extend(set_up_lease_directory(&system.locks));
     steps.extend(migrate::remove_old_login_files(layout, record));

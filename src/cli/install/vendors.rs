@@ -65,7 +65,7 @@ pub fn divert(
     record: &mut Record,
     is_wanted: impl Fn(&PathBuf) -> bool,
 ) -> Vec<Step> {
-    let libraries = Libraries::of(layout);
+    let libraries = Libraries::new(layout.root.as_deref(), &layout.base);
     let mut steps = Vec::new();
     for found in vendors::in_sources(std::slice::from_ref(&layout.vendors)) {
         let (Some(file), Some(library)) = (&found.file, found.library()) else { continue };
@@ -82,7 +82,7 @@ pub fn divert(
         if libraries.has(library) {
             record.seen_libraries.insert(library.to_owned());
         }
-        let diverted = sources::name_for(file);
+        let diverted = sources::diverted_name(file);
         steps.extend(link_to(&diverted, layout));
         if is_there(&diverted) {
             steps.push(discard_outdated(diverted.clone(), file));
@@ -97,23 +97,23 @@ pub fn divert(
 
 /// Gives the diverted files their names back, and removes our links to them.
 pub fn restore(layout: &Layout, record: &Record) -> Vec<Step> {
-    let libraries = Libraries::of(layout);
+    let libraries = Libraries::new(layout.root.as_deref(), &layout.base);
     // Purging a driver's package leaves its diverted file behind, as that has another name.
     let was_removed =
         |library: &Path| record.seen_libraries.contains(library) && !libraries.has(library);
     let mut steps = Vec::new();
-    for diverted in sources::all_in(&layout.vendors) {
+    for diverted in sources::diverted_in(&layout.vendors) {
         let file = diverted.with_extension("");
         if !is_there(&file) && Registration::read(&diverted).library().is_some_and(was_removed) {
             let message = format!("{} does not come back, as its driver is gone", file.display());
             steps.push(Step::Tell(message));
-            steps.push(Step::Rename { from: diverted, to: sources::backup_for(&file) });
+            steps.push(Step::Rename { from: diverted, to: sources::backup_name(&file) });
         } else {
             steps.push(rename_back(diverted, file));
         }
     }
     let is_our_link =
-        |path: &PathBuf| path.read_link().is_ok_and(|target| sources::is_set_aside(&target));
+        |path: &PathBuf| path.read_link().is_ok_and(|target| sources::is_diverted(&target));
     let links = sorted_entries(&layout.exclusive).into_iter().filter(is_our_link);
     steps.extend(links.map(Step::Remove));
     steps
@@ -122,11 +122,11 @@ pub fn restore(layout: &Layout, record: &Record) -> Vec<Step> {
 /// Records which of the diverted files' drivers exist now, so that [`restore`] can tell later that
 /// one was removed.
 pub fn record_diverted_libraries(layout: &Layout, record: &mut Record) {
-    let files = sources::all_in(&layout.vendors);
+    let files = sources::diverted_in(&layout.vendors);
     if files.is_empty() {
         return;
     }
-    let libraries = Libraries::of(layout);
+    let libraries = Libraries::new(layout.root.as_deref(), &layout.base);
     let named =
         files.iter().filter_map(|file| Some(Registration::read(file).content.ok()?.library));
     record.seen_libraries.extend(named.filter(|library| libraries.has(library)));
@@ -134,7 +134,7 @@ pub fn record_diverted_libraries(layout: &Layout, record: &mut Record) {
 
 /// Links again to the diverted files whose links have been removed.
 pub fn link_orphans(layout: &Layout) -> Vec<Step> {
-    let mut files = sources::all_in(&layout.vendors);
+    let mut files = sources::diverted_in(&layout.vendors);
     files.retain(|diverted| !is_there(&diverted.with_extension("")));
     files.iter().filter_map(|diverted| link_to(diverted, layout)).collect()
 }
@@ -155,7 +155,7 @@ fn discard_outdated(renamed: PathBuf, file: &Path) -> Step {
     if bytes(&renamed) == bytes(file) {
         Step::Remove(renamed)
     } else {
-        Step::Rename { from: renamed, to: sources::backup_for(file) }
+        Step::Rename { from: renamed, to: sources::backup_name(file) }
     }
 }
 
@@ -174,7 +174,7 @@ fn write_or_repair(
     match record.files.state(layout, path) {
         FileState::Missing | FileState::Ours => {}
         FileState::Changed => {
-            steps.push(Step::BackUp { path: path.to_owned(), backup: sources::backup_for(path) })
+            steps.push(Step::BackUp { path: path.to_owned(), backup: sources::backup_name(path) })
         }
         FileState::Foreign => {
             return Err(Failure::new(format!(

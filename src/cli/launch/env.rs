@@ -63,7 +63,7 @@ fn shell_env(context: &Context, set_by: SetBy) -> Result<(EnvDiff, Result)> {
     if resolved.pin_fails() {
         status = Err(list::before_failing(&resolved, Failure::reported()));
     } else if resolved.rules.steers_other_apis() {
-        list::about_indexes(&resolved);
+        list::warn_of_bad_indexes(&resolved);
     }
     if resolved.rules.steers(Api::Hip) && resolved.plan.needs_hooks(&resolved.scan.machine) {
         output::warn(

@@ -72,7 +72,7 @@ impl ExtractedLibrary {
             let manifest = build.join(CONFIG_DIRECTORY).join(IN_CONFIG_DIRECTORY);
             make_directory(&manifest.with_file_name(""))?;
             // Older loaders do not undo the escapes that an absolute path may need in JSON.
-            let text = embedded::text(&Path::new("../../..").join(SONAME));
+            let text = embedded::vulkan_manifest(&Path::new("../../..").join(SONAME));
             write_if_changed(&manifest, text.as_bytes())?;
             Ok(build)
         };
@@ -129,7 +129,8 @@ fn directories_to_try(env: &Env) -> Vec<PathBuf> {
         directories.push(shared.join(format!("clsteer-{}", users::own_id())));
     }
     if is_root() {
-        let first_public = directories.iter().position(|directory| fs::is_open_to_all(directory));
+        let first_public =
+            directories.iter().position(|directory| fs::is_readable_by_all(directory));
         directories.rotate_left(first_public.unwrap_or(0));
     }
     directories

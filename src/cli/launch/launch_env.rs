@@ -57,7 +57,7 @@ impl<'a> LaunchEnv<'a> {
         command: Option<&[OsString]>,
     ) -> Result<Self> {
         let inherited = &context.env;
-        let mut own = context.flags.as_variables(inherited);
+        let mut own = context.flags.to_env(inherited);
         if let Some(command) = command {
             own.extend(export_pin(command, &resolved.rules));
         }
@@ -190,7 +190,7 @@ fn export_pin(command: &[OsString], rules: &Rules) -> EnvDiff {
     let Some(Origin::Line(file, _)) = rules.only.as_ref().map(|only| &only.origin) else {
         return diff;
     };
-    if flatpak::starts_app(command) || (users::own_id() == 0 && !fs::is_open_to_all(file)) {
+    if flatpak::starts_app(command) || (users::own_id() == 0 && !fs::is_readable_by_all(file)) {
         let selectors = rules.pinned().iter().map(|rule| rule.value.to_string());
         diff.set("CLSTEER_ONLY", selectors.collect::<Vec<_>>().join(","));
     }

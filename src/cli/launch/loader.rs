@@ -43,7 +43,7 @@ pub fn steer(
 pub fn deny_all(inherited: &Env) -> EnvDiff {
     let mut diff = set_vendor_directory("/dev/null/", inherited);
     // The next `env` finds the drivers here.
-    if let Ok(drivers) = driver_sources(Sources::of_run(inherited).exclusive, inherited) {
+    if let Ok(drivers) = driver_sources(Sources::for_run(inherited).exclusive, inherited) {
         diff.set("CLSTEER_VENDORS", drivers);
     }
     diff
@@ -155,7 +155,7 @@ fn add_library(library: &Path, inherited: &Env) -> Result<EnvDiff> {
 /// Points the loader at clsteer alone, and clsteer at the drivers. A 32-bit program cannot load
 /// this build, so its loader is given its drivers directly, and any 32-bit clsteer among them.
 fn redirect(rules: &Rules, inherited: &Env) -> Result<EnvDiff> {
-    let sources = Sources::of_run(inherited).exclusive;
+    let sources = Sources::for_run(inherited).exclusive;
     let found = vendors::in_exclusive_sources(&sources);
     let for_32_bits: Vec<PathBuf> = found
         .iter()

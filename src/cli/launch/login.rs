@@ -199,7 +199,7 @@ fn read_machine(rules: &Rules, inherited: &Env) -> Machine {
     let mut for_probe = inherited.clone();
     for_probe.set("CLSTEER_PROBE_TIMEOUT", PROBE_TIMEOUT);
     if rules.apis.is_some() {
-        let _ = scan::ask_rocr_for_its_age(&mut machine, rules, &for_probe);
+        let _ = scan::probe_node_overrides(&mut machine, rules, &for_probe);
     } else if !rules.isa_rules().is_empty()
         && !login::ruled_isas(&Plan::new(&machine, rules, None), &machine, rules).is_empty()
     {

@@ -9,24 +9,31 @@ use clsteer::sys::Env;
 
 use super::login;
 use crate::context::Context;
+use crate::error::Result;
 use crate::probe::prober::{ProbeResult, State};
 use crate::probe::resolved::Resolved;
 use crate::probe::shell_files;
 use crate::sys::embedded;
-use crate::sys::output::sudo_clsteer;
+use crate::sys::output::{self, sudo_clsteer};
 
 /// Why the rules do not apply in this shell, and what to do about it.
-pub struct Explanation {
+struct Explanation {
     /// The first cause, and what programs have instead.
-    pub sentence: String,
-    pub advice: String,
+    sentence: String,
+    advice: String,
 }
 
 /// The APIs that do not get what the rules give, each with a phrase for what it gets.
 type Mismatches = Vec<(Api, String)>;
 
-/// `None` if a program started from this shell gets what `resolved` shows.
-pub fn find(context: &Context, resolved: &Resolved) -> Option<Explanation> {
+/// Prints nothing if a program started from this shell gets what `resolved` shows.
+pub fn print(context: &Context, resolved: &Resolved) -> Result {
+    let Some(found) = find(context, resolved) else { return Ok(()) };
+    output::print(format!("\n{}\n", output::wrapped(&found.sentence, "", "")))?;
+    found.advice.lines().try_for_each(output::print_line)
+}
+
+fn find(context: &Context, resolved: &Resolved) -> Option<Explanation> {
     let (Resolved { rules, scan, .. }, shell) = (resolved, &context.inherited);
     // With flags, the table shows what `run` would give.
     if context.flags.steer() || rules.is_disabled {

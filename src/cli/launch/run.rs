@@ -87,7 +87,7 @@ fn prepare(
         return Err(list::before_failing(&resolved, Failure::reported()));
     }
     if rules.steers_other_apis() {
-        list::about_indexes(&resolved);
+        list::warn_of_bad_indexes(&resolved);
     }
     let mut launch_env = LaunchEnv::new(context, &resolved, Some(command))?;
 
@@ -97,13 +97,13 @@ fn prepare(
         if let Some(rank) = rank {
             chosen.set("CLSTEER_ONLY", gpu_for_rank(&resolved, rank)?);
         } else if let Some(count) = share.lease {
-            let lease = lease::acquire(context, count, share.patience(), &mut resolved, resolve)?;
+            let lease = lease::acquire(context, count, share.max_wait(), &mut resolved, resolve)?;
             lease.env.iter().for_each(|(name, value)| chosen.set(name, value));
             held = Some(lease);
         }
         resolved = resolved.with_rules(&resolved.rules.narrowed_by(&Env::default().with(&chosen)));
         launch_env.add_rules(chosen);
-        list::about_unfit_gpus(&resolved);
+        list::warn_of_incompatible_gpus(&resolved);
     }
     launch_env.add_plan(&resolved)?;
     launch_env.add_layer()?;

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt,
 use std::path::Path;
 
 use super::lock_file::{self, FILE_NAME, LockFile};
-use crate::sys::fs::{open_directory, path_of};
+use crate::sys::fs::{fd_path, open_directory};
 use crate::sys::users;
 
 /// Whether `install` must call [`set_up`].
@@ -35,7 +35,7 @@ pub fn set_up(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
     // Work through a descriptor, as the old owner could still put a link in the directory's place.
     let opened = open_directory(directory)?;
-    let inside = path_of(&opened);
+    let inside = fd_path(&opened);
     claim(&inside, 0o755)?;
     let fifo = inside.join(FILE_NAME);
     remove_unless(&fifo, |found| found.file_type().is_fifo())?;

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::choice::LeaseUnit;
 use super::keeper;
 use super::lock_file::{Field, HOLDERS, JobRecord, LockFile, TICKETS};
+use crate::list::table::Notes;
 use crate::probe::resolved::Resolved;
 use crate::sys::{process, users};
 
@@ -50,6 +51,12 @@ impl Leases {
     pub fn read(resolved: &Resolved, env: &Env) -> Self {
         let read = |locks| Self::read_from(&locks, &units_by_index(resolved)).ok();
         LockFile::existing(env).and_then(read).unwrap_or_default()
+    }
+
+    /// The holders and the waiters, for the table of `list`.
+    pub fn notes(&self) -> Notes {
+        let by_index = self.holders.iter().map(|(&index, job)| (index, holder(job))).collect();
+        Notes { by_index, below: self.waiters.iter().map(waiter).collect() }
     }
 
     fn read_from(locks: &LockFile, units: &BTreeMap<usize, LeaseUnit>) -> io::Result<Self> {
@@ -98,7 +105,7 @@ impl Holder {
             (run, _) => run,
         };
         let command = process.and_then(process::command_line);
-        let user = users::name_of(user).unwrap_or(user.to_string());
+        let user = users::user_name(user).unwrap_or(user.to_string());
         Ok(Some(Self { pid: process.filter(|_| command.is_some()), user, command, since }))
     }
 }

@@ -35,10 +35,9 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, getpgid, getpgrp, getppid, pipe, setsid};
 
 use super::lock_file;
+use crate::args::KEEPER_COMMAND;
 use crate::sys::process::{children, command_line, name, own_descriptors};
 
-/// The hidden subcommand that the outer keeper executes.
-pub const COMMAND: &str = "__keep-lease";
 /// The keepers' process name. It lacks "clsteer", so that `pkill -9 clsteer` leaves them.
 const NAME: &CStr = c"lease-keeper";
 /// How long after `run` the inner keeper may get a signal that is sent to all of a job's
@@ -88,7 +87,7 @@ fn start_keepers(
             let mut keeper = Command::new("/proc/self/exe");
             let _ = keeper
                 .arg0(NAME.to_string_lossy().as_ref())
-                .arg(COMMAND)
+                .arg(KEEPER_COMMAND)
                 .env_clear()
                 .stdout(copy)
                 .exec();

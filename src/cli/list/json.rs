@@ -7,20 +7,40 @@ use clsteer::gpu::{Access, Isa, Kind, PciAddress, PciId, Uuid};
 use clsteer::opencl::{Device, DeviceType, Location};
 use serde::Serialize;
 
-use crate::lease::holders::{Holder, Leases, Waiter};
+use crate::error::Result;
 use crate::probe::resolved::{ListedGpu, Resolved};
+use crate::sys::output;
 
-#[derive(Serialize)]
-pub struct Document<'a> {
-    version: u32,
-    devices: Vec<DeviceRecord<'a>>,
-    gpus: Vec<GpuRecord<'a>>,
-    grant: Option<&'a [PciAddress]>,
-    waiters: &'a [Waiter],
+/// `holders` has the holder of each lease, by the `#` of what is leased. `waiters` is the queue.
+pub fn print(
+    resolved: &Resolved,
+    holders: &BTreeMap<usize, impl Serialize>,
+    waiters: &[impl Serialize],
+) -> Result {
+    output::print_json(&Document {
+        version: 1,
+        devices: resolved
+            .devices()
+            .map(|device| device_record(resolved, device, holders))
+            .collect(),
+        gpus: resolved.gpus.iter().map(|listed| gpu_record(resolved, listed, holders)).collect(),
+        allocation: resolved.view.allocation.as_ref().map(|allocation| &allocation.gpus[..]),
+        waiters,
+    })
 }
 
 #[derive(Serialize)]
-struct DeviceRecord<'a> {
+struct Document<'a, H, W> {
+    version: u32,
+    devices: Vec<DeviceRecord<'a, H>>,
+    gpus: Vec<GpuRecord<'a, H>>,
+    #[serde(rename = "grant")]
+    allocation: Option<&'a [PciAddress]>,
+    waiters: &'a [W],
+}
+
+#[derive(Serialize)]
+struct DeviceRecord<'a, H> {
     index: usize,
     position: Option<String>,
     name: &'a str,
@@ -47,11 +67,11 @@ struct DeviceRecord<'a> {
     visible: bool,
     reason: String,
     selector: Option<String>,
-    lease: Option<&'a Holder>,
+    lease: Option<&'a H>,
 }
 
 #[derive(Serialize)]
-struct GpuRecord<'a> {
+struct GpuRecord<'a, H> {
     index: Option<usize>,
     pci: PciAddress,
     pci_id: Option<PciId>,
@@ -68,24 +88,14 @@ struct GpuRecord<'a> {
     selector: String,
     devices: &'a [usize],
     positions: BTreeMap<String, Option<usize>>,
-    lease: Option<&'a Holder>,
+    lease: Option<&'a H>,
 }
 
-pub fn document<'a>(resolved: &'a Resolved, leases: &'a Leases) -> Document<'a> {
-    Document {
-        version: 1,
-        devices: resolved.devices().map(|device| device_record(resolved, device, leases)).collect(),
-        gpus: resolved.gpus.iter().map(|listed| gpu_record(resolved, listed, leases)).collect(),
-        grant: resolved.view.allocation.as_ref().map(|grant| &grant.gpus[..]),
-        waiters: &leases.waiters,
-    }
-}
-
-fn device_record<'a>(
+fn device_record<'a, H>(
     resolved: &'a Resolved,
     device: &'a Device,
-    leases: &'a Leases,
-) -> DeviceRecord<'a> {
+    holders: &'a BTreeMap<usize, H>,
+) -> DeviceRecord<'a, H> {
     let (view, Device { properties, reported, .. }) = (&resolved.view, device);
     DeviceRecord {
         index: device.index,
@@ -117,11 +127,15 @@ fn device_record<'a>(
         visible: view.verdict(device).is_visible(),
         reason: view.steps(device).join("; "),
         selector: resolved.stable_selector(properties).map(|selector| selector.to_string()),
-        lease: leases.holders.get(&device.index),
+        lease: holders.get(&device.index),
     }
 }
 
-fn gpu_record<'a>(resolved: &Resolved, listed: &'a ListedGpu, leases: &'a Leases) -> GpuRecord<'a> {
+fn gpu_record<'a, H>(
+    resolved: &Resolved,
+    listed: &'a ListedGpu,
+    holders: &'a BTreeMap<usize, H>,
+) -> GpuRecord<'a, H> {
     let ListedGpu { gpu, properties, devices, .. } = listed;
     let position = |api: Api| (api.name(), resolved.position(api, listed));
     GpuRecord {
@@ -141,6 +155,6 @@ fn gpu_record<'a>(resolved: &Resolved, listed: &'a ListedGpu, leases: &'a Leases
         selector: gpu.address.to_string(),
         devices,
         positions: resolved.rules.steered().map(position).collect(),
-        lease: properties.index.and_then(|index| leases.holders.get(&index)),
+        lease: properties.index.and_then(|index| holders.get(&index)),
     }
 }

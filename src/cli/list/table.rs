@@ -1,19 +1,19 @@
 //! Lays out the table of `list`, with notes under the rows that need them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use clsteer::config::error::cite;
 use clsteer::config::{Api, Properties};
 use clsteer::gpu::{Access, Compat, Kind, PciAddress};
 use clsteer::opencl::{Device, Location};
-use clsteer::policy::{IsaChange, Verdict, amd, graphics, nvidia};
+use clsteer::policy::{IsaChange, Verdict, VisibleGpu, amd, graphics, nvidia};
 use clsteer::sys::text::printable;
 use console::{Alignment, Style, Term, measure_text_width, pad_str};
 
-use crate::lease::holders::{self, Leases};
+use crate::error::Result;
 use crate::probe::prober::State;
-use crate::probe::resolved::{ListedGpu, Resolved, Seen};
-use crate::sys::output::{WIDTH, wrapped};
+use crate::probe::resolved::{ListedGpu, Resolved};
+use crate::sys::output::{self, WIDTH, wrapped};
 
 /// When a terminal is too narrow, cells lose these starts, which say least. Only then are the
 /// columns of [`ELASTIC`] cut.
@@ -21,22 +21,28 @@ const DISPENSABLE: [&str; 6] = ["0000:", "AMD ", "NVIDIA ", "Intel(R) ", "Radeon
 const ELASTIC: [&str; 3] = ["MODEL", "NAME", "OPENCL"];
 const GAP: &str = "  ";
 
-/// Only a terminal gets colour, and cells that are cut to fit.
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Output,
-    Error,
+/// Notes that another feature adds to the table.
+#[derive(Default)]
+pub struct Notes {
+    /// Each goes under the row with this `#`.
+    pub by_index: BTreeMap<usize, String>,
+    pub below: Vec<String>,
+}
+
+pub fn print(resolved: &Resolved, notes: &Notes) -> Result {
+    output::print(render(Rows::new(resolved, notes), &Term::stdout(), Style::new()))
+}
+
+pub fn print_to_stderr(resolved: &Resolved) {
+    let rows = Rows::new(resolved, &Notes::default());
+    output::print_to_stderr(&render(rows, &Term::stderr(), Style::new().for_stderr()));
 }
 
 /// Its heading, and then a cell for each row.
 struct Column(Vec<String>);
 
-pub fn of(resolved: &Resolved, leases: &Leases, stream: Stream) -> String {
-    let (terminal, plain) = match stream {
-        Stream::Output => (Term::stdout(), Style::new()),
-        Stream::Error => (Term::stderr(), Style::new().for_stderr()),
-    };
-    let Rows { headings, rows, notes } = Rows::new(resolved, leases);
+/// Only a terminal gets colour, and cells that are cut to fit.
+fn render(Rows { headings, rows, notes }: Rows, terminal: &Term, plain: Style) -> String {
     let mut columns = Vec::new();
     for (nth, heading) in headings.into_iter().enumerate() {
         if rows.iter().any(|row| row.cells[nth].is_some()) {
@@ -126,21 +132,22 @@ pub struct Row {
 }
 
 impl Rows {
-    pub fn new(resolved: &Resolved, leases: &Leases) -> Self {
+    pub fn new(resolved: &Resolved, extra: &Notes) -> Self {
         let of_devices =
             resolved.devices().map(|device| (device_row(resolved, device), &device.properties));
         let bare = resolved.gpus.iter().filter(|listed| listed.devices.is_empty());
         let of_gpus = bare.map(|listed| (gpu_row(resolved, listed), &listed.properties));
-        let apis: Vec<_> = resolved.other_apis().map(|api| (api, resolved.seen_in(api))).collect();
+        let apis: Vec<_> =
+            resolved.other_apis().map(|api| (api, resolved.plan.visible(api))).collect();
 
         let (mut rows, mut met) = (Vec::new(), BTreeSet::new());
         for (mut row, properties) in of_devices.chain(of_gpus) {
-            let holder = properties.index.and_then(|index| leases.holders.get(&index));
-            row.notes.extend(holder.map(holders::holder));
+            row.notes
+                .extend(properties.index.and_then(|index| extra.by_index.get(&index)).cloned());
             let gpu = resolved.gpus.iter().find(|listed| Some(listed.gpu.address) == row.address);
             let is_repeated = gpu.is_some_and(|listed| !met.insert(listed.gpu.address));
             for (api, seen) in &apis {
-                let cell = row.cell_for(*api, seen.as_deref().filter(|_| gpu.is_some()), resolved);
+                let cell = row.cell_for(*api, seen.filter(|_| gpu.is_some()), resolved);
                 row.is_visible |= !is_repeated && !matches!(&*cell, "-" | "?" | "");
                 row.cells.push(Some(if is_repeated { String::new() } else { cell }));
             }
@@ -154,7 +161,7 @@ impl Rows {
         headings.extend(apis.iter().map(|(api, _)| api.name().to_uppercase()));
         let mut notes = skipped_drivers(resolved);
         notes.extend(about_columns(resolved));
-        notes.extend(leases.waiters.iter().map(holders::waiter));
+        notes.extend(extra.below.iter().cloned());
         Self { headings, rows, notes }
     }
 }
@@ -189,7 +196,7 @@ impl Row {
     }
 
     /// `seen` is `None` if we cannot tell.
-    fn cell_for(&self, api: Api, seen: Option<&[Seen]>, resolved: &Resolved) -> String {
+    fn cell_for(&self, api: Api, seen: Option<&[VisibleGpu]>, resolved: &Resolved) -> String {
         let Some(seen) = seen else { return if self.kind.is_gpu() { "?" } else { "-" }.into() };
         match seen.iter().position(|gpu| Some(gpu.address) == self.address) {
             Some(_) if api == Api::Vulkan && !orders_vulkan(resolved) => "yes".into(),
@@ -253,7 +260,7 @@ fn gpu_row(resolved: &Resolved, listed: &ListedGpu) -> Row {
     } else if !matches!(verdict, Verdict::Skipped(_) | Verdict::NotAllocated | Verdict::NotLeased) {
         notes.extend(why_no_driver_shows(resolved, listed));
     }
-    let hips = resolved.seen_in(Api::Hip).into_iter().flatten();
+    let hips = resolved.plan.visible(Api::Hip).into_iter().flatten();
     let isa = hips.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
     notes.extend(isa.map(|isa| format!("in HIP it gets code for {isa}")));
     // The kernel tells the memory of a whole card.

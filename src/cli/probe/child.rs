@@ -31,7 +31,7 @@ use super::prober::{LibraryInfo, ProbeResult, SeenDevice, State};
 use crate::args::Flags;
 use crate::context::Context;
 use crate::error::{Failure, Result};
-use crate::sys::users::Credentials;
+use crate::sys::users::Account;
 
 /// Like ocl-icd, this opens all libraries and then starts each. It answers for the last one.
 pub fn answer(
@@ -46,7 +46,7 @@ pub fn answer(
     let opened: Vec<_> = libraries.iter().map(|name| load_library(name)).collect();
     if let Some(flags) = steering {
         let mut rules = Rules::default();
-        rules.add_lower(flags.as_source(&mut Vec::new()));
+        rules.add_lower(flags.to_layer(&mut Vec::new()));
         load::preset(Settings { env: context.env.clone(), rules });
         hooks::install();
     }
@@ -212,8 +212,8 @@ fn first_error(log: &str) -> String {
 // For the child process that opens drivers, which is the only one that a driver may crash.
 
 /// Makes a child process give up root, and root's terminal, before the dynamic linker runs.
-pub fn run_as(probe: &mut Command, credentials: Credentials) {
-    let drop_root = move || Ok(nix::unistd::setsid().and_then(|_| credentials.assume())?);
+pub fn run_as(probe: &mut Command, account: Account) {
+    let drop_root = move || Ok(nix::unistd::setsid().and_then(|_| account.assume())?);
     // SAFETY: the closure only makes system calls, and neither allocates nor locks.
     unsafe { probe.pre_exec(drop_root) };
 }

@@ -17,7 +17,7 @@ use super::child;
 use super::sources::Sources;
 use crate::sys::fs::is_there;
 use crate::sys::libraries;
-use crate::sys::users::{self, Credentials};
+use crate::sys::users::{self, Account, NOBODY};
 
 /// The prefixes of the environment variables that choose libraries.
 const LOADER_VARIABLES: [&str; 5] = ["LD_", "OCL_ICD_", "OPENCL_", "VK_", "CLSTEER_VENDORS"];
@@ -33,7 +33,7 @@ pub fn restrict(probe: &mut Command, libraries: &[&Path], loads_drivers: bool, e
     let owners: BTreeSet<u32> = code.iter().flat_map(|path| writers(path)).collect();
     if let Some(&first) = owners.first() {
         let user = if owners.len() == 1 { first } else { NOBODY };
-        return child::run_as(probe, Credentials::for_user(user));
+        return child::run_as(probe, Account::for_user(user));
     }
     for (name, value) in env.untrusted() {
         if paths_in(value).any(|path| !writers(path).is_empty()) {
@@ -61,7 +61,7 @@ fn code_paths(libraries: &[&Path], loads_drivers: bool, env: &Env) -> Vec<PathBu
     }
     let mut drivers = Vec::new();
     if loads_drivers {
-        let Sources { loaders, exclusive, .. } = Sources::of_programs(env);
+        let Sources { loaders, exclusive, .. } = Sources::for_programs(env);
         let sources = [loaders, exclusive].concat();
         drivers = vendors::in_sources(&sources);
         paths.extend(drivers.iter().filter_map(|driver| driver.file.clone()));
@@ -86,8 +86,6 @@ fn paths_in(value: &OsStr) -> impl Iterator<Item = &Path> {
 
 // Who besides root can change what a path leads to.
 
-/// The user `nobody`, who here stands for a group or for everyone.
-pub const NOBODY: u32 = 65534;
 /// The kernel's limit on the symbolic links in one path.
 const MAX_LINKS: usize = 40;
 

@@ -34,7 +34,7 @@ pub const LAST_WORDS: &str = ", after saying: ";
 
 pub struct Prober {
     /// For one start of a driver.
-    pub limit: Duration,
+    pub timeout: Duration,
     /// For the child.
     flags: Vec<String>,
     env: Env,
@@ -50,16 +50,16 @@ struct Running {
 impl Prober {
     pub fn new(env: &Env) -> Result<Self> {
         let wrong = |error| Failure::usage(format!("CLSTEER_PROBE_TIMEOUT: {error}"));
-        let limit = match env.text("CLSTEER_PROBE_TIMEOUT") {
+        let timeout = match env.text("CLSTEER_PROBE_TIMEOUT") {
             Some(text) => args::seconds(&text).map_err(wrong)?,
             None => DEFAULT_LIMIT,
         };
-        Ok(Self { limit, flags: Vec::new(), env: env.clone() })
+        Ok(Self { timeout, flags: Vec::new(), env: env.clone() })
     }
 
     /// One like it, whose children have these variables and are not steered.
     pub fn with(&self, env: Env) -> Self {
-        Self { limit: self.limit, flags: Vec::new(), env }
+        Self { timeout: self.timeout, flags: Vec::new(), env }
     }
 
     /// Has AMD's runtime start as it does in a steered program.
@@ -178,7 +178,7 @@ impl Prober {
     }
 
     fn finish(&self, mut running: Running) -> io::Result<ProbeResult> {
-        let left = self.limit.saturating_sub(running.start.elapsed());
+        let left = self.timeout.saturating_sub(running.start.elapsed());
         let status = process::wait_at_most(&mut running.child, left)?;
         if status.is_none() {
             // We do not wait for it: a process that is stuck in a kernel driver may never end.
@@ -193,7 +193,7 @@ impl Prober {
         let Some(status) = status else {
             return Ok(ProbeResult::failed(
                 State::Hangs,
-                &format!("no answer in {:?}", self.limit),
+                &format!("no answer in {:?}", self.timeout),
             ));
         };
         let mut detail = status.to_string();
@@ -344,7 +344,7 @@ impl ProbeResult {
         self.exclusive = exclusive;
         if let Some(file) = &found.file {
             self.file = Some(file.display().to_string());
-            self.put_back = fs::is_there(&sources::name_for(file));
+            self.put_back = fs::is_there(&sources::diverted_name(file));
         }
         match &found.content {
             Ok(content) => {

@@ -6,14 +6,10 @@ use std::path::Path;
 
 use crate::probe::stable_selector::stable_selector;
 use clsteer::config::{Api, Key, Properties, Rule, Rules, Selector};
-use clsteer::gpu::{Compat, Gpu, Isa, PciAddress};
+use clsteer::gpu::{Compat, Gpu, PciAddress};
 use clsteer::opencl::{Device, View};
-use clsteer::policy::env::driver_env;
 use clsteer::policy::select::decide;
-use clsteer::policy::{
-    AmdLists, Candidate, JobLimits, JobStatus, Machine, Plan, RuntimeIndex, Verdict, amd, graphics,
-    nvidia,
-};
+use clsteer::policy::{Candidate, JobLimits, JobStatus, Machine, Plan, RuntimeIndex, Verdict};
 use clsteer::sys::Env;
 
 use super::prober::ProbeResult;
@@ -96,7 +92,7 @@ impl Resolved {
             return Ok(by_kernel);
         }
         let known = scan.machine;
-        let sources = Sources::of_run(env).with_wheels_of(executable, env);
+        let sources = Sources::for_run(env).with_wheels(executable, env);
         let mut scan = scan::scan(&sources, rules, env)?;
         let machine = &mut scan.machine;
         machine.cuda = known.cuda.or(machine.cuda.take());
@@ -166,11 +162,6 @@ impl Resolved {
             Api::Cuda => machine.has_nvidia_gpus(),
             _ => false,
         }
-    }
-
-    /// What the rules give one of [`Self::other_apis`]. `None` if only its driver can tell.
-    pub fn seen_in(&self, api: Api) -> Option<Vec<Seen>> {
-        Seen::by_plan(api, &self.plan, &self.scan.machine, &self.rules)
     }
 
     /// What the rules say about one GPU, whatever they do to the others.
@@ -261,7 +252,7 @@ impl Resolved {
     }
 
     /// The visible GPUs that get code which they cannot run.
-    pub fn unfit_gpus(&self) -> BTreeSet<PciAddress> {
+    pub fn incompatible_gpus(&self) -> BTreeSet<PciAddress> {
         let (machine, plan) = (&self.scan.machine, &self.plan);
         let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
         let by_plan = of_rocr.filter(|gpu| plan.rocr_changes.leaves_incompatible(gpu, machine));
@@ -306,80 +297,4 @@ impl Resolved {
             && !self.view.has_visible_device()
             && !self.has_gpu_for_other_apis()
     }
-}
-
-// The GPUs that a program of HIP, CUDA or Vulkan has, by a plan or by its variables alone.
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Seen {
-    pub address: PciAddress,
-    /// What its kernels are built for, if that is not the chip's own ISA.
-    pub foreign_isa: Option<Isa>,
-}
-
-impl Seen {
-    fn at(address: PciAddress) -> Self {
-        Self { address, foreign_isa: None }
-    }
-
-    fn with_isa(gpu: &Gpu, isa: Option<Isa>) -> Self {
-        Self { address: gpu.address, foreign_isa: isa.filter(|&isa| Some(isa) != gpu.isa) }
-    }
-
-    /// What a program with these variables has, if nothing of ours is loaded into it. `None` if
-    /// only a driver can tell. Vulkan's come in no particular order.
-    pub fn by_variables(
-        api: Api,
-        env: &Env,
-        machine: &Machine,
-        rules: &Rules,
-    ) -> Option<Vec<Self>> {
-        match api {
-            Api::Hip => Some(of_amd(env, machine, |lists| lists.hip)),
-            Api::Cuda => {
-                let mut gpus = machine.cuda.clone().or_else(|| machine.cuda_gpus(rules))?;
-                // The machine's own list has been applied, and one of ours lies within that.
-                let name = nvidia::CUDA_VISIBLE_DEVICES;
-                if env.get(name) != machine.environment.get(name) {
-                    gpus = nvidia::visible(&gpus, env)?;
-                }
-                Some(gpus.iter().map(|gpu| Self::at(gpu.address)).collect())
-            }
-            Api::Vulkan => {
-                let gpus = machine.gpus.iter().filter(|gpu| graphics::has_vulkan(gpu));
-                let gpus = gpus.filter(|gpu| gpu.has_compute_vendor());
-                Some(gpus.map(|gpu| Self::at(gpu.address)).collect())
-            }
-            Api::OpenCl | Api::OpenGl => None,
-        }
-    }
-
-    /// What the rules give this API. One that they do not steer keeps what it has.
-    pub fn by_plan(api: Api, plan: &Plan, machine: &Machine, rules: &Rules) -> Option<Vec<Self>> {
-        match api {
-            _ if !rules.steers(api) => {
-                Self::by_variables(api, &machine.environment, machine, rules)
-            }
-            Api::Hip => {
-                let gpus = plan.amd.hip.iter().filter_map(|&address| machine.gpu_at(address));
-                let seen = |gpu| Self::with_isa(gpu, plan.rocr_changes.isa_of(gpu, machine));
-                Some(gpus.map(seen).collect())
-            }
-            Api::Cuda => {
-                Some(plan.cuda.as_ref()?.iter().map(|gpu| Self::at(gpu.address)).collect())
-            }
-            Api::Vulkan => Some(plan.vulkan.iter().copied().map(Self::at).collect()),
-            Api::OpenCl | Api::OpenGl => None,
-        }
-    }
-}
-
-fn of_amd(env: &Env, machine: &Machine, list: fn(AmdLists) -> Vec<PciAddress>) -> Vec<Seen> {
-    if machine.gpus.iter().any(amd::stops_runtime) {
-        return Vec::new();
-    }
-    let machine = Machine { environment: driver_env(env), ..machine.clone() };
-    let gpus = list(AmdLists::unsteered(&machine));
-    let gpus = gpus.into_iter().filter_map(|address| machine.gpu_at(address));
-    gpus.map(|gpu| Seen::with_isa(gpu, machine.asked_isa(gpu))).collect()
 }

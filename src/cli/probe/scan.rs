@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::prober::{ProbeResult, Prober, State};
 use super::sources::{self, Sources, is_amd};
+use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::sys::fs::parse;
 
@@ -53,6 +54,16 @@ struct OpenClPart<S> {
     #[serde(rename = "platform", default)]
     platforms: Vec<ReportedPlatform>,
     setup: Option<S>,
+}
+
+impl Scan {
+    /// What a steered program would find on this machine.
+    pub fn current(Context { rules, env, .. }: &Context) -> Result<Self> {
+        let mut scan = scan(&Sources::for_programs(env), rules, env)?;
+        ask_cuda_for_its_order(&mut scan.machine, rules, env)?;
+        ask_runtimes(&mut scan.machine, rules, env)?;
+        Ok(scan)
+    }
 }
 
 impl<S: Borrow<DriverSetup>> Scan<S> {
@@ -100,15 +111,6 @@ pub fn scan(sources: &Sources, rules: &Rules, env: &Env) -> Result<Scan> {
     Ok(Scan { setup: Some(setup), ..scan })
 }
 
-/// Starts the drivers of a survey together, as a program does.
-pub fn add_conflict(scan: &mut Scan, rules: &Rules, env: &Env) -> Result {
-    if let Some(setup) = &mut scan.setup {
-        let prober = Prober::new(env)?.steered(rules);
-        setup.conflict = prober.conflict(&setup.entries)?;
-    }
-    Ok(())
-}
-
 /// The GPUs alone. No driver is started.
 pub fn scan_kernel(rules: &Rules, env: &Env) -> Scan {
     let detail = if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids };
@@ -131,9 +133,9 @@ pub fn scan_drivers<S>(
         setup.loader = prober.loader()?;
     }
     if let (Some(loader), true) = (&setup.loader, loader_has_amd) {
-        setup.too_late = starts_amd_before_us(loader, sources, env);
+        setup.rocr_starts_first = starts_amd_before_us(loader, sources, env);
     }
-    if !setup.too_late {
+    if !setup.rocr_starts_first {
         prober = prober.steered(rules);
     }
 
@@ -187,7 +189,7 @@ pub fn ask_runtimes(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     if rules.steers(Api::Cuda) && may_change_cuda && machine.cuda_gpus(rules).is_none() {
         machine.cuda = Prober::new(env)?.cuda_gpus()?;
     }
-    ask_rocr_for_its_age(machine, rules, env)?;
+    probe_node_overrides(machine, rules, env)?;
     ask_rocr_for_its_gpus(machine, rules, env)
 }
 
@@ -202,7 +204,7 @@ pub fn ask_cuda_for_its_order(machine: &mut Machine, rules: &Rules, env: &Env) -
 }
 
 /// Which ISAs the GPUs can be given depends on that. The runtime is loaded, but not started.
-pub fn ask_rocr_for_its_age(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
+pub fn probe_node_overrides(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let start = RocrChanges::new(machine, rules);
     if !rules.steers(Api::Hip) || machine.has_node_overrides.is_some() || start.isas.is_empty() {
         return Ok(());
@@ -247,8 +249,8 @@ pub struct DriverSetup {
     /// The loader will start clsteer.
     pub installed: bool,
     /// The loader initialises ROCr before it loads clsteer, so ROCr cannot be steered.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub too_late: bool,
+    #[serde(rename = "too_late", skip_serializing_if = "std::ops::Not::not")]
+    pub rocr_starts_first: bool,
     /// Which of HIP, CUDA and Vulkan are installed.
     #[serde(skip_serializing_if = "Apis::is_empty")]
     pub other_apis: Apis,

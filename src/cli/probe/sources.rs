@@ -12,7 +12,7 @@ use clsteer::opencl::vendors::{
 use clsteer::sys::{Env, fs};
 
 use crate::sys::fs::is_there;
-use crate::sys::libraries::is_64_bit_clsteer;
+use crate::sys::libraries::{is_64_bit_clsteer, site_packages};
 
 /// Each source is a directory, an `.icd` file or a library.
 #[derive(Default)]
@@ -29,18 +29,9 @@ pub fn conda_prefix(env: &Env) -> Option<&Path> {
     env.absolute_path("CONDA_PREFIX")
 }
 
-/// Where Python may import from: in this prefix, in an active environment, and in the user's home.
-pub fn site_packages(prefix: Option<&Path>, env: &Env) -> Vec<PathBuf> {
-    let users = env.path("HOME").map(|home| home.join(".local"));
-    let prefixes = [prefix, env.path("VIRTUAL_ENV"), conda_prefix(env), users.as_deref()];
-    let pythons =
-        prefixes.into_iter().flatten().flat_map(|prefix| subdirectories(&prefix.join("lib")));
-    pythons.map(|python| python.join("site-packages")).collect()
-}
-
 impl Sources {
     /// What a program started now would get if it were steered, whichever loader it has.
-    pub fn of_programs(env: &Env) -> Self {
+    pub fn for_programs(env: &Env) -> Self {
         let named = Loader::any().named_source(env);
         let conda = conda_prefix(env);
         let mut sources = Self {
@@ -77,8 +68,8 @@ impl Sources {
     }
 
     /// What `run` hands to the library, to load itself.
-    pub fn of_run(env: &Env) -> Self {
-        let Self { loaders, exclusive: mut sources, .. } = Self::of_programs(env);
+    pub fn for_run(env: &Env) -> Self {
+        let Self { loaders, exclusive: mut sources, .. } = Self::for_programs(env);
         if env.paths("CLSTEER_VENDORS").is_empty() {
             sources.splice(0..0, loaders);
         }
@@ -90,7 +81,7 @@ impl Sources {
     }
 
     /// Adds the drivers bundled with any pyopencl wheel that `program` may import.
-    pub fn with_wheels_of(mut self, program: &Path, env: &Env) -> Self {
+    pub fn with_wheels(mut self, program: &Path, env: &Env) -> Self {
         let packages = site_packages(program.ancestors().nth(2), env).into_iter();
         let bundles = packages.map(|packages| packages.join("pyopencl").join(WHEEL_VENDORS));
         self.loaders.extend(distinct(bundles));
@@ -104,7 +95,7 @@ impl Sources {
         let linked: Vec<PathBuf> =
             exclusive.iter().filter_map(|found| found.file.as_ref()?.canonicalize().ok()).collect();
         let mut files: Vec<PathBuf> =
-            self.loaders.iter().flat_map(|source| all_in(source)).collect();
+            self.loaders.iter().flat_map(|source| diverted_in(source)).collect();
         files.retain(|file| {
             let is_back = file.with_extension("").exists();
             !is_back && file.canonicalize().is_ok_and(|real| !linked.contains(&real))
@@ -164,10 +155,6 @@ fn built_in_directories(conda: Option<&Path>) -> Vec<PathBuf> {
     distinct(directories)
 }
 
-fn subdirectories(directory: &Path) -> Vec<PathBuf> {
-    fs::sorted_entries(directory).into_iter().filter(|path| path.is_dir()).collect()
-}
-
 /// The directories that exist, each once however many links lead to it.
 fn distinct(directories: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut seen = BTreeSet::new();
@@ -184,12 +171,12 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-pub fn name_for(icd_file: &Path) -> PathBuf {
+pub fn diverted_name(icd_file: &Path) -> PathBuf {
     with_suffix(icd_file, DIVERTED)
 }
 
 /// A free name under which to keep a file that must make way.
-pub fn backup_for(path: &Path) -> PathBuf {
+pub fn backup_name(path: &Path) -> PathBuf {
     let mut backup = with_suffix(path, "clsteer-old");
     while is_there(&backup) {
         backup = with_suffix(&backup, "old");
@@ -197,17 +184,17 @@ pub fn backup_for(path: &Path) -> PathBuf {
     backup
 }
 
-pub fn is_set_aside(path: &Path) -> bool {
+pub fn is_diverted(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == DIVERTED)
 }
 
 /// One of our links, whose file is not there: in a container that has the host's `/etc/clsteer`.
 pub fn is_idle_link(path: &Path) -> bool {
-    path.read_link().is_ok_and(|target| is_set_aside(&target)) && !path.exists()
+    path.read_link().is_ok_and(|target| is_diverted(&target)) && !path.exists()
 }
 
-pub fn all_in(vendors: &Path) -> Vec<PathBuf> {
-    fs::sorted_entries(vendors).into_iter().filter(|path| is_set_aside(path)).collect()
+pub fn diverted_in(vendors: &Path) -> Vec<PathBuf> {
+    fs::sorted_entries(vendors).into_iter().filter(|path| is_diverted(path)).collect()
 }
 
 // Whether loaders meet clsteer before AMD's driver, in a directory of `.icd` files.
@@ -224,13 +211,13 @@ fn starts_amds_runtime(found: &Registration) -> bool {
     found.library().is_some_and(|library| is_amd(library) && !library.ends_with("libamdocl32.so"))
 }
 
-pub fn amds_files(vendors: &Path) -> Vec<PathBuf> {
+pub fn amd_icd_files(vendors: &Path) -> Vec<PathBuf> {
     let all = vendors::in_directory(vendors, 0).into_iter();
     all.filter(starts_amds_runtime).filter_map(|found| found.file).collect()
 }
 
 /// AMD's files that come before all of ours.
-pub fn ahead_of_us(vendors: &Path) -> Vec<PathBuf> {
+pub fn amd_files_before_clsteer(vendors: &Path) -> Vec<PathBuf> {
     let all = vendors::in_directory(vendors, 0).into_iter();
     let ahead = all.take_while(|found| !is_64_bit_clsteer(found));
     ahead.filter(starts_amds_runtime).filter_map(|found| found.file).collect()

@@ -55,7 +55,7 @@ impl PersonalNames {
             users: from_variables
                 .into_iter()
                 .flatten()
-                .chain(users::name_of(users::own_id()))
+                .chain(users::user_name(users::own_id()))
                 .collect(),
         }
     }

@@ -43,7 +43,7 @@ const TEMPLATE: &str = include_str!("../../../icd/clsteer.json");
 pub const IN_CONFIG_DIRECTORY: &str = "vulkan/implicit_layer.d/clsteer.json";
 
 /// A relative `library` starts at the manifest's directory, and a bare name is for the linker to find.
-pub fn text(library: &Path) -> String {
+pub fn vulkan_manifest(library: &Path) -> String {
     let path = Value::from(library.to_string_lossy()).to_string();
     TEMPLATE
         .replace("\"64\"", &format!("\"{}\"", usize::BITS))

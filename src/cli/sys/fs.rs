@@ -40,7 +40,7 @@ pub fn open_directory(path: &Path) -> io::Result<File> {
 }
 
 /// Leads to this very file, whatever becomes of its name.
-pub fn path_of(file: &File) -> PathBuf {
+pub fn fd_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
@@ -59,11 +59,26 @@ pub fn make_shared_directory(path: &Path) -> io::Result<()> {
     with_umask(0, || make(path.parent().unwrap_or(path), 0o755).and_then(|()| make(path, 0o1777)))
 }
 
-/// Whether the modes let every user get to this path and read it, as far as it exists.
-pub fn is_open_to_all(path: &Path) -> bool {
-    let mut existing = path.ancestors().filter_map(|path| path.metadata().ok());
-    existing
-        .all(|found| found.permissions().mode() & if found.is_dir() { 0o001 } else { 0o004 } != 0)
+/// Whether every user can reach this path and read it, as far as it exists.
+pub fn is_readable_by_all(path: &Path) -> bool {
+    closed_to_others(path).next().is_none()
+}
+
+/// Those of a path and its ancestors whose modes keep other users from reading it. This goes by the
+/// modes, as root can read anything.
+pub fn closed_to_others(path: &Path) -> impl Iterator<Item = &Path> {
+    const READ: u32 = 0o004;
+    const SEARCH: u32 = 0o001;
+    path.ancestors().filter(move |&part| {
+        part.metadata().is_ok_and(|found| {
+            let needed = match (found.is_dir(), part == path) {
+                (true, true) => READ | SEARCH,
+                (true, false) => SEARCH,
+                (false, _) => READ,
+            };
+            found.mode() & needed != needed
+        })
+    })
 }
 
 /// A file that needs no writable directory.

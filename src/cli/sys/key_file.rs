@@ -18,12 +18,12 @@ pub fn read(path: &Path) -> String {
     decode(&fs::read(path, 1024).unwrap_or_default())
 }
 
-pub fn lines_of(path: &Path) -> Vec<Line> {
+pub fn read_lines(path: &Path) -> Vec<Line> {
     parse(&read(path), false)
 }
 
 /// Only in systemd's files does a backslash continue a line.
-pub fn lines_of_unit(path: &Path) -> Vec<Line> {
+pub fn read_unit_lines(path: &Path) -> Vec<Line> {
     parse(&read(path), true)
 }
 

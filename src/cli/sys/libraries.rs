@@ -1,46 +1,75 @@
-//! The files that a library's name can stand for, found with no child process and nothing loaded.
+//! Finds shared libraries without loading them or starting a process: where the dynamic linker
+//! looks, in the vendors' prefixes, and in Python wheels.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
 use clsteer::config::{Api, Apis};
 use clsteer::opencl::vendors::Registration;
 use clsteer::sys::text::{decode, shortened};
 use clsteer::sys::{Env, fs};
-
-use crate::install::layout::Layout;
-use crate::probe::sources::site_packages;
+use memchr::{memchr, memmem, memrchr};
 
 /// Where distributions' 32-bit dynamic linkers look for what their cache lacks.
 const DEFAULTS_FOR_32_BITS: [&str; 4] =
     ["/usr/lib/i386-linux-gnu", "/usr/lib/arm-linux-gnueabihf", "/usr/lib32", "/usr/lib"];
+const HIP: &str = "libamdhip64.so";
+/// Below a prefix. AMD's packages have had their libraries in each of these.
+const LIBRARY_DIRECTORIES: [&str; 4] = ["lib", "lib64", "lib/opencl", "opencl/lib"];
+/// Below `site-packages`: PyTorch's own copy of HIP, and that of AMD's wheels.
+const WHEEL_DIRECTORIES: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
 
-static CACHE: LazyLock<Vec<u8>> =
-    LazyLock::new(|| fs::read(Path::new(SYSTEM_CACHE), 16 * 1024).unwrap_or_default());
+static CACHE: LazyLock<LinkerCache> = LazyLock::new(|| LinkerCache::read(Path::new("/")));
+
+/// The bytes of `/etc/ld.so.cache`. Each of its formats holds the paths as C strings, so we search
+/// for those and parse nothing.
+struct LinkerCache(Vec<u8>);
+
+impl LinkerCache {
+    fn read(root: &Path) -> Self {
+        Self(fs::read(&fs::below(root, "/etc/ld.so.cache"), 16 * 1024).unwrap_or_default())
+    }
+
+    /// The paths that contain these bytes.
+    fn search<'a>(&'a self, part: &[u8]) -> Vec<&'a Path> {
+        let path_around = |position: usize| {
+            let start = memrchr(0, &self.0[..position]).map_or(0, |nul| nul + 1);
+            let end = position + memchr(0, &self.0[position..])?;
+            Some(Path::new(OsStr::from_bytes(&self.0[start..end])))
+        };
+        memmem::find_iter(&self.0, part).filter_map(path_around).collect()
+    }
+
+    /// The files of this name. There can be both a 32-bit and a 64-bit one.
+    fn named(&self, name: &Path) -> Vec<&Path> {
+        self.search(&[b"/", name.as_os_str().as_bytes(), b"\0"].concat())
+    }
+
+    /// The file with the highest version among those whose name has this prefix.
+    fn newest(&self, prefix: &str) -> Option<&Path> {
+        let version =
+            |path: &&Path| path.file_name().map(|name| numbers_in(&name.to_string_lossy()));
+        self.search(format!("/{prefix}").as_bytes()).into_iter().max_by_key(version)
+    }
+}
 
 /// The directories of the libraries in the dynamic linker's cache.
 pub fn cached_directories() -> Vec<PathBuf> {
-    let strings = CACHE.split(|&byte| byte == 0).filter(|text| text.starts_with(b"/"));
-    let parents = strings.filter_map(|text| Some(&text[..memchr::memrchr(b'/', text)?]));
+    let strings = CACHE.0.split(|&byte| byte == 0).filter(|text| text.starts_with(b"/"));
+    let parents = strings.filter_map(|text| Some(&text[..memrchr(b'/', text)?]));
     let distinct: BTreeSet<&[u8]> = parents.filter(|parent| !parent.is_empty()).collect();
     distinct.into_iter().map(|parent| OsStr::from_bytes(parent).into()).collect()
 }
 
-/// Those of `LD_LIBRARY_PATH` and of the dynamic linker's cache, for any word size.
+/// The files of this name in `LD_LIBRARY_PATH` and in the dynamic linker's cache, of any ELF class.
 pub fn named(name: &Path, env: &Env) -> Vec<PathBuf> {
     let directories = env.paths("LD_LIBRARY_PATH");
     let mut files: Vec<PathBuf> = directories.iter().map(|path| path.join(name)).collect();
-    // Every format of the cache holds its paths as C strings.
-    let ending = [b"/", name.as_os_str().as_bytes(), b"\0"].concat();
-    for position in memchr::memmem::find_iter(&CACHE, &ending) {
-        let start = memchr::memrchr(0, &CACHE[..position]).map_or(0, |nul| nul + 1);
-        files.push(OsStr::from_bytes(&CACHE[start..position + ending.len() - 1]).into());
-    }
+    files.extend(CACHE.named(name).into_iter().map(Path::to_owned));
     files.retain(|file| file.is_file());
     files
 }
@@ -66,58 +95,21 @@ pub fn is_32_bit(path: &Path) -> bool {
     read.is_ok() && start == *b"\x7fELF\x01"
 }
 
-// The libraries that the dynamic linker knows by name.
-
-pub const SYSTEM_CACHE: &str = "/etc/ld.so.cache";
-
-/// The file of the first library whose name starts so.
-pub fn find(start: &str) -> Option<&'static Path> {
-    static LIBRARIES: LazyLock<Vec<(String, PathBuf)>> =
-        LazyLock::new(|| read(Path::new(SYSTEM_CACHE)));
-    LIBRARIES.iter().find(|(name, _)| name.starts_with(start)).map(|(_, path)| path.as_path())
-}
-
-/// Each name and its file. A name can stand for both a 32-bit and a 64-bit library.
-pub fn read(cache: &Path) -> Vec<(String, PathBuf)> {
-    // An ordinary user's PATH lacks /sbin.
-    let output = Command::new("/sbin/ldconfig").arg("-pC").arg(cache).output();
-    let text = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned());
-    // The lines are like `libz.so.1 (libc6) => /lib32/libz.so.1`.
-    let parse = |line: &str| {
-        let (description, path) = line.split_once(" => ")?;
-        Some((description.split_whitespace().next()?.to_owned(), path.into()))
-    };
-    text.unwrap_or_default().lines().filter_map(parse).collect()
-}
-
-// Finds the files behind the name in an `.icd` file, without loading any.
-
+/// The libraries of a system or a prefix that is being installed into, which may be in another root.
 pub struct Libraries<'a> {
-    layout: &'a Layout,
-    linker_cache: Vec<(String, PathBuf)>,
+    root: &'a Path,
+    prefix: &'a Path,
+    cache: LinkerCache,
 }
 
 impl<'a> Libraries<'a> {
-    pub fn of(layout: &'a Layout) -> Self {
-        let cache = layout.as_we_see(Path::new(SYSTEM_CACHE));
-        Self { layout, linker_cache: read(&cache) }
+    /// `prefix` already includes `root`.
+    pub fn new(root: Option<&'a Path>, prefix: &'a Path) -> Self {
+        let root = root.unwrap_or(Path::new("/"));
+        Self { root, prefix, cache: LinkerCache::read(root) }
     }
 
-    /// A bare name can stand for both a 32-bit and a 64-bit library.
-    fn files_for(&self, library: &Path) -> Vec<PathBuf> {
-        if library.is_absolute() {
-            return vec![self.layout.as_we_see(library)];
-        }
-        let mut files = vec![self.layout.base.join("lib").join(library)];
-        for (name, path) in &self.linker_cache {
-            if Path::new(name) == library {
-                files.push(self.layout.as_we_see(path));
-            }
-        }
-        files
-    }
-
-    /// False also for one that only `LD_LIBRARY_PATH` leads to.
+    /// Whether this path or bare name leads to a file. `LD_LIBRARY_PATH` does not count.
     pub fn has(&self, library: &Path) -> bool {
         self.files_for(library).iter().any(|file| file.exists())
     }
@@ -125,49 +117,61 @@ impl<'a> Libraries<'a> {
     pub fn has_32_bit_build(&self, library: &Path) -> bool {
         self.files_for(library).iter().any(|path| is_32_bit(path))
     }
+
+    fn files_for(&self, library: &Path) -> Vec<PathBuf> {
+        if library.is_absolute() {
+            return vec![fs::below(self.root, library)];
+        }
+        let cached = self.cache.named(library).into_iter().map(|path| fs::below(self.root, path));
+        cached.chain([self.prefix.join("lib").join(library)]).collect()
+    }
 }
 
-// Finds the vendors' libraries, also where the dynamic linker does not look.
+/// Where Python may import from: in this prefix, in an active environment, and in the user's home.
+pub fn site_packages(prefix: Option<&Path>, env: &Env) -> Vec<PathBuf> {
+    let users = env.path("HOME").map(|home| home.join(".local"));
+    let prefixes =
+        [prefix, env.path("VIRTUAL_ENV"), env.absolute_path("CONDA_PREFIX"), users.as_deref()];
+    let entries =
+        prefixes.into_iter().flatten().flat_map(|prefix| fs::sorted_entries(&prefix.join("lib")));
+    entries.filter(|path| path.is_dir()).map(|python| python.join("site-packages")).collect()
+}
 
-const HIP: &str = "libamdhip64.so";
-/// AMD's packages have had their libraries in each of these.
-const BELOW_A_PREFIX: [&str; 4] = ["lib", "lib64", "lib/opencl", "opencl/lib"];
-/// Below `site-packages`: PyTorch's own copy, and that of AMD's wheels.
-const IN_WHEELS: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
-
-/// The library that a program of this API gets, if the system has one.
-pub fn of_api(api: Api, env: &Env) -> Option<PathBuf> {
+/// The system's library for HIP, CUDA or Vulkan, as a name or a path for `dlopen`.
+pub fn for_api(api: Api, env: &Env) -> Option<PathBuf> {
     let (name, further) = match api {
         Api::Hip => (HIP, rocm_prefixes(env)),
         Api::Cuda => ("libcuda.so.1", Vec::new()),
         Api::Vulkan => ("libvulkan.so.1", Vec::new()),
         Api::OpenCl | Api::OpenGl => return None,
     };
-    // By its bare name, the dynamic linker passes over a 32-bit build.
-    let on_path = find_in(env.paths("LD_LIBRARY_PATH"), name).or(find(name).map(Into::into));
+    // Prefer the bare name, with which the dynamic linker skips a 32-bit build.
+    let on_path =
+        find_in(env.paths("LD_LIBRARY_PATH"), name).or(CACHE.newest(name).map(Into::into));
     let by_name = on_path.and_then(|path| path.file_name().map(PathBuf::from));
     by_name.or_else(|| find_in(further.iter().map(|prefix| prefix.join("lib")), name))
 }
 
-/// Python's programs use this one, whichever the system has.
-pub fn hip_of_wheel(env: &Env) -> Option<PathBuf> {
-    let in_wheels = |packages: PathBuf| IN_WHEELS.map(|below| packages.join(below));
+/// The HIP of a Python wheel. Python programs use that one, whichever the system has.
+pub fn wheel_hip(env: &Env) -> Option<PathBuf> {
+    let in_wheels = |packages: PathBuf| WHEEL_DIRECTORIES.map(|below| packages.join(below));
     find_in(site_packages(None, env).into_iter().flat_map(in_wheels), HIP)
 }
 
-/// The first file whose name starts so.
+/// The first file in these directories whose name has this prefix.
 fn find_in(directories: impl IntoIterator<Item = PathBuf>, start: &str) -> Option<PathBuf> {
     let mut files = directories.into_iter().flat_map(|directory| fs::sorted_entries(&directory));
     files.find(|path| path.file_name().is_some_and(|own| own.to_string_lossy().starts_with(start)))
 }
 
-/// Those that are installed, of HIP, CUDA and Vulkan.
+/// Which of HIP, CUDA and Vulkan are installed.
 pub fn installed_apis(env: &Env) -> Apis {
-    let of_system = Api::ALL.into_iter().filter(|&api| of_api(api, env).is_some());
-    of_system.chain(hip_of_wheel(env).map(|_| Api::Hip)).collect()
+    let in_system = Api::ALL.into_iter().filter(|&api| for_api(api, env).is_some());
+    in_system.chain(wheel_hip(env).map(|_| Api::Hip)).collect()
 }
 
-/// The names that last through an upgrade come first, and then the newest.
+/// Where ROCm may be installed: first the unversioned paths, which survive an upgrade, and then the
+/// versioned ones, newest first.
 fn rocm_prefixes(env: &Env) -> Vec<PathBuf> {
     let rocm = env.path("ROCM_PATH").unwrap_or(Path::new("/opt/rocm"));
     let versioned = |directory: &Path, start: &str| {
@@ -192,24 +196,25 @@ fn numbers_in(text: &str) -> Vec<u32> {
         .collect()
 }
 
-/// AMD's own packages have a file for it. A distribution's have it in the name of HIP's library.
+/// ROCm's version. AMD's own packages have a file for it, and a distribution's have it in the file
+/// name of HIP's library.
 pub fn rocm_version(env: &Env) -> Option<String> {
     let read = |prefix: &PathBuf| fs::read(&prefix.join(".info/version"), 1).ok();
     if let Some(bytes) = rocm_prefixes(env).iter().find_map(read) {
         return Some(shortened(decode(&bytes).split('-').next()?.trim(), 20));
     }
-    let library = find(HIP)?.canonicalize().ok()?;
+    let library = CACHE.newest(HIP)?.canonicalize().ok()?;
     let numbers = library.file_name()?.to_str()?.strip_prefix("libamdhip64.so.")?;
     Some(numbers.split('.').take(2).collect::<Vec<_>>().join("."))
 }
 
 /// The OpenCL driver of AMD's own packages, which need not register it.
-pub fn amds_opencl(env: &Env) -> Option<PathBuf> {
+pub fn amd_opencl_driver(env: &Env) -> Option<PathBuf> {
     const NAME: &str = "libamdocl64.so";
     Some(first_directory_with(NAME, &rocm_prefixes(env))?.join(NAME))
 }
 
-/// Looks where the vendors install.
+/// Looks for a library in the vendors' prefixes, which the dynamic linker does not search.
 pub fn directory_with(library: &str, env: &Env) -> Option<PathBuf> {
     let mut prefixes = rocm_prefixes(env);
     prefixes.extend(fs::sorted_entries(Path::new("/opt")).into_iter().rev());
@@ -221,7 +226,25 @@ pub fn directory_with(library: &str, env: &Env) -> Option<PathBuf> {
 
 fn first_directory_with(library: &str, prefixes: &[PathBuf]) -> Option<PathBuf> {
     let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
-    let names = || BELOW_A_PREFIX.into_iter().chain([multiarch.as_str()]);
+    let names = || LIBRARY_DIRECTORIES.into_iter().chain([multiarch.as_str()]);
     let mut directories = prefixes.iter().flat_map(|prefix| names().map(|name| prefix.join(name)));
     directories.find(|directory| directory.join(library).exists())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_gives_whole_names_and_the_highest_version() {
+        let paths =
+            ["header", "/lib32/libz.so.1", "/lib/libz.so.10", "/lib/libz.so.1", "/lib/libz.so", ""];
+        let cache = LinkerCache(paths.join("\0").into());
+        assert_eq!(
+            cache.named("libz.so.1".as_ref()),
+            ["/lib32/libz.so.1", "/lib/libz.so.1"].map(Path::new)
+        );
+        assert_eq!(cache.newest("libz.so"), Some(Path::new("/lib/libz.so.10")));
+        assert_eq!(cache.newest("z.so"), None);
+    }
 }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use clsteer::sys::text::{is_unprintable, printable, shortened};
 use console::Term;
 
+pub use crate::error::sudo_clsteer;
 use crate::error::{Failure, Result};
 
 pub const WIDTH: usize = 80;
@@ -111,14 +112,4 @@ pub fn fish_word(text: &OsStr) -> Vec<u8> {
 /// A word for a line that is shown to be pasted.
 pub fn quote(text: impl AsRef<OsStr>) -> String {
     String::from_utf8_lossy(&word(text.as_ref())).into_owned()
-}
-
-/// This command as root runs it, whose `PATH` may not have it.
-pub fn sudo_clsteer() -> String {
-    match std::env::current_exe() {
-        Ok(own) if !own.starts_with("/usr/bin") && !own.starts_with("/usr/local/bin") => {
-            format!("sudo {}", quote(own))
-        }
-        _ => "sudo clsteer".into(),
-    }
 }

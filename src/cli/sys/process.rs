@@ -55,14 +55,14 @@ fn own_ancestry() -> Vec<u32> {
 }
 
 /// The variables with which the sudo above us was started.
-pub fn variables_of_sudo() -> Option<Env> {
+pub fn sudo_env() -> Option<Env> {
     let read = |pid: u32, file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
     let is_sudo = |&pid: &u32| read(pid, "comm").is_some_and(|name| name == b"sudo\n");
-    Some(variables_in(&read(own_ancestry().into_iter().find(is_sudo)?, "environ")?))
+    Some(parse_environ(&read(own_ancestry().into_iter().find(is_sudo)?, "environ")?))
 }
 
 /// Takes the bytes of a process's `environ`.
-pub fn variables_in(environ: &[u8]) -> Env {
+pub fn parse_environ(environ: &[u8]) -> Env {
     let mut env = Env::default();
     // Of two entries with one name, getenv takes the first.
     for entry in environ.rsplit(|&byte| byte == 0) {

@@ -1,4 +1,4 @@
-//! Users and groups.
+//! Users and groups: who ran the command, their directories, and how root acts as another user.
 
 use std::ffi::CString;
 use std::io;
@@ -8,11 +8,8 @@ use std::path::{Path, PathBuf};
 use clsteer::sys::Env;
 use nix::unistd::{self, Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
 
-use crate::systemd::unit::{Manager, Unit};
-
-pub fn own_id() -> u32 {
-    geteuid().as_raw()
-}
+/// The id of the user `nobody`, and of its group.
+pub const NOBODY: u32 = 65534;
 
 /// The user who ran the command. Under sudo that is the user who called sudo, and not root.
 #[derive(Clone)]
@@ -41,53 +38,132 @@ impl Invoker {
     }
 }
 
-pub fn name_of(user: u32) -> Option<String> {
+/// The effective user id. Under sudo it is 0, unlike [`Invoker::uid`].
+pub fn own_id() -> u32 {
+    geteuid().as_raw()
+}
+
+pub fn user_name(user: u32) -> Option<String> {
     Some(User::from_uid(user.into()).ok()??.name)
 }
 
 /// The group that a file belongs to, unless that is root's, which no one should be told to join.
-pub fn group_of(path: &Path) -> Option<String> {
+pub fn file_group(path: &Path) -> Option<String> {
     match path.metadata().ok()?.gid() {
         0 => None,
         group => Some(Group::from_gid(group.into()).ok()??.name),
     }
 }
 
-/// A user with their groups.
-pub struct Credentials {
-    user: Uid,
-    group: Gid,
-    groups: Vec<Gid>,
+/// Looks up a group by its name or number.
+pub fn group_id(name: &str) -> Option<Gid> {
+    name.parse().map(Gid::from_raw).ok().or_else(|| Some(Group::from_name(name).ok()??.gid))
 }
 
-impl Credentials {
-    /// As a login would give them. A user without an account has no group of the system's.
+/// Only the environment variables that lead to the user's config file.
+pub fn only_home(env: &Env) -> Env {
+    let mut kept = Env::default();
+    for name in ["HOME", "XDG_CONFIG_HOME"] {
+        env.raw(name).into_iter().for_each(|value| kept.set(name, value));
+    }
+    kept
+}
+
+pub fn config_home(env: &Env) -> Option<PathBuf> {
+    let named = env.absolute_path("XDG_CONFIG_HOME").map(Path::to_owned);
+    named.or_else(|| Some(env.home()?.join(".config")))
+}
+
+pub fn data_home(env: &Env) -> Option<PathBuf> {
+    let named = env.absolute_path("XDG_DATA_HOME").map(Path::to_owned);
+    named.or_else(|| Some(env.home()?.join(".local/share")))
+}
+
+/// The user and the groups that a process runs with.
+pub struct Account {
+    pub user: Uid,
+    pub group: Gid,
+    /// The supplementary groups.
+    pub more_groups: Vec<Gid>,
+}
+
+impl Account {
+    /// The groups that a login gives this user. One who has no account gets those of `nobody`.
     pub fn for_user(id: u32) -> Self {
-        let account = User::from_uid(id.into()).ok().flatten();
-        let group =
-            account.as_ref().map_or(crate::probe::privileges::NOBODY.into(), |account| account.gid);
-        let name = account.and_then(|account| CString::new(account.name).ok());
-        let groups = name.and_then(|name| unistd::getgrouplist(&name, group).ok());
-        Self { user: id.into(), group, groups: groups.unwrap_or_default() }
+        let known = User::from_uid(id.into()).ok().flatten().map(Self::from_passwd);
+        known.unwrap_or(Self { user: id.into(), group: NOBODY.into(), more_groups: Vec::new() })
     }
 
-    /// Makes them this process's. It can become root again, but a program that it starts cannot.
+    /// Looks up a user by name or number.
+    pub fn named(name: &str) -> Option<Self> {
+        let user = name
+            .parse()
+            .map_or_else(|_| User::from_name(name), |id| User::from_uid(Uid::from_raw(id)));
+        user.ok()?.map(Self::from_passwd)
+    }
+
+    fn from_passwd(user: User) -> Self {
+        let name = CString::new(user.name).unwrap_or_default();
+        let more_groups = unistd::getgrouplist(&name, user.gid).unwrap_or_default();
+        Self { user: user.uid, group: user.gid, more_groups }
+    }
+
+    /// Parses the text of `/proc/PID/status`.
+    pub fn from_proc_status(status: &str) -> Option<Self> {
+        let ids = |key| {
+            let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+            line.split_whitespace().map_while(|id| id.parse::<u32>().ok())
+        };
+        Some(Self {
+            user: ids("Uid:").next()?.into(),
+            group: ids("Gid:").next()?.into(),
+            more_groups: ids("Groups:").map(Gid::from_raw).collect(),
+        })
+    }
+
+    /// Whether the file's mode denies writing. ACLs are ignored, as those of device files are only
+    /// for the user at the seat.
+    pub fn may_not_write(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| {
+            let group = Gid::from_raw(file.gid());
+            let bit = if file.uid() == self.user.as_raw() {
+                0o200
+            } else if group == self.group || self.more_groups.contains(&group) {
+                0o020
+            } else {
+                0o002
+            };
+            file.mode() & bit == 0
+        })
+    }
+
+    /// Makes this process run as this account, for good.
+    pub fn take_on(&self) -> nix::Result<()> {
+        self.set_ids(self.user)
+    }
+
+    /// Makes this process run as this account. It can become root again, but a program that it
+    /// starts cannot.
     pub fn assume(&self) -> nix::Result<()> {
-        unistd::setgroups(&self.groups)?;
+        self.set_ids(Uid::from_raw(0))
+    }
+
+    fn set_ids(&self, saved_user: Uid) -> nix::Result<()> {
+        unistd::setgroups(&self.more_groups)?;
         unistd::setresgid(self.group, self.group, self.group)?;
-        unistd::setresuid(self.user, self.user, Uid::from_raw(0))
+        unistd::setresuid(self.user, self.user, saved_user)
     }
 }
 
 /// While this lives, root has another user's real and effective ids, and so have its children.
-pub struct AsUser(Credentials);
+pub struct AsUser(Account);
 
 impl AsUser {
     /// Root stays root in a user namespace that lacks this user.
     pub fn new(id: u32) -> Self {
-        let groups = unistd::getgroups().unwrap_or_default();
-        let own = Credentials { user: geteuid(), group: getegid(), groups };
-        let _ = Credentials::for_user(id).assume();
+        let more_groups = unistd::getgroups().unwrap_or_default();
+        let own = Account { user: geteuid(), group: getegid(), more_groups };
+        let _ = Account::for_user(id).assume();
         Self(own)
     }
 }
@@ -99,14 +175,14 @@ impl Drop for AsUser {
     }
 }
 
-/// While this lives, root acts as another user.
+/// While this lives, root has another user's effective ids, so the files that it makes are theirs.
 pub struct ActingAs {
     own_group: Gid,
 }
 
 impl ActingAs {
-    /// For root, who is about to write `file` into a user's directory. Under `sudo`, `HOME` can
-    /// still be the user's, and what we make there must be theirs.
+    /// Acts as the owner of the directory of `file`, if we are root and that is a user's. Under
+    /// `sudo`, `HOME` can still be the user's, and what we make there must be theirs.
     pub fn owner_around(file: &Path) -> io::Result<Option<Self>> {
         let directory = file.ancestors().skip(1).find_map(|parent| parent.metadata().ok());
         let Some(directory) = directory else { return Ok(None) };
@@ -126,101 +202,5 @@ impl Drop for ActingAs {
         // If these fail, the command goes on with fewer rights, which does no harm.
         let _ = seteuid(Uid::from_raw(0));
         let _ = setegid(self.own_group);
-    }
-}
-
-/// Just the variables that lead to the user's config file.
-pub fn only_home(env: &Env) -> Env {
-    let mut kept = Env::default();
-    for name in ["HOME", "XDG_CONFIG_HOME"] {
-        env.raw(name).into_iter().for_each(|value| kept.set(name, value));
-    }
-    kept
-}
-
-pub fn config_home(env: &Env) -> Option<PathBuf> {
-    let named = env.absolute_path("XDG_CONFIG_HOME").map(Path::to_owned);
-    named.or_else(|| Some(env.home()?.join(".config")))
-}
-
-pub fn data_home(env: &Env) -> Option<PathBuf> {
-    let named = env.absolute_path("XDG_DATA_HOME").map(Path::to_owned);
-    named.or_else(|| Some(env.home()?.join(".local/share")))
-}
-
-// The user and the groups that a service or a process has.
-
-/// The placeholder for a `DynamicUser=`, who exists only while the unit runs.
-const NOBODY: u32 = 65534;
-
-pub struct Account {
-    pub user: Uid,
-    pub group: Gid,
-    pub more_groups: Vec<Gid>,
-}
-
-fn user_named(name: &str) -> Option<User> {
-    name.parse()
-        .map_or_else(|_| User::from_name(name), |id| User::from_uid(Uid::from_raw(id)))
-        .ok()?
-}
-
-fn group_named(name: &str) -> Option<Gid> {
-    name.parse().map(Gid::from_raw).ok().or_else(|| Some(Group::from_name(name).ok()??.gid))
-}
-
-impl Account {
-    /// `None` if it runs as its manager does.
-    pub fn of_unit(unit: &Unit) -> Option<Self> {
-        let name = unit.value("User");
-        if unit.manager == Manager::User || (name.is_empty() && unit.value("DynamicUser") != "yes")
-        {
-            return None;
-        }
-        let mut account = Self { user: NOBODY.into(), group: NOBODY.into(), more_groups: vec![] };
-        if let Some(user) = user_named(name) {
-            let name = CString::new(user.name).unwrap_or_default();
-            let more_groups = unistd::getgrouplist(&name, user.gid).unwrap_or_default();
-            account = Self { user: user.uid, group: user.gid, more_groups };
-        }
-        let groups = |key| unit.words(key).into_iter().filter_map(|name| group_named(&name));
-        account.group = groups("Group").next_back().unwrap_or(account.group);
-        account.more_groups.extend(groups("SupplementaryGroups"));
-        (!account.user.is_root()).then_some(account)
-    }
-
-    /// From the text of `/proc/PID/status`.
-    pub fn current(status: &str) -> Option<Self> {
-        let ids = |key| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-            line.split_whitespace().map_while(|id| id.parse::<u32>().ok())
-        };
-        Some(Self {
-            user: ids("Uid:").next()?.into(),
-            group: ids("Gid:").next()?.into(),
-            more_groups: ids("Groups:").map(Gid::from_raw).collect(),
-        })
-    }
-
-    /// By the mode alone. The access lists of device files are for whoever sits at the machine.
-    pub fn may_not_write(&self, path: &Path) -> bool {
-        path.metadata().is_ok_and(|file| {
-            let group = Gid::from_raw(file.gid());
-            let bit = if file.uid() == self.user.as_raw() {
-                0o200
-            } else if group == self.group || self.more_groups.contains(&group) {
-                0o020
-            } else {
-                0o002
-            };
-            file.mode() & bit == 0
-        })
-    }
-
-    /// This process gives up root's powers for good.
-    pub fn take_on(&self) -> nix::Result<()> {
-        unistd::setgroups(&self.more_groups)?;
-        unistd::setresgid(self.group, self.group, self.group)?;
-        unistd::setresuid(self.user, self.user, self.user)
     }
 }

@@ -32,7 +32,6 @@ use crate::list;
 use crate::probe::resolved::Resolved;
 use crate::sys::fs::{is_there, with_umask, write_atomically};
 use crate::sys::output;
-use crate::sys::users::Account;
 
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -147,14 +146,14 @@ pub fn answer(own: &Context, name: &UnitName, manager: Manager) -> Result {
     let for_drivers = unit.variables_over(own.inherited.clone(), is_allowed);
     // The stub is appended to the unit's `LD_PRELOAD`, which we never load.
     let inherited = unit.variables_over(for_drivers, |name| name == PRELOAD);
-    if let Some(account) = Account::of_unit(&unit) {
+    if let Some(account) = unit.account() {
         account
             .take_on()
             .map_err(|error| Failure::new(format!("cannot become its user: {error}")))?;
     }
 
     let mut changes = drop_in::choice_of_rules(name, manager, &inherited);
-    let context = &Context::of_program(inherited.with(&changes), Program::default());
+    let context = &Context::for_program(inherited.with(&changes), Program::default());
     let mut for_drivers = context.env.clone();
     match own.inherited.raw(PRELOAD) {
         Some(list) => for_drivers.set(PRELOAD, list),

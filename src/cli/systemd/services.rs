@@ -124,7 +124,7 @@ fn is_known(unit: &Unit) -> bool {
 
 impl Launcher {
     pub fn of_unit(unit: &Unit) -> Self {
-        let missing_groups = Account::of_unit(unit).map(missing_groups).unwrap_or_default();
+        let missing_groups = unit.account().map(missing_groups).unwrap_or_default();
         Self { missing_groups, ..Self::of_variables(unit) }
     }
 
@@ -143,7 +143,7 @@ fn missing_groups(account: Account) -> Vec<String> {
     let is_render_node = |path: &PathBuf| file_name(&path.to_string_lossy()).starts_with("renderD");
     let nodes = entries(Path::new("/dev/dri")).filter(is_render_node).chain(["/dev/kfd".into()]);
     let closed = nodes.filter(|node| account.may_not_write(node));
-    Vec::from_iter(closed.filter_map(|node| users::group_of(&node)).collect::<BTreeSet<_>>())
+    Vec::from_iter(closed.filter_map(|node| users::file_group(&node)).collect::<BTreeSet<_>>())
 }
 
 // Finds the services whose processes compute on a GPU.

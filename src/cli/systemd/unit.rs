@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::drop_in;
 use crate::error::{Failure, Result};
 use crate::sys::key_file::{self, words};
-use crate::sys::users;
+use crate::sys::users::{self, Account, NOBODY};
 
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,\
     ExecStart,Environment,EnvironmentFiles,UnsetEnvironment,User,Group,SupplementaryGroups,\
@@ -212,6 +212,22 @@ impl Unit {
         words(self.value(key))
     }
 
+    /// The user and the groups that it runs with. `None` if it runs as its manager does.
+    pub fn account(&self) -> Option<Account> {
+        let name = self.value("User");
+        if self.manager == Manager::User || (name.is_empty() && self.value("DynamicUser") != "yes")
+        {
+            return None;
+        }
+        // `nobody` is the placeholder for a `DynamicUser=`, who exists only while the unit runs.
+        let nobody = Account { user: NOBODY.into(), group: NOBODY.into(), more_groups: Vec::new() };
+        let mut account = Account::named(name).unwrap_or(nobody);
+        let groups = |key| self.words(key).into_iter().filter_map(|name| users::group_id(&name));
+        account.group = groups("Group").next_back().unwrap_or(account.group);
+        account.more_groups.extend(groups("SupplementaryGroups"));
+        (!account.user.is_root()).then_some(account)
+    }
+
     /// The words of its first `ExecStart=`.
     pub fn command(&self) -> Vec<&str> {
         let mut fields = self.value("ExecStart").split(" ; ");
@@ -254,7 +270,7 @@ impl Unit {
             line.key == "Environment" && words(&line.value).iter().any(is_it)
         };
         self.files.iter().rev().find_map(|path| {
-            Some((path, key_file::lines_of_unit(path).into_iter().rfind(sets_it)?.number))
+            Some((path, key_file::read_unit_lines(path).into_iter().rfind(sets_it)?.number))
         })
     }
 

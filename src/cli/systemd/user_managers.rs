@@ -44,7 +44,7 @@ pub fn renew(edited: &Path, env: &Env) {
         for manager in runtime_directories.into_iter().filter_map(Manager::running_in) {
             scope.spawn(move || {
                 if let Err(error) = manager.renew() {
-                    let user = users::name_of(manager.user).unwrap_or(manager.user.to_string());
+                    let user = users::user_name(manager.user).unwrap_or(manager.user.to_string());
                     output::warn(format!(
                         "the systemd of {user} may keep the old environment variables until it \
                          restarts: {error}"
@@ -122,7 +122,7 @@ impl Manager {
         command.env_clear().env("XDG_RUNTIME_DIR", &self.runtime_directory);
         command.stdin(Stdio::null()).stdout(printed.try_clone()?).stderr(Stdio::null());
         if users::own_id() != self.user {
-            child::run_as(&mut command, users::Credentials::for_user(self.user));
+            child::run_as(&mut command, users::Account::for_user(self.user));
         }
         let mut child = command.spawn()?;
         let time_left = self.deadline.saturating_duration_since(Instant::now());

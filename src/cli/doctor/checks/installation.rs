@@ -23,7 +23,7 @@ pub fn check_installation(subject: &Subject, earlier: &[Finding]) -> Vec<Finding
     findings.extend(closed(setup).or_else(|| unusable_library(setup)));
     // Those two findings' fixes put us ahead as well.
     let is_told = |finding: &Finding| match finding.id {
-        Id::IncompatibleOverride => setup.too_late,
+        Id::IncompatibleOverride => setup.rocr_starts_first,
         id => id == Id::VendorFileIsBack,
     };
     if findings.is_empty() && !earlier.iter().any(is_told) {
@@ -97,7 +97,7 @@ fn too_late(setup: &Setup) -> Option<Finding> {
          upgraded. Under Khronos' and NVIDIA's loaders, AMD's runtime then starts before clsteer \
          can spare a GPU the override, or skip one"
     );
-    let finding = if setup.too_late { Finding::problem } else { Finding::note };
+    let finding = if setup.rocr_starts_first { Finding::problem } else { Finding::note };
     Some(finding(Id::TooLate, cause).install(prefix_of(file), false))
 }
 

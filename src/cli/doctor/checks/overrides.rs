@@ -12,7 +12,7 @@ use clsteer::policy::{Verdict, amd};
 use clsteer::sys::text::quoted;
 
 use super::launchers;
-use super::programs::{self, unfit_gpus};
+use super::programs::{self, incompatible_gpus};
 use crate::doctor::finding::{Finding, Id, Remedy};
 use crate::doctor::scan::Observation;
 use crate::doctor::subject::{Subject, describe, describe_all, joined};
@@ -170,9 +170,10 @@ pub fn check_incompatible_code(subject: &Subject) -> Vec<Finding> {
     };
     // With `apis`, the user has said that no program brings a HIP that matters.
     let counts = |found: &&Observation| !found.is_reasoned() || subject.rules.steers(found.api);
-    let is_seen = |found: &&Observation| !unfit_gpus(found.api, &found.now, subject).is_empty();
+    let is_seen =
+        |found: &&Observation| !incompatible_gpus(found.api, &found.now, subject).is_empty();
     for observation in subject.observations().iter().filter(counts).filter(is_seen) {
-        for (gpu, target) in unfit_gpus(observation.api, observation.settled(), subject) {
+        for (gpu, target) in incompatible_gpus(observation.api, observation.settled(), subject) {
             // Once clsteer is installed, the rule that hides it will hold.
             let awaits_rule =
                 observation.api == Api::OpenCl && observation.hidden.contains(&gpu.address);
@@ -194,7 +195,7 @@ fn wrong_target(device: &Device, subject: &Subject) -> Option<Isa> {
     let verdict = subject.view.verdict(device);
     // Such a GPU is hidden for want of a cure. That matters if there is one to be had, or if an old
     // report does not say what HIP got.
-    let is_too_late = subject.setup.is_some_and(|setup| setup.too_late);
+    let is_too_late = subject.setup.is_some_and(|setup| setup.rocr_starts_first);
     let is_uncured = matches!(verdict, Verdict::Incompatible)
         && (is_too_late || subject.observations().is_empty());
     // The drivers were started as in a steered program, which takes an installation.
@@ -302,7 +303,7 @@ fn advise_for_hip(
 }
 
 fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
-    if subject.setup.is_some_and(|setup| setup.too_late) {
+    if subject.setup.is_some_and(|setup| setup.rocr_starts_first) {
         return finding
             .say("The loader starts AMD's runtime before clsteer, which is too late to spare this GPU. To be in time:")
             .install(None, false);
@@ -352,7 +353,7 @@ pub fn comes_first(igpu: PciAddress, hip: &Observation, subject: &Subject) -> Op
 /// Whether the rule would apply to HIP, and leave a GPU that works to each API that has one.
 pub fn can_be_hidden(subject: &Subject) -> bool {
     let keeps_a_gpu = |observation: &Observation| {
-        let unfit = unfit_gpus(observation.api, observation.settled(), subject);
+        let unfit = incompatible_gpus(observation.api, observation.settled(), subject);
         let mut working = subject.gpus_at(&observation.settled().addresses());
         working.retain(|gpu| unfit.iter().all(|(other, _)| other.address != gpu.address));
         let has_card = working.iter().any(|gpu| gpu.kind != Kind::Integrated);

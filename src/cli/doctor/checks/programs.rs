@@ -267,7 +267,7 @@ impl Fault {
             return (is_owed && *api != Api::Vulkan).then_some(Self::NoGpu);
         }
         let unfit: Vec<_> =
-            unfit_gpus(*api, outcome, subject).iter().map(|(gpu, _)| gpu.address).collect();
+            incompatible_gpus(*api, outcome, subject).iter().map(|(gpu, _)| gpu.address).collect();
         if !unfit.is_empty() {
             return Some(Self::Incompatible(unfit));
         }
@@ -307,7 +307,11 @@ impl Fault {
 }
 
 /// Each with the ISA that it was given.
-pub fn unfit_gpus<'s>(api: Api, outcome: &Outcome, subject: &'s Subject) -> Vec<(&'s Gpu, Isa)> {
+pub fn incompatible_gpus<'s>(
+    api: Api,
+    outcome: &Outcome,
+    subject: &'s Subject,
+) -> Vec<(&'s Gpu, Isa)> {
     // OpenCL's ISA is read from a name, and with no override that is not false, whatever it is.
     let has_override = amd::overrides(&subject.machine.environment).next().is_some();
     if api == Api::OpenCl && !has_override && subject.rules.isa_rules().is_empty() {
@@ -392,7 +396,7 @@ pub fn finding(
     let is_harmless = id == Id::GpuWithoutDriver && isas.iter().all(|(gpu, _)| is_idle_igpu(gpu));
     finding = finding.only_a_note_if(is_harmless);
     if !finding.remedies.is_empty() {
-        if subject.setup.is_some_and(|setup| setup.too_late) {
+        if subject.setup.is_some_and(|setup| setup.rocr_starts_first) {
             finding = finding.remedy(Remedy::INSTALL);
         }
         finding = finding.run(format!("{} doctor --fix", sudo_clsteer()));
