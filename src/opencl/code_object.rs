@@ -1,6 +1,8 @@
 //! AMD's code objects: the ELF files that hold kernels for one ISA.
 //! <https://llvm.org/docs/AMDGPUUsage.html#header>
 
+#![forbid(unsafe_code)]
+
 use elf::ElfBytes;
 use elf::abi::{EM_AMDGPU, ET_DYN, ET_REL};
 use elf::endian::LittleEndian;
@@ -28,7 +30,7 @@ const MACHS: &[(&str, u8)] = &[
     ("gfx1200", 0x48), ("gfx1201", 0x4e), ("gfx1250", 0x49), ("gfx1251", 0x5a),
 ];
 
-/// Marks code for a GPU's true ISA as code for the ISA of its override.
+/// Marks code for a GPU's native ISA as code for the ISA of its override.
 ///
 /// From ROCm 6.4 on, the runtime refuses code for any ISA but the override's, even the chip's own.
 /// It goes by the header alone.
@@ -46,7 +48,7 @@ impl Relabelling {
         is_compatible.then_some(Self { from: mach(true_isa)?, to: mach(overridden_isa)? })
     }
 
-    /// Returns a relabelled copy, if this is a well-formed code object for the true ISA.
+    /// Returns a relabelled copy of the same length, if this is a valid code object for the native ISA.
     pub fn apply(self, binary: &[u8]) -> Option<Vec<u8>> {
         let header = ElfBytes::<LittleEndian>::minimal_parse(binary).ok()?.ehdr;
         let is_code_object = header.class == Class::ELF64

@@ -1,4 +1,4 @@
-//! Our answers to `clGetDeviceInfo`, worked out once for each device.
+//! The `clGetDeviceInfo` queries that we answer in place of the driver, precomputed for each device.
 
 #![forbid(unsafe_code)]
 
@@ -9,13 +9,13 @@ use super::device::Device;
 use super::ffi::reply::ask_bytes;
 use super::ffi::sys::*;
 use super::ffi::{DeviceId, DriverDevice, InfoReply, Result};
-use super::identify::Location;
+use super::join::Location;
 use super::view::{HiddenOverride, Naming};
 use crate::gpu::{PciAddress, Topology, Vendor};
 
 /// Whether we answer this query for any device. All others go straight to the driver.
 #[inline(always)]
-pub fn is_steered(param_name: cl_uint) -> bool {
+pub fn is_intercepted(param_name: cl_uint) -> bool {
     matches!(
         param_name,
         CL_DEVICE_NAME
@@ -37,17 +37,17 @@ pub fn is_steered(param_name: cl_uint) -> bool {
     )
 }
 
-/// What we say for one device in place of its driver.
-pub struct Answers {
+/// The values that replace or add to a driver's answers for one device.
+pub struct CachedInfo {
     /// Sorted by query.
     values: Vec<(cl_uint, Vec<u8>)>,
-    /// The driver is one of AMD's own, whose habits programs may rely on.
+    /// The driver is AMD's, whose quirks programs may rely on.
     is_amd: bool,
     pub relabelling: Option<Relabelling>,
 }
 
-impl Answers {
-    /// `positions` has the position of each of the platform's visible devices.
+impl CachedInfo {
+    /// Computes the values. `positions` maps the platform's visible devices to their positions.
     pub fn new(
         handle: DriverDevice,
         device: &Device,
@@ -55,17 +55,17 @@ impl Answers {
         positions: &BTreeMap<DeviceId, usize>,
     ) -> Self {
         let (is_amd, relabelling) = (device.driver.is_amd(), naming.relabelling);
-        let mut answers = Self { values: Vec::new(), is_amd, relabelling };
-        answers.rename(device, naming);
+        let mut info = Self { values: Vec::new(), is_amd, relabelling };
+        info.rename(device, naming);
         if device.reported.is_by(Vendor::Amd) {
             if let Location::Certain(address) = device.location {
-                answers.repair_topology(device, address.topology);
-                answers.add_identity_extensions(handle, device, address);
+                info.repair_topology(device, address.topology);
+                info.add_identity_extensions(handle, device, address);
             }
-            answers.filter_peers(handle, positions);
+            info.filter_peers(handle, positions);
         }
-        answers.values.sort_by_key(|&(param_name, _)| param_name);
-        answers
+        info.values.sort_by_key(|&(param_name, _)| param_name);
+        info
     }
 
     pub fn get(&self, param_name: cl_uint) -> Option<&[u8]> {
@@ -73,7 +73,7 @@ impl Answers {
         found.filter(|&&(known, _)| known == param_name).map(|(_, value)| value.as_slice())
     }
 
-    /// Sends one of our answers in the way that the device's driver would.
+    /// Writes one of our values to the caller's buffer, with the quirks of the device's driver.
     pub fn send(&self, param_name: cl_uint, value: &[u8], mut reply: InfoReply) -> Result {
         if !self.is_amd {
             return reply.send(value);
@@ -88,14 +88,14 @@ impl Answers {
         if result.is_ok() {
             reply.zero_from(value.len());
         } else if param_name == CL_DEVICE_EXTENSIONS && reply.capacity() > 0 {
-            reply.write_start_of(value);
+            reply.write_truncated(value);
             reply.zero_from(reply.capacity() - 1);
         }
         result
     }
 
     fn set(&mut self, param_name: cl_uint, value: impl Into<Vec<u8>>) {
-        debug_assert!(is_steered(param_name));
+        debug_assert!(is_intercepted(param_name));
         self.values.push((param_name, value.into()));
     }
 
@@ -113,14 +113,15 @@ impl Answers {
         if let Some(HiddenOverride { true_isa, compiles_for }) = naming.hidden_override {
             self.set(CL_DEVICE_GFXIP_MAJOR_AMD, u32::from(true_isa.major).to_ne_bytes());
             self.set(CL_DEVICE_GFXIP_MINOR_AMD, u32::from(true_isa.minor).to_ne_bytes());
-            // Kernel caches key on name and version, and the code is still for the claimed ISA.
+            // Kernel caches key on name and version, and the code is still for the override's ISA.
             let version = &device.reported.driver_version;
             self.set_text(CL_DRIVER_VERSION, &format!("{version} [{compiles_for}]"));
         }
     }
 
+    /// Corrects `CL_DEVICE_TOPOLOGY_AMD` if the driver reports a wrong PCI address.
     fn repair_topology(&mut self, device: &Device, topology: Topology) {
-        if device.reported.topology.is_some_and(|claimed| claimed != topology) {
+        if device.reported.topology.is_some_and(|reported| reported != topology) {
             let mut answer: AmdTopology = [0; 24];
             answer[..4].copy_from_slice(&CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD.to_ne_bytes());
             answer[21..].copy_from_slice(&[topology.bus, topology.device, topology.function]);
@@ -165,6 +166,7 @@ impl Answers {
         }
     }
 
+    /// Removes hidden devices from `CL_DEVICE_P2P_DEVICES_AMD`, and puts the others in our order.
     fn filter_peers(&mut self, handle: DriverDevice, positions: &BTreeMap<DeviceId, usize>) {
         let Some(mut peers) = handle.peers() else { return };
         peers.retain(|peer| positions.contains_key(peer));
@@ -181,7 +183,7 @@ fn name_version(extension: &str) -> Vec<u8> {
     entry
 }
 
-/// The same for one release of one driver in every process: its 128-bit FNV-1a hash.
+/// A `CL_DRIVER_UUID_KHR` that is the same in every process: a hash of the driver's name and version.
 fn driver_uuid(device: &Device) -> [u8; 16] {
     let text = format!("{}{}", device.driver.name(), device.reported.driver_version);
     const_fnv1a_hash::fnv1a_hash_str_128(&text).to_be_bytes()

@@ -1,4 +1,6 @@
-//! The functions that a loader asks of an ICD.
+//! clsteer as an ICD: the functions of `cl_khr_icd`, and the start-up that the first call runs.
+//!
+//! The loader is still initialising during these calls, so nothing here may call it back.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
@@ -14,18 +16,16 @@ use super::loader::{self, Loader, LoaderId, is_loader_library};
 use super::patch::{self, HookState, HookedPlatform};
 use super::state::{self, REGISTRY};
 use super::vendors::{self, LOADER_DIRECTORIES, Registration};
-use super::{hooks, platforms};
+use super::{cache, hooks, ocl_icd, platforms, primary};
 use crate::config::error::cite;
 use crate::config::load;
-use crate::rocr::hooks::{Outcome, install};
+use crate::rocr;
 use crate::sys::Env;
 use crate::sys::dl::{Library, LoadedObject};
 use crate::sys::sync::unless_reentered;
 
-fn hooked(platform: cl_platform_id) -> Option<&'static HookedPlatform> {
-    state::find(PlatformId::of(platform)?)
-}
-
+/// `clIcdGetPlatformIDsKHR`. A loader's first call of it loads and hooks all drivers.
+///
 /// # Safety
 /// As `clIcdGetPlatformIDsKHR`.
 pub unsafe extern "C" fn get_platform_ids(
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn get_platform_ids(
     })
 }
 
-/// ocl-icd asks us, not the table, about the platforms that we report.
+/// `clGetPlatformInfo`. For the platforms that we return, ocl-icd calls this and not their table.
 ///
 /// # Safety
 /// As `clGetPlatformInfo`.
@@ -55,16 +55,18 @@ pub unsafe extern "C" fn get_platform_info(
     // SAFETY: OpenCL requires the buffer to have the size that is stated.
     let reply = unsafe { InfoReply::from_raw(param_value_size, param_value, param_value_size_ret) };
     guard::status(|| {
-        // The table of an ICD 2.0 driver may be empty, so the function that we know comes first.
-        if let Some(hooked) = hooked(platform) {
+        // An ICD 2.0 driver's table may be empty, so prefer the function that we looked up.
+        if let Some(hooked) = find_hooked(platform) {
             return hooked.platform.info(param_name, reply);
         }
-        let id = PlatformId::of(platform).ok_or(CL_INVALID_PLATFORM)?;
+        let id = PlatformId::new(platform).ok_or(CL_INVALID_PLATFORM)?;
         // SAFETY: OpenCL requires the handle to be a platform.
         unsafe { DriverPlatform::info_through_table(id, param_name, reply) }
     })
 }
 
+/// `clGetExtensionFunctionAddress`: the functions of `cl_khr_icd`, and vendors' extensions.
+///
 /// # Safety
 /// `func_name` is NULL or a C string.
 pub unsafe extern "C" fn get_address(func_name: *const c_char) -> *mut c_void {
@@ -85,7 +87,8 @@ pub unsafe extern "C" fn get_address(func_name: *const c_char) -> *mut c_void {
     })
 }
 
-/// ICD 2.0's look-up, from which the loader builds its table for a tagged platform that we report.
+/// `clIcdGetFunctionAddressForPlatformKHR`, with which an ICD 2.0 loader builds its own table for a
+/// tagged platform that we returned.
 unsafe extern "C" fn get_function_address(
     platform: cl_platform_id,
     func_name: *const c_char,
@@ -95,111 +98,103 @@ unsafe extern "C" fn get_function_address(
     }
     // SAFETY: the name is not NULL, so it is a C string.
     let name = unsafe { CStr::from_ptr(func_name) };
-    guard::address(|| match hooked(platform) {
+    guard::address(|| match find_hooked(platform) {
         Some(hooked) => patch::function_for_loader(hooked, name),
         None => null_mut(),
     })
 }
 
+/// `clIcdSetPlatformDispatchDataKHR`, with which an ICD 2.0 loader hands that table to the driver.
 unsafe extern "C" fn set_dispatch_data(
     platform: cl_platform_id,
     dispatch_data: *mut c_void,
 ) -> cl_int {
     guard::status(|| {
-        let hooked = hooked(platform).ok_or(CL_INVALID_PLATFORM)?;
+        let hooked = find_hooked(platform).ok_or(CL_INVALID_PLATFORM)?;
         // SAFETY: only a loader calls this, with its own data for the platform.
         unsafe { hooked.platform.set_dispatch_data(dispatch_data) }
     })
 }
 
-// What happens when a loader starts us as an ICD. The loader must not be called back from here.
-
-/// The platforms that we report to the calling loader.
-pub fn reported_platforms() -> Vec<PlatformId> {
+/// Runs the start-up, once for each loader, and returns the platforms to report to that loader.
+fn reported_platforms() -> Vec<PlatformId> {
     load::get();
-    let image = loader::calling_image();
-    let id = LoaderId::of(image.as_ref());
+    let object = loader::calling_object();
+    let id = LoaderId::new(object.as_ref());
     let earlier = REGISTRY.with(|registry| {
         registry.reported.iter().find(|(loader, _)| *loader == id).map(|(_, list)| list.clone())
     });
     if let Some(reported) = earlier {
         return reported;
     }
-    // The host may have changed the variables since an earlier loader started.
+    // The program may have changed its environment since an earlier loader started.
     let env = Env::current();
-    let mut loader = Loader::recognise(image.as_ref(), &env);
-    if loader.has_layers && !loader::is_found_by_soname() {
+    let mut loader = Loader::recognise(object.as_ref(), &env);
+    if loader.has_layers && !primary::is_found_by_soname() {
         debug!("our SONAME does not lead to this library, so it cannot become a layer");
         loader.has_layers = false;
     }
-    let reported =
-        StartUp { id, loader, loaders_library: image.and_then(|image| image.keep_loaded()), env }
-            .run();
+    let reported = IcdStartup {
+        id,
+        loader,
+        loader_library: object.and_then(|object| object.keep_loaded()),
+        env,
+    }
+    .run();
     REGISTRY.with(|registry| registry.reported.push((id, reported.clone())));
     reported
 }
 
-/// A driver that has just been loaded may have brought one, and is about to start it.
-fn hook_amd_runtimes() {
-    if load::get().rules.is_disabled {
-        return;
-    }
-    for Outcome { library, refusal } in install() {
-        match refusal {
-            Some(why) => info!("{}: left alone, as {why}", library.display()),
-            None => debug!("{}: its imports are hooked", library.display()),
-        }
-    }
-}
-
-struct StartUp {
+/// One loader's initialisation of clsteer as an ICD.
+struct IcdStartup {
     id: LoaderId,
     loader: Loader,
-    loaders_library: Option<Library>,
+    loader_library: Option<Library>,
     env: Env,
 }
 
 /// The drivers that the loader loads itself.
 #[derive(Default)]
-struct LoadersDrivers {
+struct LoaderDrivers {
     libraries: Vec<Library>,
     platforms: Vec<PlatformId>,
-    /// Those of the platforms whose `.icd` file the loader meets after ours.
+    /// The platforms whose `.icd` file the loader reads after ours.
     after_us: Vec<PlatformId>,
 }
 
-impl StartUp {
+impl IcdStartup {
+    /// Hooks all drivers, and returns the platforms to report to the loader.
     fn run(self) -> Vec<PlatformId> {
-        // A layer would hook these too. But the host can keep the loader from starting one, by
-        // changing the environment just now, and a pin must hold even then.
-        let loaders = self.adopt_loaders_drivers();
-        let exclusive = self.adopt_exclusive_drivers(&loaders.libraries);
+        // The layer would hook these too. But the program can prevent the layer by changing its
+        // environment just now, and a pin must hold even then.
+        let direct = self.hook_loader_drivers();
+        let exclusive = self.hook_exclusive_drivers(&direct.libraries);
         debug!(
             "mode: {}; the loader has {} platforms, and we load {} exclusively",
             if self.loader.has_layers { "as a layer" } else { "without a layer" },
-            loaders.platforms.len(),
+            direct.platforms.len(),
             exclusive.len()
         );
         if self.loader.has_layers {
-            // That a linked-in loader has layers is only likely.
+            // For a linked-in loader `has_layers` is a guess, and a pin must not depend on it.
             if !is_loader_library(&self.loader.path) && load::get().rules.is_pinned() {
-                self.steer_tagged_platforms(&loaders);
+                self.hook_tagged_platforms(&direct);
             }
-            self.report_with_layer(exclusive, &loaders)
+            self.report_with_layer(exclusive, &direct)
         } else {
-            self.steer_tagged_platforms(&loaders);
-            self.report_without_layer(&exclusive, &loaders)
+            self.hook_tagged_platforms(&direct);
+            self.report_without_layer(&exclusive, &direct)
         }
     }
 
-    /// Loads a driver from where the loader would, whose run path may lead to more than ours.
-    fn load(&self, name: &Path) -> Result<Library, String> {
+    /// Loads a driver as the loader would, whose `RUNPATH` may have directories that ours lacks.
+    fn load_driver(&self, name: &Path) -> Result<Library, String> {
         // SAFETY: the user has registered the library as a driver.
         let load = |path: &Path| unsafe { Library::load(path) };
         let is_searched_for =
             name.parent() == Some(Path::new("")) && Library::loaded(name).is_none();
         let own = LoadedObject::own().and_then(LoadedObject::keep_loaded);
-        if let (true, Some(loader), Some(own)) = (is_searched_for, self.loaders_library, own) {
+        if let (true, Some(loader), Some(own)) = (is_searched_for, self.loader_library, own) {
             for directory in loader.search_path_beyond(own) {
                 if let Ok(library) = load(&directory.join(name)) {
                     return Ok(library);
@@ -209,7 +204,7 @@ impl StartUp {
         load(name)
     }
 
-    /// Those of a library's platforms that the loader would list.
+    /// Initialises a driver, and returns those of its platforms that the loader would accept.
     fn platforms_of(&self, library: &DriverLibrary) -> Vec<DriverPlatform> {
         hook_amd_runtimes();
         let mut platforms = DriverPlatform::for_library(library);
@@ -219,13 +214,17 @@ impl StartUp {
         platforms
     }
 
-    fn adopt_loaders_drivers(&self) -> LoadersDrivers {
-        let mut drivers = LoadersDrivers::default();
+    /// Hooks the drivers that the loader loads itself, including those that it has not reached yet.
+    fn hook_loader_drivers(&self) -> LoaderDrivers {
+        let mut drivers = LoaderDrivers::default();
         let mut is_after_us = false;
         for name in self.loader.libraries(&self.env) {
             // ocl-icd opens all its libraries before it asks any; Khronos' goes one by one.
-            let library =
-                if self.loader.is_ocl_icd { Library::loaded(&name) } else { self.load(&name).ok() };
+            let library = if self.loader.is_ocl_icd {
+                Library::loaded(&name)
+            } else {
+                self.load_driver(&name).ok()
+            };
             match library.map(DriverLibrary::new) {
                 Some(Ok(driver)) => {
                     drivers.libraries.push(driver.library());
@@ -245,7 +244,7 @@ impl StartUp {
         drivers
     }
 
-    /// The drivers that only we load.
+    /// The drivers that only we load: those of `CLSTEER_VENDORS`, or of its default directories.
     fn exclusive_registrations(&self) -> Vec<Registration> {
         let mut sources = self.env.paths("CLSTEER_VENDORS");
         if sources.is_empty() {
@@ -258,15 +257,15 @@ impl StartUp {
         }
         let mut registrations = vendors::in_exclusive_sources(&sources);
         if own.is_some() {
-            self.add_loaders_own(&mut registrations);
+            self.add_loader_directories(&mut registrations);
         }
         registrations.retain(|registration| !registration.names_clsteer());
         registrations
     }
 
-    /// Adds the drivers that a redirection keeps from the loader. Each replaces any other build of
-    /// itself, as the two share a SONAME.
-    fn add_loaders_own(&self, registrations: &mut Vec<Registration>) {
+    /// Adds the drivers of the loader's built-in directory, which `OCL_ICD_VENDORS` has replaced.
+    /// Each displaces any other build of the same driver, as the two share a SONAME.
+    fn add_loader_directories(&self, registrations: &mut Vec<Registration>) {
         let directories = vendors::loader_directories(&self.loader.built_in_vendors);
         let own = vendors::in_exclusive_sources(&directories);
         let names: Vec<String> = own.iter().filter_map(Registration::driver_name).collect();
@@ -278,14 +277,15 @@ impl StartUp {
         if let Some(skip) = load::get().rules.skips_library(&name.to_string_lossy()) {
             return Err(format!("skipped by {}", cite("skip-drivers", skip)));
         }
-        DriverLibrary::new(self.load(name)?).map_err(|why| why.to_string())
+        DriverLibrary::new(self.load_driver(name)?).map_err(|why| why.to_string())
     }
 
-    fn adopt_exclusive_drivers(&self, loaders_libraries: &[Library]) -> Vec<PlatformId> {
+    /// Loads and hooks the drivers that only we load, and returns their platforms.
+    fn hook_exclusive_drivers(&self, loader_libraries: &[Library]) -> Vec<PlatformId> {
         let mut hooked = Vec::new();
         for name in self.exclusive_registrations().iter().filter_map(Registration::library) {
             let driver = match self.load_unless_skipped(name) {
-                Ok(driver) if loaders_libraries.contains(&driver.library()) => continue,
+                Ok(driver) if loader_libraries.contains(&driver.library()) => continue,
                 Ok(driver) => driver,
                 Err(why) => {
                     info!("{}: not loaded: {why}", name.display());
@@ -302,78 +302,96 @@ impl StartUp {
         hooked
     }
 
-    /// The layer will arrange the list.
+    /// Asks the loader to start our layer, which will order the whole platform list.
     fn report_with_layer(
         &self,
         exclusive: Vec<PlatformId>,
-        loaders: &LoadersDrivers,
+        direct: &LoaderDrivers,
     ) -> Vec<PlatformId> {
         REGISTRY.with(|registry| registry.layer_requests.add(self.id));
-        // With no platform at all ocl-icd starts no layer, and we could never restore the variable.
-        if self.loader.is_ocl_icd && exclusive.is_empty() && loaders.platforms.is_empty() {
-            return vec![platforms::placeholder_id()];
+        // With no platform ocl-icd starts no layer, and `OPENCL_LAYERS` would never be restored.
+        if self.loader.is_ocl_icd && exclusive.is_empty() && direct.platforms.is_empty() {
+            return vec![ocl_icd::placeholder_id()];
         }
         exclusive
     }
 
-    /// With no layer, this is our last chance at the tables that an ICD 2.0 loader builds. For a
-    /// driver that comes after us it has built none yet.
-    fn steer_tagged_platforms(&self, loaders: &LoadersDrivers) {
-        let is_tagged = |hooked: &&HookedPlatform| patch::needs_loaders_table(hooked, &self.loader);
-        for hooked in loaders.platforms.iter().copied().filter_map(state::find).filter(is_tagged) {
-            if !patch::hook_loaders_table(hooked) && load::get().rules.is_pinned() {
+    /// Hooks the tables that an ICD 2.0 loader has built, for which we get no later call without a
+    /// layer. For a driver that it reads after us it has built none yet.
+    fn hook_tagged_platforms(&self, direct: &LoaderDrivers) {
+        let is_tagged = |hooked: &&HookedPlatform| patch::needs_loader_table(hooked, &self.loader);
+        for hooked in direct.platforms.iter().copied().filter_map(state::find).filter(is_tagged) {
+            if !patch::hook_loader_table(hooked) && load::get().rules.is_pinned() {
                 patch::withhold_from_loader(hooked);
             }
         }
     }
 
-    /// We can arrange only the platforms that we report.
+    /// Orders the exclusive platforms. Without a layer, the others are out of our control.
     fn report_without_layer(
         &self,
         exclusive: &[PlatformId],
-        loaders: &LoadersDrivers,
+        direct: &LoaderDrivers,
     ) -> Vec<PlatformId> {
         let mut reported = Vec::new();
         if !exclusive.is_empty() {
-            let all = [exclusive, &loaders.platforms].concat();
+            let all = [exclusive, &direct.platforms].concat();
             reported = platforms::arrange(&all, self.loader.sorts_platforms(&self.env));
             reported.retain(|platform| exclusive.contains(platform));
         }
-        if loaders.platforms.is_empty() && reported.len() > 1 {
-            self.rank_in_loaders_sort(&reported);
+        if direct.platforms.is_empty() && reported.len() > 1 {
+            self.rank_in_loader_sort(&reported);
         }
 
         // ocl-icd reads freed memory if an ICD with no platform comes before one that has some.
-        if self.loader.is_ocl_icd && reported.is_empty() && !loaders.after_us.is_empty() {
+        if self.loader.is_ocl_icd && reported.is_empty() && !direct.after_us.is_empty() {
             if self.loader.sorts_platforms(&self.env) {
-                reported.push(platforms::placeholder_id());
+                reported.push(ocl_icd::placeholder_id());
             } else {
-                // Unsorted, an empty platform would come first. A doubled one does less harm.
-                reported.push(loaders.platforms[0]);
+                // Unsorted, the placeholder would be first. Listing a platform twice does less harm.
+                reported.push(direct.platforms[0]);
             }
-            // It is our platform that makes the loader sort, and start the devices of the other.
-            if loaders.platforms.len() == 1 {
-                self.rank_in_loaders_sort(&loaders.platforms);
+            // Our extra platform makes ocl-icd sort, which would start the real one's devices.
+            if direct.platforms.len() == 1 {
+                self.rank_in_loader_sort(&direct.platforms);
             }
         }
         reported
     }
 
-    fn rank_in_loaders_sort(&self, order: &[PlatformId]) {
+    /// Makes ocl-icd's sort of the platforms result in this order. See [`ocl_icd::PendingSort`].
+    fn rank_in_loader_sort(&self, order: &[PlatformId]) {
         if !self.loader.sorts_platforms(&self.env) {
             return;
         }
-        // Only a hook can see the sort come and go.
+        // The sort's calls reach us only for platforms that we have hooked.
         let mut hooked = order.to_vec();
         hooked.retain(|&platform| {
             matches!(
                 state::find(platform),
-                Some(HookedPlatform { steering: HookState::Hooked(_), .. })
+                Some(HookedPlatform { hook_state: HookState::Hooked(_), .. })
             )
         });
         REGISTRY.with(|registry| {
             registry.sort.expect(&hooked);
-            state::unpublish_all();
+            cache::invalidate_all();
         });
+    }
+}
+
+fn find_hooked(platform: cl_platform_id) -> Option<&'static HookedPlatform> {
+    state::find(PlatformId::new(platform)?)
+}
+
+/// Hooks any copy of ROCr that a driver has just brought in, before the driver initialises it.
+fn hook_amd_runtimes() {
+    if load::get().rules.is_disabled {
+        return;
+    }
+    for (library, result) in rocr::hooks::install() {
+        match result {
+            Ok(()) => debug!("{}: its imports are hooked", library.display()),
+            Err(why) => info!("{}: left alone, as {why}", library.display()),
+        }
     }
 }

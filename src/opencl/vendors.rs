@@ -1,4 +1,4 @@
-//! `.icd` files, and the sources that name drivers: directories, `.icd` files and libraries.
+//! Reads `.icd` files, and the *sources* that name drivers: directories, `.icd` files and libraries.
 
 #![forbid(unsafe_code)]
 
@@ -20,32 +20,33 @@ pub const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
 pub const EXCLUSIVE_VENDORS: &str = "/etc/clsteer/vendors";
 /// In `CLSTEER_VENDORS`, this stands for the [`loader_directories`] of the calling loader.
 pub const LOADER_DIRECTORIES: &str = "@loader";
-/// The extension that `install --exclusive` adds to a vendor's file, to keep it from the loader.
+/// The extension that `install --exclusive` adds to an `.icd` file, so that the loader ignores it.
 pub const DIVERTED: &str = "clsteer-off";
-/// Beside pyopencl's modules: its wheel's loader, and the drivers bundled with that.
+/// The directory in which pyopencl's wheel keeps its own loader, and the drivers bundled with that.
 pub const WHEEL_VENDORS: &str = ".libs";
 
-/// How far a file is from the one line that loaders expect.
+/// How well an `.icd` file matches the single line that loaders expect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum IcdForm {
     #[default]
     Clean,
-    /// A clean first line and then more, which only ocl-icd takes.
+    /// A clean first line and then more, which only ocl-icd accepts.
     ExtraLines,
-    /// A CR, spaces, a comment or a byte-order mark, which no loader takes.
+    /// A CR, spaces, a comment or a byte-order mark, which no loader accepts.
     #[serde(rename = "untidy")]
     Malformed,
 }
 
+/// A parsed `.icd` file.
 #[derive(Debug, PartialEq)]
 pub struct IcdContent {
-    /// The library that the file means.
+    /// The library that the file is meant to name, even if it is malformed.
     pub library: PathBuf,
     pub form: IcdForm,
 }
 
-/// One mention of a driver.
+/// A driver as one source names it.
 #[derive(Debug)]
 pub struct Registration {
     /// The `.icd` file, unless the library was named directly.
@@ -72,37 +73,38 @@ impl Registration {
         Some(&self.content.as_ref().ok()?.library)
     }
 
-    /// Whether the library is called as ours is. A renamed copy shows only once it is loaded.
+    /// Whether the library has our file name. A renamed copy is recognised only once it is loaded.
     pub fn names_clsteer(&self) -> bool {
         self.library().and_then(Path::file_name).is_some_and(|name| name == SONAME)
     }
 
-    /// What all builds of a driver have in common. `None` for clsteer itself.
+    /// The name that all builds of this driver share. `None` for clsteer itself.
     pub fn driver_name(&self) -> Option<String> {
         let library = self.library().filter(|_| !self.names_clsteer())?;
         Some(Driver::for_library(&library.to_string_lossy()).name())
     }
 }
 
+/// Parses an `.icd` file leniently. `None` if it names no library.
 pub fn parse(bytes: &[u8]) -> Option<IcdContent> {
     let text = decode(bytes);
     let mut lines = text.lines().map(|line| line.split(" #").next().unwrap_or(line).trim());
-    let meant = lines.find(|line| !line.is_empty() && !line.starts_with('#'))?;
-    if meant.contains(char::is_control) {
+    let name = lines.find(|line| !line.is_empty() && !line.starts_with('#'))?;
+    if name.contains(char::is_control) {
         return None;
     }
     // Loaders take the bytes of the first line, which need not be UTF-8.
     let first_line = bytes.split(|&byte| byte == b'\n').next()?;
     let has_byte_order_mark = encoding_rs::Encoding::for_bom(bytes).is_some();
-    if has_byte_order_mark || String::from_utf8_lossy(first_line) != meant {
-        return Some(IcdContent { library: meant.into(), form: IcdForm::Malformed });
+    if has_byte_order_mark || String::from_utf8_lossy(first_line) != name {
+        return Some(IcdContent { library: name.into(), form: IcdForm::Malformed });
     }
     let form =
         if bytes.len() > first_line.len() + 1 { IcdForm::ExtraLines } else { IcdForm::Clean };
     Some(IcdContent { library: OsStr::from_bytes(first_line).into(), form })
 }
 
-/// The text of an `.icd` file.
+/// The contents of an `.icd` file that names this library.
 pub fn icd_file_text(library: &Path) -> Vec<u8> {
     [library.as_os_str().as_bytes(), b"\n"].concat()
 }
@@ -111,7 +113,7 @@ fn is_icd_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "icd")
 }
 
-/// The `.icd` files of a directory and of `depth` levels below it, in the order a loader meets them.
+/// The `.icd` files of a directory and of `depth` levels below it, in `readdir` order like a loader.
 pub fn in_directory(directory: &Path, depth: u8) -> Vec<Registration> {
     let mut found = Vec::new();
     for path in fs::entries(directory) {
@@ -124,6 +126,7 @@ pub fn in_directory(directory: &Path, depth: u8) -> Vec<Registration> {
     found
 }
 
+/// The drivers that a directory, an `.icd` file or a library's name stands for.
 pub fn in_source(source: &Path, depth: u8) -> Vec<Registration> {
     if source.is_dir() {
         in_directory(source, depth)
@@ -135,7 +138,7 @@ pub fn in_source(source: &Path, depth: u8) -> Vec<Registration> {
     }
 }
 
-/// In an order that does not depend on the file system.
+/// The drivers of all these sources, each source's sorted by file name.
 pub fn in_sources(sources: &[PathBuf]) -> Vec<Registration> {
     let sorted = |source: &PathBuf| {
         let mut found = in_source(source, 0);
@@ -145,8 +148,8 @@ pub fn in_sources(sources: &[PathBuf]) -> Vec<Registration> {
     sources.iter().flat_map(sorted).collect()
 }
 
-/// Like [`in_sources`], for the drivers that clsteer loads itself. A shell may have named its
-/// sources before `install --exclusive` set their files aside, so such files count too.
+/// Like [`in_sources`], for the drivers that clsteer loads itself. A shell's `CLSTEER_VENDORS` may
+/// be older than an `install --exclusive` that diverted its files, so diverted files count too.
 pub fn in_exclusive_sources(sources: &[PathBuf]) -> Vec<Registration> {
     let mut found = in_sources(sources);
     let files = |source: &PathBuf| match is_icd_file(source) {
@@ -158,18 +161,18 @@ pub fn in_exclusive_sources(sources: &[PathBuf]) -> Vec<Registration> {
         if path.extension().is_none_or(|extension| extension != DIVERTED) || original.exists() {
             continue;
         }
-        let aside = Registration::read(&path);
-        let Some(library) = aside.library() else { continue };
+        let diverted = Registration::read(&path);
+        let Some(library) = diverted.library() else { continue };
         found.retain(|other| other.file.as_ref() != Some(&original));
         if found.iter().all(|other| other.library() != Some(library)) {
-            found.push(aside);
+            found.push(diverted);
         }
     }
     found
 }
 
-/// What a loader with this built-in directory reads and the system's does not. conda's loader reads
-/// subdirectories too, one of which may lead to the system's.
+/// The directories that a loader with this built-in one reads, and the system's loader does not.
+/// conda's loader reads subdirectories too, one of which may be a link to the system's directory.
 pub fn loader_directories(built_in: &Path) -> Vec<PathBuf> {
     if built_in == Path::new(SYSTEM_VENDORS) {
         return Vec::new();
@@ -180,7 +183,7 @@ pub fn loader_directories(built_in: &Path) -> Vec<PathBuf> {
     directories
 }
 
-/// The directories that stand in for `CLSTEER_VENDORS`, for a copy of clsteer at this path.
+/// The default of `CLSTEER_VENDORS` for a copy of clsteer at this path.
 pub fn exclusive_defaults(library: &Path) -> Vec<PathBuf> {
     let mut directories = Vec::new();
     // `clsteer install --prefix` puts the library into PREFIX/lib/clsteer.
@@ -198,7 +201,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_what_was_meant_and_says_which_loaders_would() {
+    fn parses_the_library_name_and_classifies_the_form() {
         for (text, form) in [
             ("libx.so", IcdForm::Clean),
             ("libx.so\n", IcdForm::Clean),

@@ -1,11 +1,14 @@
-//! What OpenCL programs see: the plan for a machine's devices, laid out in platforms.
+//! Applies the rules to the identified devices: which are visible, in what order, and under what name.
+
+#![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use super::code_object::Relabelling;
 use super::device::{Device, ReportedPlatform};
-use super::identify::{Location, identify};
+use super::identify::identify;
+use super::join::Location;
 use crate::config::error::cite;
 use crate::config::{Driver, DriverPattern, Located, Names, Origin, ParseError, Problem, Rules};
 use crate::gpu::{Compat, Gpu, Isa};
@@ -16,9 +19,11 @@ use crate::policy::{
 use crate::sys::Env;
 use crate::sys::text::{printable, shortened};
 
+/// What OpenCL programs see on a machine under a set of rules.
 pub struct View {
-    /// Each has the model of its devices.
+    /// The machine's GPUs, with the model names that their devices report.
     pub gpus: Vec<Gpu>,
+    /// The GPUs that a scheduler has allocated to this job.
     pub allocation: Option<Allocation>,
     /// In the default order, hidden ones too.
     pub devices: Vec<Device>,
@@ -26,7 +31,7 @@ pub struct View {
     pub platforms: Vec<PlatformView>,
     /// Each skipped driver's library, and the rule that skips it.
     pub skipped: Vec<(String, Located<DriverPattern>)>,
-    /// Its candidates are `devices`.
+    /// The decision for each of `devices`.
     selection: Selection,
     /// One for each of `devices`.
     namings: Vec<Naming>,
@@ -35,15 +40,16 @@ pub struct View {
     is_build_host: bool,
 }
 
+/// One platform as programs see it.
 pub struct PlatformView {
-    /// Which of the machine's platforms this is.
+    /// Its index among the platforms that the view was made from.
     pub platform: usize,
     pub driver: Driver,
     /// Indexes into [`View::devices`], in the order that programs see.
     pub visible: Vec<usize>,
 }
 
-/// Where programs find a device.
+/// The indexes of a device's platform and of the device on it, as programs see them.
 #[derive(Clone, Copy)]
 pub struct Position {
     pub platform: usize,
@@ -58,30 +64,30 @@ impl fmt::Display for Position {
 
 impl View {
     pub fn new(machine: &Machine, platforms: &[ReportedPlatform], rules: &Rules) -> Self {
-        let (devices, bound) =
+        let (devices, limits) =
             (identify(machine, platforms, rules), JobLimits::new(machine, rules));
-        let mut facts_of_gpus = BTreeMap::new();
+        let mut gpu_properties = BTreeMap::new();
         if !rules.skip_gpus.is_empty() {
-            facts_of_gpus
+            gpu_properties
                 .extend(machine.gpus.iter().map(|gpu| (gpu.address, machine.properties_of(gpu))));
         }
         let candidates: Vec<Candidate> = devices
             .iter()
             .map(|device| Candidate {
-                gpu: device.properties.address.and_then(|address| facts_of_gpus.get(&address)),
+                gpu: device.properties.address.and_then(|address| gpu_properties.get(&address)),
                 is_incompatible: device.compat() == Some(Compat::None),
                 ..Candidate::new(
                     &device.properties,
-                    slot(device, &machine.environment),
-                    place(device, &bound),
+                    runtime_index(device, &machine.environment),
+                    job_status(device, &limits),
                 )
             })
             .collect();
         let mut view = Self {
             selection: decide(&candidates, rules),
             namings: devices.iter().map(|device| Naming::choose(device, rules)).collect(),
-            gpus: with_models_of(&devices, &machine.gpus),
-            allocation: bound.allocation,
+            gpus: with_device_models(&devices, &machine.gpus),
+            allocation: limits.allocation,
             is_build_host: !devices.iter().any(|device| device.properties.kind.is_gpu())
                 && !machine.is_rocm_emptied_by_rules(),
             devices,
@@ -125,8 +131,8 @@ impl View {
         self.namings.iter().any(Naming::is_repaired)
     }
 
-    /// Gives each repaired device the driver's name again. A name that the user chose stays.
-    pub fn keep_false_names(&mut self) {
+    /// Undoes the repair of names. A name that the user chose stays.
+    pub fn restore_reported_names(&mut self) {
         for (naming, device) in self.namings.iter_mut().zip(&self.devices) {
             if naming.is_repaired() {
                 (naming.name, naming.hidden_override) = (device.reported.name.clone(), None);
@@ -134,7 +140,7 @@ impl View {
         }
     }
 
-    /// The platform list, out of the platforms that a loader has.
+    /// The answer to `clGetPlatformIDs` for a loader that has the platforms for which `loader_has` holds.
     pub fn listed(&self, loader_has: impl Fn(usize) -> bool) -> Vec<&PlatformView> {
         let mut listed: Vec<_> =
             self.platforms.iter().filter(|shown| loader_has(shown.platform)).collect();
@@ -179,7 +185,7 @@ impl View {
         self.gpus.iter().filter(|gpu| gpu.has_compute_vendor() && !has_device(gpu)).collect()
     }
 
-    /// The indexes that are past the end.
+    /// A problem for each index selector that names no device or GPU.
     pub fn bad_indexes(&self, rules: &Rules) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (_, rule) in rules.selectors() {
@@ -191,18 +197,18 @@ impl View {
         problems
     }
 
-    /// Mistakes that show only beside the devices: a bad index, or a pin on nothing.
+    /// Errors in the rules that show only against the devices: a bad index, or a pin that matches none.
     pub fn problems(&self, rules: &Rules) -> Vec<Problem> {
         let mut problems = self.bad_indexes(rules);
-        // Otherwise an empty pin was meant, or its mistake has been reported.
+        // In the other cases the pin is empty on purpose, or its error has been reported.
         if problems.is_empty() && rules.lost_pin.is_none() && !self.has_visible_device() {
-            let mistake = ParseError::new("`only` matches no visible device, so none is shown")
+            let error = ParseError::new("`only` matches no visible device, so none is shown")
                 .with_hint(match &self.allocation {
-                    Some(grant) => format!("it chooses within this job's grant: {grant}"),
+                    Some(allocation) => format!("it chooses within this job's grant: {allocation}"),
                     None => "`clsteer list` shows what there is".into(),
                 });
             let first_pin = rules.pinned().first();
-            problems.extend(first_pin.map(|rule| Problem::new(rule.origin.clone(), mistake)));
+            problems.extend(first_pin.map(|rule| Problem::new(rule.origin.clone(), error)));
         }
         problems
     }
@@ -242,7 +248,7 @@ impl View {
     }
 }
 
-fn with_models_of(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
+fn with_device_models(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
     let mut gpus = gpus.to_vec();
     for gpu in &mut gpus {
         let device = devices.iter().find(|device| device.properties.address == Some(gpu.address));
@@ -253,55 +259,56 @@ fn with_models_of(devices: &[Device], gpus: &[Gpu]) -> Vec<Gpu> {
     gpus
 }
 
-fn place(device: &Device, bound: &JobLimits) -> JobStatus {
-    let Some(grant) = &bound.allocation else { return bound.status_of(&device.properties) };
-    let is_granted_anyway = match &device.location {
+/// Whether the job's allocation and lease include this device.
+fn job_status(device: &Device, limits: &JobLimits) -> JobStatus {
+    let Some(allocation) = &limits.allocation else { return limits.status_of(&device.properties) };
+    let is_allocated_anyway = match &device.location {
         Location::Certain(_) => false,
-        // We cannot tell which GPU it is, but its driver lists only granted ones.
-        _ if device.visibility_masks().iter().any(|name| grant.env.contains(name)) => true,
-        Location::OneOf(twins) => twins.iter().all(|twin| grant.gpus.contains(twin)),
+        // We cannot tell which GPU it is, but its driver lists only allocated ones.
+        _ if device.visibility_masks().iter().any(|name| allocation.env.contains(name)) => true,
+        Location::OneOf(twins) => twins.iter().all(|twin| allocation.gpus.contains(twin)),
         _ => false,
     };
-    if is_granted_anyway {
-        bound.status_in_lease(&device.properties)
+    if is_allocated_anyway {
+        limits.status_in_lease(&device.properties)
     } else {
-        bound.status_of(&device.properties)
+        limits.status_of(&device.properties)
     }
 }
 
-fn slot(device: &Device, environment: &Env) -> RuntimeIndex {
-    // Intel's variable hides, but does not reorder.
+/// The device's position in its driver's list, and whether the user's visibility mask set that order.
+fn runtime_index(device: &Device, environment: &Env) -> RuntimeIndex {
+    // Intel's mask hides devices, but does not reorder them.
     let can_reorder = |name: &&&str| **name != intel::ZE_AFFINITY_MASK;
     let is_users_order =
         device.visibility_masks().iter().filter(can_reorder).any(|name| environment.has(name));
     RuntimeIndex { list: device.platform, position: device.ordinal, is_users_order }
 }
 
-/// A large number is more likely part of a model's name.
+/// The error for an index past the end. A large number is more likely part of a model's name.
 fn no_such_index(index: usize) -> ParseError {
-    let mistake = ParseError::new(format!("there is no device #{index}"));
+    let error = ParseError::new(format!("there is no device #{index}"));
     if index >= 100 {
-        mistake.meaning(format!("name={index}"))
+        error.meaning(format!("name={index}"))
     } else {
-        mistake.with_hint("see `clsteer list`")
+        error.with_hint("see `clsteer list`")
     }
 }
 
-// What a device is called, and the answers that must agree with that.
-
+/// The name that programs see for a device, and the other answers that must agree with it.
 #[derive(Clone, Debug)]
 pub struct Naming {
     pub name: String,
-    /// The template that gave the name.
+    /// The rule whose template gave the name.
     pub chosen_by: Option<Origin>,
     /// A new `CL_DEVICE_BOARD_NAME_AMD`.
     pub board: Option<String>,
     pub hidden_override: Option<HiddenOverride>,
-    /// Lets the device load binaries for its true ISA, which its name invites.
+    /// Lets the device load binaries for its native ISA, which its name invites.
     pub relabelling: Option<Relabelling>,
 }
 
-/// The driver compiles for another ISA than the chip's, and our name no longer shows that.
+/// An ISA override that the device's name no longer shows, because we have changed the name.
 #[derive(Clone, Copy, Debug)]
 pub struct HiddenOverride {
     pub true_isa: Isa,
@@ -311,7 +318,7 @@ pub struct HiddenOverride {
 impl Naming {
     pub fn choose(device: &Device, rules: &Rules) -> Self {
         let Device { reported, properties, .. } = device;
-        let from_template = from_template(device, rules);
+        let from_template = name_from_template(device, rules);
         let keeps_names =
             rules.is_disabled || matches!(rules.names, Some(Located { value: Names::Keep, .. }));
         let name = match (&from_template, &properties.name) {
@@ -337,14 +344,15 @@ impl Naming {
         Self { name, chosen_by, board, hidden_override, relabelling }
     }
 
-    /// Whether the chip's own ISA stands in place of the one that the driver claims.
+    /// Whether the name shows the chip's native ISA in place of the override that the driver reports.
     pub fn is_repaired(&self) -> bool {
         self.chosen_by.is_none() && self.hidden_override.is_some()
     }
 }
 
-/// A template that needs an unknown fact gives way, as nothing is renamed on a guess.
-fn from_template(device: &Device, rules: &Rules) -> Option<Located<String>> {
+/// The name from the user's `rename` or `names` rule. A template that needs an unknown property is
+/// skipped, so that nothing is renamed on a guess.
+fn name_from_template(device: &Device, rules: &Rules) -> Option<Located<String>> {
     let properties = &device.properties;
     let mut renames = rules.renames.iter().flatten();
     let rename =

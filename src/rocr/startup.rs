@@ -1,4 +1,4 @@
-//! The plan for one start of the runtime, in the form in which the hooks need it.
+//! Plans one initialisation of ROCr: which GPUs it skips, and which ISA each of the others gets.
 
 #![forbid(unsafe_code)]
 
@@ -16,66 +16,66 @@ use crate::policy::{Machine, RocrChanges, amd, env_journal};
 use crate::sys::Env;
 use crate::sys::sync::{Latest, protected};
 
-/// Without it, AMD's own build loads no tool in a process that has PyTorch.
+/// Unless this is set, AMD's build of ROCr loads no tool in a process that has PyTorch.
 const ALLOW_TOOLS: &[u8] = b"HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 
-pub struct Start {
-    /// The drivers' variables as the process has them.
+/// What the hooks tell ROCr during one `hsa_init`.
+pub struct StartupPlan {
+    /// The drivers' environment variables that the plan was made for.
     environment: Env,
-    /// With the overrides as the user set them, and with what we change.
+    /// The machine with the overrides that the user set, and with our changes in `amd_runtime`.
     pub machine: Machine,
     /// The GPUs that `ROCR_VISIBLE_DEVICES` names, skipped ones too. The other masks count in these.
     pub listed: Vec<PciAddress>,
-    /// The GPUs that get another ISA than the process's variables say.
-    pub surprising: Vec<PciAddress>,
-    /// What `getenv` is to give for ROCR's list and for the overrides.
-    env: BTreeMap<Vec<u8>, CString>,
-    /// For a runtime without per-node overrides: the global one, by the number of KFD's directory.
+    /// The GPUs that get another ISA than the environment says.
+    pub unexpected_isa: Vec<PciAddress>,
+    /// What `getenv` returns for `ROCR_VISIBLE_DEVICES` and for the overrides.
+    values: BTreeMap<Vec<u8>, CString>,
+    /// For a runtime without per-node overrides: the value of the global one for each KFD node.
     override_by_node: BTreeMap<u32, Option<CString>>,
 }
 
 /// One for runtimes without per-node overrides, and one for those with. A process can have both.
-static STARTS: [Latest<Start>; 2] = [const { Latest::new() }; 2];
+static PLANS: [Latest<StartupPlan>; 2] = [const { Latest::new() }; 2];
 
-/// `None` until a runtime of this kind has begun to start under our hooks.
-pub fn decided(has_node_overrides: bool) -> Option<&'static Start> {
-    STARTS[usize::from(has_node_overrides)].get()
+/// The latest plan for this kind of runtime. `None` until one has begun to initialise under our hooks.
+pub fn current_plan(has_node_overrides: bool) -> Option<&'static StartupPlan> {
+    PLANS[usize::from(has_node_overrides)].get()
 }
 
 thread_local! {
-    static UNDER_WAY: Cell<Option<&'static Start>> = const { Cell::new(None) };
+    static IN_PROGRESS: Cell<Option<&'static StartupPlan>> = const { Cell::new(None) };
 }
 
-/// The start that this thread is completing. `None` for a runtime that we have not hooked, such as
-/// a wheel's own copy that was loaded after OpenCL started.
-pub fn complete() -> Option<&'static Start> {
-    UNDER_WAY.take()
+/// Takes the plan of the `hsa_init` that is ending on this thread. `None` for a runtime that we have
+/// not hooked, such as a wheel's own copy that was loaded after OpenCL started.
+pub fn finish() -> Option<&'static StartupPlan> {
+    IN_PROGRESS.take()
 }
 
-/// The machine as AMD's runtime in this process found it, in the detail that the rules need.
-/// `None` if we were not in time.
+/// The machine as ROCr found it, in the detail that the rules need. `None` unless we were loaded
+/// before ROCr initialised.
 pub fn machine_at_start() -> Option<&'static Machine> {
-    decided(true).or(decided(false)).map(|start| &start.machine)
+    current_plan(true).or(current_plan(false)).map(|plan| &plan.machine)
 }
 
-/// The runtime comes here several times in one start, and again if the program restarts it.
-pub fn decide(has_node_overrides: bool) {
+/// Makes the plan for the `hsa_init` that is beginning on this thread.
+///
+/// The runtime triggers this several times in one initialisation, and again if the program restarts
+/// it. The plan is made anew only if the environment has changed.
+pub fn begin(has_node_overrides: bool) {
     protected(|| {
         let env = Env::current();
         let environment = driver_env(&env);
-        if decided(has_node_overrides).is_none_or(|start| start.environment != environment) {
-            let start = Start::new(&env, &load::get().rules, has_node_overrides);
-            STARTS[usize::from(has_node_overrides)].set(Box::leak(Box::new(start)));
+        if current_plan(has_node_overrides).is_none_or(|plan| plan.environment != environment) {
+            let plan = StartupPlan::new(&env, &load::get().rules, has_node_overrides);
+            PLANS[usize::from(has_node_overrides)].set(Box::leak(Box::new(plan)));
         }
-        UNDER_WAY.set(decided(has_node_overrides));
+        IN_PROGRESS.set(current_plan(has_node_overrides));
     });
 }
 
-fn c_string(text: impl Into<Vec<u8>>) -> CString {
-    CString::new(text).expect("it is made of numbers, or came from the environment")
-}
-
-impl Start {
+impl StartupPlan {
     fn new(env: &Env, rules: &Rules, has_node_overrides: bool) -> Self {
         let mut real = Machine::new(Hardware::read(env.sysfs(), rules.needed_detail()), env);
         real.has_node_overrides = Some(has_node_overrides);
@@ -84,11 +84,11 @@ impl Start {
 
         let mut changes = RocrChanges::new(&machine, rules);
         let listed = addresses(&real.rocr_gpus());
-        // Our own per-node variables tell HIP's programs what to expect, also on an old runtime.
+        // Per-node overrides that we exported tell HIP programs what to expect, also on an old runtime.
         if undone.iter().any(|(name, _)| name.starts_with(&format!("{}_", amd::OVERRIDE))) {
             real.has_node_overrides = Some(true);
         }
-        let surprising = hip::withhold_surprises(&mut changes, &listed, &machine, &real);
+        let unexpected_isa = hip::revert_unexpected_isas(&mut changes, &listed, &machine, &real);
         log_changes(&changes);
         machine.amd_runtime = changes;
 
@@ -100,31 +100,32 @@ impl Start {
                 override_by_node.insert(node, change.given.map(Isa::as_override).map(c_string));
             }
         }
-        let env = variables_for(&machine, &listed);
+        let values = getenv_values(&machine, &listed);
         let environment = real.environment;
-        Self { environment, machine, listed, surprising, env, override_by_node }
+        Self { environment, machine, listed, unexpected_isa, values, override_by_node }
     }
 
-    /// Whether HIP or OpenCL must not get the runtime's list of GPUs as it is.
-    pub fn has_work_for_tool(&self) -> bool {
-        !self.surprising.is_empty() || self.lists_skipped_gpu()
+    /// Whether the tool must correct the list of GPUs that HIP or OpenCL gets.
+    pub fn needs_tool(&self) -> bool {
+        !self.unexpected_isa.is_empty() || self.lists_skipped_gpu()
     }
 
     pub fn lists_skipped_gpu(&self) -> bool {
         self.listed.iter().any(|&gpu| self.machine.amd_runtime.skips(gpu))
     }
 
-    /// The outer `None` leaves the answer to the real environment; the inner one means unset.
-    pub fn variable(&self, name: &[u8]) -> Option<Option<&CStr>> {
-        if name == ALLOW_TOOLS && self.has_work_for_tool() {
+    /// The planned value of an environment variable. `None` leaves it to the real environment, and
+    /// `Some(None)` means unset.
+    pub fn getenv(&self, name: &[u8]) -> Option<Option<&CStr>> {
+        if name == ALLOW_TOOLS && self.needs_tool() {
             return Some(Some(c"1"));
         }
         let is_ours = name == amd::ROCR_VISIBLE_DEVICES.as_bytes()
             || name.starts_with(amd::OVERRIDE.as_bytes());
-        is_ours.then(|| self.env.get(name).map(CString::as_c_str))
+        is_ours.then(|| self.values.get(name).map(CString::as_c_str))
     }
 
-    /// Likewise.
+    /// The planned value of the global override while the runtime reads this node, as [`Self::getenv`].
     pub fn override_for(&self, kfd_node: u32) -> Option<Option<&CStr>> {
         self.override_by_node.get(&kfd_node).map(Option::as_deref)
     }
@@ -138,9 +139,9 @@ impl Start {
 
 /// The values that `getenv` gives the runtime for its visibility mask and its overrides.
 ///
-/// A skipped GPU takes no index in the mask, so that is renumbered to name the GPUs that it did.
-/// The GPU keeps its node's number, and so the per-node overrides keep theirs.
-fn variables_for(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, CString> {
+/// A skipped GPU takes no index in the mask, so the mask is renumbered to name the same GPUs. The
+/// per-node overrides are not, as a skipped GPU keeps its node.
+fn getenv_values(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, CString> {
     let Machine { environment, amd_runtime: changes, .. } = machine;
     let mut values: BTreeMap<String, String> =
         amd::overrides(environment).map(|(name, value)| (name.into(), value.into())).collect();
@@ -152,9 +153,9 @@ fn variables_for(machine: &Machine, listed: &[PciAddress]) -> BTreeMap<Vec<u8>, 
 
     let mut mask = environment.get(amd::ROCR_VISIBLE_DEVICES).map(str::to_owned);
     if mask.is_some() && !changes.skipped.is_empty() {
-        let mut started = addresses(&amd::numbered(&machine.gpus));
-        started.retain(|&gpu| !changes.skips(gpu));
-        mask = Some(amd::indexes_of(listed, &started));
+        let mut remaining = addresses(&amd::numbered(&machine.gpus));
+        remaining.retain(|&gpu| !changes.skips(gpu));
+        mask = Some(amd::indexes_of(listed, &remaining));
     }
     values.extend(mask.map(|mask| (amd::ROCR_VISIBLE_DEVICES.into(), mask)));
     values.into_iter().map(|(name, value)| (name.into(), c_string(value))).collect()
@@ -170,4 +171,8 @@ fn log_changes(changes: &RocrChanges) {
             None => info!("{}: spared the override", change.address),
         }
     }
+}
+
+fn c_string(text: impl Into<Vec<u8>>) -> CString {
+    CString::new(text).expect("it is made of numbers, or came from the environment")
 }

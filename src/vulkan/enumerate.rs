@@ -1,4 +1,4 @@
-//! The two lists that we change: of physical devices, and of their groups.
+//! Our `vkEnumeratePhysicalDevices` and `vkEnumeratePhysicalDeviceGroups`, and each instance's state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_void};
@@ -16,11 +16,13 @@ use crate::policy::Machine;
 use crate::policy::graphics::{self, VulkanDevice};
 use crate::sys::sync::{Locked, protected};
 
-type Group = vk::PhysicalDeviceGroupProperties<'static>;
+type DeviceGroup = vk::PhysicalDeviceGroupProperties<'static>;
 
-/// Of devices on a machine. A longer list takes another call.
+/// How many devices we make room for at first. A longer list takes another call.
 pub const INITIAL_CAPACITY: u32 = 32;
 
+/// Lists the visible physical devices, in the order of the rules.
+///
 /// # Safety
 /// As `vkEnumeratePhysicalDevices`.
 pub unsafe extern "system" fn devices(
@@ -34,7 +36,7 @@ pub unsafe extern "system" fn devices(
             (enumerator.enumerate_devices)(handle, count, items)
         })?;
         // SAFETY: the next layer has just listed them.
-        Ok(unsafe { enumerator.choose(&all) })
+        Ok(unsafe { enumerator.visible(&all) })
     };
     // SAFETY: the arguments are the caller's, and `reply` passes a place within the buffer.
     let status = unsafe { reply(handle, count, buffer, list, |place, device| place.write(device)) };
@@ -46,29 +48,29 @@ pub unsafe extern "system" fn devices(
     status
 }
 
-/// `KHR` says that the program called the extension's form of it.
+/// Lists the device groups, without hidden devices. `KHR` selects the extension's form of the call.
 ///
 /// # Safety
 /// As `vkEnumeratePhysicalDeviceGroups`.
 pub unsafe extern "system" fn groups<const KHR: bool>(
     handle: vk::Instance,
     count: *mut u32,
-    buffer: *mut Group,
+    buffer: *mut DeviceGroup,
 ) -> vk::Result {
     let list = |enumerator: &Enumerator| {
         let next = if KHR { enumerator.enumerate_groups_khr } else { enumerator.enumerate_groups };
         let next = next.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?;
         // SAFETY: the instance is the caller's, and `enumerate_all` passes a buffer of `count` items.
-        let all: Vec<Group> =
+        let all: Vec<DeviceGroup> =
             enumerate_all(INITIAL_CAPACITY, |count, items| unsafe { next(handle, count, items) })?;
         let mut seen = BTreeSet::new();
         let mut devices: Vec<vk::PhysicalDevice> = all.iter().flat_map(members).copied().collect();
         devices.retain(|&device| seen.insert(device));
         // SAFETY: the next layer has just listed them.
-        Ok(trimmed(&all, &unsafe { enumerator.choose(&devices) }))
+        Ok(visible_groups(&all, &unsafe { enumerator.visible(&devices) }))
     };
-    // The start of each structure, with its chain, is the caller's.
-    let fill = |place: *mut Group, group: Group| {
+    // Leave `sType` and `pNext` as the caller set them.
+    let fill = |place: *mut DeviceGroup, group: DeviceGroup| {
         // SAFETY: `reply` passes a place within the caller's buffer.
         unsafe {
             (*place).physical_device_count = group.physical_device_count;
@@ -80,15 +82,15 @@ pub unsafe extern "system" fn groups<const KHR: bool>(
     unsafe { reply(handle, count, buffer, list, fill) }
 }
 
-fn members(group: &Group) -> &[vk::PhysicalDevice] {
+fn members(group: &DeviceGroup) -> &[vk::PhysicalDevice] {
     &group.physical_devices[..vk::MAX_DEVICE_GROUP_SIZE.min(group.physical_device_count as usize)]
 }
 
 /// The groups with just their `visible` devices, in the order of those.
-fn trimmed(groups: &[Group], visible: &[vk::PhysicalDevice]) -> Vec<Group> {
+fn visible_groups(groups: &[DeviceGroup], visible: &[vk::PhysicalDevice]) -> Vec<DeviceGroup> {
     let mut kept = Vec::new();
     for group in groups {
-        let mut trimmed = Group::default();
+        let mut trimmed = DeviceGroup::default();
         for &device in visible.iter().filter(|device| members(group).contains(device)) {
             trimmed.physical_devices[trimmed.physical_device_count as usize] = device;
             trimmed.physical_device_count += 1;
@@ -105,7 +107,7 @@ fn trimmed(groups: &[Group], visible: &[vk::PhysicalDevice]) -> Vec<Group> {
     kept
 }
 
-/// Answers with a count, or with as many items as fit.
+/// Answers an enumeration from the result of `list`: with a count, or with as many items as fit.
 ///
 /// # Safety
 /// `handle` is an instance that exists. `count` is writable, and `buffer` is NULL or has that many
@@ -144,8 +146,7 @@ unsafe fn reply<T>(
     }
 }
 
-// One Vulkan instance, and what the layers below us say about its physical devices.
-
+/// One `VkInstance`, with the next layer's functions for it.
 pub struct Instance {
     pub get_proc_addr: vk::PFN_vkGetInstanceProcAddr,
     pub destroy: Option<vk::PFN_vkDestroyInstance>,
@@ -153,42 +154,17 @@ pub struct Instance {
     pub enumerator: Option<Enumerator>,
 }
 
-/// The next layer's functions.
-pub struct Enumerator {
-    pub enumerate_devices: vk::PFN_vkEnumeratePhysicalDevices,
-    pub enumerate_groups: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
-    pub enumerate_groups_khr: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
-    enumerate_extensions: vk::PFN_vkEnumerateDeviceExtensionProperties,
-    get_properties: vk::PFN_vkGetPhysicalDeviceProperties,
-    get_more_properties: Option<vk::PFN_vkGetPhysicalDeviceProperties2>,
-    get_memory: vk::PFN_vkGetPhysicalDeviceMemoryProperties,
-    machine: OnceBox<Machine>,
-    /// Whether each device has `VK_EXT_pci_bus_info`, which is slow to find out.
-    has_bus_info: Locked<BTreeMap<vk::PhysicalDevice, bool>>,
-}
-
-/// Each with the address of the loader's table for it.
+/// All live instances, each with its [`dispatch_key`].
 static INSTANCES: Locked<Vec<(usize, Arc<Instance>)>> = Locked::new(Vec::new());
 
-/// The layers above us may wrap the handle, but every form of it starts with the same pointer.
+/// The address of the loader's table for an instance. Layers above us may wrap the handle, but every
+/// form of it starts with this pointer.
 ///
 /// # Safety
 /// `handle` is that of an instance which exists.
-unsafe fn key_of(handle: vk::Instance) -> usize {
+unsafe fn dispatch_key(handle: vk::Instance) -> usize {
     // SAFETY: every dispatchable object starts with a pointer to the loader's table.
     unsafe { *(handle.as_raw() as *const *const c_void) }.addr()
-}
-
-/// # Safety
-/// `handle` is an instance of the layer that `get` belongs to, or NULL for a global function. `F`
-/// is the type of the function of this name.
-pub unsafe fn load_function<F>(
-    get: vk::PFN_vkGetInstanceProcAddr,
-    handle: vk::Instance,
-    name: &CStr,
-) -> Option<F> {
-    // SAFETY: the handle suits `get`, and the caller knows the function's real type.
-    unsafe { get(handle, name.as_ptr()).map(|found| transmute_copy(&found)) }
 }
 
 impl Instance {
@@ -199,7 +175,7 @@ impl Instance {
         let (key, instance) = unsafe {
             let enumerator = if is_steered { Enumerator::new(handle, get) } else { None };
             let destroy = load_function(get, handle, c"vkDestroyInstance");
-            (key_of(handle), Arc::new(Self { get_proc_addr: get, destroy, enumerator }))
+            (dispatch_key(handle), Arc::new(Self { get_proc_addr: get, destroy, enumerator }))
         };
         INSTANCES.with(|instances| {
             // A layer above us may have given up an instance without destroying it.
@@ -212,7 +188,7 @@ impl Instance {
     /// `handle` is NULL, or that of an instance which exists.
     pub unsafe fn find(handle: vk::Instance) -> Option<Arc<Self>> {
         // SAFETY: it is not NULL.
-        let key = (!handle.is_null()).then(|| unsafe { key_of(handle) })?;
+        let key = (!handle.is_null()).then(|| unsafe { dispatch_key(handle) })?;
         INSTANCES.with(|instances| {
             instances.iter().find(|&&(other, _)| other == key).map(|(_, found)| found.clone())
         })
@@ -223,23 +199,18 @@ impl Instance {
     }
 }
 
-/// The whole list that one of Vulkan's enumerating functions gives, tried first with `room` for it.
-/// To count first would cost a second call, in which the loader reads every layer's manifest again.
-pub fn enumerate_all<T: Default + Clone>(
-    room: u32,
-    call: impl Fn(&mut u32, *mut T) -> vk::Result,
-) -> Result<Vec<T>, vk::Result> {
-    let mut items = Vec::new();
-    // A driver or a layer that never has enough room must not hang the program.
-    for mut count in [room, room * 8, room * 64] {
-        items = vec![T::default(); count as usize];
-        let status = call(&mut count, items.as_mut_ptr());
-        items.truncate(count as usize);
-        if status != vk::Result::INCOMPLETE {
-            return status.result_with_success(items);
-        }
-    }
-    Ok(items)
+/// Lists and describes an instance's physical devices, through the next layer.
+pub struct Enumerator {
+    pub enumerate_devices: vk::PFN_vkEnumeratePhysicalDevices,
+    enumerate_groups: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
+    enumerate_groups_khr: Option<vk::PFN_vkEnumeratePhysicalDeviceGroups>,
+    enumerate_extensions: vk::PFN_vkEnumerateDeviceExtensionProperties,
+    get_properties: vk::PFN_vkGetPhysicalDeviceProperties,
+    get_properties2: Option<vk::PFN_vkGetPhysicalDeviceProperties2>,
+    get_memory: vk::PFN_vkGetPhysicalDeviceMemoryProperties,
+    machine: OnceBox<Machine>,
+    /// Whether each device has `VK_EXT_pci_bus_info`, which is slow to find out.
+    has_bus_info: Locked<BTreeMap<vk::PhysicalDevice, bool>>,
 }
 
 impl Enumerator {
@@ -262,11 +233,7 @@ impl Enumerator {
                     c"vkEnumerateDeviceExtensionProperties",
                 )?,
                 get_properties: load_function(get, handle, c"vkGetPhysicalDeviceProperties")?,
-                get_more_properties: load_function(
-                    get,
-                    handle,
-                    c"vkGetPhysicalDeviceProperties2KHR",
-                ),
+                get_properties2: load_function(get, handle, c"vkGetPhysicalDeviceProperties2KHR"),
                 get_memory: load_function(get, handle, c"vkGetPhysicalDeviceMemoryProperties")?,
                 machine: OnceBox::new(),
                 has_bus_info: Locked::new(BTreeMap::new()),
@@ -278,7 +245,7 @@ impl Enumerator {
     ///
     /// # Safety
     /// The next layer has listed them for this instance.
-    pub unsafe fn choose(&self, devices: &[vk::PhysicalDevice]) -> Vec<vk::PhysicalDevice> {
+    unsafe fn visible(&self, devices: &[vk::PhysicalDevice]) -> Vec<vk::PhysicalDevice> {
         // The handle of a device that was unplugged may be given to another.
         self.has_bus_info.with(|known| known.retain(|device, _| devices.contains(device)));
         // SAFETY: each is a device of this instance.
@@ -288,10 +255,12 @@ impl Enumerator {
         let read = || Hardware::read(env.sysfs(), graphics::needed_detail(rules, env));
         let machine = self.machine.get_or_init(|| Box::new(Machine::new(read(), env)));
         let selection = graphics::select_vulkan_devices(&described, machine, rules);
-        select::tell_of(&selection, &described, rules);
+        select::log_selection(&selection, &described, rules);
         selection.visible.into_iter().map(|number| devices[number]).collect()
     }
 
+    /// Queries what the rules need to know about a device.
+    ///
     /// # Safety
     /// `device` is one of this instance.
     pub unsafe fn describe(&self, device: vk::PhysicalDevice) -> VulkanDevice {
@@ -350,7 +319,7 @@ impl Enumerator {
             vk::PhysicalDevicePCIBusInfoPropertiesEXT { pci_bus: u32::MAX, ..Default::default() };
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut bus);
         // SAFETY: the instance has this function's extension, and the device has the chained structure's.
-        unsafe { self.get_more_properties?(device, &mut properties) };
+        unsafe { self.get_properties2?(device, &mut properties) };
         let topology = Topology {
             bus: bus.pci_bus.try_into().ok()?,
             device: bus.pci_device.try_into().ok()?,
@@ -365,9 +334,45 @@ impl Enumerator {
         let mut ids = vk::PhysicalDeviceIDProperties::default();
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
         // SAFETY: the instance has the extensions of this function and of the chained structure.
-        unsafe { self.get_more_properties?(device, &mut properties) };
+        unsafe { self.get_properties2?(device, &mut properties) };
         (ids.device_uuid != [0; vk::UUID_SIZE]).then_some(Uuid(ids.device_uuid))
     }
+}
+
+/// Looks up a function with a `vkGetInstanceProcAddr`.
+///
+/// # Safety
+/// `handle` is an instance of the layer that `get` belongs to, or NULL for a global function. `F`
+/// is the type of the function of this name.
+pub unsafe fn load_function<F>(
+    get: vk::PFN_vkGetInstanceProcAddr,
+    handle: vk::Instance,
+    name: &CStr,
+) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<vk::PFN_vkVoidFunction>()) };
+    // SAFETY: the handle suits `get`, and the caller knows the function's real type.
+    unsafe { get(handle, name.as_ptr()).map(|found| transmute_copy(&found)) }
+}
+
+/// Calls one of Vulkan's enumeration functions until the list is complete, starting with `capacity`.
+///
+/// Asking for the count first would cost a second call, in which the loader reads every layer's
+/// manifest again.
+pub fn enumerate_all<T: Default + Clone>(
+    capacity: u32,
+    call: impl Fn(&mut u32, *mut T) -> vk::Result,
+) -> Result<Vec<T>, vk::Result> {
+    let mut items = Vec::new();
+    // A driver or a layer that never has enough capacity must not hang the program.
+    for mut count in [capacity, capacity * 8, capacity * 64] {
+        items = vec![T::default(); count as usize];
+        let status = call(&mut count, items.as_mut_ptr());
+        items.truncate(count as usize);
+        if status != vk::Result::INCOMPLETE {
+            return status.result_with_success(items);
+        }
+    }
+    Ok(items)
 }
 
 #[cfg(test)]

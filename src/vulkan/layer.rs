@@ -1,4 +1,7 @@
-//! The functions through which the loader puts us into an instance's chain.
+//! The layer's entry points, through which the loader puts us into an instance's chain.
+//!
+//! The structures at the end are those of `vk_layer.h`, which `ash` lacks. See
+//! `LoaderLayerInterface.md` in Khronos' Vulkan-Loader.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::transmute;
@@ -8,15 +11,16 @@ use std::ptr::null;
 use ash::vk;
 
 use super::enumerate::{self, Instance, load_function};
-use super::select::{self, Names};
+use super::select::{self, InstanceNames};
 use crate::config::load;
 use crate::sys::sync::protected;
 
-/// Without them, an instance of Vulkan 1.0 cannot ask for a device's address and UUID. The loader
-/// keeps each from a driver that lacks it.
+/// The extensions that a Vulkan 1.0 instance needs to query a device's PCI address and UUID. The
+/// loader does not pass them on to a driver that lacks them.
 const NEEDED_EXTENSIONS: [&CStr; 2] =
     [vk::KHR_GET_PHYSICAL_DEVICE_PROPERTIES2_NAME, vk::KHR_EXTERNAL_MEMORY_CAPABILITIES_NAME];
 
+/// `vkNegotiateLoaderLayerInterfaceVersion`.
 pub fn negotiate(negotiation: &mut Negotiation) -> vk::Result {
     if negotiation.interface_version < INTERFACE_VERSION {
         return vk::Result::ERROR_INITIALIZATION_FAILED;
@@ -28,6 +32,8 @@ pub fn negotiate(negotiation: &mut Negotiation) -> vk::Result {
     vk::Result::SUCCESS
 }
 
+/// Returns our function for the calls that we intercept, and the next layer's for all others.
+///
 /// # Safety
 /// As `vkGetInstanceProcAddr`.
 unsafe extern "system" fn get_proc_addr(
@@ -57,6 +63,8 @@ unsafe extern "system" fn get_proc_addr(
     unsafe { transmute::<*const (), vk::PFN_vkVoidFunction>(ours) }
 }
 
+/// Creates the instance through the next layer, and records whether the rules apply to it.
+///
 /// # Safety
 /// As `vkCreateInstance`, when the loader or a layer calls it.
 unsafe extern "system" fn create_instance(
@@ -65,7 +73,7 @@ unsafe extern "system" fn create_instance(
     handle: *mut vk::Instance,
 ) -> vk::Result {
     // SAFETY: `info` is a valid structure with the loader's links in its chain.
-    let (mut info, get) = unsafe { (*info, advance(&*info)) };
+    let (mut info, get) = unsafe { (*info, take_next_layer(&*info)) };
     let Some(get) = get else { return vk::Result::ERROR_INITIALIZATION_FAILED };
     // SAFETY: this is a global function of that type.
     let create = unsafe {
@@ -76,7 +84,7 @@ unsafe extern "system" fn create_instance(
     // SAFETY: each pointer in a valid structure is NULL or valid.
     let names = unsafe {
         let found = info.p_application_info.as_ref();
-        Names {
+        InstanceNames {
             application: found.and_then(|found| found.application_name_as_c_str()),
             engine: found.and_then(|found| found.engine_name_as_c_str()),
         }
@@ -102,6 +110,8 @@ unsafe extern "system" fn create_instance(
     })
 }
 
+/// The extensions that the program asked for, followed by any missing [`NEEDED_EXTENSIONS`].
+///
 /// # Safety
 /// `info` is valid.
 unsafe fn with_needed_extensions(info: &vk::InstanceCreateInfo) -> Vec<*const c_char> {
@@ -120,7 +130,7 @@ unsafe extern "system" fn destroy_instance(
 ) {
     // SAFETY: the handle is NULL or an instance.
     let Some(instance) = (unsafe { Instance::find(handle) }) else { return };
-    // Afterwards another thread's new instance may have the same key.
+    // Forget it first: once it is destroyed, another thread's new instance may get the same key.
     instance.forget();
     if let Some(destroy) = instance.destroy {
         // SAFETY: this is the very call that the caller meant to make.
@@ -128,58 +138,56 @@ unsafe extern "system" fn destroy_instance(
     }
 }
 
-// The structures of `vk_layer.h`, through which the loader links its layers. They are no part of
-// the API, so `ash` lacks them. See `LoaderLayerInterface.md` in Khronos' Vulkan-Loader.
-
-/// The first in which a layer names its functions by negotiation.
-pub const INTERFACE_VERSION: u32 = 2;
-const LINK_INFO: c_int = 0;
-
-#[repr(C)]
-pub struct Negotiation {
-    structure_type: c_int,
-    next: *mut c_void,
-    pub interface_version: u32,
-    pub get_instance_proc_addr: Option<vk::PFN_vkGetInstanceProcAddr>,
-    pub get_device_proc_addr: *const c_void,
-    pub get_physical_device_proc_addr: *const c_void,
-}
-
-/// The loader puts several into the chain of a `VkInstanceCreateInfo`.
-#[repr(C)]
-struct LoaderInfo {
-    structure_type: vk::StructureType,
-    next: *mut c_void,
-    function: c_int,
-    /// A union, of which this is the member for [`LINK_INFO`].
-    link: *mut Link,
-}
-
-#[repr(C)]
-struct Link {
-    next: *mut Link,
-    get_instance_proc_addr: Option<vk::PFN_vkGetInstanceProcAddr>,
-}
-
-/// Gives the way to the next layer's functions, and moves the loader's list on to that layer.
+/// Returns the next layer's `vkGetInstanceProcAddr`, and advances the loader's list to that layer.
 ///
 /// # Safety
 /// `info` is what the loader has passed to a layer's `vkCreateInstance`.
-pub unsafe fn advance(info: &vk::InstanceCreateInfo) -> Option<vk::PFN_vkGetInstanceProcAddr> {
+unsafe fn take_next_layer(info: &vk::InstanceCreateInfo) -> Option<vk::PFN_vkGetInstanceProcAddr> {
     let mut entry = info.p_next.cast::<vk::BaseInStructure>();
     // SAFETY: each entry of a chain starts as a `BaseInStructure` does, and its type says what
     // follows. The loader's own entries are writable, and every layer is to move the list on.
     unsafe {
         while !entry.is_null() {
-            let loaders = entry.cast::<LoaderInfo>().cast_mut();
-            let is_loaders = (*entry).s_type == vk::StructureType::LOADER_INSTANCE_CREATE_INFO;
-            if is_loaders && (*loaders).function == LINK_INFO {
-                let link = (*loaders).link.as_ref()?;
-                (*loaders).link = link.next;
+            let create_info = entry.cast::<LayerInstanceCreateInfo>().cast_mut();
+            let is_from_loader = (*entry).s_type == vk::StructureType::LOADER_INSTANCE_CREATE_INFO;
+            if is_from_loader && (*create_info).function == LINK_INFO {
+                let link = (*create_info).link.as_ref()?;
+                (*create_info).link = link.next;
                 return link.get_instance_proc_addr;
             }
             entry = (*entry).p_next;
         }
     }
     None
+}
+
+/// The first version of the loader's interface in which a layer passes its functions by negotiation.
+const INTERFACE_VERSION: u32 = 2;
+const LINK_INFO: c_int = 0;
+
+/// `VkNegotiateLayerInterface`.
+#[repr(C)]
+pub struct Negotiation {
+    structure_type: c_int,
+    next: *mut c_void,
+    interface_version: u32,
+    get_instance_proc_addr: Option<vk::PFN_vkGetInstanceProcAddr>,
+    get_device_proc_addr: *const c_void,
+    get_physical_device_proc_addr: *const c_void,
+}
+
+/// The loader puts several into the chain of a `VkInstanceCreateInfo`.
+#[repr(C)]
+struct LayerInstanceCreateInfo {
+    structure_type: vk::StructureType,
+    next: *mut c_void,
+    function: c_int,
+    /// A union, of which this is the member for [`LINK_INFO`].
+    link: *mut LayerInstanceLink,
+}
+
+#[repr(C)]
+struct LayerInstanceLink {
+    next: *mut LayerInstanceLink,
+    get_instance_proc_addr: Option<vk::PFN_vkGetInstanceProcAddr>,
 }

@@ -1,7 +1,7 @@
-//! Which Vulkan instances the rules hold for.
+//! Decides which Vulkan instances the rules apply to.
 //!
-//! To hide or move a GPU can stop a compositor: wlroots fails without the GPU of its display, and
-//! gamescope takes its display from the first one. So a login alone reaches only compute programs.
+//! Hiding or moving a GPU can stop a compositor: wlroots fails without the GPU of its display, and
+//! gamescope takes its display from the first one. So a login alone steers only compute programs.
 
 #![forbid(unsafe_code)]
 
@@ -17,30 +17,31 @@ use crate::policy::graphics::{self, VulkanDevice};
 use crate::policy::{Selection, env};
 use crate::sys::text::shortened;
 
-/// `doctor` is to get what a compute program gets.
+/// The application name of the command's probe, which must see what a compute program sees.
 pub const PROBE_APPLICATION: &CStr = c"clsteer doctor";
 /// Libraries that only compute. ggml is behind llama.cpp, ollama and LM Studio.
 const COMPUTE: [&CStr; 4] = [c"ggml-vulkan", c"ncnn", c"Kompute", PROBE_APPLICATION];
-/// These may start from a shell that `env` has steered, or match a block's wildcard. Zink gives
-/// OpenGL to any compositor.
+/// Compositors, which are exempt even if they start from a shell after `clsteer env`, or match a
+/// per-program wildcard. Zink is here because it provides OpenGL to any compositor.
 const DESKTOP: [&CStr; 3] = [c"wlroots", c"gamescope", c"mesa zink"];
 
-/// What a program calls its instance.
-pub struct Names<'a> {
+/// The names in an instance's `VkApplicationInfo`.
+pub struct InstanceNames<'a> {
     pub application: Option<&'a CStr>,
     pub engine: Option<&'a CStr>,
 }
 
-impl Names<'_> {
+impl InstanceNames<'_> {
     fn is_any_of(&self, known: &[&CStr]) -> bool {
         self.application.iter().chain(&self.engine).any(|name| known.contains(name))
     }
 }
 
-pub fn is_steered(names: &Names, Settings { rules, env }: &Settings) -> bool {
+/// Whether the rules apply to the instance with these names.
+pub fn is_steered(names: &InstanceNames, Settings { rules, env }: &Settings) -> bool {
     // The default order alone is no reason to change a program's list.
     let has_work = graphics::is_concerned_by(rules) || env::job_id(env).is_some();
-    let is_reached = match env_journal::set_by(graphics::ENABLE_LAYER, env) {
+    let applies_to_instance = match env_journal::set_by(graphics::ENABLE_LAYER, env) {
         Some(SetBy::Job) => true,
         _ if names.is_any_of(&DESKTOP) => false,
         Some(SetBy::Shell) => true,
@@ -48,15 +49,13 @@ pub fn is_steered(names: &Names, Settings { rules, env }: &Settings) -> bool {
         _ if rules.uses_indexes() => false,
         Some(SetBy::Login) | None => rules.has_own_block || names.is_any_of(&COMPUTE),
     };
-    rules.steers(Api::Vulkan) && has_work && is_reached
+    rules.steers(Api::Vulkan) && has_work && applies_to_instance
 }
 
-// What the layer says about its choice.
-
-/// Only once, as programs ask for their devices again and again.
-pub fn tell_of(selection: &Selection, devices: &[VulkanDevice], rules: &Rules) {
-    static HAS_TOLD: AtomicBool = AtomicBool::new(false);
-    if HAS_TOLD.swap(true, Ordering::Relaxed) {
+/// Logs the decision for each device. It does so only once, as programs enumerate again and again.
+pub fn log_selection(selection: &Selection, devices: &[VulkanDevice], rules: &Rules) {
+    static HAS_LOGGED: AtomicBool = AtomicBool::new(false);
+    if HAS_LOGGED.swap(true, Ordering::Relaxed) {
         return;
     }
     for (device, decision) in devices.iter().zip(&selection.decisions) {

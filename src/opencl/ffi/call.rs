@@ -7,8 +7,9 @@ use super::guard::{Result, check};
 use super::platform::{DriverFunctions, PlatformId};
 use super::reply::{InfoReply, ListReply, ask_bytes, ask_handles};
 use super::sys::*;
+use crate::opencl::code_object::Relabelling;
 
-/// A call of `clGetDeviceIDs`, apart from its reply.
+/// A call of `clGetDeviceIDs`, without its output arguments.
 pub struct DeviceIdsCall {
     platform: cl_platform_id,
     pub device_type: cl_device_type,
@@ -27,50 +28,23 @@ impl DeviceIdsCall {
     }
 
     pub fn platform(&self) -> Option<PlatformId> {
-        PlatformId::of(self.platform)
+        PlatformId::new(self.platform)
     }
 
     pub fn forward(&self, reply: ListReply) -> Result {
         let ListReply { num_entries, list, count_ret, .. } = reply;
-        // SAFETY: the platform is fit for this driver, and `ListReply` holds valid buffers.
+        // SAFETY: the platform is valid for this driver, and `ListReply` holds valid buffers.
         check(unsafe {
             (self.original)(self.platform, self.device_type, num_entries, list, count_ret)
         })
     }
 
-    /// Whether the driver takes a request that states room but has no list.
+    /// Calls the driver with a positive `num_entries` and a NULL list, to see whether it accepts that.
     pub fn try_room_without_list(&self) -> Result {
         let mut count = 0;
         let mut reply = ListReply::new(&mut [], &mut count);
         reply.num_entries = 1;
         self.forward(reply)
-    }
-}
-
-/// A context's properties: NULL, or pairs of key and value and then a zero.
-#[derive(Clone, Copy)]
-struct ContextProperties(*const cl_context_properties);
-
-impl ContextProperties {
-    fn get(self, key: cl_context_properties) -> Option<cl_context_properties> {
-        if self.0.is_null() {
-            return None;
-        }
-        let mut pair = self.0;
-        // SAFETY: each key before the closing zero is followed by its value, and we stop there.
-        unsafe {
-            while *pair != 0 {
-                if *pair == key {
-                    return Some(*pair.add(1));
-                }
-                pair = pair.add(2);
-            }
-        }
-        None
-    }
-
-    fn platform(self) -> Option<PlatformId> {
-        PlatformId::of(self.get(CL_CONTEXT_PLATFORM as cl_context_properties)? as cl_platform_id)
     }
 }
 
@@ -115,7 +89,7 @@ impl<'a> ContextCall<'a> {
         Ok(unsafe { create(properties.0, device_type, pfn_notify, user_data, errcode_ret) })
     }
 
-    /// Has the driver make the context of these devices, and write its own error code.
+    /// Calls the driver's `clCreateContext` with these devices instead. It writes its own error code.
     pub fn create_with(self, devices: &[DriverDevice]) -> Result<cl_context> {
         assert!(devices.iter().all(|device| device.belongs_to(self.driver)));
         let create = self.driver.create_context.ok_or(CL_INVALID_OPERATION)?;
@@ -128,8 +102,6 @@ impl<'a> ContextCall<'a> {
         Ok(unsafe { create(properties.0, count, list, pfn_notify, user_data, errcode_ret) })
     }
 }
-
-type ReplaceBinary<'a> = dyn Fn(DeviceId, &[u8]) -> Option<Vec<u8>> + 'a;
 
 /// A call of `clCreateProgramWithBinary`.
 pub struct ProgramCall {
@@ -144,32 +116,39 @@ pub struct ProgramCall {
 }
 
 impl ProgramCall {
-    /// Passes the call to the driver, with the binaries that `replace` returns in place of the
-    /// program's. Invalid arguments go through unchanged, for the driver to judge.
+    /// Forwards the call, with relabelled copies of the binaries that need it. If none does, the
+    /// driver gets the program's own arguments, and reports any error in them.
     ///
     /// # Safety
-    /// The arguments are valid for `original`, and `replace` keeps each binary's length.
-    pub unsafe fn forward_replacing(self, replace: &ReplaceBinary) -> cl_program {
+    /// The arguments are valid for `original`.
+    pub unsafe fn forward_relabelled(
+        self,
+        relabelling_for: &dyn Fn(DeviceId) -> Option<Relabelling>,
+    ) -> cl_program {
         let Self { original, context, num_devices, device_list, lengths, mut binaries, .. } = self;
         let (mut pointers, mut copies) = (Vec::new(), Vec::new());
         if !device_list.is_null() && !lengths.is_null() && !binaries.is_null() {
             for nth in 0..num_devices as usize {
-                // SAFETY: the three lists have `num_devices` entries, and a binary that is not NULL
-                // has the length that is stated.
-                let (device, pointer, binary) = unsafe {
-                    let pointer = *binaries.add(nth);
-                    let binary = std::ptr::slice_from_raw_parts(pointer, *lengths.add(nth));
-                    (DeviceId((*device_list.add(nth)).addr()), pointer, binary.as_ref())
-                };
-                let copy = binary.and_then(|binary| replace(device, binary));
+                // SAFETY: the three lists have `num_devices` entries.
+                let (device, pointer, length) =
+                    unsafe { (*device_list.add(nth), *binaries.add(nth), *lengths.add(nth)) };
+                // A length such as `(size_t)-1` is for the driver to reject. No slice can have it.
+                let is_valid = !pointer.is_null() && isize::try_from(length).is_ok();
+                let relabelling = relabelling_for(DeviceId(device.addr())).filter(|_| is_valid);
+                let copy = relabelling.and_then(|relabelling| {
+                    // SAFETY: a binary that is not NULL has the stated length, which fits an `isize`.
+                    relabelling.apply(unsafe { std::slice::from_raw_parts(pointer, length) })
+                });
                 pointers.push(copy.as_ref().map_or(pointer, Vec::as_ptr));
                 copies.extend(copy);
             }
+        }
+        if !copies.is_empty() {
             binaries = pointers.as_mut_ptr();
         }
         let Self { binary_status, errcode_ret, .. } = self;
-        // SAFETY: only some binaries differ, and their copies outlive the call. The driver does not
-        // keep a pointer to them, as OpenCL lets the caller free them afterwards.
+        // SAFETY: only some binaries differ. Each copy has its original's length, and outlives the
+        // call. The driver keeps no pointer to it, as OpenCL lets the caller free a binary afterwards.
         unsafe {
             original(
                 context,
@@ -184,7 +163,7 @@ impl ProgramCall {
     }
 }
 
-/// A call of `clGetGLContextInfoKHR`, apart from its reply.
+/// A call of `clGetGLContextInfoKHR`, without its output arguments.
 pub struct GlInfoCall {
     original: GetGlContextInfo,
     properties: ContextProperties,
@@ -221,10 +200,37 @@ impl GlInfoCall {
 
     /// The driver's answer, for a query that gives one device or a list of them.
     pub fn offered_devices(&self) -> Result<Vec<DeviceId>> {
-        let most = match self.param_name {
+        let limit = match self.param_name {
             CL_CURRENT_DEVICE_FOR_GL_CONTEXT_KHR => 1,
             _ => ask_bytes(|reply| self.forward(reply))?.len() / size_of::<cl_device_id>(),
         };
-        Ok(ask_handles(most, |reply| self.forward(reply))?.into_iter().map(DeviceId).collect())
+        Ok(ask_handles(limit, |reply| self.forward(reply))?.into_iter().map(DeviceId).collect())
+    }
+}
+
+/// A context's properties: NULL, or pairs of key and value and then a zero.
+#[derive(Clone, Copy)]
+struct ContextProperties(*const cl_context_properties);
+
+impl ContextProperties {
+    fn get(self, key: cl_context_properties) -> Option<cl_context_properties> {
+        if self.0.is_null() {
+            return None;
+        }
+        let mut pair = self.0;
+        // SAFETY: each key before the closing zero is followed by its value, and we stop there.
+        unsafe {
+            while *pair != 0 {
+                if *pair == key {
+                    return Some(*pair.add(1));
+                }
+                pair = pair.add(2);
+            }
+        }
+        None
+    }
+
+    fn platform(self) -> Option<PlatformId> {
+        PlatformId::new(self.get(CL_CONTEXT_PLATFORM as cl_context_properties)? as cl_platform_id)
     }
 }

@@ -1,4 +1,4 @@
-//! A device of a real driver.
+//! Queries a driver's devices. Any answer may be an error, or nonsense.
 
 use super::guard::{Error, Result, check};
 use super::platform::{DriverFunctions, DriverPlatform};
@@ -7,18 +7,18 @@ use super::sys::*;
 use crate::gpu::{PciAddress, Topology, Uuid, Vendor};
 use crate::opencl::device::{DeviceType, ReportedInfo, ReportedPlatform};
 
-/// The address of a device. It tells devices apart, and gives no access to one.
+/// A `cl_device_id` as a plain number, which can be compared but not dereferenced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceId(pub usize);
 
 impl DeviceId {
-    /// The handles as the value of a query.
+    /// The handles as a `clGet…Info` returns them.
     pub fn to_bytes(devices: &[Self]) -> Vec<u8> {
         devices.iter().flat_map(|device| device.0.to_ne_bytes()).collect()
     }
 }
 
-/// A device, together with its driver's own `clGetDeviceInfo`.
+/// A device's handle, with its driver's original `clGetDeviceInfo`.
 #[derive(Clone, Copy)]
 pub struct DriverDevice {
     id: DeviceId,
@@ -85,25 +85,24 @@ impl DriverDevice {
     }
 }
 
-// Asks a driver about its devices. Any answer may be an error, or nonsense.
-
 /// A device that a platform lists, as opposed to a sub-device or one of AMD's offline devices.
 #[derive(Clone)]
 pub struct RootDevice {
     pub device: DriverDevice,
     pub type_bits: cl_device_type,
-    /// The driver lists it under `CL_DEVICE_TYPE_ALL`, as it need not a custom device.
+    /// The driver lists it under `CL_DEVICE_TYPE_ALL`, which may leave out custom devices.
     pub is_in_all: bool,
     /// The specification forbids a custom device to be the default, but some drivers have one.
     pub can_be_default: bool,
     pub reported: ReportedInfo,
 }
 
+/// All root devices of a platform.
 #[derive(Clone, Default)]
 pub struct DeviceList {
     /// In the driver's order.
     pub devices: Vec<RootDevice>,
-    /// Why there are none, if the driver gave another reason than that there are none.
+    /// The error of `clGetDeviceIDs`, unless that was `CL_DEVICE_NOT_FOUND`.
     pub error: Option<Error>,
 }
 
@@ -115,7 +114,7 @@ const TYPES: [(cl_device_type, DeviceType); 3] = [
 ];
 
 impl DeviceList {
-    /// Starts the devices, after which some drivers no longer survive a fork.
+    /// Lists and queries the devices. This initialises them, and some drivers then do not survive a fork.
     pub fn query(platform: &DriverPlatform) -> Self {
         let (mut devices, error) = match platform.devices(CL_DEVICE_TYPE_ALL) {
             Ok(devices) => (devices, None),
@@ -128,7 +127,7 @@ impl DeviceList {
                 devices.push(custom);
             }
         }
-        let examine = |(position, device): (usize, DriverDevice)| {
+        let query = |(position, device): (usize, DriverDevice)| {
             let type_bits = type_bits(platform, device);
             RootDevice {
                 device,
@@ -139,10 +138,10 @@ impl DeviceList {
                 reported: query_device(device, type_bits),
             }
         };
-        Self { devices: devices.into_iter().enumerate().map(examine).collect(), error }
+        Self { devices: devices.into_iter().enumerate().map(query).collect(), error }
     }
 
-    /// The platform's claims, with those of these devices.
+    /// What the driver reports about the platform and these devices.
     pub fn reported(&self, platform: &DriverPlatform) -> ReportedPlatform {
         let devices = self.devices.iter().map(|device| device.reported.clone()).collect();
         ReportedPlatform { devices, ..platform.reported().clone() }
@@ -158,12 +157,14 @@ fn is_listed_as(
     listed.iter().any(|other| other.id() == device.id())
 }
 
+/// `CL_DEVICE_TYPE`, or if that fails, the types under which the driver lists the device.
 fn type_bits(platform: &DriverPlatform, device: DriverDevice) -> cl_device_type {
     device.value(CL_DEVICE_TYPE).unwrap_or_else(|| {
         TYPES.iter().map(|&(bit, _)| bit).filter(|&bit| is_listed_as(platform, device, bit)).sum()
     })
 }
 
+/// Makes the `clGetDeviceInfo` queries that help to identify a device.
 pub fn query_device(device: DriverDevice, type_bits: cl_device_type) -> ReportedInfo {
     let number = |name| device.value::<u32>(name);
     let known_type = TYPES.iter().find(|(bit, _)| type_bits & bit != 0);
@@ -209,7 +210,7 @@ fn nvidia_address(device: DriverDevice) -> Option<PciAddress> {
     full_address([domain, bus, slot >> 3, slot & 7])
 }
 
-/// All zeros is the host bridge, which drivers give when they do not know.
+/// Parses domain, bus, device and function. Drivers report all zeros when they do not know.
 fn full_address(numbers: [u32; 4]) -> Option<PciAddress> {
     let [domain, bus, device, function] = numbers;
     let topology = Topology {

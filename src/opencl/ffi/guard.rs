@@ -1,27 +1,32 @@
-//! Keeps a panic from crossing into C. Every entry point runs inside one of these functions.
+//! Converts between OpenCL's error codes and `Result`, and keeps a panic from unwinding into C.
+//!
+//! Every entry point that can panic runs inside [`status`], [`address`] or [`object`].
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use super::sys::{self, CL_OUT_OF_HOST_MEMORY, CL_SUCCESS, cl_int};
+use super::sys::{CL_OUT_OF_HOST_MEMORY, CL_SUCCESS, cl_int};
 
-/// A panic becomes the one error that the specification allows every call to give.
-fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
+/// An OpenCL error code, never `CL_SUCCESS`.
+pub type Error = cl_int;
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+pub fn check(status: cl_int) -> Result {
+    if status == CL_SUCCESS { Ok(()) } else { Err(status) }
 }
 
-/// For a call that returns its error code.
+/// Runs the body of a call that returns its error code.
 pub fn status(body: impl FnOnce() -> Result) -> cl_int {
     catch(body).err().unwrap_or(CL_SUCCESS)
 }
 
-/// For a call that returns a function's address.
+/// Runs the body of a call that returns a function's address.
 pub fn address(body: impl FnOnce() -> *mut c_void) -> *mut c_void {
     catch(|| Ok(body())).unwrap_or(null_mut())
 }
 
-/// For a call that returns an object. On `Ok`, the driver has written `errcode_ret` itself.
+/// Runs the body of a call that returns an object. On `Ok`, the driver has written `errcode_ret`.
 ///
 /// # Safety
 /// `errcode_ret` is NULL or writable.
@@ -38,12 +43,7 @@ pub unsafe fn object(
     })
 }
 
-// OpenCL's error codes as a `Result`.
-
-/// An OpenCL error code, never `CL_SUCCESS`.
-pub type Error = sys::cl_int;
-pub type Result<T = ()> = std::result::Result<T, Error>;
-
-pub fn check(status: sys::cl_int) -> Result {
-    if status == sys::CL_SUCCESS { Ok(()) } else { Err(status) }
+/// Turns a panic into the one error that the specification allows every call to return.
+fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
 }

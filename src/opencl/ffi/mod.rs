@@ -1,4 +1,7 @@
 //! OpenCL's C interface behind safe types.
+//!
+//! A hook makes these from its raw arguments, with an `unsafe` constructor. What it then does with
+//! them is safe code. The fields that hold raw pointers are private to this folder for that reason.
 
 pub mod call;
 pub mod device;

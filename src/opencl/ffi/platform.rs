@@ -1,4 +1,4 @@
-//! A platform of a real driver.
+//! A driver's library, its platforms and its original functions, accessed as a loader does.
 
 use std::ffi::{CStr, c_void};
 use std::fmt;
@@ -11,17 +11,17 @@ use super::sys::{
     self, CreateContext, CreateContextFromType, CreateProgramWithBinary, GetAddress,
     GetAddressForPlatform, GetDeviceIds, GetGlContextInfo, GetInfo, *,
 };
-use super::table::{Slot, Table, slot};
+use super::table::{DispatchSlot, Table, slot};
 use crate::opencl::device::ReportedPlatform;
 use crate::sys::dl::{Library, LoadedObject};
 
-/// The address of a platform. It tells platforms apart, and gives no access to one.
+/// A `cl_platform_id` as a plain number, which can be compared but not dereferenced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PlatformId(usize);
 
 impl PlatformId {
     /// `None` for NULL, which stands for the default platform.
-    pub fn of(platform: cl_platform_id) -> Option<Self> {
+    pub fn new(platform: cl_platform_id) -> Option<Self> {
         (!platform.is_null()).then(|| Self(platform.expose_provenance()))
     }
 
@@ -36,24 +36,18 @@ impl From<PlatformId> for usize {
     }
 }
 
-/// How every object of a driver starts. Only an ICD 2.0 driver's has the second field.
-#[repr(C)]
-struct ObjectHeader {
-    dispatch: *const cl_icd_dispatch,
-    dispatch_data: *const cl_icd_dispatch,
-}
-
+/// A platform, with its dispatch table and its driver's original functions.
 #[derive(Clone)]
 pub struct DriverPlatform {
     id: PlatformId,
     table: Table,
     functions: DriverFunctions,
     library: Option<DriverLibrary>,
-    /// Without the devices, as asking for those starts them.
+    /// Without the devices, as querying those initialises them.
     reported: ReportedPlatform,
     /// The table is in a segment that also holds code.
     pub table_is_beside_code: bool,
-    /// A copy of clsteer had its functions in the table when we looked.
+    /// The table already held the hooks of some copy of clsteer when it was inspected.
     pub was_hooked: bool,
 }
 
@@ -69,6 +63,8 @@ impl DriverPlatform {
         ids.into_iter().filter_map(|id| unsafe { Self::inspect(id) }).collect()
     }
 
+    /// Calls a `clGetPlatformIDs`. An error gives an empty list.
+    ///
     /// # Safety
     /// `get_ids` is a driver's or a loader's `clGetPlatformIDs`, and may be called now.
     pub unsafe fn ids_from(get_ids: GetPlatformIds) -> Vec<PlatformId> {
@@ -79,20 +75,20 @@ impl DriverPlatform {
         handles.unwrap_or_default().into_iter().map(PlatformId).collect()
     }
 
-    /// `None` for a platform that lacks even the functions that describe it.
+    /// Reads a platform's table, library and strings. `None` if it lacks one of the basic queries.
     ///
     /// # Safety
     /// A driver or a loader has listed `id` as a platform.
     pub unsafe fn inspect(id: PlatformId) -> Option<Self> {
         // SAFETY: it is a platform, and `keep_loaded` below keeps its driver loaded.
         let start = unsafe { start_of_table(id) }?;
-        let table_image = LoadedObject::containing(start.address());
+        let table_object = LoadedObject::containing(start.address());
         let table_is_beside_code =
-            table_image.as_ref().is_some_and(|image| image.has_code_at(start.address()));
-        // NVIDIA's table is on the heap, so there a function must show the way to the library.
-        let image = table_image
+            table_object.as_ref().is_some_and(|object| object.has_code_at(start.address()));
+        // NVIDIA's table is on the heap, so find its library by one of the functions.
+        let object = table_object
             .or_else(|| LoadedObject::containing(start.word(slot!(clGetPlatformInfo).index())?));
-        let library = image.as_ref().and_then(LoadedObject::keep_loaded);
+        let library = object.as_ref().and_then(LoadedObject::keep_loaded);
         let library = library.and_then(|library| DriverLibrary::new(library).ok());
 
         let mut source = FunctionSource { id, table: start, library };
@@ -100,7 +96,7 @@ impl DriverPlatform {
         // SAFETY: the function is this platform's own.
         let text = |name| ask_text(|reply| unsafe { info(get_platform_info, id, name, reply) });
         let reported = ReportedPlatform {
-            library: image.map(|image| image.path().display().to_string()).unwrap_or_default(),
+            library: object.map(|object| object.path().display().to_string()).unwrap_or_default(),
             name: text(CL_PLATFORM_NAME).unwrap_or_default(),
             vendor: text(CL_PLATFORM_VENDOR).unwrap_or_default(),
             version: text(CL_PLATFORM_VERSION).unwrap_or_default(),
@@ -122,7 +118,7 @@ impl DriverPlatform {
             get_address_for_platform: source.find(slot!(clGetExtensionFunctionAddressForPlatform)),
         };
         let was_hooked = LoadedObject::containing(functions.get_device_ids as usize)
-            .is_some_and(|image| is_clsteer(&image));
+            .is_some_and(|object| is_clsteer(&object));
         let table = source.table;
         Some(Self { id, table, functions, library, reported, table_is_beside_code, was_hooked })
     }
@@ -147,7 +143,8 @@ impl DriverPlatform {
         self.table.address() == other.table.address()
     }
 
-    /// For a platform whose table we had already hooked for `sibling` when it was inspected.
+    /// Copies the original functions from a platform that shares the table. If that was hooked first,
+    /// [`Self::inspect`] found our hooks there instead.
     pub fn take_functions_from(&mut self, sibling: &Self) {
         assert!(self.shares_table_with(sibling));
         self.functions = sibling.functions;
@@ -159,7 +156,7 @@ impl DriverPlatform {
         unsafe { info(self.functions.get_platform_info, self.id, param_name, reply) }
     }
 
-    /// The same for a platform that we have not inspected.
+    /// Like [`Self::info`], for a platform that we have not inspected.
     ///
     /// # Safety
     /// `id` is a platform.
@@ -176,7 +173,7 @@ impl DriverPlatform {
         extensions.is_some_and(|list| list.contains("cl_khr_icd"))
     }
 
-    /// The driver's own list. After this call, some drivers no longer survive a fork.
+    /// The driver's own device list. After this call, some drivers no longer survive a fork.
     pub fn devices(&self, device_type: cl_device_type) -> Result<Vec<DriverDevice>> {
         let get_ids = self.functions.get_device_ids;
         // SAFETY: the function is this platform's own, and `ListReply` holds valid buffers.
@@ -204,7 +201,7 @@ impl DriverPlatform {
 /// ICD 2.0, in which the driver tags its table and the loader builds another from functions that
 /// it asks for by name. See `cl_khr_icd` in the OpenCL specification.
 impl DriverPlatform {
-    /// Whether the driver serves only loaders that know ICD 2.0.
+    /// Whether the table is empty apart from the tags, so that only an ICD 2.0 loader can use the driver.
     pub fn has_only_tags(&self) -> bool {
         has_only_tags(self.table)
     }
@@ -218,11 +215,13 @@ impl DriverPlatform {
         unsafe { with_slots_of_version(self.table, &self.reported.version) }
     }
 
-    /// What the driver gives a loader for the function of this name.
+    /// Calls the driver's `clIcdGetFunctionAddressForPlatformKHR`.
     pub fn function_by_name(&self, name: &CStr) -> *mut c_void {
         FunctionSource { id: self.id, table: self.table, library: self.library }.by_name(name)
     }
 
+    /// Calls the driver's `clIcdSetPlatformDispatchDataKHR`.
+    ///
     /// # Safety
     /// `data` is a loader's dispatch data for this platform.
     pub unsafe fn set_dispatch_data(&self, data: *mut c_void) -> Result {
@@ -238,7 +237,7 @@ impl DriverPlatform {
     ///
     /// The specification leaves the form of the dispatch data to the loader. Both loaders start it
     /// with their table; it counts as one only if it holds the driver's `clGetPlatformInfo`.
-    pub fn loaders_table(&self) -> Option<Table> {
+    pub fn loader_table(&self) -> Option<Table> {
         if !self.table.is_tagged() {
             return None;
         }
@@ -254,71 +253,6 @@ impl DriverPlatform {
     }
 }
 
-/// # Safety
-/// `id` is a platform whose driver outlives the result.
-unsafe fn start_of_table(id: PlatformId) -> Option<Table> {
-    // SAFETY: a platform starts with its table, and every table reaches to the second tag's slot.
-    unsafe { Table::from_raw(*id.as_raw().cast(), Table::TAG_SLOTS[1] + 1) }
-}
-
-fn has_only_tags(table: Table) -> bool {
-    table.is_tagged() && table.get(slot!(clGetPlatformInfo)).is_none()
-}
-
-/// `version` is like `OpenCL 2.1 AMD-APP`.
-///
-/// # Safety
-/// The table has a slot for every function of that version.
-unsafe fn with_slots_of_version(table: Table, version: &str) -> Table {
-    let numbers = match version.strip_prefix("OpenCL ").map(str::as_bytes) {
-        Some(&[major @ b'1'..=b'9', b'.', minor @ b'0'..=b'9', ..]) => (major - b'0', minor - b'0'),
-        _ => (1, 0),
-    };
-    // SAFETY: it is the same table, and that long.
-    unsafe { Table::from_raw(table.address() as *const _, Table::length_for(numbers)) }
-        .unwrap_or(table)
-}
-
-/// # Safety
-/// `get_info` is the `clGetPlatformInfo` of the driver that has this platform.
-unsafe fn info(get_info: GetInfo, id: PlatformId, param_name: cl_uint, reply: InfoReply) -> Result {
-    let InfoReply { param_value_size, param_value, param_value_size_ret, .. } = reply;
-    // SAFETY: the platform is this driver's, and `InfoReply` holds valid buffers.
-    check(unsafe {
-        get_info(id.as_raw(), param_name, param_value_size, param_value, param_value_size_ret)
-    })
-}
-
-/// Where a platform's functions can be: in its table, or with ICD 2.0 behind a look-up by name.
-struct FunctionSource {
-    id: PlatformId,
-    table: Table,
-    library: Option<DriverLibrary>,
-}
-
-impl FunctionSource {
-    fn find<F: Copy>(&self, slot: Slot<F>) -> Option<F> {
-        let in_table = self.table.get(slot);
-        if in_table.is_some() || !self.table.is_tagged() {
-            return in_table;
-        }
-        // SAFETY: a function has the type that goes with its name.
-        unsafe { function(self.by_name(slot.name())) }
-    }
-
-    fn by_name(&self, name: &CStr) -> *mut c_void {
-        let Some(library) = self.library else { return null_mut() };
-        // SAFETY: ICD 2.0 gives this function its type, and the platform is the library's.
-        unsafe {
-            let look_up: Option<GetAddressForPlatform> =
-                library.function(c"clIcdGetFunctionAddressForPlatformKHR");
-            look_up.map_or(null_mut(), |look_up| look_up(self.id.as_raw(), name.as_ptr()))
-        }
-    }
-}
-
-// The functions of a driver that we call or replace.
-
 /// The driver's own functions, from before we replaced any.
 #[derive(Clone, Copy)]
 pub struct DriverFunctions {
@@ -332,14 +266,12 @@ pub struct DriverFunctions {
     pub get_address_for_platform: Option<GetAddressForPlatform>,
 }
 
-// A driver's library, entered the way a loader enters it.
-
-/// In bytes. The largest loader that we know, pyopencl's, is a file of 1 MB.
+/// The largest library that may be a loader, in bytes. The largest that we know, pyopencl's, has 1 MB.
 const MAX_LOADER_SIZE: usize = 2 << 20;
 
-/// Whether this image is a copy of clsteer, under whatever name.
-pub fn is_clsteer(image: &LoadedObject) -> bool {
-    image.own_symbol(c"clsteer_marker").is_some()
+/// Whether this object is a copy of clsteer, under whatever name.
+pub fn is_clsteer(object: &LoadedObject) -> bool {
+    object.own_symbol(c"clsteer_marker").is_some()
 }
 
 /// Why a library is not a driver.
@@ -361,6 +293,7 @@ impl fmt::Display for NotADriver {
     }
 }
 
+/// A loaded library that is an OpenCL driver.
 #[derive(Clone, Copy)]
 pub struct DriverLibrary {
     library: Library,
@@ -371,15 +304,16 @@ impl DriverLibrary {
     pub fn new(library: Library) -> std::result::Result<Self, NotADriver> {
         let entry =
             library.symbol(c"clGetExtensionFunctionAddress").ok_or(NotADriver::NoEntryPoint)?;
-        let image = LoadedObject::containing(entry.addr().get()).ok_or(NotADriver::NoEntryPoint)?;
-        if is_clsteer(&image) {
+        let object =
+            LoadedObject::containing(entry.addr().get()).ok_or(NotADriver::NoEntryPoint)?;
+        if is_clsteer(&object) {
             return Err(NotADriver::Clsteer);
         }
-        // A driver may export the API too, and a large one may have any string in it.
-        let may_be_loader = image.constant_size() <= MAX_LOADER_SIZE
-            && image.own_symbol(c"clCreateFromGLBuffer").is_some()
-            && image.own_symbol(c"clIcdGetPlatformIDsKHR").is_none();
-        if may_be_loader && image.string_containing("OCL_ICD_VENDORS").is_some() {
+        // A driver may export the API too, and a large one may contain any string.
+        let may_be_loader = object.constant_size() <= MAX_LOADER_SIZE
+            && object.own_symbol(c"clCreateFromGLBuffer").is_some()
+            && object.own_symbol(c"clIcdGetPlatformIDsKHR").is_none();
+        if may_be_loader && object.string_containing("OCL_ICD_VENDORS").is_some() {
             return Err(NotADriver::Loader);
         }
         // SAFETY: the specification gives the function of this name its type.
@@ -408,5 +342,77 @@ impl DriverLibrary {
         }
         // SAFETY: the address is that of the function of this name, whose type is `F`.
         unsafe { sys::function(address) }
+    }
+}
+
+/// The start of every OpenCL object. Only an ICD 2.0 driver's objects have the second field.
+#[repr(C)]
+struct ObjectHeader {
+    dispatch: *const cl_icd_dispatch,
+    dispatch_data: *const cl_icd_dispatch,
+}
+
+/// A platform's table, with only the slots that every version has.
+///
+/// # Safety
+/// `id` is a platform whose driver outlives the result.
+unsafe fn start_of_table(id: PlatformId) -> Option<Table> {
+    // SAFETY: a platform starts with its table, and every table reaches to the second tag's slot.
+    unsafe { Table::from_raw(*id.as_raw().cast(), Table::TAG_SLOTS[1] + 1) }
+}
+
+fn has_only_tags(table: Table) -> bool {
+    table.is_tagged() && table.get(slot!(clGetPlatformInfo)).is_none()
+}
+
+/// The same table with the length for a `CL_PLATFORM_VERSION`, such as `OpenCL 2.1 AMD-APP`.
+///
+/// # Safety
+/// The table has a slot for every function of that version.
+unsafe fn with_slots_of_version(table: Table, version: &str) -> Table {
+    let numbers = match version.strip_prefix("OpenCL ").map(str::as_bytes) {
+        Some(&[major @ b'1'..=b'9', b'.', minor @ b'0'..=b'9', ..]) => (major - b'0', minor - b'0'),
+        _ => (1, 0),
+    };
+    // SAFETY: it is the same table, and that long.
+    unsafe { Table::from_raw(table.address() as *const _, Table::length_for(numbers)) }
+        .unwrap_or(table)
+}
+
+/// # Safety
+/// `get_info` is the `clGetPlatformInfo` of the driver that has this platform.
+unsafe fn info(get_info: GetInfo, id: PlatformId, param_name: cl_uint, reply: InfoReply) -> Result {
+    let InfoReply { param_value_size, param_value, param_value_size_ret, .. } = reply;
+    // SAFETY: the platform is this driver's, and `InfoReply` holds valid buffers.
+    check(unsafe {
+        get_info(id.as_raw(), param_name, param_value_size, param_value, param_value_size_ret)
+    })
+}
+
+/// Finds a platform's functions: in its table, or with ICD 2.0 by name.
+struct FunctionSource {
+    id: PlatformId,
+    table: Table,
+    library: Option<DriverLibrary>,
+}
+
+impl FunctionSource {
+    fn find<F: Copy>(&self, slot: DispatchSlot<F>) -> Option<F> {
+        let in_table = self.table.get(slot);
+        if in_table.is_some() || !self.table.is_tagged() {
+            return in_table;
+        }
+        // SAFETY: a function has the type that goes with its name.
+        unsafe { function(self.by_name(slot.name())) }
+    }
+
+    fn by_name(&self, name: &CStr) -> *mut c_void {
+        let Some(library) = self.library else { return null_mut() };
+        // SAFETY: ICD 2.0 gives this function its type, and the platform is the library's.
+        unsafe {
+            let look_up: Option<GetAddressForPlatform> =
+                library.function(c"clIcdGetFunctionAddressForPlatformKHR");
+            look_up.map_or(null_mut(), |look_up| look_up(self.id.as_raw(), name.as_ptr()))
+        }
     }
 }

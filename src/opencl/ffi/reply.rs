@@ -1,7 +1,8 @@
-//! The two ways in which an OpenCL call passes its result: size and value, or count and list.
+//! The output arguments of OpenCL's calls: size and value, or count and list.
 //!
-//! These types keep raw pointers, because C lets a caller overstate a size or pass one buffer
-//! twice, and a slice would make that undefined behaviour even where nothing is written.
+//! The `Reply` types write our answer for a caller. They keep raw pointers, because C lets a caller
+//! overstate a size or pass one buffer twice, which with a slice would be undefined behaviour even if
+//! nothing is written. The `ask_*` functions read a driver's answer, and tolerate wrong ones.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -9,13 +10,13 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use super::guard::Result;
-use super::sys::{self, CL_INVALID_VALUE, cl_uint};
+use super::sys::{CL_INVALID_VALUE, cl_uint};
 
-/// Where the caller of a `clGet…Info` wants the answer.
+/// The output arguments of a `clGet…Info`.
 pub struct InfoReply<'a> {
-    pub param_value_size: usize,
-    pub param_value: *mut c_void,
-    pub param_value_size_ret: *mut usize,
+    pub(super) param_value_size: usize,
+    pub(super) param_value: *mut c_void,
+    pub(super) param_value_size_ret: *mut usize,
     buffers: PhantomData<&'a mut [u8]>,
 }
 
@@ -46,7 +47,7 @@ impl<'a> InfoReply<'a> {
         if self.param_value.is_null() { 0 } else { self.param_value_size }
     }
 
-    /// Gives the answer's size, and the answer too if the caller wants it.
+    /// Writes the answer's size, and the answer too if the caller gave a buffer.
     pub fn send(&mut self, answer: &[u8]) -> Result {
         if !self.param_value_size_ret.is_null() {
             // SAFETY: the pointer is not NULL, so it is writable.
@@ -58,7 +59,7 @@ impl<'a> InfoReply<'a> {
         if self.param_value_size < answer.len() {
             return Err(CL_INVALID_VALUE);
         }
-        self.write_start_of(answer);
+        self.write_truncated(answer);
         Ok(())
     }
 
@@ -67,7 +68,7 @@ impl<'a> InfoReply<'a> {
     }
 
     /// Copies as much of `bytes` as fits.
-    pub fn write_start_of(&mut self, bytes: &[u8]) {
+    pub fn write_truncated(&mut self, bytes: &[u8]) {
         let length = bytes.len().min(self.capacity());
         if length > 0 {
             // SAFETY: the buffer has at least `length` bytes.
@@ -84,11 +85,11 @@ impl<'a> InfoReply<'a> {
     }
 }
 
-/// Where the caller of a `clGet…IDs` wants the handles.
+/// The output arguments of a `clGet…IDs`.
 pub struct ListReply<'a> {
-    pub num_entries: cl_uint,
-    pub list: *mut *mut c_void,
-    pub count_ret: *mut cl_uint,
+    pub(super) num_entries: cl_uint,
+    pub(super) list: *mut *mut c_void,
+    pub(super) count_ret: *mut cl_uint,
     buffers: PhantomData<&'a mut [usize]>,
 }
 
@@ -107,7 +108,7 @@ impl<'a> ListReply<'a> {
     /// An empty `list` asks only for the count.
     pub fn new(list: &'a mut [usize], count: &'a mut cl_uint) -> Self {
         Self {
-            num_entries: list.len().try_into().unwrap_or(sys::cl_uint::MAX),
+            num_entries: list.len().try_into().unwrap_or(cl_uint::MAX),
             list: if list.is_empty() { null_mut() } else { list.as_mut_ptr().cast() },
             count_ret: count,
             buffers: PhantomData,
@@ -118,12 +119,12 @@ impl<'a> ListReply<'a> {
         self.list.is_null() && !self.count_ret.is_null()
     }
 
-    /// Whether the caller states room but gives no list, which only some drivers refuse.
+    /// Whether `num_entries` is positive although the list is NULL, which only some drivers reject.
     pub fn has_room_but_no_list(&self) -> bool {
         self.list.is_null() && self.num_entries > 0
     }
 
-    /// Gives as many handles as fit, and their full count.
+    /// Writes as many handles as fit, and their full count.
     #[inline(always)]
     pub fn send<Handle: Copy + Into<usize>>(&mut self, handles: &[Handle]) -> Result {
         let wants_nothing =
@@ -160,10 +161,8 @@ impl<'a> ListReply<'a> {
     }
 }
 
-// Asks a driver for a result of unknown size, and puts up with wrong answers.
-
-/// No true answer is longer, in bytes or in handles.
-const LONGEST: usize = 1 << 20;
+/// The longest answer that we believe, in bytes or in handles.
+const MAX_REPLY_LENGTH: usize = 1 << 20;
 
 /// Asks for a count and then for the handles. NULLs and repeats are dropped, and a count that
 /// grows in between is followed a few times.
@@ -175,7 +174,7 @@ pub fn ask_list(call: impl Fn(ListReply) -> Result) -> Result<Vec<usize>> {
         if count as usize <= handles.len() {
             break;
         }
-        handles = vec![0; LONGEST.min(count as usize)];
+        handles = vec![0; MAX_REPLY_LENGTH.min(count as usize)];
         call(ListReply::new(&mut handles, &mut count))?;
     }
     handles.truncate(count as usize);
@@ -188,10 +187,10 @@ pub fn ask_list(call: impl Fn(ListReply) -> Result) -> Result<Vec<usize>> {
 pub fn ask_bytes(call: impl Fn(InfoReply) -> Result) -> Result<Vec<u8>> {
     let mut size = 0;
     call(InfoReply::new(&mut [], &mut size))?;
-    if size > LONGEST {
+    if size > MAX_REPLY_LENGTH {
         return Err(CL_INVALID_VALUE);
     }
-    // The spare room serves a driver that forgot to count its NUL, or changed its mind.
+    // The extra room is for a driver that forgot to count its NUL, or changed its mind.
     let mut bytes = vec![0; size + 256];
     call(InfoReply::new(&mut bytes, &mut size))?;
     bytes.truncate(size);
@@ -205,9 +204,9 @@ pub fn ask_text(call: impl Fn(InfoReply) -> Result) -> Option<String> {
     Some(String::from_utf8_lossy(before_nul).into_owned())
 }
 
-/// Asks for at most `most` handles in one call, as AMD's runtime refuses to tell only their size.
-pub fn ask_handles(most: usize, call: impl Fn(InfoReply) -> Result) -> Result<Vec<usize>> {
-    let mut handles = vec![0_usize; most.clamp(1, LONGEST)];
+/// Asks for at most `limit` handles in one call, as AMD's runtime refuses to tell only their size.
+pub fn ask_handles(limit: usize, call: impl Fn(InfoReply) -> Result) -> Result<Vec<usize>> {
+    let mut handles = vec![0_usize; limit.clamp(1, MAX_REPLY_LENGTH)];
     let mut size = size_of_val(handles.as_slice());
     call(InfoReply::new(bytemuck::cast_slice_mut(&mut handles), &mut size))?;
     handles.truncate(size / size_of::<usize>());
@@ -215,7 +214,7 @@ pub fn ask_handles(most: usize, call: impl Fn(InfoReply) -> Result) -> Result<Ve
     Ok(handles)
 }
 
-/// Asks for a value of fixed size. An answer of another size is no answer.
+/// Asks for a value of fixed size. `None` if the answer has another size.
 pub fn ask_value<T: bytemuck::Pod>(call: impl Fn(InfoReply) -> Result) -> Option<T> {
     let mut value = T::zeroed();
     let mut size = size_of::<T>();

@@ -1,4 +1,4 @@
-//! The one place that names `cl-sys` and `opencl-sys`, and adds what both lack.
+//! OpenCL's C types and constants: those of `cl-sys` and `opencl-sys`, and what both lack.
 
 use std::ffi::{c_char, c_void};
 

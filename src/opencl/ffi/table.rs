@@ -1,4 +1,4 @@
-//! Dispatch tables, which hold the functions of a driver, a loader or a layer.
+//! Dispatch tables (`cl_icd_dispatch`): typed access to their slots, and a stub for every slot.
 
 use std::ffi::{CStr, c_void};
 use std::io;
@@ -10,19 +10,19 @@ use super::guard;
 use super::sys::{self, CL_ICD2_TAG_KHR, CL_INVALID_OPERATION, cl_icd_dispatch, cl_int};
 use crate::sys::got::{self, PointerWrite};
 
-/// The position of a function of type `F` in every table.
+/// A slot of the dispatch table, whose function has the type `F`.
 #[derive(Clone, Copy)]
-pub struct Slot<F> {
+pub struct DispatchSlot<F> {
     index: usize,
     name: &'static CStr,
     function: PhantomData<F>,
 }
 
-/// The [`Slot`] of a field of `cl_icd_dispatch`.
+/// The [`DispatchSlot`] of a field of `cl_icd_dispatch`.
 macro_rules! slot {
     ($name:ident) => {
         const {
-            $crate::opencl::ffi::table::Slot::of_field(
+            $crate::opencl::ffi::table::DispatchSlot::from_field(
                 std::mem::offset_of!($crate::opencl::ffi::sys::cl_icd_dispatch, $name),
                 concat!(stringify!($name), "\0"),
                 |table| table.$name,
@@ -40,9 +40,9 @@ pub struct SlotValue {
     pub address: usize,
 }
 
-impl<F: Copy> Slot<F> {
+impl<F: Copy> DispatchSlot<F> {
     /// Only for [`slot!`]. `_field` makes the compiler take `F` from the bindings.
-    pub(crate) const fn of_field(
+    pub(crate) const fn from_field(
         offset: usize,
         name: &'static str,
         _field: fn(&cl_icd_dispatch) -> Option<F>,
@@ -61,8 +61,8 @@ impl<F: Copy> Slot<F> {
         self.name
     }
 
-    /// Pairs the slot with a function, which the compiler has thus checked for its type.
-    pub fn holding(self, function: F) -> SlotValue {
+    /// Pairs the slot with a function, whose type the compiler thereby checks.
+    pub fn with(self, function: F) -> SlotValue {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: `slot!` makes `F` a function pointer, which is an address.
         let address = unsafe { std::mem::transmute_copy(&function) };
@@ -70,7 +70,7 @@ impl<F: Copy> Slot<F> {
     }
 }
 
-/// A table, and the number of slots that it is known to have. No table states its length.
+/// A dispatch table, and how many slots it is known to have. Tables do not store their length.
 #[derive(Clone, Copy)]
 pub struct Table {
     start: usize,
@@ -82,7 +82,7 @@ impl Table {
     pub const TAG_SLOTS: [usize; 2] =
         [slot!(clGetPlatformIDs).index, slot!(clUnloadCompiler).index];
 
-    /// How many slots the functions of an OpenCL version reach to. Later ones than 3.0 count as it.
+    /// The number of slots that an OpenCL version needs. Versions after 3.0 count as 3.0.
     pub fn length_for(version: (u8, u8)) -> usize {
         let last = match version {
             (3.., _) => slot!(clSetContextDestructorCallback).index,
@@ -126,74 +126,74 @@ impl Table {
         (index < self.length).then(|| self.start + index * size_of::<usize>())
     }
 
-    /// What a slot holds, or `None` if the table may end before it.
+    /// The raw contents of a slot, or `None` if the table may end before it.
     pub fn word(self, index: usize) -> Option<usize> {
         // SAFETY: the table has this slot. A relaxed load is sound on read-only memory too.
         let slot = unsafe { AtomicUsize::from_ptr(self.slot_address(index)? as *mut usize) };
         Some(slot.load(Ordering::Relaxed))
     }
 
-    pub fn get<F: Copy>(self, slot: Slot<F>) -> Option<F> {
+    pub fn get<F: Copy>(self, slot: DispatchSlot<F>) -> Option<F> {
         let address = self.word(slot.index).filter(|&word| word != CL_ICD2_TAG_KHR)?;
         // SAFETY: apart from the tag, a slot holds NULL or a function of its own type.
         unsafe { sys::function(address as *mut c_void) }
     }
 
-    /// Whether a loader that knows ICD 2.0 bypasses this table for one of its own.
+    /// Whether the table has the ICD 2.0 tag, so that a loader which knows it builds its own table.
     pub fn is_tagged(self) -> bool {
         self.word(0) == Some(CL_ICD2_TAG_KHR)
     }
 
-    /// Stores the values in the order given: all of them, or none. Slots that the table may not
-    /// have are left out. See [`memory::write_pointers`] for `has_code`.
+    /// Stores the values in the order given: all of them, or none. Slots that the table may not have
+    /// are left out. `has_code` says that the table's pages must stay executable.
     ///
     /// # Safety
-    /// Each value is a function that is never unloaded and does what its slot's name says.
+    /// Each value is a function that is never unloaded and does what its slot's name says. The caller
+    /// holds the library's lock, so that no other thread of ours changes the pages' protection.
     pub unsafe fn write(self, values: &[SlotValue], has_code: bool) -> io::Result<()> {
         let to_write = |value: &SlotValue| {
             Some(PointerWrite { at: self.slot_address(value.index)?, value: value.address })
         };
         let writes: Vec<PointerWrite> = values.iter().filter_map(to_write).collect();
-        // SAFETY: each address is a slot of the table, and each value is fit for its slot.
+        // SAFETY: each address is a slot of the table, and each value has its slot's type.
         unsafe { got::write_pointers(&writes, has_code) }
     }
 }
 
-// A stand-in for every function of a table, which fails as a loader's own would.
-
-/// A type of function that can say that it is not supported.
-trait Refusal {
-    const REFUSE: Self;
+/// A function type that has a stub, which fails with `CL_INVALID_OPERATION`.
+trait Unsupported {
+    const STUB: Self;
 }
 
-/// Implements [`Refusal`] for up to this many arguments.
-macro_rules! refusals {
-    () => { refusals!(@one); };
-    ($first:ident $($rest:ident)*) => { refusals!(@one $first $($rest)*); refusals!($($rest)*); };
+/// Implements [`Unsupported`] for up to this many arguments.
+macro_rules! impl_unsupported {
+    () => { impl_unsupported!(@one); };
+    ($first:ident $($rest:ident)*) => { impl_unsupported!(@one $first $($rest)*); impl_unsupported!($($rest)*); };
     (@one $($argument:ident)*) => {
-        impl<$($argument),*> Refusal for unsafe extern "C" fn($($argument),*) -> cl_int {
-            const REFUSE: Self = {
-                extern "C" fn refuse<$($argument),*>($(_: $argument),*) -> cl_int {
+        impl<$($argument),*> Unsupported for unsafe extern "C" fn($($argument),*) -> cl_int {
+            const STUB: Self = {
+                extern "C" fn stub<$($argument),*>($(_: $argument),*) -> cl_int {
                     CL_INVALID_OPERATION
                 }
-                refuse::<$($argument),*>
+                stub::<$($argument),*>
             };
         }
 
-        impl<$($argument),*> Refusal for unsafe extern "C" fn($($argument,)* *mut cl_int) -> *mut c_void {
-            const REFUSE: Self = {
-                unsafe extern "C" fn refuse<$($argument),*>($(_: $argument,)* code: *mut cl_int) -> *mut c_void {
+        impl<$($argument),*> Unsupported for unsafe extern "C" fn($($argument,)* *mut cl_int) -> *mut c_void {
+            const STUB: Self = {
+                unsafe extern "C" fn stub<$($argument),*>($(_: $argument,)* code: *mut cl_int) -> *mut c_void {
                     // SAFETY: the last argument of such a function is NULL or writable.
                     unsafe { guard::object(code, || Err(CL_INVALID_OPERATION)) }
                 }
-                refuse::<$($argument),*>
+                stub::<$($argument),*>
             };
         }
     };
 }
-refusals!(A B C D E F G H I J K L M N);
+impl_unsupported!(A B C D E F G H I J K L M N);
 
-/// One for each slot of OpenCL 3.0 but Direct3D's, which no Linux loader calls.
+/// A stub for each slot of OpenCL 3.0, which fails as a loader's own does. Direct3D's slots are left
+/// out, as no Linux loader calls them.
 pub fn stubs() -> Vec<SlotValue> {
     extern "C" fn null_1<A>(_: A) -> *mut c_void {
         null_mut()
@@ -206,16 +206,16 @@ pub fn stubs() -> Vec<SlotValue> {
     }
     extern "C" fn nothing<A, B>(_: A, _: B) {}
 
-    macro_rules! with_refusals_for {
+    macro_rules! stubs_for {
         ($($name:ident)*) => { vec![
-            slot!(clGetExtensionFunctionAddress).holding(null_1),
-            slot!(clGetExtensionFunctionAddressForPlatform).holding(null_2),
-            slot!(clSVMAlloc).holding(null_4),
-            slot!(clSVMFree).holding(nothing),
-            $(slot!($name).holding(Refusal::REFUSE)),*
+            slot!(clGetExtensionFunctionAddress).with(null_1),
+            slot!(clGetExtensionFunctionAddressForPlatform).with(null_2),
+            slot!(clSVMAlloc).with(null_4),
+            slot!(clSVMFree).with(nothing),
+            $(slot!($name).with(Unsupported::STUB)),*
         ] };
     }
-    with_refusals_for! {
+    stubs_for! {
         clGetPlatformIDs clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo clCreateContext
         clCreateContextFromType clRetainContext clReleaseContext clGetContextInfo
         clCreateCommandQueue clRetainCommandQueue clReleaseCommandQueue clGetCommandQueueInfo
