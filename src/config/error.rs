@@ -1,4 +1,4 @@
-//! What is wrong with a piece of the user's text.
+//! Errors in the configuration, and where a rule or an error was written.
 
 use std::fmt;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::sys::text::{quoted, shortened};
 
+/// What is wrong with a piece of the user's text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParseError {
     pub cause: String,
@@ -22,6 +23,7 @@ impl ParseError {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Adds the hint "did you mean …?".
     pub fn meaning(self, meant: impl fmt::Display) -> Self {
         self.with_hint(format!("did you mean `{meant}`?"))
     }
@@ -36,11 +38,10 @@ impl fmt::Display for ParseError {
     }
 }
 
-// Where a rule or a mistake was written.
-
+/// Where a rule or an error was written.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
-    /// A variable or a flag, by its name.
+    /// An environment variable or a flag, by its name.
     Named(&'static str),
     File(Arc<Path>),
     Line(Arc<Path>, usize),
@@ -63,6 +64,7 @@ impl fmt::Display for Origin {
     }
 }
 
+/// A value, and where it was written.
 #[derive(Clone, Debug)]
 pub struct Located<T> {
     pub value: T,
@@ -74,7 +76,7 @@ pub fn cite(key: &str, rule: &Located<impl fmt::Display>) -> String {
     format!("{key} {} ({})", quoted(&rule.value.to_string()), rule.origin)
 }
 
-/// A mistake in the configuration.
+/// An error in the configuration, and where it is.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub origin: Origin,
@@ -90,9 +92,9 @@ impl Problem {
 
     /// The lines to print: a few, however many problems there are.
     pub fn summarize(problems: &[Self]) -> Vec<String> {
-        const SHOWN: usize = 5;
-        let mut lines: Vec<String> = problems.iter().take(SHOWN).map(Self::to_string).collect();
-        if let Some(more @ 1..) = problems.len().checked_sub(SHOWN) {
+        const MAX_SHOWN: usize = 5;
+        let mut lines: Vec<String> = problems.iter().take(MAX_SHOWN).map(Self::to_string).collect();
+        if let Some(more @ 1..) = problems.len().checked_sub(MAX_SHOWN) {
             lines.push(format!("and {more} more problems in the configuration"));
         }
         lines

@@ -1,4 +1,4 @@
-//! One source of settings: the flags, the variables, a file's top level, or an `[[app]]` block.
+//! One layer of the configuration, and the keys that it can set.
 
 use super::error::{Located, Origin, ParseError, Problem};
 use super::selector::{DriverPattern, Selector, split_list};
@@ -6,29 +6,11 @@ use super::values::{Api, Apis, Overrides, Template, parse_gpu_selector};
 use crate::sys::Env;
 use crate::sys::text::{closest, quoted};
 
+/// A selector, and where it was written.
 pub type Rule = Located<Selector>;
 
-#[derive(Clone, Debug)]
-pub enum Order {
-    /// The drivers' own order.
-    Keep,
-    First(Vec<Rule>),
-}
-
-#[derive(Clone, Debug)]
-pub enum Names {
-    Keep,
-    Repair,
-    Template(Template),
-}
-
-#[derive(Clone, Debug)]
-pub struct Rename {
-    pub devices: Vec<Rule>,
-    pub name: Located<Template>,
-}
-
-/// `None` is a key that this source does not set.
+/// The settings of the flags, the environment variables, a file's top level, or an `[[app]]` block.
+/// `None` is a key that this layer does not set.
 #[derive(Clone, Debug, Default)]
 pub struct ConfigLayer {
     pub hide: Vec<Rule>,
@@ -44,18 +26,41 @@ pub struct ConfigLayer {
     pub renames: Option<Vec<Rename>>,
 }
 
+/// The value of `order`.
+#[derive(Clone, Debug)]
+pub enum Order {
+    /// The drivers' own order.
+    Keep,
+    First(Vec<Rule>),
+}
+
+/// The value of `names`.
+#[derive(Clone, Debug)]
+pub enum Names {
+    Keep,
+    Repair,
+    Template(Template),
+}
+
+/// A `[[rename]]` block.
+#[derive(Clone, Debug)]
+pub struct Rename {
+    pub devices: Vec<Rule>,
+    pub name: Located<Template>,
+}
+
 impl ConfigLayer {
     pub fn from_env(env: &Env, problems: &mut Vec<Problem>) -> Self {
-        let mut source = Self::default();
+        let mut layer = Self::default();
         for key in Key::ALL {
             let Some(name) = key.variable() else { continue };
             let Some(value) = env.raw(name) else { continue };
             let value = value.to_string_lossy();
             if key.is_set_by(&value) {
-                source.set_named(key, name, &value, problems);
+                layer.set_named(key, name, &value, problems);
             }
         }
-        source
+        layer
     }
 
     /// Takes from a lower layer each key that this one does not set, and adds to the lists that
@@ -81,7 +86,7 @@ impl ConfigLayer {
         !self.hide.is_empty() || self.show.is_some() || self.only.is_some() || self.order.is_some()
     }
 
-    /// Sets a key from the variable or flag of this name.
+    /// Sets a key from the environment variable or flag of this name.
     pub fn set_named(
         &mut self,
         key: Key,
@@ -127,7 +132,7 @@ impl ConfigLayer {
             Key::Override if word == "keep" => self.overrides = Some(Overrides::Keep),
             Key::Override => {
                 let rules = parse_list(items, problems, |text, _| text.parse());
-                // A value that is all wrong changes nothing, so it must not mask a lower source.
+                // A value that is all wrong changes nothing, so it must not mask a lower layer.
                 if !rules.is_empty() || items.is_empty() {
                     self.overrides = Some(Overrides::Rules(rules));
                 }
@@ -156,9 +161,95 @@ impl ConfigLayer {
     }
 }
 
-/// The list that `parse` gives, unless mistakes are all that it found. Such a list counts as not
-/// set, so that it does not mask a lower source as one that is empty on purpose does.
-pub fn unless_all_wrong<T>(
+/// A key that a file, an `[[app]]` block, an environment variable or a flag can set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Key {
+    Hide,
+    Show,
+    Only,
+    Order,
+    Apis,
+    Names,
+    Override,
+    SkipGpus,
+    SkipDrivers,
+    EmptyPlatforms,
+    /// It holds blocks, so only a file can set it.
+    Rename,
+}
+
+impl Key {
+    pub const ALL: [Self; 11] = [
+        Self::Hide,
+        Self::Show,
+        Self::Only,
+        Self::Order,
+        Self::Apis,
+        Self::Names,
+        Self::Override,
+        Self::SkipGpus,
+        Self::SkipDrivers,
+        Self::EmptyPlatforms,
+        Self::Rename,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|key| key.name() == name)
+    }
+
+    /// Its name in a config file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hide => "hide",
+            Self::Show => "show",
+            Self::Only => "only",
+            Self::Order => "order",
+            Self::Apis => "apis",
+            Self::Names => "names",
+            Self::Override => "override",
+            Self::SkipGpus => "skip-gpus",
+            Self::SkipDrivers => "skip-drivers",
+            Self::EmptyPlatforms => "empty-platforms",
+            Self::Rename => "rename",
+        }
+    }
+
+    /// The environment variable that sets it.
+    pub fn variable(self) -> Option<&'static str> {
+        match self {
+            Self::Hide => Some("CLSTEER_HIDE"),
+            Self::Show => Some("CLSTEER_SHOW"),
+            Self::Only => Some("CLSTEER_ONLY"),
+            Self::Order => Some("CLSTEER_ORDER"),
+            Self::Apis => Some("CLSTEER_APIS"),
+            Self::Names => Some("CLSTEER_NAMES"),
+            Self::Override => Some("CLSTEER_OVERRIDE"),
+            Self::SkipGpus => Some("CLSTEER_SKIP_GPUS"),
+            Self::SkipDrivers => Some("CLSTEER_SKIP_DRIVERS"),
+            Self::EmptyPlatforms | Self::Rename => None,
+        }
+    }
+
+    /// Whether the values of all layers count. Otherwise only the highest layer's does.
+    pub fn adds_up(self) -> bool {
+        matches!(self, Self::Hide | Self::SkipGpus | Self::SkipDrivers)
+    }
+
+    /// Whether this value of a variable or flag sets the key. A blank one counts as unset, but an
+    /// empty pin means no devices, as with the vendors' visibility masks.
+    pub fn is_set_by(self, value: &str) -> bool {
+        self == Self::Only || !value.trim().is_empty()
+    }
+}
+
+/// Normalises a key's name: `Skip_Drivers` is `skip-drivers`.
+pub fn key_name(written: &str) -> String {
+    written.to_lowercase().replace('_', "-")
+}
+
+/// The list that `parse` gives, unless it found only errors. Such a list counts as not set, so that
+/// it does not mask a lower layer as one that is empty on purpose does.
+pub(super) fn unless_all_wrong<T>(
     problems: &mut Vec<Problem>,
     parse: impl FnOnce(&mut Vec<Problem>) -> Vec<T>,
 ) -> Option<Vec<T>> {
@@ -213,90 +304,4 @@ fn parse_list<T>(
         }
     }
     parsed
-}
-
-// The keys that a file, an `[[app]]` block, a variable or a flag can set.
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Key {
-    Hide,
-    Show,
-    Only,
-    Order,
-    Apis,
-    Names,
-    Override,
-    SkipGpus,
-    SkipDrivers,
-    EmptyPlatforms,
-    /// It holds blocks, so only a file can set it.
-    Rename,
-}
-
-/// A key's name as we know it: `Skip_Drivers` is `skip-drivers`.
-pub fn key_name(written: &str) -> String {
-    written.to_lowercase().replace('_', "-")
-}
-
-impl Key {
-    pub const ALL: [Self; 11] = [
-        Self::Hide,
-        Self::Show,
-        Self::Only,
-        Self::Order,
-        Self::Apis,
-        Self::Names,
-        Self::Override,
-        Self::SkipGpus,
-        Self::SkipDrivers,
-        Self::EmptyPlatforms,
-        Self::Rename,
-    ];
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|key| key.name() == name)
-    }
-
-    /// As a file has it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hide => "hide",
-            Self::Show => "show",
-            Self::Only => "only",
-            Self::Order => "order",
-            Self::Apis => "apis",
-            Self::Names => "names",
-            Self::Override => "override",
-            Self::SkipGpus => "skip-gpus",
-            Self::SkipDrivers => "skip-drivers",
-            Self::EmptyPlatforms => "empty-platforms",
-            Self::Rename => "rename",
-        }
-    }
-
-    pub fn variable(self) -> Option<&'static str> {
-        match self {
-            Self::Hide => Some("CLSTEER_HIDE"),
-            Self::Show => Some("CLSTEER_SHOW"),
-            Self::Only => Some("CLSTEER_ONLY"),
-            Self::Order => Some("CLSTEER_ORDER"),
-            Self::Apis => Some("CLSTEER_APIS"),
-            Self::Names => Some("CLSTEER_NAMES"),
-            Self::Override => Some("CLSTEER_OVERRIDE"),
-            Self::SkipGpus => Some("CLSTEER_SKIP_GPUS"),
-            Self::SkipDrivers => Some("CLSTEER_SKIP_DRIVERS"),
-            Self::EmptyPlatforms | Self::Rename => None,
-        }
-    }
-
-    /// Whether the values of all sources count. Otherwise only the highest source's does.
-    pub fn adds_up(self) -> bool {
-        matches!(self, Self::Hide | Self::SkipGpus | Self::SkipDrivers)
-    }
-
-    /// A blank variable or flag counts as unset. But an empty pin means no devices, as with the
-    /// vendors' variables.
-    pub fn is_set_by(self, value: &str) -> bool {
-        self == Self::Only || !value.trim().is_empty()
-    }
 }

@@ -1,4 +1,5 @@
-//! Finds and reads every source of the configuration.
+//! Finds and reads every layer of the configuration. The library does so once per process, in
+//! [`get`].
 
 use std::cell::LazyCell;
 use std::io;
@@ -23,6 +24,126 @@ pub const FORCE_HIDE_VARIABLE: &str = "CLSTEER_FORCE_HIDE";
 /// Leaves out the user's file. The drop-in of a system's service sets it.
 pub const SYSTEM_RULES_VARIABLE: &str = "CLSTEER_SYSTEM_RULES";
 
+/// The environment and the rules of this process.
+pub struct Settings {
+    /// The environment at start-up, when the drivers read it too.
+    pub env: Env,
+    pub rules: Rules,
+}
+
+static SETTINGS: OnceBox<Settings> = OnceBox::new();
+
+/// The settings of this process, read on first use.
+///
+/// Threads that come at once each read the files, and one result is kept. None waits for another,
+/// so a forked child cannot wait for a thread that it does not have.
+pub fn get() -> &'static Settings {
+    if let Some(settings) = SETTINGS.get() {
+        return settings;
+    }
+    let is_first = SETTINGS.set(Box::new(read())).is_ok();
+    let settings = SETTINGS.get().expect("it was just set");
+    if is_first {
+        for line in Problem::summarize(&settings.rules.problems) {
+            warn!("{line}");
+        }
+    }
+    settings
+}
+
+/// Sets what [`get`] gives, in the command's probing child, which gets its rules from its parent.
+pub fn preset(settings: Settings) {
+    assert!(SETTINGS.set(Box::new(settings)).is_ok(), "the settings have been read already");
+}
+
+fn read() -> Settings {
+    let env = Env::current();
+    logging::set_filter(&env);
+    let rules = Rules::load(ConfigLayer::default(), &env, Program::current);
+    Settings { env, rules }
+}
+
+impl Rules {
+    /// Reads all layers. `flags` outranks the others. `program` is called only if a file has an
+    /// `[[app]]` block.
+    pub fn load(flags: ConfigLayer, env: &Env, program: impl Fn() -> Program) -> Self {
+        Self::load_with(flags, env, program, &system_file(env))
+    }
+
+    fn load_with(
+        flags: ConfigLayer,
+        env: &Env,
+        program: impl Fn() -> Program,
+        system_file: &Path,
+    ) -> Self {
+        let mut rules = Self { is_disabled: env.is_on("CLSTEER_DISABLE"), ..Self::default() };
+        if rules.is_disabled {
+            return rules;
+        }
+        rules.add_lower(flags);
+        rules.add_variables(env);
+
+        let program = LazyCell::new(program);
+        for (path, owner) in files_with(env, system_file) {
+            let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
+            rules.has_any_block |= apps.iter().any(|app| app.layer.chooses_gpus());
+            let app = matching_block(apps, env, &program);
+            rules.has_own_block |= app.as_ref().is_some_and(|app| app.layer.chooses_gpus());
+            for layer in app.map(|app| app.layer).into_iter().chain([top]) {
+                rules.add_lower(layer);
+            }
+            rules.lost_pin = rules.lost_pin.or(lost_pin);
+        }
+        rules
+    }
+
+    /// A copy with the pin and the lease that `env` holds, which is how a job is given its GPUs.
+    pub fn narrowed_by(&self, env: &Env) -> Self {
+        let mut higher = Self::default();
+        higher.add_variables(env);
+        let mut narrowed = self.clone();
+        narrowed.merged.only = higher.merged.only.or(narrowed.merged.only);
+        narrowed.lease = higher.lease.or(narrowed.lease);
+        narrowed
+    }
+
+    fn add_variables(&mut self, env: &Env) {
+        if let Some(value) = env.text(LEASE_VARIABLE) {
+            let list = Located { value: value.as_str(), origin: Origin::Named(LEASE_VARIABLE) };
+            self.lease = Some(parse_rules(&[list], &mut self.problems));
+        }
+        if let Some(value) = env.text(FORCE_HIDE_VARIABLE) {
+            let mut forced = ConfigLayer::default();
+            forced.set_named(Key::Hide, FORCE_HIDE_VARIABLE, &value, &mut self.problems);
+            self.add_lower(forced);
+        }
+        let layer = ConfigLayer::from_env(env, &mut self.problems);
+        self.add_lower(layer);
+    }
+
+    fn open(&mut self, path: &Path, owner: Owner) -> ConfigFile {
+        let error = match read_file(path) {
+            Ok(bytes) => return ConfigFile::parse(path, &decode(&bytes), &mut self.problems),
+            Err(error) if owner != Owner::Named && is_absent(path, &error) => {
+                return ConfigFile::default();
+            }
+            Err(error) => error,
+        };
+        let origin = Origin::File(path.into());
+        let effect = match owner {
+            Owner::User => "it is ignored",
+            Owner::System => "it may hold a pin, so no device is shown",
+            Owner::Named => "CLSTEER_CONFIG names it, so no device is shown",
+        };
+        self.problems.push(Problem {
+            origin: origin.clone(),
+            error: ParseError::new(format!("cannot read it: {error}")),
+            effect: Some(effect.into()),
+        });
+        ConfigFile { lost_pin: (owner != Owner::User).then_some(origin), ..ConfigFile::default() }
+    }
+}
+
 pub fn user_file(env: &Env) -> Option<PathBuf> {
     Some(env.xdg_dir(XdgDir::Config)?.join("clsteer/config.toml"))
 }
@@ -42,11 +163,11 @@ pub fn files(env: &Env) -> Vec<PathBuf> {
 /// Whose a file is, which decides what follows if we cannot read it.
 #[derive(Clone, Copy, PartialEq)]
 enum Owner {
-    /// A process that has dropped its privileges keeps another user's `HOME`, so it goes on without.
+    /// It is ignored, as a process that has dropped its privileges keeps another user's `HOME`.
     User,
-    /// It may hold a pin that must bind every user.
+    /// No device is shown, as it may hold a pin that must bind every user.
     System,
-    /// By `CLSTEER_CONFIG`. It must even be there.
+    /// `CLSTEER_CONFIG` names it. No device is shown, even if it is just missing.
     Named,
 }
 
@@ -54,13 +175,14 @@ fn files_with(env: &Env, system_file: &Path) -> Vec<(PathBuf, Owner)> {
     if let Some(path) = env.path("CLSTEER_CONFIG") {
         return vec![(path.to_owned(), Owner::Named)];
     }
-    let of_system = system_files(system_file).into_iter().map(|path| (path, Owner::System));
-    let of_user = if env.is_on(SYSTEM_RULES_VARIABLE) { None } else { user_file(env) };
-    of_user.map(|path| (path, Owner::User)).into_iter().chain(of_system).collect()
+    let system = system_files(system_file).into_iter().map(|path| (path, Owner::System));
+    let user = if env.is_on(SYSTEM_RULES_VARIABLE) { None } else { user_file(env) };
+    user.map(|path| (path, Owner::User)).into_iter().chain(system).collect()
 }
 
-/// Highest first: the files of `config.d`, a later name before an earlier one, and then the main one.
-/// A `config.d` that we cannot list stands for its files, so that reading it fails with the cause.
+/// The system's config files, highest first: those in `config.d`, a later name before an earlier
+/// one, and then the main one. A `config.d` that we cannot list stands for its files, so that
+/// reading it fails with the cause.
 pub fn system_files(main: &Path) -> Vec<PathBuf> {
     let (mut files, directory) = (vec![main.to_owned()], main.with_extension("d"));
     let is_config = |path: &PathBuf| {
@@ -97,89 +219,9 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-impl Rules {
-    /// `flags` outranks all other sources. `program` is called only if a file has an `[[app]]` block.
-    pub fn load(flags: ConfigLayer, env: &Env, program: impl Fn() -> Program) -> Self {
-        Self::load_with(flags, env, program, &system_file(env))
-    }
-
-    fn load_with(
-        flags: ConfigLayer,
-        env: &Env,
-        program: impl Fn() -> Program,
-        system_file: &Path,
-    ) -> Self {
-        let mut rules = Self { is_disabled: env.is_on("CLSTEER_DISABLE"), ..Self::default() };
-        if rules.is_disabled {
-            return rules;
-        }
-        rules.add_lower(flags);
-        rules.add_variables(env);
-
-        let program = LazyCell::new(program);
-        for (path, owner) in files_with(env, system_file) {
-            let ConfigFile { top, apps, lost_pin } = rules.open(&path, owner);
-            rules.has_any_block |= apps.iter().any(|app| app.layer.chooses_gpus());
-            let app = block_that_counts(apps, env, &program);
-            rules.has_own_block |= app.as_ref().is_some_and(|app| app.layer.chooses_gpus());
-            for source in app.map(|app| app.layer).into_iter().chain([top]) {
-                rules.add_lower(source);
-            }
-            rules.lost_pin = rules.lost_pin.or(lost_pin);
-        }
-        rules
-    }
-
-    /// With the pin and the lease that these variables hold, which is how a job is given its GPUs.
-    pub fn narrowed_by(&self, env: &Env) -> Self {
-        let mut higher = Self::default();
-        higher.add_variables(env);
-        let mut narrowed = self.clone();
-        narrowed.merged.only = higher.merged.only.or(narrowed.merged.only);
-        narrowed.lease = higher.lease.or(narrowed.lease);
-        narrowed
-    }
-
-    fn add_variables(&mut self, env: &Env) {
-        if let Some(value) = env.text(LEASE_VARIABLE) {
-            let list = Located { value: value.as_str(), origin: Origin::Named(LEASE_VARIABLE) };
-            self.lease = Some(parse_rules(&[list], &mut self.problems));
-        }
-        if let Some(value) = env.text(FORCE_HIDE_VARIABLE) {
-            let mut forced = ConfigLayer::default();
-            forced.set_named(Key::Hide, FORCE_HIDE_VARIABLE, &value, &mut self.problems);
-            self.add_lower(forced);
-        }
-        let source = ConfigLayer::from_env(env, &mut self.problems);
-        self.add_lower(source);
-    }
-
-    fn open(&mut self, path: &Path, owner: Owner) -> ConfigFile {
-        let error = match read_file(path) {
-            Ok(bytes) => return ConfigFile::parse(path, &decode(&bytes), &mut self.problems),
-            Err(error) if owner != Owner::Named && is_absent(path, &error) => {
-                return ConfigFile::default();
-            }
-            Err(error) => error,
-        };
-        let origin = Origin::File(path.into());
-        let effect = match owner {
-            Owner::User => "it is ignored",
-            Owner::System => "it may hold a pin, so no device is shown",
-            Owner::Named => "CLSTEER_CONFIG names it, so no device is shown",
-        };
-        self.problems.push(Problem {
-            origin: origin.clone(),
-            error: ParseError::new(format!("cannot read it: {error}")),
-            effect: Some(effect.into()),
-        });
-        ConfigFile { lost_pin: (owner != Owner::User).then_some(origin), ..ConfigFile::default() }
-    }
-}
-
 /// The first block that matches `CLSTEER_APP`, or else the first that matches the program. In a
 /// Flatpak the app's id is one more name of it, and a block that spells that out comes before others.
-fn block_that_counts(
+fn matching_block(
     mut apps: Vec<App>,
     env: &Env,
     program: &LazyCell<Program, impl FnOnce() -> Program>,
@@ -196,51 +238,13 @@ fn block_that_counts(
     Some(apps.swap_remove(first))
 }
 
-// The variables and the configuration, read once in a process.
-
-pub struct Settings {
-    /// As they were at start-up, when the drivers read theirs.
-    pub env: Env,
-    pub rules: Rules,
-}
-
-static SETTINGS: OnceBox<Settings> = OnceBox::new();
-
-/// For the command's probing child, which gets its rules from its parent.
-pub fn preset(settings: Settings) {
-    assert!(SETTINGS.set(Box::new(settings)).is_ok(), "the settings have been read already");
-}
-
-/// Threads that come at once each read the files, and one result is kept. None waits for another,
-/// so a forked child cannot wait for a thread that it does not have.
-pub fn get() -> &'static Settings {
-    if let Some(settings) = SETTINGS.get() {
-        return settings;
-    }
-    let is_first = SETTINGS.set(Box::new(read())).is_ok();
-    let settings = SETTINGS.get().expect("it was just set");
-    if is_first {
-        for line in Problem::summarize(&settings.rules.problems) {
-            warn!("{line}");
-        }
-    }
-    settings
-}
-
-fn read() -> Settings {
-    let env = Env::current();
-    logging::set_filter(&env);
-    let rules = Rules::load(ConfigLayer::default(), &env, Program::current);
-    Settings { env, rules }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// Tests never write to `/etc`, so the system file's rank is checked here and not end to end.
     #[test]
-    fn the_system_file_is_the_lowest_source_and_its_hides_add_up() {
+    fn the_system_file_is_the_lowest_layer_and_its_hides_add_up() {
         let home = tempfile::tempdir().unwrap();
         let system = home.path().join("system.toml");
         let text = "hide = 'cpu'\nonly = 'gpu'\nnames = 'keep'\nskip-drivers = 'clover'\n\

@@ -1,7 +1,4 @@
-//! All that a rule can ask about a GPU or an OpenCL device.
-//!
-//! The two share this one type, as a device's facts are not simply those of its GPU. A CPU has no
-//! GPU, and twins whose addresses cannot be settled have just the facts that all candidates share.
+//! Tests a selector against the [`Properties`] of a GPU or an OpenCL device.
 
 use std::cmp::Ordering;
 
@@ -12,7 +9,11 @@ use super::values::Driver;
 use crate::gpu::{Compat, Gpu, Isa, Kind, PciAddress, PciId, RenderNode, UniqueId, Uuid, Vendor};
 use crate::sys::text::printable;
 
-/// `None` stands for what the evidence does not settle.
+/// All that a rule can ask about a GPU or an OpenCL device. `None` is an unknown property.
+///
+/// The two share this type, as a device's properties are not simply those of its GPU. A CPU has no
+/// GPU, and identical cards whose addresses cannot be told apart have just the properties that they
+/// all share.
 #[derive(Clone, Debug, Default)]
 pub struct Properties {
     /// The `#` of `clsteer list`, which is known only once the drivers have been asked.
@@ -22,9 +23,10 @@ pub struct Properties {
     /// The driver's name for it, repaired if an override made that false.
     pub name: Option<String>,
     pub model: Option<String>,
-    /// The chip's own.
+    /// The chip's native ISA.
     pub isa: Option<Isa>,
-    /// The ISA that AMD's runtime compiles for when it is left to its variables.
+    /// The ISA that `HSA_OVERRIDE_GFX_VERSION` or its per-node form asks AMD's runtime to compile
+    /// for.
     pub asked_isa: Option<Isa>,
     pub address: Option<PciAddress>,
     pub pci_id: Option<PciId>,
@@ -70,7 +72,7 @@ impl Properties {
         }
     }
 
-    /// Whether the variables ask for another ISA than the chip's.
+    /// Whether the environment asks for another ISA than the native one.
     pub fn is_overridden(&self) -> Option<bool> {
         match self.asked_isa {
             Some(asked) => Some(asked != self.isa?),
@@ -78,7 +80,7 @@ impl Properties {
         }
     }
 
-    /// Whether they ask for one whose code the chip cannot run.
+    /// Whether the environment asks for an ISA whose code the chip cannot run.
     pub fn is_incompatible(&self) -> Option<bool> {
         match self.asked_isa {
             Some(asked) => Some(asked.compat_with(self.isa?) == Compat::None),
@@ -91,19 +93,17 @@ impl Properties {
     }
 }
 
-// Whether a selector holds for a GPU or a device.
-
-/// Which terms are taken to hold where the facts do not settle them.
+/// Selector terms to treat as true when the property is unknown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AssumeTrue {
     /// `driver=` and `duplicate`, which say nothing about a GPU as a whole.
     pub opencl_terms: bool,
-    /// Those that a driver would settle if it were asked, such as an index.
+    /// Terms that a driver could answer if it were asked, such as an index.
     pub driver_properties: bool,
 }
 
 impl AssumeTrue {
-    /// A selector that names one driver's device names that device's GPU too.
+    /// For a choice among GPUs, where a selector that names one driver's device names its GPU too.
     pub const WHOLE_GPU: Self = Self { opencl_terms: true, driver_properties: false };
 }
 
@@ -112,8 +112,9 @@ impl Selector {
         self.0.iter().all(|term| term.holds(properties))
     }
 
+    /// Like [`Self::matches`], but some terms about unknown properties count as true.
     pub fn may_match(&self, properties: &Properties, assume_true: AssumeTrue) -> bool {
-        let is_excused = |test: &Test| match test {
+        let is_assumed = |test: &Test| match test {
             Test::Driver(_) | Test::Is(Keyword::Duplicate) => {
                 assume_true.opencl_terms && properties.opencl.is_none()
             }
@@ -127,10 +128,10 @@ impl Selector {
             }
             _ => false,
         };
-        self.0.iter().all(|term| term.holds(properties) || is_excused(&term.test))
+        self.0.iter().all(|term| term.holds(properties) || is_assumed(&term.test))
     }
 
-    /// Whether only a driver can tell if it matches a GPU with these facts from the kernel.
+    /// Whether only a driver can tell if it matches a GPU with these properties from the kernel.
     pub fn needs_driver_for(&self, gpu: &Properties) -> bool {
         let with = |driver_properties| {
             self.may_match(gpu, AssumeTrue { opencl_terms: true, driver_properties })
@@ -140,14 +141,14 @@ impl Selector {
 }
 
 impl Term {
-    /// A term about an unknown fact is false, and so is its `not`.
+    /// Whether the term is true. A term about an unknown property is false, and so is its `not`.
     pub fn holds(&self, properties: &Properties) -> bool {
         self.test.result(properties) == Some(!self.is_negated)
     }
 }
 
 impl Test {
-    /// `None` where the fact is unknown.
+    /// `None` if the property is unknown.
     fn result(&self, properties: &Properties) -> Option<bool> {
         Some(match self {
             Self::Is(keyword) => keyword.result(properties)?,
@@ -200,7 +201,8 @@ impl Comparison {
     }
 }
 
-/// A 24 GB card reports a little less, and should still be `min-memory=24G`.
+/// Compares sizes with some tolerance: a 24 GB card reports a little less, and should still be
+/// `min-memory=24G`.
 fn compare_memory(reported: u64, wanted: u64) -> Ordering {
     if reported.abs_diff(wanted) <= wanted / 32 { Ordering::Equal } else { reported.cmp(&wanted) }
 }
@@ -217,7 +219,8 @@ fn serial(properties: &Properties, digits: usize) -> Option<String> {
     }
 }
 
-/// A glob may start anywhere in the name, so that `RX 7900*` finds `AMD Radeon RX 7900 XTX`.
+/// Whether the model's or the driver's name matches. A glob may start anywhere in the name, so that
+/// `RX 7900*` finds `AMD Radeon RX 7900 XTX`.
 fn has_name(properties: &Properties, pattern: &str) -> Option<bool> {
     let mut names = Vec::from_iter(&properties.model);
     // While the chip is unknown, the driver's name may be the false one.

@@ -1,4 +1,7 @@
-//! The rules: config files, environment variables and flags, merged into one [`Rules`].
+//! The configuration: flags, environment variables and config files, merged into one [`Rules`].
+//!
+//! `load` finds the layers, `parse` and `layer` read them, `selector` and `values` parse the keys'
+//! values, and `matching` tests a selector against a GPU or a device.
 
 pub mod error;
 pub mod layer;
@@ -72,7 +75,8 @@ impl Rules {
         copy
     }
 
-    /// OpenCL always is, so that no list of APIs opens a pin there.
+    /// Whether the rules apply to this API. They always apply to OpenCL, so that no `apis` can open
+    /// a pin there.
     pub fn steers(&self, api: Api) -> bool {
         let is_named = self.apis.as_ref().is_none_or(|apis| apis.contains(&api));
         api == Api::OpenCl || (is_named && !self.is_disabled)
@@ -116,13 +120,14 @@ impl Rules {
         copy
     }
 
-    /// Whether a device that we cannot steer must not be reached at all.
+    /// Whether `only`, a lease or a lost pin limits the devices. A device that we cannot steer must
+    /// then not be reached at all.
     pub fn is_pinned(&self) -> bool {
         self.only.is_some() || self.lease.is_some() || self.lost_pin.is_some()
     }
 
-    /// Whether the pin is one that leaves another vendor's cards to that vendor's own API. A file's
-    /// pin holds for the whole desktop, and is mostly meant as a choice among OpenCL's devices.
+    /// Whether the pin leaves another vendor's cards visible in that vendor's own API. A file's pin
+    /// holds for the whole desktop, and is mostly meant as a choice among OpenCL's devices.
     pub fn pin_is_per_vendor(&self) -> bool {
         let is_stored = self.only.as_ref().is_some_and(|only| only.origin.line().is_some());
         is_stored && self.apis.is_none()
@@ -173,7 +178,8 @@ impl Rules {
         self.skip_drivers.iter().find(|skip| skip.value.matches(driver) == Some(true))
     }
 
-    /// The same, as far as a library's name tells before it is loaded.
+    /// The item of `skip-drivers` that names a library, as far as its name tells before it is
+    /// loaded.
     pub fn skips_library(&self, library: &str) -> Option<&Located<DriverPattern>> {
         self.skips(&Driver::for_library(library))
     }
@@ -206,7 +212,7 @@ impl Rules {
         self.selectors().iter().any(|(_, rule)| rule.value.index().is_some())
     }
 
-    /// How much of the kernel's knowledge these rules call for.
+    /// How much must be read from the kernel to apply these rules.
     pub fn needed_detail(&self) -> Detail {
         if self.needs_models() { Detail::WithNames } else { Detail::Quick }
     }

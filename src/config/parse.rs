@@ -1,4 +1,6 @@
-//! The text of a config file to its sources. One mistake spoils only the value that has it.
+//! Parses a config file into its layers. An error spoils only the value that has it.
+//!
+//! A file with errors is also searched as plain text, for a pin that was lost and for a likely fix.
 
 use std::ops::Range;
 use std::path::Path;
@@ -19,10 +21,41 @@ type Value<'a> = Spanned<DeValue<'a>>;
 pub struct ConfigFile {
     pub top: ConfigLayer,
     pub apps: Vec<App>,
-    /// Where the file seems to set a pin that we could not take in. No device may be shown then.
+    /// Where the file seems to set a pin that could not be parsed. No device may be shown then.
     pub lost_pin: Option<Origin>,
 }
 
+impl ConfigFile {
+    pub fn parse(path: &Path, text: &str, problems: &mut Vec<Problem>) -> Self {
+        let mut reader = Reader {
+            path: path.into(),
+            line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+            problems: Vec::new(),
+            understood: Vec::new(),
+        };
+        let parsed = reader.parse(text);
+        let mut file = parsed.as_ref().map_or_else(Self::default, |table| reader.file(table));
+        // The parser hands over keys by name, and people read by line.
+        reader.problems.sort_by_key(|problem| problem.origin.line());
+
+        // This keeps a pin from failing open, whatever the error was. In a file with no error,
+        // every pin has been parsed.
+        if let Some(first) = reader.problems.first_mut() {
+            let lost_pin = stray_pin_at(text, &reader.understood);
+            if let Some(line) = lost_pin.map(|offset| line_at(&reader.line_ends, offset)) {
+                first.effect =
+                    Some(format!("the pin on line {line} is lost, so no device is shown"));
+                file.lost_pin = Some(Origin::Line(reader.path.clone(), line));
+            } else if parsed.is_none() {
+                first.effect = Some("the file does not parse, and it is ignored".into());
+            }
+        }
+        problems.append(&mut reader.problems);
+        file
+    }
+}
+
+/// An `[[app]]` block.
 #[derive(Debug)]
 pub struct App {
     /// The strings of `match`, as written.
@@ -50,36 +83,6 @@ pub fn app_globs(written: &str) -> impl Iterator<Item = &str> {
 pub fn app_matches(written: &str, name: &str) -> bool {
     let name = name.to_lowercase();
     app_globs(&written.to_lowercase()).any(|glob| WildMatch::new(glob).matches(&name))
-}
-
-impl ConfigFile {
-    pub fn parse(path: &Path, text: &str, problems: &mut Vec<Problem>) -> Self {
-        let mut reader = Reader {
-            path: path.into(),
-            line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
-            problems: Vec::new(),
-            understood: Vec::new(),
-        };
-        let parsed = reader.parse(text);
-        let mut file = parsed.as_ref().map_or_else(Self::default, |table| reader.file(table));
-        // The parser hands over keys by name, and people read by line.
-        reader.problems.sort_by_key(|problem| problem.origin.line());
-
-        // The one rule that keeps a pin from opening, whatever the mistake was. A file with no
-        // mistake has nothing in it that we did not take in.
-        if let Some(first) = reader.problems.first_mut() {
-            let lost_pin = stray_pin_at(text, &reader.understood);
-            if let Some(line) = lost_pin.map(|offset| line_at(&reader.line_ends, offset)) {
-                first.effect =
-                    Some(format!("the pin on line {line} is lost, so no device is shown"));
-                file.lost_pin = Some(Origin::Line(reader.path.clone(), line));
-            } else if parsed.is_none() {
-                first.effect = Some("the file does not parse, and it is ignored".into());
-            }
-        }
-        problems.append(&mut reader.problems);
-        file
-    }
 }
 
 fn entries<'t, 'a>(
@@ -194,7 +197,7 @@ impl Reader {
             "name" if known.contains(&"match") => Some("match"),
             _ => closest(name, known.iter().copied()),
         };
-        // In a [[rename]] block, `names` is more likely a slip for `name`.
+        // In a [[rename]] block, `names` is more likely a typo for `name`.
         let hint = if Key::named(name).is_some_and(|key| key != Key::Names) {
             "move it above the first [[...]] line".into()
         } else if let Some(key) = meant {
@@ -224,7 +227,11 @@ impl Reader {
         strings
     }
 
-    fn strings_of<'t>(&mut self, table: &'t DeTable, key: &'static str) -> Vec<Located<&'t str>> {
+    fn strings_under<'t>(
+        &mut self,
+        table: &'t DeTable,
+        key: &'static str,
+    ) -> Vec<Located<&'t str>> {
         entries(table, key).flat_map(|value| self.strings(key, value)).collect()
     }
 
@@ -250,7 +257,7 @@ impl Reader {
         let (problems_before, understood_before) = (self.problems.len(), self.understood.len());
         let layer = self.layer(block.table, "match");
         let mut globs: Vec<String> =
-            self.strings_of(block.table, "match").iter().map(|glob| glob.value.into()).collect();
+            self.strings_under(block.table, "match").iter().map(|glob| glob.value.into()).collect();
         globs.retain(|written| app_globs(written).next().is_some());
         if !globs.is_empty() {
             return Some(App { globs, layer });
@@ -275,7 +282,7 @@ impl Reader {
                 self.report_unknown_key(written.span().start, &name, &KEYS);
             }
         }
-        let [devices, names] = KEYS.map(|key| self.strings_of(block.table, key));
+        let [devices, names] = KEYS.map(|key| self.strings_under(block.table, key));
         if devices.is_empty() || names.len() != 1 {
             if self.problems.len() == problems_before {
                 self.report(
@@ -300,8 +307,6 @@ impl Reader {
         }
     }
 }
-
-// What can be told of a config file from its text alone, whether or not that is TOML.
 
 /// How deep brackets may nest, and how many parts a dotted key may have. The TOML parser recurses,
 /// and may be running on a small stack of the host's. No valid config comes near this.
@@ -329,7 +334,7 @@ pub fn too_deep_at(text: &str) -> Option<usize> {
 
 /// The offset of the first line that seems to set a pin, leaving out the parts of the text that we
 /// have understood.
-pub fn stray_pin_at(text: &str, understood: &[Range<usize>]) -> Option<usize> {
+fn stray_pin_at(text: &str, understood: &[Range<usize>]) -> Option<usize> {
     let mut rest = text.as_bytes().to_vec();
     for span in understood {
         rest[span.clone()].fill(b' ');
@@ -377,8 +382,8 @@ fn before_comment(line: &str) -> &str {
     }
 }
 
-/// The mistake in a line that does not parse. `cause` is the parser's own message.
-pub fn explain_syntax_error(cause: &str, line: &str) -> ParseError {
+/// The error and its likely fix, for a line that is not TOML. `cause` is the parser's own message.
+fn explain_syntax_error(cause: &str, line: &str) -> ParseError {
     let error = ParseError::new(shortened(cause, 80));
     if line.contains(['“', '”', '‘', '’']) {
         error.with_hint("use straight quotes, not curly ones")
@@ -390,14 +395,14 @@ pub fn explain_syntax_error(cause: &str, line: &str) -> ParseError {
         error.with_hint("put all values in one list")
     } else if line.trim_start().starts_with('[') || line.contains(['"', '\'']) {
         error
-    } else if let Some(mended) = with_quotes(line) {
-        ParseError::new("text needs quotes").with_hint(format!("write {}", quoted(&mended)))
+    } else if let Some(fixed) = with_quotes(line) {
+        ParseError::new("text needs quotes").with_hint(format!("write {}", quoted(&fixed)))
     } else {
         error.with_hint("a line is like: hide = [\"integrated\"]")
     }
 }
 
-/// Mends `hide = integrated` and `hide = [integrated, cpu]`.
+/// Adds the missing quotes to `hide = integrated` or `hide = [integrated, cpu]`.
 fn with_quotes(line: &str) -> Option<String> {
     let (key, value) = before_comment(line).split_once('=')?;
     let (key, value) = (key.trim(), value.trim());

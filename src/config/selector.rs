@@ -1,4 +1,17 @@
-//! What a selector is made of, and how it prints.
+//! Selectors such as `discrete not vendor=amd`: their syntax tree, parsing and printing. A parse
+//! error is one short sentence, with the likely fix.
+//!
+//! # Adding a selector
+//!
+//! 1. Add a variant to [`Test`], or to [`Keyword`] for a bare word.
+//! 2. Give it a row in `KEYS` (for `key=value`) or in `KEYWORDS`. A value that stands alone, as a
+//!    PCI address does, goes in `parse_test`.
+//! 3. Follow the compiler to `Display for Term` here, and to `Test::result` or `Keyword::result` in
+//!    `matching.rs`. If only a driver knows the property, list the test in `Selector::may_match`
+//!    too.
+//! 4. If it needs a new field of [`super::Properties`], fill that in `Properties::from_gpu` for
+//!    GPUs, and in `opencl/identify.rs` for OpenCL's devices.
+//! 5. Add it to the table of selectors in the manual, and test it in `tests/suite/selectors.rs`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,17 +23,18 @@ use super::values::{Driver, Family};
 use crate::gpu::{Isa, PciAddress, PciId, RenderNode, Uuid, Vendor};
 use crate::sys::text::{closest, decimal, hex, quoted};
 
-/// Terms that must all hold.
+/// A condition on a GPU or a device: terms that must all hold.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selector(pub Vec<Term>);
 
+/// A test, or `not` and a test.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Term {
     pub is_negated: bool,
     pub test: Test,
 }
 
-/// All text in a test is in lower case.
+/// What a term asks of a GPU or a device. All text in it is in lower case.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Test {
     Is(Keyword),
@@ -55,8 +69,8 @@ pub enum Keyword {
     Duplicate,
 }
 
-/// A keyword prints as its first spelling.
-pub const KEYWORDS: [(&str, Keyword); 12] = [
+/// The spellings of each keyword. It prints as its first.
+const KEYWORDS: [(&str, Keyword); 12] = [
     ("all", Keyword::All),
     ("gpu", Keyword::Gpu),
     ("cpu", Keyword::Cpu),
@@ -71,6 +85,32 @@ pub const KEYWORDS: [(&str, Keyword); 12] = [
     ("duplicate", Keyword::Duplicate),
 ];
 
+/// The keys of `key=value` terms.
+const KEYS: [(&str, ValueParser); 10] = {
+    use ValueParser::{Compares, Equals};
+    [
+        ("name", Equals(|value| Ok(Test::Name(value.to_owned())))),
+        ("vendor", Equals(parse_vendor)),
+        ("driver", Equals(|value| DriverPattern::new(value.to_owned()).map(Test::Driver))),
+        ("numa", Equals(parse_numa_node)),
+        ("cu", Compares(parse_compute_units)),
+        ("min-cu", Equals(|value| parse_compute_units(Comparison::AtLeast, value))),
+        ("max-cu", Equals(|value| parse_compute_units(Comparison::AtMost, value))),
+        ("memory", Compares(parse_memory)),
+        ("min-memory", Equals(|value| parse_memory(Comparison::AtLeast, value))),
+        ("max-memory", Equals(|value| parse_memory(Comparison::AtMost, value))),
+    ]
+};
+
+/// How a key's value becomes a test.
+#[derive(Clone, Copy)]
+enum ValueParser {
+    /// The key takes only `=`.
+    Equals(fn(&str) -> Result<Test, ParseError>),
+    /// It takes `<`, `<=`, `>` and `>=` too.
+    Compares(fn(Comparison, &str) -> Result<Test, ParseError>),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Comparison {
     AtMost,
@@ -80,8 +120,8 @@ pub enum Comparison {
     Equal,
 }
 
-/// Longer signs come first, so that the first one that fits is the whole sign.
-pub const COMPARISONS: [(&str, Comparison); 5] = [
+/// The signs of comparisons. Longer ones come first, so that the first match is the whole sign.
+const COMPARISONS: [(&str, Comparison); 5] = [
     ("<=", Comparison::AtMost),
     (">=", Comparison::AtLeast),
     ("<", Comparison::Less),
@@ -90,11 +130,7 @@ pub const COMPARISONS: [(&str, Comparison); 5] = [
 ];
 
 /// Each unit, and its size as a power of two.
-pub const MEMORY_UNITS: [(&str, u32); 5] = [("t", 40), ("g", 30), ("m", 20), ("k", 10), ("", 0)];
-
-fn spelling<T: PartialEq>(table: &[(&'static str, T)], wanted: &T) -> &'static str {
-    table.iter().find(|(_, value)| value == wanted).map_or("", |(spelling, _)| spelling)
-}
+const MEMORY_UNITS: [(&str, u32); 5] = [("t", 40), ("g", 30), ("m", 20), ("k", 10), ("", 0)];
 
 impl Test {
     fn is_about_opencl(&self) -> bool {
@@ -117,7 +153,7 @@ impl Selector {
         self.0.iter().map(|term| &term.test)
     }
 
-    /// The first position in the default order that it names, if it names one.
+    /// The first index (`#` in `clsteer list`) that it names, if it names one.
     pub fn index(&self) -> Option<usize> {
         self.tests().find_map(|test| match test {
             Test::Index(index) => Some(*index),
@@ -170,26 +206,15 @@ impl fmt::Display for Term {
     }
 }
 
+fn spelling<T: PartialEq>(table: &[(&'static str, T)], wanted: &T) -> &'static str {
+    table.iter().find(|(_, value)| value == wanted).map_or("", |(spelling, _)| spelling)
+}
+
 fn in_largest_unit(bytes: u64) -> String {
     let exact = MEMORY_UNITS.into_iter().find(|&(_, power)| bytes.trailing_zeros() >= power);
     let (unit, power) = exact.unwrap_or(("", 0));
     format!("{}{}", bytes >> power, unit.to_uppercase())
 }
-
-// Text to selector. A mistake is one short sentence, with the likely fix.
-
-const KEYS: [&str; 10] = [
-    "name",
-    "vendor",
-    "driver",
-    "numa",
-    "cu",
-    "min-cu",
-    "max-cu",
-    "memory",
-    "min-memory",
-    "max-memory",
-];
 
 impl FromStr for Selector {
     type Err = ParseError;
@@ -308,16 +333,16 @@ fn unknown_word(word: &str) -> ParseError {
     }
 }
 
-/// `rest` is the sign and the value.
+/// Parses `key=value` or a comparison. `rest` is the sign and the value.
 fn parse_comparison(key: &str, rest: &str) -> Result<Test, ParseError> {
     let split = |(sign, comparison)| Some((comparison, rest.strip_prefix(sign)?));
     let (sign, value) =
         COMPARISONS.into_iter().find_map(split).unwrap_or((Comparison::Equal, rest));
     let key = key.replace('_', "-");
-    if !KEYS.contains(&key.as_str()) {
+    let Some(&(_, parser)) = KEYS.iter().find(|(name, _)| *name == key) else {
         return Err(unknown_key(&key));
-    }
-    if sign != Comparison::Equal && key != "cu" && key != "memory" {
+    };
+    if sign != Comparison::Equal && matches!(parser, ValueParser::Equals(_)) {
         let error = ParseError::new(format!("`{key}` cannot be compared"));
         return Err(error.with_hint(format!("write `{key}=`")));
     }
@@ -325,23 +350,29 @@ fn parse_comparison(key: &str, rest: &str) -> Result<Test, ParseError> {
         let error = ParseError::new(format!("`{key}` has no usable value"));
         return Err(error.with_hint("it takes 1 to 255 characters"));
     }
-    let (sign, key) = match key.split_once('-') {
-        Some(("min", key)) => (Comparison::AtLeast, key),
-        Some((_, key)) => (Comparison::AtMost, key),
-        None => (sign, key.as_str()),
-    };
-    let not_a = |what: &str, example: &str| {
-        let error = ParseError::new(format!("{} is not {what}", quoted(value)));
-        error.with_hint(format!("write it like `{example}`"))
-    };
-    Ok(match key {
-        "name" => Test::Name(value.to_owned()),
-        "vendor" => parse_vendor(value)?,
-        "driver" => Test::Driver(DriverPattern::new(value.to_owned())?),
-        "numa" => Test::NumaNode(value.parse().map_err(|_| not_a("a node's number", "numa=1"))?),
-        "cu" => Test::ComputeUnits(sign, value.parse().map_err(|_| not_a("a count", "cu=40"))?),
-        _ => Test::Memory(sign, parse_size(value).ok_or_else(|| not_a("a size", "min-memory=4G"))?),
-    })
+    match parser {
+        ValueParser::Equals(parse) => parse(value),
+        ValueParser::Compares(parse) => parse(sign, value),
+    }
+}
+
+fn parse_numa_node(value: &str) -> Result<Test, ParseError> {
+    value.parse().map(Test::NumaNode).map_err(|_| not_a("a node's number", value, "numa=1"))
+}
+
+fn parse_compute_units(sign: Comparison, value: &str) -> Result<Test, ParseError> {
+    let units = value.parse().map_err(|_| not_a("a count", value, "cu=40"))?;
+    Ok(Test::ComputeUnits(sign, units))
+}
+
+fn parse_memory(sign: Comparison, value: &str) -> Result<Test, ParseError> {
+    let bytes = parse_size(value).ok_or_else(|| not_a("a size", value, "min-memory=4G"))?;
+    Ok(Test::Memory(sign, bytes))
+}
+
+fn not_a(what: &str, value: &str, example: &str) -> ParseError {
+    let error = ParseError::new(format!("{} is not {what}", quoted(value)));
+    error.with_hint(format!("write it like `{example}`"))
 }
 
 fn unknown_key(key: &str) -> ParseError {
@@ -349,11 +380,16 @@ fn unknown_key(key: &str) -> ParseError {
     let meant = match key {
         "model" => Some("name"),
         "mem" | "vram" => Some("memory"),
-        _ => closest(key, KEYS),
+        _ => closest(key, KEYS.map(|(name, _)| name)),
     };
     match meant {
         Some(meant) => error.meaning(format!("{meant}=")),
-        None => error.with_hint("there are name=, vendor=, driver=, numa=, cu= and memory="),
+        None => {
+            let keys = KEYS.iter().filter(|(name, _)| !name.contains('-'));
+            let mut keys: Vec<String> = keys.map(|(name, _)| format!("{name}=")).collect();
+            let last = keys.pop().unwrap_or_default();
+            error.with_hint(format!("there are {} and {last}", keys.join(", ")))
+        }
     }
 }
 
@@ -366,7 +402,8 @@ fn parse_vendor(value: &str) -> Result<Test, ParseError> {
     }
 }
 
-/// Takes `4g`, `4gb`, `1.5gib` or bytes. Below a MiB, the unit was surely forgotten.
+/// Parses `4g`, `4gb`, `1.5gib` or bytes. A size below a MiB is refused, as its unit was surely
+/// forgotten.
 fn parse_size(value: &str) -> Option<u64> {
     let value = value.strip_suffix("ib").or(value.strip_suffix('b')).unwrap_or(value);
     let (number, power) =
@@ -379,8 +416,6 @@ fn parse_size(value: &str) -> Option<u64> {
     let bytes = (u128::from(digits) << power) / 10_u128.pow(fraction.len() as u32);
     (1 << 20..1 << 60).contains(&bytes).then_some(bytes as u64)
 }
-
-// Quotes, commas and spaces.
 
 const SIGNS: [char; 3] = ['=', '<', '>'];
 
@@ -404,7 +439,7 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The words of a selector, still quoted. `cu >= 40` is one word.
-pub fn split_terms(text: &str) -> Vec<String> {
+fn split_terms(text: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     for piece in split_unquoted(text, char::is_whitespace) {
         match words.last_mut() {
@@ -416,7 +451,7 @@ pub fn split_terms(text: &str) -> Vec<String> {
 }
 
 /// Removes quotes as a shell does, or returns `None` if one is left open.
-pub fn unquote(word: &str) -> Option<String> {
+fn unquote(word: &str) -> Option<String> {
     let (mut plain, mut rest) = (String::new(), word);
     while let Some(start) = rest.find(['"', '\'']) {
         let (inside, after) = rest[start + 1..].split_once(&rest[start..=start])?;
@@ -435,9 +470,8 @@ pub fn quote(value: &str) -> String {
     }
 }
 
-// What follows `driver=`, and the items of `skip-drivers`.
-
-/// A driver's name, or a glob on its library's file name.
+/// The value of `driver=`, or an item of `skip-drivers`: a driver's name, or a glob on its
+/// library's file name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DriverPattern(String);
 
@@ -462,7 +496,8 @@ impl DriverPattern {
         }
     }
 
-    /// `None` while it is unknown which of AMD's two runtimes the driver is.
+    /// Whether it names this driver. `None` while it is unknown which of AMD's two runtimes that
+    /// is.
     pub fn matches(&self, driver: &Driver) -> Option<bool> {
         match Family::named(&self.0) {
             Some(Family::Amd) => Some(driver.is_amd()),
@@ -471,7 +506,8 @@ impl DriverPattern {
         }
     }
 
-    /// libpocl.so.2.10.0 is also libpocl.so.2 and libpocl.so.
+    /// Whether the glob matches a file name, where `libpocl.so.2.10.0` is also `libpocl.so.2` and
+    /// `libpocl.so`.
     fn matches_file(&self, file: &str) -> bool {
         let (glob, file) = (WildMatch::new(&self.0), file.to_lowercase());
         let mut shorter = file.match_indices('.').map(|(dot, _)| &file[..dot]);
@@ -479,7 +515,7 @@ impl DriverPattern {
     }
 }
 
-/// Takes an item of `skip-drivers`, where `driver=` is allowed but not needed.
+/// Parses an item of `skip-drivers`, where `driver=` is allowed but not needed.
 impl FromStr for DriverPattern {
     type Err = ParseError;
 

@@ -1,4 +1,4 @@
-//! The values of the `apis` key.
+//! The values of keys other than selectors: APIs, ISA overrides, name templates and drivers.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,6 +12,7 @@ use super::selector::Selector;
 use crate::gpu::Isa;
 use crate::sys::text::{closest, file_name, printable, quoted};
 
+/// An API that clsteer can steer. The key `apis` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
@@ -27,17 +28,18 @@ pub type Apis = BTreeSet<Api>;
 impl Api {
     pub const ALL: [Self; 5] = [Self::OpenCl, Self::Hip, Self::Cuda, Self::Vulkan, Self::OpenGl];
 
-    /// As the configuration has it.
+    /// Its name in the configuration.
     pub fn name(self) -> String {
         self.to_string().to_lowercase()
     }
 
-    /// The vendors' variables can put a GPU first in it, but cannot hide the others.
+    /// Whether it is Vulkan or OpenGL, where the vendors' environment variables can put a GPU first
+    /// but cannot hide the others.
     pub fn is_graphics(self) -> bool {
         matches!(self, Self::Vulkan | Self::OpenGl)
     }
 
-    /// Those that one item of the list stands for.
+    /// Parses one item of `apis`, which may be `all`.
     pub fn named_by(item: &str) -> Result<Vec<Self>, ParseError> {
         let word = item.trim().to_lowercase();
         if word == "all" {
@@ -68,8 +70,7 @@ impl fmt::Display for Api {
     }
 }
 
-// The values of the `override` key.
-
+/// The value of `override`.
 #[derive(Clone, Debug)]
 pub enum Overrides {
     /// Everything is left to AMD's runtime.
@@ -78,7 +79,7 @@ pub enum Overrides {
     Rules(Vec<Located<IsaRule>>),
 }
 
-/// `SELECTOR as ISA`
+/// An item of `override`: `SELECTOR as ISA`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IsaRule {
     pub gpus: Selector,
@@ -123,7 +124,7 @@ fn not_a_rule(text: &str) -> ParseError {
     }
 }
 
-/// A selector for `override` and `skip-gpus`, which act before any driver has started.
+/// Parses a selector for `override` or `skip-gpus`, which act before any driver has started.
 pub fn parse_gpu_selector(text: &str) -> Result<Selector, ParseError> {
     let selector: Selector = text.parse()?;
     if selector.index().is_some() || selector.is_about_opencl() {
@@ -169,44 +170,24 @@ impl fmt::Display for IsaTarget {
     }
 }
 
-// Name templates such as `{model} #2`.
-
-#[derive(Clone, Copy, Debug)]
-struct Field {
-    name: &'static str,
-    value: fn(&Properties) -> Option<String>,
-}
-
-const FIELDS: [Field; 6] = [
-    Field { name: "name", value: |properties| properties.name.clone() },
-    Field { name: "isa", value: |properties| Some(properties.isa?.to_string()) },
-    Field { name: "model", value: |properties| properties.model.clone() },
-    Field { name: "pci", value: |properties| Some(properties.address?.to_string()) },
-    Field { name: "cu", value: |properties| Some(properties.compute_units?.to_string()) },
-    Field { name: "index", value: |properties| Some(properties.index?.to_string()) },
-];
-
+/// A template for device names, such as `{model} #2`.
 #[derive(Clone, Debug)]
-enum Piece {
-    Text(char),
-    Field(Field),
-}
-
-#[derive(Clone, Debug)]
-pub struct Template(Vec<Piece>);
+pub struct Template(Vec<TemplatePart>);
 
 impl Template {
     pub fn needs_models(&self) -> bool {
-        self.0.iter().any(|piece| matches!(piece, Piece::Field(Field { name: "model", .. })))
+        self.0
+            .iter()
+            .any(|part| matches!(part, TemplatePart::Field(TemplateField { name: "model", .. })))
     }
 
-    /// The name, or `None` if it needs a fact that is unknown.
+    /// The name, or `None` if it needs a property that is unknown.
     pub fn fill(&self, properties: &Properties) -> Option<String> {
         let mut name = String::new();
-        for piece in &self.0 {
-            match piece {
-                Piece::Text(c) => name.push(*c),
-                Piece::Field(field) => name += &(field.value)(properties)?,
+        for part in &self.0 {
+            match part {
+                TemplatePart::Text(c) => name.push(*c),
+                TemplatePart::Field(field) => name += &(field.value)(properties)?,
             }
         }
         Some(printable(&name))
@@ -220,31 +201,52 @@ impl FromStr for Template {
         if text.trim().is_empty() || text.len() > 255 {
             return Err(ParseError::new("a name takes 1 to 255 characters, such as \"{model}\""));
         }
-        let (mut pieces, mut chars) = (Vec::new(), text.chars());
+        let (mut parts, mut chars) = (Vec::new(), text.chars());
         while let Some(c) = chars.next() {
             let rest = chars.as_str();
             match (c, rest.split_once('}')) {
                 // A doubled brace stands for itself.
                 ('{' | '}', _) if rest.starts_with(c) => {
-                    pieces.push(Piece::Text(c));
+                    parts.push(TemplatePart::Text(c));
                     chars.next();
                 }
                 ('{', Some((field, after))) => {
-                    pieces.push(Piece::Field(parse_field(&field.trim().to_lowercase())?));
+                    parts.push(TemplatePart::Field(parse_field(&field.trim().to_lowercase())?));
                     chars = after.chars();
                 }
                 ('{' | '}', _) => {
                     let error = ParseError::new(format!("a lone `{c}` in {}", quoted(text)));
                     return Err(error.with_hint(format!("write `{c}{c}` for a brace")));
                 }
-                _ => pieces.push(Piece::Text(c)),
+                _ => parts.push(TemplatePart::Text(c)),
             }
         }
-        Ok(Self(pieces))
+        Ok(Self(parts))
     }
 }
 
-fn parse_field(name: &str) -> Result<Field, ParseError> {
+#[derive(Clone, Copy, Debug)]
+struct TemplateField {
+    name: &'static str,
+    value: fn(&Properties) -> Option<String>,
+}
+
+const FIELDS: [TemplateField; 6] = [
+    TemplateField { name: "name", value: |properties| properties.name.clone() },
+    TemplateField { name: "isa", value: |properties| Some(properties.isa?.to_string()) },
+    TemplateField { name: "model", value: |properties| properties.model.clone() },
+    TemplateField { name: "pci", value: |properties| Some(properties.address?.to_string()) },
+    TemplateField { name: "cu", value: |properties| Some(properties.compute_units?.to_string()) },
+    TemplateField { name: "index", value: |properties| Some(properties.index?.to_string()) },
+];
+
+#[derive(Clone, Debug)]
+enum TemplatePart {
+    Text(char),
+    Field(TemplateField),
+}
+
+fn parse_field(name: &str) -> Result<TemplateField, ParseError> {
     if let Some(field) = FIELDS.iter().find(|field| field.name == name) {
         return Ok(*field);
     }
@@ -256,80 +258,7 @@ fn parse_field(name: &str) -> Result<Field, ParseError> {
     })
 }
 
-// OpenCL drivers as rules know them, and how much we prefer each.
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    /// One of the next two, which share a file name, while nothing tells which.
-    Amd,
-    Rocm,
-    AmdgpuPro,
-    Nvidia,
-    Intel,
-    Arm,
-    Rusticl,
-    Clover,
-    Pocl,
-    Oclgrind,
-}
-
-/// How a driver gives its family away. Both are starts of names, in lower case.
-struct Sign {
-    family: Family,
-    file: &'static str,
-    platform: &'static str,
-}
-
-const SIGNS: [Sign; 9] = [
-    Sign {
-        family: Family::Amd,
-        file: "libamdocl",
-        platform: "amd accelerated parallel processing",
-    },
-    Sign { family: Family::Nvidia, file: "libnvidia-opencl", platform: "nvidia cuda" },
-    Sign { family: Family::Intel, file: "libigdrcl", platform: "intel(r)" },
-    Sign { family: Family::Intel, file: "libintelocl", platform: "intel(r)" },
-    Sign { family: Family::Arm, file: "libmali", platform: "arm platform" },
-    Sign { family: Family::Rusticl, file: "librusticl", platform: "rusticl" },
-    Sign { family: Family::Clover, file: "libmesaopencl", platform: "clover" },
-    Sign { family: Family::Pocl, file: "libpocl", platform: "portable computing language" },
-    Sign { family: Family::Oclgrind, file: "liboclgrind", platform: "oclgrind" },
-];
-
-impl Family {
-    pub const ALL: [Self; 10] = [
-        Self::Amd,
-        Self::Rocm,
-        Self::AmdgpuPro,
-        Self::Nvidia,
-        Self::Intel,
-        Self::Arm,
-        Self::Rusticl,
-        Self::Clover,
-        Self::Pocl,
-        Self::Oclgrind,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Amd => "amd",
-            Self::Rocm => "rocm",
-            Self::AmdgpuPro => "amdgpu-pro",
-            Self::Nvidia => "nvidia",
-            Self::Intel => "intel",
-            Self::Arm => "arm",
-            Self::Rusticl => "rusticl",
-            Self::Clover => "clover",
-            Self::Pocl => "pocl",
-            Self::Oclgrind => "oclgrind",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|family| family.name() == name)
-    }
-}
-
+/// An OpenCL driver, as rules match it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Driver {
     pub family: Option<Family>,
@@ -337,16 +266,17 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// As much as can be said before the library is loaded.
+    /// The driver, as far as its library's name tells before it is loaded.
     pub fn for_library(library: &str) -> Self {
         Self::for_platform(library, "")
     }
 
     pub fn for_platform(library: &str, platform_name: &str) -> Self {
         let (file, platform) = (file_name(library).to_lowercase(), platform_name.to_lowercase());
-        let by_platform = SIGNS.iter().find(|sign| platform.starts_with(sign.platform));
-        let by_file = SIGNS.iter().find(|sign| file.starts_with(sign.file));
-        let mut family = by_platform.or(by_file).map(|sign| sign.family);
+        let by_platform =
+            SIGNATURES.iter().find(|signature| platform.starts_with(signature.platform));
+        let by_file = SIGNATURES.iter().find(|signature| file.starts_with(signature.file));
+        let mut family = by_platform.or(by_file).map(|signature| signature.family);
         if family == Some(Family::Amd) {
             if library.contains("orca") || library.contains("amdgpu-pro") {
                 family = Some(Family::AmdgpuPro);
@@ -385,7 +315,8 @@ impl Driver {
         self.is(Family::Amd) || self.is(Family::Rocm)
     }
 
-    /// Lower is better: vendors' own runtimes, rusticl, the rest, Clover.
+    /// How much we prefer the driver. Lower is better: vendors' own runtimes, rusticl, the rest,
+    /// Clover.
     pub fn rank(&self) -> u8 {
         match self.family {
             Some(Family::Rusticl) => 1,
@@ -400,3 +331,77 @@ impl Driver {
         (self.rank(), self.is(Family::AmdgpuPro), self.file_name(), &self.library)
     }
 }
+
+/// The OpenCL drivers that rules know by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// One of the next two, which share a file name, while nothing tells which.
+    Amd,
+    Rocm,
+    AmdgpuPro,
+    Nvidia,
+    Intel,
+    Arm,
+    Rusticl,
+    Clover,
+    Pocl,
+    Oclgrind,
+}
+
+impl Family {
+    pub const ALL: [Self; 10] = [
+        Self::Amd,
+        Self::Rocm,
+        Self::AmdgpuPro,
+        Self::Nvidia,
+        Self::Intel,
+        Self::Arm,
+        Self::Rusticl,
+        Self::Clover,
+        Self::Pocl,
+        Self::Oclgrind,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Amd => "amd",
+            Self::Rocm => "rocm",
+            Self::AmdgpuPro => "amdgpu-pro",
+            Self::Nvidia => "nvidia",
+            Self::Intel => "intel",
+            Self::Arm => "arm",
+            Self::Rusticl => "rusticl",
+            Self::Clover => "clover",
+            Self::Pocl => "pocl",
+            Self::Oclgrind => "oclgrind",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|family| family.name() == name)
+    }
+}
+
+/// How a family is recognised: by the start of its library's file name or of its platform's name,
+/// in lower case.
+struct Signature {
+    family: Family,
+    file: &'static str,
+    platform: &'static str,
+}
+
+const SIGNATURES: [Signature; 9] = [
+    Signature {
+        family: Family::Amd,
+        file: "libamdocl",
+        platform: "amd accelerated parallel processing",
+    },
+    Signature { family: Family::Nvidia, file: "libnvidia-opencl", platform: "nvidia cuda" },
+    Signature { family: Family::Intel, file: "libigdrcl", platform: "intel(r)" },
+    Signature { family: Family::Intel, file: "libintelocl", platform: "intel(r)" },
+    Signature { family: Family::Arm, file: "libmali", platform: "arm platform" },
+    Signature { family: Family::Rusticl, file: "librusticl", platform: "rusticl" },
+    Signature { family: Family::Clover, file: "libmesaopencl", platform: "clover" },
+    Signature { family: Family::Pocl, file: "libpocl", platform: "portable computing language" },
+    Signature { family: Family::Oclgrind, file: "liboclgrind", platform: "oclgrind" },
+];

@@ -5,6 +5,7 @@
 use super::ids::{PciId, Vendor};
 use super::isa::Isa;
 
+/// One of AMD's chips, as its PCI id tells it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Chip {
     /// Its PCI device ids.
@@ -214,7 +215,7 @@ impl Chip {
         CHIPS.iter().find(|chip| chip.code_names.contains(&word))
     }
 
-    /// Some kernels report more compute units than an APU has.
+    /// Whether the chip can have this many compute units. Some kernels report more than an APU has.
     pub fn can_have(&self, compute_units: u32) -> bool {
         self.max_compute_units.is_none_or(|max| compute_units <= max)
     }
@@ -226,10 +227,10 @@ impl Board {
         if !id.is_by(Vendor::Amd) {
             return Vec::new();
         }
-        let fits = |board: &&Self| {
+        let matches = |board: &&Self| {
             board.device == id.device && (board.revision.is_none() || board.revision == revision)
         };
-        BOARDS.iter().filter(fits).collect()
+        BOARDS.iter().filter(matches).collect()
     }
 
     pub fn name_of(id: PciId, revision: Option<u8>, compute_units: Option<u32>) -> Option<String> {

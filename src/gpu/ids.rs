@@ -1,21 +1,9 @@
-//! Addresses and ids, and their usual spellings.
+//! PCI addresses, ids and vendors, parsed and printed as the usual tools spell them.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::sys::text::{decimal, hex};
-
-/// The text is not a value of the type that was asked for.
-#[derive(Debug, PartialEq)]
-pub struct Misspelt {
-    pub example: &'static str,
-}
-
-impl fmt::Display for Misspelt {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "expected a value like {}", self.example)
-    }
-}
 
 /// Bus, device and function: a PCI address without its domain, as AMD's drivers give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,17 +25,17 @@ impl Topology {
     }
 }
 
-/// Takes any numbers that a driver could give, even those that no PCI device can have.
+/// Parses any numbers that a driver could give, even those that no PCI device can have.
 impl FromStr for Topology {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(text: &str) -> Result<Self, Misspelt> {
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
         let parse = || {
             let (bus, rest) = text.split_once(':')?;
             let (device, function) = rest.split_once('.')?;
             Some(Self { bus: hex(bus)?, device: hex(device)?, function: hex(function)? })
         };
-        parse().ok_or(Misspelt { example: "03:00.0" })
+        parse().ok_or(InvalidId { example: "03:00.0" })
     }
 }
 
@@ -57,7 +45,8 @@ impl fmt::Display for Topology {
     }
 }
 
-/// This also identifies a GPU. KFD gives each partition of one its own function number.
+/// A PCI address, which also identifies a GPU. KFD gives each partition of a GPU its own function
+/// number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PciAddress {
     pub domain: u32,
@@ -76,11 +65,11 @@ impl PciAddress {
     }
 }
 
-/// Takes the spellings of lspci (where no domain means 0), nvidia-smi and Mesa.
+/// Parses the spellings of lspci (where no domain means 0), nvidia-smi and Mesa.
 impl FromStr for PciAddress {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(text: &str) -> Result<Self, Misspelt> {
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
         if let Some(mesa) = text.strip_prefix("pci-").filter(|rest| !rest.starts_with("pci-")) {
             return mesa.replacen('_', ":", 2).replacen('_', ".", 1).parse();
         }
@@ -92,7 +81,7 @@ impl FromStr for PciAddress {
             (Some(domain), Ok(topology)) if topology.is_well_formed() => {
                 Ok(Self { domain, topology })
             }
-            _ => Err(Misspelt { example: "0000:03:00.0" }),
+            _ => Err(InvalidId { example: "0000:03:00.0" }),
         }
     }
 }
@@ -116,15 +105,15 @@ impl PciId {
 }
 
 impl FromStr for PciId {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(text: &str) -> Result<Self, Misspelt> {
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
         let four_digits = |part: &str| if part.len() == 4 { hex(part) } else { None };
         let parse = || {
             let (vendor, device) = text.split_once(':')?;
             Some(Self { vendor: four_digits(vendor)?, device: four_digits(device)? })
         };
-        parse().ok_or(Misspelt { example: "1002:744c" })
+        parse().ok_or(InvalidId { example: "1002:744c" })
     }
 }
 
@@ -143,15 +132,15 @@ impl Uuid {
     }
 }
 
-/// Takes 32 hexadecimal digits, with or without dashes.
+/// Parses 32 hexadecimal digits, with or without dashes.
 impl FromStr for Uuid {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(text: &str) -> Result<Self, Misspelt> {
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
         let digits = text.replace('-', "");
         match hex::<u128>(&digits) {
             Some(value) if digits.len() == 32 => Ok(Self(value.to_be_bytes())),
-            _ => Err(Misspelt { example: "00000000-0300-0000-0000-000000000000" }),
+            _ => Err(InvalidId { example: "00000000-0300-0000-0000-000000000000" }),
         }
     }
 }
@@ -168,10 +157,10 @@ impl fmt::Display for Uuid {
 pub struct UniqueId(pub u64);
 
 impl FromStr for UniqueId {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(text: &str) -> Result<Self, Misspelt> {
-        hex(text).map(Self).ok_or(Misspelt { example: "1111aaaa2222bbbb" })
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        hex(text).map(Self).ok_or(InvalidId { example: "1111aaaa2222bbbb" })
     }
 }
 
@@ -187,15 +176,15 @@ impl fmt::Display for UniqueId {
 )]
 pub struct RenderNode(pub u32);
 
-/// Takes `renderD130` or `/dev/dri/renderD130`, in any case.
+/// Parses `renderD130` or `/dev/dri/renderD130`, in any case.
 impl FromStr for RenderNode {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(text: &str) -> Result<Self, Misspelt> {
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
         let text = text.to_ascii_lowercase();
         let name = text.strip_prefix("/dev/dri/").unwrap_or(&text);
         let minor = name.strip_prefix("renderd").and_then(decimal);
-        minor.map(Self).ok_or(Misspelt { example: "renderD128" })
+        minor.map(Self).ok_or(InvalidId { example: "renderD128" })
     }
 }
 
@@ -205,28 +194,7 @@ impl fmt::Display for RenderNode {
     }
 }
 
-/// Stores each type in files as the text that people know it by.
-macro_rules! stored_as_text {
-    ($($type:ty),*) => {$(
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
-pub(super) use stored_as_text;
-
-stored_as_text!(Topology, PciAddress, PciId, Uuid, UniqueId);
-
-// The makers of GPUs that we know by name.
-
+/// The makers of GPUs that we know by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
     Amd,
@@ -288,7 +256,7 @@ impl Vendor {
         Self::ALL.into_iter().find(|vendor| u32::from(vendor.id()) == id)
     }
 
-    /// Takes what a driver or a processor calls its maker, in lower case.
+    /// The vendor that a driver's or a processor's vendor string names. `text` is in lower case.
     pub fn described_as(text: &str) -> Option<Self> {
         if text.starts_with("advanced micro devices") || text.starts_with("authenticamd") {
             Some(Self::Amd)
@@ -299,3 +267,35 @@ impl Vendor {
         }
     }
 }
+
+/// The text is not a value of the type that was asked for.
+#[derive(Debug, PartialEq)]
+pub struct InvalidId {
+    pub example: &'static str,
+}
+
+impl fmt::Display for InvalidId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "expected a value like {}", self.example)
+    }
+}
+
+/// Stores each type in files as the text that people know it by.
+macro_rules! stored_as_text {
+    ($($type:ty),*) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+pub(super) use stored_as_text;
+
+stored_as_text!(Topology, PciAddress, PciId, Uuid, UniqueId);

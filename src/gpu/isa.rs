@@ -1,10 +1,11 @@
-//! The instruction sets of AMD's GPUs.
+//! The instruction sets (ISAs) of AMD's GPUs, and which ISA's code runs on which chip.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::ids::{Misspelt, stored_as_text};
+use super::ids::{InvalidId, stored_as_text};
 
+/// An ISA such as gfx1030, which an HSA override writes as `10.3.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Isa {
     pub major: u8,
@@ -23,7 +24,7 @@ impl Isa {
         }
     }
 
-    /// Takes a name such as `gfx90a`: a decimal major version, and two hexadecimal digits.
+    /// Parses a name such as `gfx90a`: a decimal major version, and two hexadecimal digits.
     pub const fn from_name(name: &str) -> Option<Self> {
         const fn digit(byte: u8, radix: u32) -> Option<u32> {
             (byte as char).to_digit(radix)
@@ -41,14 +42,14 @@ impl Isa {
         }
     }
 
-    /// Takes KFD's `gfx_target_version`.
+    /// Parses KFD's `gfx_target_version`.
     pub fn from_target_version(version: u32) -> Option<Self> {
         // Some kernels gave gfx1036 its block's version, which is no ISA.
         let version = if version == 100307 { 100306 } else { version };
         Self::new(version / 10000, version / 100 % 100, version % 100)
     }
 
-    /// Takes the value of an HSA override, such as `9.0.10`.
+    /// Parses the value of an HSA override, such as `9.0.10`.
     pub fn from_override(value: &str) -> Option<Self> {
         let numbers: Option<Vec<u32>> =
             value.split('.').map(|n| n.trim_start().parse().ok()).collect();
@@ -58,7 +59,7 @@ impl Isa {
         }
     }
 
-    /// Takes the slips `gfx1100`, `1100` and `11.0`, in lower case.
+    /// Guesses the ISA behind a malformed override: `gfx1100`, `1100` or `11.0`, in lower case.
     pub fn probably_meant_by(text: &str) -> Option<Self> {
         let as_name = format!("gfx{}", text.trim_start_matches("gfx")).parse().ok();
         as_name.or_else(|| Self::from_override(&format!("{text}.0")))
@@ -92,14 +93,44 @@ impl Isa {
                 | (11, 5 | 7, _)
         )
     }
+
+    /// An ISA that runtimes knew earlier, and whose code this chip runs, if only mostly.
+    pub fn fallback(self) -> Option<Self> {
+        isas(FALLBACKS).find(|isa| isa.compat_with(self) != Compat::None).filter(|&isa| isa != self)
+    }
+
+    /// Whether code for this ISA runs on that chip.
+    pub fn compat_with(self, chip: Self) -> Compat {
+        if self == chip {
+            return Compat::Full;
+        }
+        let row = COMPATIBILITY
+            .iter()
+            .find(|(code, chips, _)| self.is_among(code) && chip.is_among(chips));
+        // Of an ISA that the table lacks, all that is known is its number.
+        let is_same_series = (self.major, self.minor) == (chip.major, chip.minor);
+        match row {
+            Some(&(.., compat)) => compat,
+            None if is_same_series && !(self.is_in_table() && chip.is_in_table()) => Compat::Full,
+            None => Compat::None,
+        }
+    }
+
+    fn is_in_table(self) -> bool {
+        COMPATIBILITY.iter().any(|(code, chips, _)| self.is_among(code) || self.is_among(chips))
+    }
+
+    fn is_among(self, names: IsaList) -> bool {
+        isas(names).any(|isa| isa == self)
+    }
 }
 
-/// Takes `gfx90a`, or `gfx90a:xnack-` with features.
+/// Parses `gfx90a`, or `gfx90a:xnack-` with features.
 impl FromStr for Isa {
-    type Err = Misspelt;
+    type Err = InvalidId;
 
-    fn from_str(name: &str) -> Result<Self, Misspelt> {
-        name.split(':').next().and_then(Self::from_name).ok_or(Misspelt { example: "gfx1030" })
+    fn from_str(name: &str) -> Result<Self, InvalidId> {
+        name.split(':').next().and_then(Self::from_name).ok_or(InvalidId { example: "gfx1030" })
     }
 }
 
@@ -111,12 +142,11 @@ impl fmt::Display for Isa {
     }
 }
 
-// Which ISA's code runs on which chip.
-//
-// A fit has a direction: a gfx1151 runs gfx1100's code, but a gfx1100 lacks instructions that the
-// compiler uses for gfx1151. The groups in ROCR's `isa.cpp` do not tell this. They say which chips
-// run generic code such as `gfx11-generic`, and not that they run each other's.
-
+/// Whether code for one ISA runs on a chip with another.
+///
+/// Compatibility has a direction: a gfx1151 runs gfx1100's code, but a gfx1100 lacks instructions
+/// that the compiler uses for gfx1151. The groups in ROCr's `isa.cpp` do not tell this. They say
+/// which chips run generic code such as `gfx11-generic`, and not that they run each other's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Compat {
     Full,
@@ -135,15 +165,15 @@ pub enum Needs {
 }
 
 /// ISAs by their names, which read as hexadecimal numbers: 0x90a is gfx90a.
-type Names = &'static [u16];
+type IsaList = &'static [u16];
 
-const RDNA_2: Names = &[0x1030, 0x1031, 0x1032, 0x1033, 0x1034, 0x1035, 0x1036];
-const RDNA_3: Names = &[0x1100, 0x1101, 0x1102, 0x1103];
-const RDNA_3_5: Names = &[0x1150, 0x1151, 0x1152, 0x1153, 0x1154];
+const RDNA_2: IsaList = &[0x1030, 0x1031, 0x1032, 0x1033, 0x1034, 0x1035, 0x1036];
+const RDNA_3: IsaList = &[0x1100, 0x1101, 0x1102, 0x1103];
+const RDNA_3_5: IsaList = &[0x1150, 0x1151, 0x1152, 0x1153, 0x1154];
 
-/// Each row has some ISAs, some chips, and how the code of the first fits the second. Code always
-/// fits its own chip, and no other chip of the table unless a row says so.
-const COMPATIBILITY: &[(Names, Names, Compat)] = &[
+/// Each row has some ISAs, some chips, and how well code for the first runs on the second. Code
+/// always runs on its own chip, and on no other chip of the table unless a row says so.
+const COMPATIBILITY: &[(IsaList, IsaList, Compat)] = &[
     (&[0x900, 0x902, 0x909, 0x90c], &[0x900, 0x902, 0x904, 0x906, 0x909, 0x90c], Compat::Full),
     (&[0x904], &[0x906], Compat::Full),
     (&[0x906, 0x908, 0x90a, 0x950], &[], Compat::Full),
@@ -166,47 +196,15 @@ const COMPATIBILITY: &[(Names, Names, Compat)] = &[
     (&[0x1200, 0x1201], &[0x1200, 0x1201], Compat::Full),
 ];
 
-/// The first chips of their families, which a runtime knows before it knows the others. A chip
-/// takes the first of them that it can.
-const FALLBACKS: Names = &[0x900, 0x1010, 0x1030, 0x1100, 0x1150, 0x1200];
+/// The first chips of their families, which a runtime supports before the others. A chip falls back
+/// to the first of them that it is compatible with.
+const FALLBACKS: IsaList = &[0x900, 0x1010, 0x1030, 0x1100, 0x1150, 0x1200];
 
-fn isas(names: Names) -> impl Iterator<Item = Isa> {
+fn isas(names: IsaList) -> impl Iterator<Item = Isa> {
     names.iter().map(|name| {
         let [high, low] = name.to_be_bytes();
         Isa { major: (high >> 4) * 10 + (high & 15), minor: low >> 4, step: low & 15 }
     })
-}
-
-impl Isa {
-    /// An ISA that runtimes knew earlier, and whose code this chip runs, if only mostly.
-    pub fn fallback(self) -> Option<Self> {
-        isas(FALLBACKS).find(|isa| isa.compat_with(self) != Compat::None).filter(|&isa| isa != self)
-    }
-
-    /// Whether code for this ISA runs on that chip.
-    pub fn compat_with(self, chip: Self) -> Compat {
-        if self == chip {
-            return Compat::Full;
-        }
-        let row = COMPATIBILITY
-            .iter()
-            .find(|(code, chips, _)| self.is_among(code) && chip.is_among(chips));
-        // Of an ISA that the table lacks, all that is known is its number.
-        let is_same_series = (self.major, self.minor) == (chip.major, chip.minor);
-        match row {
-            Some(&(.., fit)) => fit,
-            None if is_same_series && !(self.is_in_table() && chip.is_in_table()) => Compat::Full,
-            None => Compat::None,
-        }
-    }
-
-    fn is_in_table(self) -> bool {
-        COMPATIBILITY.iter().any(|(code, chips, _)| self.is_among(code) || self.is_among(chips))
-    }
-
-    fn is_among(self, names: Names) -> bool {
-        isas(names).any(|isa| isa == self)
-    }
 }
 
 #[cfg(test)]
@@ -235,7 +233,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fit_has_a_direction() {
+    fn compatibility_has_a_direction() {
         use Compat::{Full, None as No, Partial};
         for (first, second, forwards, backwards) in [
             ("gfx906", "gfx906", Full, Full),
@@ -268,7 +266,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stand_in_is_the_first_of_the_family() {
+    fn a_fallback_is_the_first_of_the_family() {
         for (chip, fallback) in [
             ("gfx909", Some("gfx900")),
             ("gfx1012", Some("gfx1010")),

@@ -1,4 +1,7 @@
 //! The machine's GPUs as the kernel reports them, with no driver loaded.
+//!
+//! [`Hardware`] is what sysfs and procfs say. [`Gpu::all`] merges its KFD nodes, PCI devices and
+//! NVIDIA entries by PCI address.
 
 pub mod chips;
 pub mod ids;
@@ -15,9 +18,7 @@ use std::collections::BTreeMap;
 
 use sysfs::{NvidiaGpu, PciDevice};
 
-// The GPUs: KFD's nodes, the PCI devices and NVIDIA's entries, merged by address.
-
-/// A card, or one partition of it. `None` stands for what the kernel does not tell.
+/// A GPU, or one partition of it. `None` stands for what the kernel does not tell.
 #[derive(Clone, Debug)]
 pub struct Gpu {
     pub address: PciAddress,
@@ -29,7 +30,7 @@ pub struct Gpu {
     pub model: Option<String>,
     pub isa: Option<Isa>,
     pub compute_units: Option<u32>,
-    /// The whole card's.
+    /// The whole card's memory in bytes, even for a partition.
     pub vram: Option<u64>,
     pub kernel_driver: Option<String>,
     pub render_node: Option<RenderNode>,
@@ -37,23 +38,15 @@ pub struct Gpu {
     /// The number of its directory in KFD's topology.
     pub kfd_node: Option<u32>,
     pub unique_id: Option<UniqueId>,
-    /// NVIDIA's. An AMD GPU has a [`Self::unique_id`] instead.
+    /// NVIDIA's UUID. An AMD GPU has a [`Self::unique_id`] instead.
     pub uuid: Option<Uuid>,
     pub access: Option<Access>,
 }
 
-/// What each reader found at one address.
-#[derive(Clone, Copy, Default)]
-struct Sources<'a> {
-    pci: Option<&'a PciDevice>,
-    node: Option<&'a KfdNode>,
-    nvidia: Option<&'a NvidiaGpu>,
-}
-
 impl Gpu {
-    /// In the default order: by kind, and then by address.
+    /// All GPUs, in the default order: by kind, and then by address.
     pub fn all(hardware: &Hardware) -> Vec<Self> {
-        let mut found: BTreeMap<PciAddress, Sources> = BTreeMap::new();
+        let mut found: BTreeMap<PciAddress, KernelEntries> = BTreeMap::new();
         for device in hardware.pci.iter().filter(|device| is_gpu(device)) {
             found.entry(device.address).or_default().pci = Some(device);
         }
@@ -68,21 +61,21 @@ impl Gpu {
             {
                 continue;
             }
-            let sources = found.entry(address).or_default();
-            sources.pci = sources.pci.or(card);
-            sources.node.get_or_insert(node);
+            let entries = found.entry(address).or_default();
+            entries.pci = entries.pci.or(card);
+            entries.node.get_or_insert(node);
         }
         for gpu in &hardware.nvidia {
             found.entry(gpu.address).or_default().nvidia = Some(gpu);
         }
-        let merge = |(address, sources)| Self::merge(address, sources, hardware);
+        let merge = |(address, entries)| Self::merge(address, entries, hardware);
         let mut gpus: Vec<Self> = found.into_iter().map(merge).collect();
         gpus.sort_by_key(|gpu| gpu.kind);
         gpus
     }
 
-    fn merge(address: PciAddress, sources: Sources, hardware: &Hardware) -> Self {
-        let Sources { pci, node, nvidia } = sources;
+    fn merge(address: PciAddress, entries: KernelEntries, hardware: &Hardware) -> Self {
+        let KernelEntries { pci, node, nvidia } = entries;
         let pci_id = pci.map(|pci| pci.id).or(node.and_then(|node| node.id));
         let vendor_without_pci = if nvidia.is_some() { Vendor::Nvidia } else { Vendor::Amd };
         let chip = pci_id.and_then(Chip::with_id);
@@ -105,7 +98,7 @@ impl Gpu {
             kfd_node: node.map(|node| node.node),
             unique_id: node.and_then(|node| node.unique_id),
             uuid: nvidia.and_then(|nvidia| nvidia.uuid),
-            access: access(sources, hardware),
+            access: access(entries, hardware),
         };
         gpu.kind = gpu.find_kind(pci);
         gpu.model = nvidia.and_then(|nvidia| nvidia.model.clone());
@@ -119,7 +112,8 @@ impl Gpu {
         Vendor::with_id(self.vendor_id)
     }
 
-    /// Other vendors' PCI devices are mostly a server's management chip or a guest's display.
+    /// Whether it is AMD's, NVIDIA's or Intel's. Other vendors' PCI devices are mostly a server's
+    /// management chip or a guest's display.
     pub fn has_compute_vendor(&self) -> bool {
         matches!(self.vendor(), Some(Vendor::Amd | Vendor::Nvidia | Vendor::Intel))
     }
@@ -129,7 +123,7 @@ impl Gpu {
         self.kernel_driver.as_deref() == Some("nvidia") || self.uuid.is_some()
     }
 
-    /// False for one that a container or a device cgroup withholds.
+    /// Whether this process was given the GPU: no container or device cgroup withholds it.
     pub fn is_available(&self) -> bool {
         !matches!(self.access, Some(Access::Missing | Access::Withheld))
     }
@@ -141,7 +135,7 @@ impl Gpu {
             .any(|other| other.address != self.address && other.address.first_function() == card)
     }
 
-    /// As rocminfo or nvidia-smi prints it.
+    /// The `GPU-…` id that rocminfo or nvidia-smi prints.
     pub fn printed_id(&self) -> Option<String> {
         match (self.unique_id, self.uuid) {
             (Some(id), _) => Some(format!("GPU-{id}")),
@@ -164,8 +158,9 @@ impl Gpu {
         }
     }
 
-    /// Intel's integrated GPU is always device 2 of the root bus. But in a virtual machine a card
-    /// can be on the root bus too, so the ids of Arc A, Arc B and Max cards come first.
+    /// The kind of an Intel GPU. The integrated one is always device 2 of the root bus. But in a
+    /// virtual machine a card can be on the root bus too, so the ids of Arc A, Arc B and Max cards
+    /// come first.
     fn intel_kind(&self) -> Kind {
         let device_id = self.pci_id.map_or(0, |id| id.device);
         if matches!(device_id, 0x5690..=0x56ff | 0xe200..=0xe2ff | 0x0bd0..=0x0bdf) {
@@ -189,49 +184,7 @@ impl Gpu {
     }
 }
 
-pub fn addresses(gpus: &[&Gpu]) -> Vec<PciAddress> {
-    gpus.iter().map(|gpu| gpu.address).collect()
-}
-
-fn is_gpu(device: &PciDevice) -> bool {
-    // AMD's Instinct cards are accelerators by class too. Intel's only ones are NPUs.
-    let is_npu = device.accelerator && device.id.is_by(Vendor::Intel);
-    // These drivers keep a card for a virtual machine. Its vendor's own form is like `xe-vfio-pci`.
-    let is_passed_through = device.kernel_driver.as_deref().is_some_and(|driver| {
-        driver.replace('_', "-").ends_with("vfio-pci") || matches!(driver, "pci-stub" | "pciback")
-    });
-    !is_npu && !is_passed_through
-}
-
-/// Up to gfx10 the PCI id beats the kernel's word, as it does in AMD's runtime.
-fn isa(chip: Option<&Chip>, node: Option<&KfdNode>) -> Option<Isa> {
-    let by_id = chip.and_then(|chip| chip.isa);
-    let by_kernel = node.and_then(|node| Isa::from_target_version(node.gfx_target_version?));
-    match by_id {
-        Some(isa) if isa.major <= 10 => Some(isa),
-        _ => by_kernel.or(by_id),
-    }
-}
-
-/// To the device file that the GPU's compute driver opens.
-fn access(sources: Sources, hardware: &Hardware) -> Option<Access> {
-    if let Some(node) = sources.node {
-        return node.access;
-    }
-    if let Some(nvidia) = sources.nvidia {
-        return nvidia.access;
-    }
-    let pci = sources.pci?;
-    if pci.kernel_driver.as_deref() != Some("nvidia") {
-        return pci.access;
-    }
-    // A container gets the entries of only its own GPUs.
-    (!hardware.nvidia.is_empty()).then_some(Access::Missing)
-}
-
-// What sort of device something is.
-
-/// Listed in the default order.
+/// What sort of device something is. The variants are in the default order of devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -263,8 +216,56 @@ impl Kind {
         self.is_gpu() || self == Self::Accelerator
     }
 
-    /// `None` for a GPU that may be either.
+    /// Whether it is an integrated GPU; `None` for a GPU that may be either.
     pub fn is_integrated(self) -> Option<bool> {
         (self != Self::Gpu).then_some(self == Self::Integrated)
     }
+}
+
+pub fn addresses(gpus: &[&Gpu]) -> Vec<PciAddress> {
+    gpus.iter().map(|gpu| gpu.address).collect()
+}
+
+/// The entries of [`Hardware`] at one PCI address.
+#[derive(Clone, Copy, Default)]
+struct KernelEntries<'a> {
+    pci: Option<&'a PciDevice>,
+    node: Option<&'a KfdNode>,
+    nvidia: Option<&'a NvidiaGpu>,
+}
+
+fn is_gpu(device: &PciDevice) -> bool {
+    // AMD's Instinct cards are accelerators by class too. Intel's only ones are NPUs.
+    let is_npu = device.accelerator && device.id.is_by(Vendor::Intel);
+    // These drivers keep a card for a virtual machine. Its vendor's own form is like `xe-vfio-pci`.
+    let is_passed_through = device.kernel_driver.as_deref().is_some_and(|driver| {
+        driver.replace('_', "-").ends_with("vfio-pci") || matches!(driver, "pci-stub" | "pciback")
+    });
+    !is_npu && !is_passed_through
+}
+
+/// The native ISA. Up to gfx10 the PCI id takes precedence over KFD, as it does in AMD's runtime.
+fn isa(chip: Option<&Chip>, node: Option<&KfdNode>) -> Option<Isa> {
+    let by_id = chip.and_then(|chip| chip.isa);
+    let by_kernel = node.and_then(|node| Isa::from_target_version(node.gfx_target_version?));
+    match by_id {
+        Some(isa) if isa.major <= 10 => Some(isa),
+        _ => by_kernel.or(by_id),
+    }
+}
+
+/// This process's access to the device file that the GPU's compute driver opens.
+fn access(entries: KernelEntries, hardware: &Hardware) -> Option<Access> {
+    if let Some(node) = entries.node {
+        return node.access;
+    }
+    if let Some(nvidia) = entries.nvidia {
+        return nvidia.access;
+    }
+    let pci = entries.pci?;
+    if pci.kernel_driver.as_deref() != Some("nvidia") {
+        return pci.access;
+    }
+    // A container gets the entries of only its own GPUs.
+    (!hardware.nvidia.is_empty()).then_some(Access::Missing)
 }

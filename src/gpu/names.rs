@@ -1,4 +1,5 @@
-//! Model names from libdrm's `amdgpu.ids` and the PCI ID Project's `pci.ids`.
+//! Model names, under which GPUs are sold, from libdrm's `amdgpu.ids` and the PCI ID Project's
+//! `pci.ids`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,7 +9,7 @@ use super::sysfs::ModelName;
 use crate::sys::fs;
 use crate::sys::text::hex;
 
-/// AMD's own packages bring the newer list.
+/// Where to look, best first: AMD's own packages bring the newer list.
 const AMDGPU_IDS: [&str; 3] = [
     "/opt/amdgpu/share/libdrm/amdgpu.ids",
     "/usr/local/share/libdrm/amdgpu.ids",
@@ -17,7 +18,7 @@ const AMDGPU_IDS: [&str; 3] = [
 const PCI_IDS: [&str; 3] =
     ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids"];
 
-/// The files' lines about these ids.
+/// Reads the lines about these ids from both files.
 pub fn names_for(wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
     if wanted.is_empty() {
         return Vec::new();
@@ -26,63 +27,6 @@ pub fn names_for(wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
     names.extend(parse_pci_ids(&first_readable(&PCI_IDS), wanted));
     names
 }
-
-fn first_readable(paths: &[&str]) -> Vec<u8> {
-    paths.iter().find_map(|path| fs::read(Path::new(path), 16 * 1024).ok()).unwrap_or_default()
-}
-
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &str> {
-    bytes.split(|&byte| byte == b'\n').filter_map(|line| std::str::from_utf8(line).ok())
-}
-
-fn if_wanted(
-    id: PciId,
-    revision: Option<u8>,
-    name: &str,
-    wanted: &BTreeSet<PciId>,
-) -> Option<ModelName> {
-    let name = name.trim();
-    (wanted.contains(&id) && !name.is_empty()).then(|| ModelName {
-        id,
-        revision,
-        name: name.into(),
-    })
-}
-
-/// Lines such as `744C,<tab>C8,<tab>AMD Radeon RX 7900 XTX`.
-pub fn parse_amdgpu_ids(bytes: &[u8], wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
-    let parse = |line: &str| {
-        let mut fields = line.splitn(3, ',').map(str::trim);
-        let id = PciId { vendor: Vendor::Amd.id(), device: hex(fields.next()?)? };
-        let revision = hex(fields.next()?)?;
-        if_wanted(id, Some(revision), fields.next()?, wanted)
-    };
-    lines(bytes).filter_map(parse).collect()
-}
-
-/// Lines such as `<tab>744c  Navi 31 [Radeon RX 7900 XT/7900 XTX]`, under their vendor's line. The
-/// file is large, so only the sections of the wanted vendors are read.
-pub fn parse_pci_ids(bytes: &[u8], wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
-    let vendors: BTreeSet<u16> = wanted.iter().map(|id| id.vendor).collect();
-    let mut names = Vec::new();
-    for vendor in vendors {
-        let parse = |line: &str| {
-            let (device, name) = line.strip_prefix('\t')?.split_once(' ')?;
-            if_wanted(PciId { vendor, device: hex(device)? }, None, name, wanted)
-        };
-        names.extend(section_of(vendor, bytes).filter_map(parse));
-    }
-    names
-}
-
-fn section_of(vendor: u16, bytes: &[u8]) -> impl Iterator<Item = &str> {
-    let heading = format!("\n{vendor:04x} ");
-    let start = memchr::memmem::find(bytes, heading.as_bytes()).map_or(bytes.len(), |at| at + 1);
-    let is_in_section = |line: &&str| line.trim().is_empty() || line.starts_with(['\t', '#']);
-    lines(&bytes[start..]).skip(1).take_while(is_in_section)
-}
-
-// Finds the name that a GPU is sold under, among the lines of the id files.
 
 /// What libdrm calls every card that it does not know, and many APUs.
 pub const GENERIC: &str = "AMD Radeon Graphics";
@@ -110,6 +54,61 @@ pub fn chip_name(names: &[ModelName], id: PciId) -> Option<String> {
         _ => "",
     };
     Some(format!("{brand}{}", name.strip_prefix(brand).unwrap_or(name)))
+}
+
+/// Lines such as `744C,<tab>C8,<tab>AMD Radeon RX 7900 XTX`.
+pub fn parse_amdgpu_ids(bytes: &[u8], wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
+    let parse = |line: &str| {
+        let mut fields = line.splitn(3, ',').map(str::trim);
+        let id = PciId { vendor: Vendor::Amd.id(), device: hex(fields.next()?)? };
+        let revision = hex(fields.next()?)?;
+        if_wanted(id, Some(revision), fields.next()?, wanted)
+    };
+    lines(bytes).filter_map(parse).collect()
+}
+
+/// Lines such as `<tab>744c  Navi 31 [Radeon RX 7900 XT/7900 XTX]`, under their vendor's line. The
+/// file is large, so only the sections of the wanted vendors are read.
+pub fn parse_pci_ids(bytes: &[u8], wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
+    let vendors: BTreeSet<u16> = wanted.iter().map(|id| id.vendor).collect();
+    let mut names = Vec::new();
+    for vendor in vendors {
+        let parse = |line: &str| {
+            let (device, name) = line.strip_prefix('\t')?.split_once(' ')?;
+            if_wanted(PciId { vendor, device: hex(device)? }, None, name, wanted)
+        };
+        names.extend(vendor_section(vendor, bytes).filter_map(parse));
+    }
+    names
+}
+
+fn first_readable(paths: &[&str]) -> Vec<u8> {
+    paths.iter().find_map(|path| fs::read(Path::new(path), 16 * 1024).ok()).unwrap_or_default()
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &str> {
+    bytes.split(|&byte| byte == b'\n').filter_map(|line| std::str::from_utf8(line).ok())
+}
+
+fn if_wanted(
+    id: PciId,
+    revision: Option<u8>,
+    name: &str,
+    wanted: &BTreeSet<PciId>,
+) -> Option<ModelName> {
+    let name = name.trim();
+    (wanted.contains(&id) && !name.is_empty()).then(|| ModelName {
+        id,
+        revision,
+        name: name.into(),
+    })
+}
+
+fn vendor_section(vendor: u16, bytes: &[u8]) -> impl Iterator<Item = &str> {
+    let heading = format!("\n{vendor:04x} ");
+    let start = memchr::memmem::find(bytes, heading.as_bytes()).map_or(bytes.len(), |at| at + 1);
+    let is_in_section = |line: &&str| line.trim().is_empty() || line.starts_with(['\t', '#']);
+    lines(&bytes[start..]).skip(1).take_while(is_in_section)
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! What the kernel and the system's id files say, before anything is made of it.
+//! Reads what the kernel says about GPUs: the topology of AMD's compute driver (KFD), which an HSA
+//! override does not touch; the PCI devices; and `/proc/driver/nvidia`.
 //!
 //! These types are part of the machine file (`docs/machine-files.md`). Stored files must keep
-//! opening, so a field may be added but never renamed.
+//! opening, so a stored field may be added but never renamed.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -18,6 +19,7 @@ use super::names;
 use crate::sys::fs;
 use crate::sys::text::{decimal, hex};
 
+/// The raw entries from which [`super::Gpu`]s are merged.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hardware {
@@ -33,6 +35,38 @@ pub struct Hardware {
     /// Empty unless names are needed.
     #[serde(rename = "model", skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<ModelName>,
+}
+
+/// How much [`Hardware::read`] reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Only files that the kernel answers from memory.
+    Quick,
+    /// Also what NVIDIA's driver knows, which wakes a sleeping NVIDIA GPU.
+    WithUuids,
+    /// Also model names, which takes reading over a megabyte of id files.
+    WithNames,
+}
+
+impl Hardware {
+    pub fn read(sysfs: &Path, detail: Detail) -> Self {
+        let root = SystemRoot::around(sysfs);
+        let kfd = read_kfd_nodes(&root);
+        let pci = read_pci_devices(&root, &kfd, detail != Detail::Quick);
+        let mut hardware = Self { kfd, pci, ..Self::default() };
+        if detail != Detail::Quick {
+            hardware.nvidia = read_nvidia_gpus(&root);
+        }
+        if detail == Detail::WithNames {
+            hardware.models = names::names_for(&hardware.ids());
+        }
+        hardware
+    }
+
+    pub fn ids(&self) -> BTreeSet<PciId> {
+        let kfd_ids = self.kfd.iter().filter_map(|node| node.id);
+        self.pci.iter().map(|device| device.id).chain(kfd_ids).collect()
+    }
 }
 
 /// Whether this process may open a device file for reading and writing.
@@ -64,6 +98,7 @@ pub struct KfdNode {
     pub access: Option<Access>,
 }
 
+/// A display controller or an accelerator in `/sys/bus/pci/devices`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PciDevice {
     pub address: PciAddress,
@@ -101,41 +136,6 @@ pub struct ModelName {
     pub name: String,
 }
 
-// Reads all that the kernel knows about GPUs.
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
-    /// Only files that the kernel answers from memory.
-    Quick,
-    /// Also what NVIDIA's driver knows, which wakes a sleeping NVIDIA GPU.
-    WithUuids,
-    /// Also model names, which takes reading over a megabyte of id files.
-    WithNames,
-}
-
-impl Hardware {
-    pub fn read(sysfs: &Path, detail: Detail) -> Self {
-        let root = SystemRoot::around(sysfs);
-        let kfd = read_kfd_nodes(&root);
-        let pci = read_pci_devices(&root, &kfd, detail != Detail::Quick);
-        let mut hardware = Self { kfd, pci, ..Self::default() };
-        if detail != Detail::Quick {
-            hardware.nvidia = read_nvidia_gpus(&root);
-        }
-        if detail == Detail::WithNames {
-            hardware.models = names::names_for(&hardware.ids());
-        }
-        hardware
-    }
-
-    pub fn ids(&self) -> BTreeSet<PciId> {
-        let of_nodes = self.kfd.iter().filter_map(|node| node.id);
-        self.pci.iter().map(|device| device.id).chain(of_nodes).collect()
-    }
-}
-
-// Reading the kernel's file systems.
-
 /// Where sysfs is. `dev` and `proc` are beside it, so a staged machine can have its own.
 pub struct SystemRoot<'a> {
     pub sysfs: &'a Path,
@@ -152,8 +152,8 @@ impl<'a> SystemRoot<'a> {
         self.sysfs.with_file_name(absolute.trim_start_matches('/'))
     }
 
-    /// This asks without opening the file, which would wake a sleeping GPU. The kernel applies a
-    /// device cgroup to the question too. `None` if there is no `dev` to look in.
+    /// Checks access to a device file without opening it, which would wake a sleeping GPU. The
+    /// kernel applies a device cgroup to access(2) too. `None` if there is no `dev` to look in.
     pub fn access(&self, device_file: &str) -> Option<Access> {
         if !self.has_devices {
             return None;
@@ -174,7 +174,7 @@ pub fn attribute(path: &Path) -> Option<String> {
     std::str::from_utf8(&page[..length]).ok().map(str::to_owned)
 }
 
-/// The entries of a directory whose names are a `Name`, in the order of those.
+/// The entries of a directory whose names parse as a `Name`, sorted by that.
 pub fn entries_named<Name: FromStr + Ord>(directory: &Path) -> Vec<(Name, PathBuf)> {
     let named = |path: PathBuf| Some((path.file_name()?.to_str()?.parse().ok()?, path));
     let mut found: Vec<(Name, PathBuf)> = fs::entries(directory).filter_map(named).collect();
@@ -182,9 +182,7 @@ pub fn entries_named<Name: FromStr + Ord>(directory: &Path) -> Vec<(Name, PathBu
     found
 }
 
-// The topology of AMD's compute driver, which an HSA override does not touch.
-
-pub fn read_kfd_nodes(root: &SystemRoot) -> Vec<KfdNode> {
+fn read_kfd_nodes(root: &SystemRoot) -> Vec<KfdNode> {
     let mut nodes = Vec::new();
     for (number, directory) in entries_named(&root.sysfs.join("class/kfd/kfd/topology/nodes")) {
         // A node that a device cgroup denies cannot be read, and the runtime skips it too.
@@ -197,9 +195,9 @@ pub fn read_kfd_nodes(root: &SystemRoot) -> Vec<KfdNode> {
 }
 
 /// A node's `properties`: lines of a key and a decimal number.
-struct Properties<'a>(Vec<(&'a str, &'a str)>);
+struct KfdProperties<'a>(Vec<(&'a str, &'a str)>);
 
-impl Properties<'_> {
+impl KfdProperties<'_> {
     fn number<T: TryFrom<u64>>(&self, key: &str) -> Option<T> {
         let (_, value) = self.0.iter().find(|(own, _)| *own == key)?;
         value.trim().parse::<u64>().ok()?.try_into().ok()
@@ -227,7 +225,7 @@ impl Properties<'_> {
 }
 
 pub fn parse_kfd_node(node: u32, text: &str) -> KfdNode {
-    let properties = Properties(text.lines().filter_map(|line| line.split_once(' ')).collect());
+    let properties = KfdProperties(text.lines().filter_map(|line| line.split_once(' ')).collect());
     let is_cpu = properties.known::<u32>("simd_count").is_none();
     if is_cpu {
         return KfdNode { node, ..KfdNode::default() };
@@ -244,16 +242,15 @@ pub fn parse_kfd_node(node: u32, text: &str) -> KfdNode {
     }
 }
 
-// The display controllers and accelerators on the PCI buses, and their render nodes.
-//
-// We never read a device's `config`, which would wake a sleeping GPU.
-
 const DISPLAY_CLASS: u32 = 0x03;
 const ACCELERATOR_CLASS: u32 = 0x12;
 
-/// `nodes` spare us asking again what KFD has told. The sensors tell a chip's kind, and are read
-/// for one in our table only if `with_all_sensors`.
-pub fn read_pci_devices(
+/// Reads the display controllers and accelerators, and their render nodes. It never reads a
+/// device's `config`, which would wake a sleeping GPU.
+///
+/// What KFD's `nodes` tell is not read again. The sensors tell a chip's kind, and are read for a
+/// chip in our table only if `with_all_sensors`.
+fn read_pci_devices(
     root: &SystemRoot,
     nodes: &[KfdNode],
     with_all_sensors: bool,
@@ -323,7 +320,8 @@ fn kernel_driver(directory: &Path) -> Option<String> {
     Some(directory.join("driver").read_link().ok()?.file_name()?.to_str()?.to_owned())
 }
 
-/// amdgpu gives `board_info` only to cards, and a second voltage sensor only to APUs.
+/// Whether an AMD GPU is an APU. amdgpu gives `board_info` only to cards, and a second voltage
+/// sensor only to APUs.
 fn is_integrated(directory: &Path) -> Option<bool> {
     if directory.join("board_info").exists() {
         return Some(false);
@@ -338,9 +336,7 @@ fn is_integrated(directory: &Path) -> Option<bool> {
     }
 }
 
-// What NVIDIA's kernel driver says in `/proc/driver/nvidia`.
-
-pub fn read_nvidia_gpus(root: &SystemRoot) -> Vec<NvidiaGpu> {
+fn read_nvidia_gpus(root: &SystemRoot) -> Vec<NvidiaGpu> {
     let mut gpus = Vec::new();
     for (address, directory) in entries_named(&root.locate("/proc/driver/nvidia/gpus")) {
         let mut gpu = parse_nvidia_gpu(
@@ -357,7 +353,7 @@ pub fn read_nvidia_gpus(root: &SystemRoot) -> Vec<NvidiaGpu> {
     gpus
 }
 
-/// Takes lines such as `Model: <tab> NVIDIA H200`. Until the GPU has first been started, its model
+/// Parses lines such as `Model: <tab> NVIDIA H200`. Until the GPU has first been started, its model
 /// is `Unknown` and its UUID is all question marks.
 pub fn parse_nvidia_gpu(address: PciAddress, information: &str) -> NvidiaGpu {
     let value = |key: &str| {

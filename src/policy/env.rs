@@ -1,4 +1,5 @@
-//! The variables that a plan depends on.
+//! The environment variables that a plan depends on, and those that tell the vendors' runtimes a
+//! plan. `run`, `env` and logins only deliver them.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +11,15 @@ use crate::config::{Api, Apis};
 use crate::gpu::{Gpu, Isa, PciAddress};
 use crate::sys::{Env, EnvDiff};
 
-/// What we have exported, as `exported.rs` records it.
+/// The environment variable that holds the [journal](super::env_journal) of what we have exported.
 pub const RECORD: &str = "CLSTEER_EXPORTED";
 
-/// The id of a job that is known to have been granted no GPU. Slurm sets no list in such a job.
+/// Holds the id of a job that is known to have been allocated no GPU. Slurm sets no mask in such a
+/// job.
 pub const JOB_WITHOUT_GPU: &str = "CLSTEER_JOB_WITHOUT_GPU";
 
-/// How the names of the variables that change what drivers show start.
-const DRIVERS_VARIABLES: [&str; 17] = [
+/// The prefixes of the environment variables that change what drivers show.
+const DRIVER_VARIABLE_PREFIXES: [&str; 17] = [
     "HSA_OVERRIDE_GFX_VERSION",
     "ROCR_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
@@ -40,46 +42,23 @@ const DRIVERS_VARIABLES: [&str; 17] = [
 /// A scheduler sets one of these in each of its jobs.
 const JOB_IDS: [&str; 3] = ["SLURM_JOB_ID", "FLUX_JOB_ID", "PBS_JOBID"];
 
-/// `None` outside a job.
-pub fn job_id(environment: &Env) -> Option<&str> {
-    JOB_IDS.iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()))
-}
-
-pub fn is_driver_variable(name: &str) -> bool {
-    DRIVERS_VARIABLES.iter().any(|start| name.starts_with(start))
-}
-
-/// Drivers obey these even in a privileged process, so we need them there too.
-pub fn driver_env(env: &Env) -> Env {
-    let is_wanted = |name| {
-        is_driver_variable(name)
-            || JOB_IDS.contains(&name)
-            || [RECORD, JOB_WITHOUT_GPU].contains(&name)
-    };
-    let wanted = env.untrusted().filter(|&(name, _)| is_wanted(name));
-    let texts = wanted.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
-    texts.collect::<BTreeMap<_, _>>().into()
-}
-
-// A plan, told in the vendors' own variables. `run`, `env` and logins only deliver these.
-
 impl Plan {
-    /// An API that would get its plan anyway gets no variable. Where CUDA's GPUs are to be chosen
-    /// but are not known, it gets none.
+    /// The environment variables that give `apis` this plan. An API that would get its plan anyway
+    /// gets no variable. Where CUDA's GPUs are to be chosen but are not known, it gets no GPU.
     pub fn env(&self, machine: &Machine, apis: &Apis) -> EnvDiff {
         let mut changes = EnvDiff::default();
         if apis.contains(&Api::Cuda) && self.changes_cuda {
             let gpus = self.cuda.as_deref().unwrap_or_default();
             changes.set(nvidia::CUDA_VISIBLE_DEVICES, nvidia::mask_for(gpus));
         }
-        let bare = AmdLists::unsteered(machine);
-        let changes_amd = self.amd.hip != bare.hip || self.hides_from_rocr(&bare);
+        let unsteered = AmdLists::unsteered(machine);
+        let changes_amd = self.amd.hip != unsteered.hip || self.hides_from_rocr(&unsteered);
         if apis.contains(&Api::Hip) && changes_amd {
-            self.set_amd_lists(machine, &mut changes);
-        } else if changes.touches(nvidia::CUDA_VISIBLE_DEVICES) && !bare.rocr.is_empty() {
+            self.set_amd_masks(machine, &mut changes);
+        } else if changes.touches(nvidia::CUDA_VISIBLE_DEVICES) && !unsteered.rocr.is_empty() {
             // HIP would read CUDA's variable, and find no GPU of its own in it. An inherited one is
             // not copied, as Ray and PyTorch would count NVIDIA's entries as AMD's GPUs.
-            let indexes = amd::indexes_of(&bare.hip, &bare.rocr);
+            let indexes = amd::indexes_of(&unsteered.hip, &unsteered.rocr);
             let own = machine.environment.get(amd::HIP_VISIBLE_DEVICES);
             changes.set(amd::HIP_VISIBLE_DEVICES, own.unwrap_or(&indexes));
         }
@@ -105,37 +84,37 @@ impl Plan {
 
     /// Whether no value of the global override serves all of HIP's GPUs.
     pub fn needs_node_overrides(&self, machine: &Machine) -> bool {
-        self.changes_hips_isas() && self.global_override(machine).is_none()
+        self.changes_hip_isas() && self.global_override(machine).is_none()
     }
 
-    fn hides_from_rocr(&self, bare: &AmdLists) -> bool {
-        bare.opencl.iter().any(|gpu| !self.amd.opencl.contains(gpu))
+    fn hides_from_rocr(&self, unsteered: &AmdLists) -> bool {
+        unsteered.opencl.iter().any(|gpu| !self.amd.opencl.contains(gpu))
     }
 
-    fn set_amd_lists(&self, machine: &Machine, changes: &mut EnvDiff) {
-        let (AmdLists { rocr: all, opencl, hip }, environment) = (&self.amd, &machine.environment);
+    fn set_amd_masks(&self, machine: &Machine, changes: &mut EnvDiff) {
+        let (AmdLists { rocr: all, opencl, hip }, env) = (&self.amd, &machine.environment);
         changes.set(amd::ROCR_VISIBLE_DEVICES, amd::rocr_mask_for(all, &machine.gpus));
-        if environment.has(amd::GPU_DEVICE_ORDINAL) {
+        if env.has(amd::GPU_DEVICE_ORDINAL) {
             changes.set(amd::GPU_DEVICE_ORDINAL, amd::indexes_of(opencl, all));
         }
         // Ray and PyTorch need HIP's variable. But it beats CUDA's, with which many scripts hand
         // one of several GPUs to each worker, so there it stays unset if it can.
-        let needs_hips = hip != all
+        let needs_hip_mask = hip != all
             || all.len() <= 1
-            || amd::hip_mask_name(environment).is_some()
+            || amd::hip_mask_name(env).is_some()
             || changes.touches(nvidia::CUDA_VISIBLE_DEVICES);
-        if !needs_hips {
+        if !needs_hip_mask {
             return;
         }
         let indexes = amd::indexes_of(hip, all);
         // vLLM refuses to start if the two differ.
-        if environment.has(nvidia::CUDA_VISIBLE_DEVICES) && !machine.has_nvidia_gpus() {
+        if env.has(nvidia::CUDA_VISIBLE_DEVICES) && !machine.has_nvidia_gpus() {
             changes.set(nvidia::CUDA_VISIBLE_DEVICES, &indexes);
         }
         changes.set(amd::HIP_VISIBLE_DEVICES, indexes);
     }
 
-    fn changes_hips_isas(&self) -> bool {
+    fn changes_hip_isas(&self) -> bool {
         self.amd.hip.iter().any(|&gpu| self.rocr_changes.isa_at(gpu).is_some())
     }
 
@@ -148,9 +127,10 @@ impl Plan {
         [gpus.first().and_then(|gpu| wanted(gpu)), None].into_iter().find(serves_all)
     }
 
-    /// Older runtimes read only the global override, and so does ollama.
+    /// Sets the ISA overrides. It sets the global one too where one value serves, as older runtimes
+    /// and ollama read only that.
     fn set_overrides(&self, machine: &Machine, changes: &mut EnvDiff) {
-        let global = self.global_override(machine).filter(|_| self.changes_hips_isas());
+        let global = self.global_override(machine).filter(|_| self.changes_hip_isas());
         if let Some(value) = global {
             changes.set_or_unset(amd::OVERRIDE, value.map(Isa::as_override));
         }
@@ -171,6 +151,57 @@ impl Plan {
     }
 }
 
+/// The id of the scheduler's job; `None` outside one.
+pub fn job_id(env: &Env) -> Option<&str> {
+    JOB_IDS.iter().find_map(|name| env.get(name).filter(|id| !id.is_empty()))
+}
+
+pub fn is_driver_variable(name: &str) -> bool {
+    DRIVER_VARIABLE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Keeps the environment variables that a plan depends on. Drivers obey them even in a privileged
+/// process, so we need them there too.
+pub fn driver_env(env: &Env) -> Env {
+    let is_wanted = |name| {
+        is_driver_variable(name)
+            || JOB_IDS.contains(&name)
+            || [RECORD, JOB_WITHOUT_GPU].contains(&name)
+    };
+    let wanted = env.untrusted().filter(|&(name, _)| is_wanted(name));
+    let texts = wanted.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
+    texts.collect::<BTreeMap<_, _>>().into()
+}
+
 fn gpus_at<'m>(addresses: &[PciAddress], machine: &'m Machine) -> Vec<&'m Gpu> {
     addresses.iter().filter_map(|&address| machine.gpu_at(address)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixtures::{CARD, IGPU, NVIDIA, machine, rules, words};
+
+    fn exports(gpus: &[&str], config: &str) -> String {
+        let machine = machine(gpus, "");
+        let plan = Plan::new(&machine, &rules(&[config]), None);
+        words(&plan.env(&machine, &[Api::Hip, Api::Cuda].into()))
+    }
+
+    #[test]
+    fn an_api_that_gets_its_plan_anyway_gets_no_variable() {
+        assert_eq!(exports(&[CARD, IGPU, NVIDIA], ""), "");
+    }
+
+    #[test]
+    fn a_single_gpu_gets_hips_mask_too() {
+        let expected = "HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=GPU-0000000000000abc";
+        assert_eq!(exports(&[IGPU, CARD], "hide = 'igpu'"), expected);
+    }
+
+    #[test]
+    fn a_mask_for_cuda_does_not_take_hips_gpus() {
+        let expected = "CUDA_VISIBLE_DEVICES= HIP_VISIBLE_DEVICES=0";
+        assert_eq!(exports(&[CARD, NVIDIA], "hide = 'vendor=nvidia'"), expected);
+    }
 }

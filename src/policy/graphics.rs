@@ -1,4 +1,8 @@
-//! The variables that put one GPU first in OpenGL, and in Vulkan where our layer does not reach.
+//! Vulkan and OpenGL.
+//!
+//! The vendors' environment variables put one GPU first in OpenGL, and in Vulkan where our layer is
+//! not loaded. None of them can hide an arbitrary subset of Vulkan's physical devices, so our layer
+//! does that.
 
 use super::job::JobLimits;
 use super::machine::Machine;
@@ -8,6 +12,12 @@ use crate::config::{Api, Apis, Properties, Rules};
 use crate::gpu::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor};
 use crate::sys::{Env, EnvDiff};
 
+/// The environment variable that makes the loader load our layer. The manifest names it, with the
+/// one value [`LAYER_ENABLED`].
+pub const ENABLE_LAYER: &str = "CLSTEER_VULKAN";
+
+pub const LAYER_ENABLED: &str = "1";
+
 pub const MESA_GPU: &str = "DRI_PRIME";
 const MESA_VULKAN_GPU: &str = "MESA_VK_DEVICE_SELECT";
 const NVIDIA_OFFLOAD: &str = "__NV_PRIME_RENDER_OFFLOAD";
@@ -15,7 +25,7 @@ const GLX_VENDOR: &str = "__GLX_VENDOR_LIBRARY_NAME";
 const NVIDIA_LAYER: &str = "__VK_LAYER_NV_optimus";
 
 /// With any of these, the user has chosen a GPU already.
-const CHOICES: [&str; 6] = [
+const GPU_CHOICE_VARIABLES: [&str; 6] = [
     MESA_GPU,
     NVIDIA_OFFLOAD,
     GLX_VENDOR,
@@ -27,9 +37,10 @@ const CHOICES: [&str; 6] = [
 /// AMD's Instinct chips from the MI100 on have no graphics engine.
 const COMPUTE_ONLY: [&str; 4] = ["gfx908", "gfx90a", "gfx94", "gfx95"];
 
-pub fn users_choice(environment: &Env) -> Option<&'static str> {
-    let is_set = |name: &str| environment.text(name).is_some();
-    CHOICES.into_iter().find(|name| is_set(name) && !env_journal::is_ours(name, environment))
+/// The environment variable by which the user has chosen a GPU, if there is one.
+pub fn users_choice(env: &Env) -> Option<&'static str> {
+    let is_set = |name: &str| env.text(name).is_some();
+    GPU_CHOICE_VARIABLES.into_iter().find(|name| is_set(name) && !env_journal::is_ours(name, env))
 }
 
 pub fn can_render(gpu: &Gpu) -> bool {
@@ -37,16 +48,18 @@ pub fn can_render(gpu: &Gpu) -> bool {
     !COMPUTE_ONLY.iter().any(|start| isa.starts_with(start))
 }
 
-/// We presume a driver for each GPU that can draw.
+/// Whether Vulkan lists the GPU. We presume a driver for each GPU that can render.
 pub fn has_vulkan(gpu: &Gpu) -> bool {
     gpu.is_available() && can_render(gpu)
 }
 
-/// udev's name for the card. A final `!` would hide the others from Vulkan, but spoil it for OpenGL.
+/// The value of `DRI_PRIME` for a GPU, which is udev's name for it. A final `!` would hide the
+/// others from Vulkan, but break it for OpenGL.
 pub fn mesa_name(address: PciAddress) -> String {
     format!("pci-{address}").replace([':', '.'], "_")
 }
 
+/// Sets the environment variables that make `gpu` the default one.
 pub fn prefer(gpu: &Gpu, all: &[Gpu], apis: &Apis, changes: &mut EnvDiff) {
     if gpu.has_nvidia_driver() {
         changes.set(NVIDIA_OFFLOAD, "1");
@@ -56,20 +69,13 @@ pub fn prefer(gpu: &Gpu, all: &[Gpu], apis: &Apis, changes: &mut EnvDiff) {
         return;
     }
     changes.set(MESA_GPU, mesa_name(gpu.address));
-    // Vulkan 1.0 programs get nothing of the address, and Mesa 22.3 takes any GPU but that one. The
-    // PCI id beats it and works for both, but cannot tell twins apart.
-    let has_twin = all.iter().filter(|other| other.pci_id == gpu.pci_id).count() > 1;
-    if let (Some(id), false) = (gpu.pci_id, has_twin) {
+    // `DRI_PRIME` has no effect on Vulkan 1.0 programs, and Mesa 22.3 takes any GPU but that one.
+    // The PCI id takes precedence and works for both, but cannot tell identical cards apart.
+    let has_same_id = all.iter().filter(|other| other.pci_id == gpu.pci_id).count() > 1;
+    if let (Some(id), false) = (gpu.pci_id, has_same_id) {
         changes.set(MESA_VULKAN_GPU, id.to_string());
     }
 }
-
-// Which of Vulkan's physical devices a program sees. No variable of the vendors' can hide any
-// subset of them, so our layer does, and the one variable here has the loader load that.
-
-/// The layer's manifest names it, with this one value.
-pub const ENABLE_LAYER: &str = "CLSTEER_VULKAN";
-pub const LAYER_ENABLED: &str = "1";
 
 /// What a Vulkan driver says about one of its devices.
 pub struct VulkanDevice {
@@ -92,33 +98,35 @@ pub fn is_concerned_by(rules: &Rules) -> bool {
     hides || rules.is_pinned() || !rules.put_first().is_empty()
 }
 
-/// A device tells its own UUID. Those in the kernel are needed only to follow a job's allocation.
-pub fn needed_detail(rules: &Rules, environment: &Env) -> Detail {
+/// How much the layer must read from the kernel. A device tells its own UUID, so the kernel's are
+/// needed only to follow a job's allocation.
+pub fn needed_detail(rules: &Rules, env: &Env) -> Detail {
     match rules.needed_detail() {
-        Detail::Quick if env::job_id(environment).is_some() => Detail::WithUuids,
+        Detail::Quick if env::job_id(env).is_some() => Detail::WithUuids,
         detail => detail,
     }
 }
 
-/// `devices` are in the loader's order, and the result counts in that.
+/// Applies the rules to Vulkan's physical devices. They are in the loader's order, which the
+/// result's numbers refer to.
 pub fn select_vulkan_devices(
     devices: &[VulkanDevice],
     machine: &Machine,
     rules: &Rules,
 ) -> Selection {
     let properties: Vec<Properties> =
-        devices.iter().map(|device| properties_of(device, machine)).collect();
+        devices.iter().map(|device| device_properties(device, machine)).collect();
     let mut by_default: Vec<usize> = (0..devices.len()).collect();
     by_default.sort_by_key(|&number| {
         (properties[number].kind, properties[number].address.is_none(), properties[number].address)
     });
 
-    let bound = JobLimits::new(machine, rules);
+    let limits = JobLimits::new(machine, rules);
     let is_users_order = users_choice(&machine.environment).is_some();
     let candidate = |&position: &usize| {
-        let slot = RuntimeIndex { list: 0, position, is_users_order };
-        let place = bound.status_of(&properties[position]);
-        Candidate { is_for_graphics: true, ..Candidate::new(&properties[position], slot, place) }
+        let index = RuntimeIndex { list: 0, position, is_users_order };
+        let status = limits.status_of(&properties[position]);
+        Candidate { is_for_graphics: true, ..Candidate::new(&properties[position], index, status) }
     };
     let candidates: Vec<Candidate> = by_default.iter().map(candidate).collect();
     let Selection { decisions, visible, is_ranked } = decide(&candidates, rules);
@@ -132,7 +140,7 @@ pub fn select_vulkan_devices(
     }
 }
 
-fn properties_of(device: &VulkanDevice, machine: &Machine) -> Properties {
+fn device_properties(device: &VulkanDevice, machine: &Machine) -> Properties {
     let gpu = gpu_of(device, machine);
     let mut properties = gpu.map_or_else(Properties::default, |gpu| machine.properties_of(gpu));
     if gpu.is_none() || properties.kind == Kind::Gpu {
@@ -151,7 +159,7 @@ fn properties_of(device: &VulkanDevice, machine: &Machine) -> Properties {
     properties
 }
 
-/// A device with no address is known by its PCI id, unless it has a twin.
+/// The GPU behind a device. One with no address is found by its PCI id, if just one GPU has that.
 pub fn gpu_of<'m>(device: &VulkanDevice, machine: &'m Machine) -> Option<&'m Gpu> {
     if let Some(address) = device.address {
         return machine.gpu_at(address);

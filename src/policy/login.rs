@@ -2,7 +2,7 @@
 //!
 //! They reach programs, users and hosts that clsteer never sees, and last for days. So unless
 //! `apis` is set, a login exports only what cannot change the meaning of anyone's own settings.
-//! Where it lacks a fact, it leaves the GPU visible.
+//! Where it lacks a property, it leaves the GPU visible.
 
 use super::amd::{self, AmdLists};
 use super::machine::Machine;
@@ -12,6 +12,7 @@ use crate::config::{Api, Apis, Rules};
 use crate::gpu::{Compat, Gpu, Isa, Kind, Vendor};
 use crate::sys::{Env, EnvDiff};
 
+/// What a login exports.
 #[derive(Default)]
 pub struct Login {
     pub changes: EnvDiff,
@@ -33,7 +34,7 @@ pub enum NoMask {
 }
 
 impl Login {
-    /// `is_submit_host` says that this host can submit jobs to a scheduler.
+    /// Plans a login. `is_submit_host` says that this host can submit jobs to a scheduler.
     pub fn new(machine: &Machine, rules: &Rules, is_submit_host: bool) -> Self {
         let mut login = Self::default();
         if may_steer_hip_or_cuda(rules, &machine.environment) {
@@ -47,7 +48,7 @@ impl Login {
 
     fn steer_hip_and_cuda(&mut self, machine: &Machine, mut rules: Rules, is_submit_host: bool) {
         let mut plan = Plan::new(machine, &rules, None);
-        // A mistake in a pin must not close the whole desktop.
+        // An error in a pin must not leave the whole desktop without a GPU.
         if !rules.problems.is_empty() && plan.usable.is_empty() {
             (rules.merged.only, rules.lost_pin) = (None, None);
             plan = Plan::new(machine, &rules, None);
@@ -87,26 +88,25 @@ impl Login {
 
     /// Hides the last of AMD's GPUs from HIP, which leaves every other its index.
     fn mask_amd(&mut self, plan: &Plan, machine: &Machine, rules: &Rules) {
-        let (bare, wanted) = (AmdLists::unsteered(machine).hip, &plan.amd.hip);
-        if *wanted == bare {
+        let (unsteered, wanted) = (AmdLists::unsteered(machine).hip, &plan.amd.hip);
+        if *wanted == unsteered {
             return;
         }
-        let environment = &machine.environment;
-        let kept = &bare[..wanted.len()];
-        let has_own_mask =
-            environment.has(amd::ROCR_VISIBLE_DEVICES) || amd::hip_mask_name(environment).is_some();
+        let env = &machine.environment;
+        let kept = &unsteered[..wanted.len()];
+        let has_own_mask = env.has(amd::ROCR_VISIBLE_DEVICES) || amd::hip_mask_name(env).is_some();
         self.no_hip_mask = if has_own_mask {
             Some(NoMask::UsersOwnMask)
         } else if wanted.is_empty() {
             Some(NoMask::NoGpuLeft)
-        } else if kept == bare || !kept.iter().all(|gpu| wanted.contains(gpu)) {
+        } else if kept == unsteered || !kept.iter().all(|gpu| wanted.contains(gpu)) {
             Some(NoMask::WouldRenumber)
         } else {
             // HIP reads CUDA's variable too, and a program that sets either replaces ours.
             let has_nvidia = machine.gpus.iter().any(may_run_cuda);
             let name =
                 if has_nvidia { amd::HIP_VISIBLE_DEVICES } else { nvidia::CUDA_VISIBLE_DEVICES };
-            self.changes.set(name, amd::indexes_of(kept, &bare));
+            self.changes.set(name, amd::indexes_of(kept, &unsteered));
             let has_own_order = !rules.put_first().is_empty() || rules.pinned().len() > 1;
             (has_own_order && kept != wanted).then_some(NoMask::WouldRenumber)
         };
@@ -122,8 +122,9 @@ impl Login {
         let has_hip_mask = self.changes.touches(amd::HIP_VISIBLE_DEVICES)
             || machine.environment.has(amd::HIP_VISIBLE_DEVICES);
         if !has_hip_mask && !plan.amd.hip.is_empty() {
-            let bare = AmdLists::unsteered(machine);
-            self.changes.set(amd::HIP_VISIBLE_DEVICES, amd::indexes_of(&bare.hip, &bare.rocr));
+            let unsteered = AmdLists::unsteered(machine);
+            self.changes
+                .set(amd::HIP_VISIBLE_DEVICES, amd::indexes_of(&unsteered.hip, &unsteered.rocr));
         }
     }
 
@@ -180,16 +181,14 @@ pub fn ruled_isas<'m>(
 }
 
 /// Whether the machine matters to a login under these rules.
-pub fn may_steer_hip_or_cuda(rules: &Rules, environment: &Env) -> bool {
+pub fn may_steer_hip_or_cuda(rules: &Rules, env: &Env) -> bool {
     // Only OpenCL's drivers can say what an index names, and a login starts none.
-    rules.concerns_gpus() && !rules.uses_indexes() && env::job_id(environment).is_none()
+    rules.concerns_gpus() && !rules.uses_indexes() && env::job_id(env).is_none()
 }
 
 /// Whether a login turns our Vulkan layer on. The layer reads the rules in each program.
-pub fn enables_vulkan_layer(rules: &Rules, environment: &Env) -> bool {
-    graphics::needs_vulkan_layer(rules)
-        && !rules.uses_indexes()
-        && env::job_id(environment).is_none()
+pub fn enables_vulkan_layer(rules: &Rules, env: &Env) -> bool {
+    graphics::needs_vulkan_layer(rules) && !rules.uses_indexes() && env::job_id(env).is_none()
 }
 
 /// Whether a login may export a mask for NVIDIA's GPUs, and so must ask for their UUIDs. That wakes
@@ -227,4 +226,47 @@ fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: 
     let is_hidden = rules.hide.iter().any(|hide| hide.value.matches(&machine.properties_of(gpu)));
     gpu.vendor() == Some(vendor)
         && (plan.usable.contains(&gpu.address) || !(pins_another || is_hidden))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixtures::{CARD, IGPU, NVIDIA, machine, rules, words};
+
+    /// The exports, but for the one that enables the Vulkan layer.
+    fn login(machine: &Machine, config: &str, is_submit_host: bool) -> (String, Option<NoMask>) {
+        let login = Login::new(machine, &rules(&[config]), is_submit_host);
+        (words(&login.changes).replace("CLSTEER_VULKAN=1", "").trim().into(), login.no_hip_mask)
+    }
+
+    #[test]
+    fn the_default_order_alone_exports_nothing() {
+        assert_eq!(login(&machine(&[IGPU, CARD], ""), "", false), (String::new(), None));
+    }
+
+    #[test]
+    fn the_last_gpu_is_hidden_by_a_mask_that_a_program_can_replace() {
+        let exports = |gpus| login(&machine(gpus, ""), "hide = 'igpu'", false).0;
+        assert_eq!(exports(&[CARD, IGPU]), "CUDA_VISIBLE_DEVICES=0");
+        assert_eq!(exports(&[CARD, IGPU, NVIDIA]), "HIP_VISIBLE_DEVICES=0");
+    }
+
+    #[test]
+    fn no_mask_is_exported_that_could_change_anothers_settings() {
+        for (gpus, variables, is_submit_host, reason) in [
+            (&[IGPU, CARD][..], "", false, NoMask::WouldRenumber),
+            (&[IGPU], "", false, NoMask::NoGpuLeft),
+            (&[CARD, IGPU], "", true, NoMask::SubmitHost),
+            (&[CARD, IGPU], "HIP_VISIBLE_DEVICES=0,1", false, NoMask::UsersOwnMask),
+        ] {
+            let login = login(&machine(gpus, variables), "hide = 'igpu'", is_submit_host);
+            assert_eq!(login, (String::new(), Some(reason)));
+        }
+    }
+
+    #[test]
+    fn a_login_inside_a_job_exports_nothing() {
+        let machine = machine(&[CARD, IGPU], "SLURM_JOB_ID=1");
+        assert!(Login::new(&machine, &rules(&["hide = 'igpu'"]), false).changes.is_empty());
+    }
 }

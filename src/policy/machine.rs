@@ -1,7 +1,5 @@
-//! Plain facts about one machine: its GPUs, and the variables that their drivers read.
-//!
-//! This is part of the machine file (`docs/machine-files.md`). Stored files must keep opening, so a
-//! field may be added but never renamed.
+//! One machine: its GPUs, the environment variables that their drivers read, and what each driver
+//! would list without clsteer.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,10 +11,14 @@ use crate::config::{Api, Order, Properties, Rules};
 use crate::gpu::{Access, Gpu, Hardware, Isa, PciAddress};
 use crate::sys::Env;
 
+/// The input of every decision, beside the rules.
+///
+/// This is part of the machine file (`docs/machine-files.md`). Stored files must keep opening, so a
+/// stored field may be added but never renamed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
-    /// Only what [`drivers_variables`] picks.
+    /// The environment variables that [`driver_env`] keeps.
     pub environment: Env,
     /// What clsteer had changed inside AMD's runtime when OpenCL's devices were listed.
     #[serde(skip_serializing_if = "RocrChanges::is_empty")]
@@ -31,30 +33,12 @@ pub struct Machine {
     /// What Intel's driver lists, if it was asked.
     #[serde(skip)]
     pub intel: Option<Vec<PciAddress>>,
-    /// Its tables stand at the top level of a file, beside these.
+    /// What the kernel reports. A machine file has its tables at the top level.
     #[serde(skip)]
     pub hardware: Hardware,
-    /// Those of `hardware`, in the default order.
+    /// The GPUs of `hardware`, in the default order.
     #[serde(skip)]
     pub gpus: Vec<Gpu>,
-}
-
-/// A GPU as a program gets it from an API.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct VisibleGpu {
-    pub address: PciAddress,
-    /// The ISA that its kernels are compiled for, if that is not the chip's native one.
-    pub foreign_isa: Option<Isa>,
-}
-
-impl VisibleGpu {
-    pub(super) fn new(gpu: &Gpu, isa: Option<Isa>) -> Self {
-        Self { address: gpu.address, foreign_isa: isa.filter(|&isa| Some(isa) != gpu.isa) }
-    }
-
-    pub(super) fn native(address: PciAddress) -> Self {
-        Self { address, foreign_isa: None }
-    }
 }
 
 impl Machine {
@@ -116,7 +100,7 @@ impl Machine {
         self.gpus.iter().any(Gpu::has_nvidia_driver)
     }
 
-    /// The kernel's facts, and the ISA that the variables ask for.
+    /// A GPU's properties from the kernel, and the ISA that the environment asks for.
     pub fn properties_of(&self, gpu: &Gpu) -> Properties {
         Properties { asked_isa: self.asked_isa(gpu), ..Properties::from_gpu(gpu) }
     }
@@ -126,22 +110,22 @@ impl Machine {
         let mut properties = self.properties_of(gpu);
         let by_cuda = self.cuda.iter().flatten().find(|other| other.address == gpu.address);
         properties.uuid = properties.uuid.or(by_cuda.map(|found| found.uuid));
-        if let Some(claimed) = devices.iter().find(|device| device.address == Some(gpu.address)) {
-            properties.index = claimed.index;
-            properties.model = claimed.model.clone().or(properties.model);
-            properties.vendor = properties.vendor.or(claimed.vendor.clone());
-            properties.isa = properties.isa.or(claimed.isa);
-            properties.uuid = properties.uuid.or(claimed.uuid);
-            properties.compute_units = properties.compute_units.or(claimed.compute_units);
-            properties.memory = claimed.memory.or(properties.memory);
-            if claimed.kind.is_integrated().is_some() {
-                properties.kind = claimed.kind;
+        if let Some(device) = devices.iter().find(|device| device.address == Some(gpu.address)) {
+            properties.index = device.index;
+            properties.model = device.model.clone().or(properties.model);
+            properties.vendor = properties.vendor.or(device.vendor.clone());
+            properties.isa = properties.isa.or(device.isa);
+            properties.uuid = properties.uuid.or(device.uuid);
+            properties.compute_units = properties.compute_units.or(device.compute_units);
+            properties.memory = device.memory.or(properties.memory);
+            if device.kind.is_integrated().is_some() {
+                properties.kind = device.kind;
             }
         }
         properties
     }
 
-    /// The ISA that the variables make AMD's runtime compile for, if they name one.
+    /// The ISA that the environment makes AMD's runtime compile for, if it names one.
     pub fn asked_isa(&self, gpu: &Gpu) -> Option<Isa> {
         self.asked_isa_in(gpu, &self.environment)
     }
@@ -162,7 +146,8 @@ impl Machine {
         env.get(&amd::node_override(number)).filter(|_| self.reads_node_overrides())
     }
 
-    /// Assume ROCm 6.3 or later, unless we have seen an older one.
+    /// Whether AMD's runtime reads per-node overrides. We assume ROCm 6.3 or later, which does,
+    /// unless we have seen an older one.
     pub fn reads_node_overrides(&self) -> bool {
         self.has_node_overrides != Some(false)
     }
@@ -184,7 +169,7 @@ impl Machine {
             && self.expected_rocm_gpus().is_empty()
     }
 
-    /// The GPUs that ROCR hands to OpenCL and HIP without us, in its order.
+    /// The GPUs that ROCr hands to OpenCL and HIP without us, in its order.
     pub fn rocr_gpus(&self) -> Vec<&Gpu> {
         self.rocr_gpus_in(&self.environment)
     }
@@ -201,21 +186,39 @@ impl Machine {
         self.cuda_by_kernel(rules).or_else(|| self.cuda.clone())
     }
 
-    /// Those that we may open, in the order of their addresses.
+    /// The GPUs with NVIDIA's driver that we may open, in the order of their addresses.
     pub fn nvidia_gpus(&self) -> impl Iterator<Item = &Gpu> {
         let may_be_opened = |gpu: &&Gpu| gpu.access.is_none_or(|access| access == Access::Allowed);
         self.gpus.iter().filter(|gpu| gpu.has_nvidia_driver()).filter(may_be_opened)
     }
 
     fn cuda_by_kernel(&self, rules: &Rules) -> Option<Vec<CudaGpu>> {
-        let environment = &self.environment;
+        let env = &self.environment;
         let all: Vec<CudaGpu> = self
             .nvidia_gpus()
             .map(|gpu| Some(CudaGpu { address: gpu.address, uuid: gpu.uuid?, instance: None }))
             .collect::<Option<_>>()?;
         let needs_drivers_order = matches!(rules.order, Some(Order::Keep))
-            && !environment.has(nvidia::CUDA_VISIBLE_DEVICES)
-            && !nvidia::is_in_address_order(all.len(), environment);
-        if needs_drivers_order { None } else { nvidia::visible(&all, environment) }
+            && !env.has(nvidia::CUDA_VISIBLE_DEVICES)
+            && !nvidia::is_in_address_order(all.len(), env);
+        if needs_drivers_order { None } else { nvidia::visible(&all, env) }
+    }
+}
+
+/// A GPU as a program gets it from an API.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct VisibleGpu {
+    pub address: PciAddress,
+    /// The ISA that its kernels are compiled for, if that is not the chip's native one.
+    pub foreign_isa: Option<Isa>,
+}
+
+impl VisibleGpu {
+    pub(super) fn new(gpu: &Gpu, isa: Option<Isa>) -> Self {
+        Self { address: gpu.address, foreign_isa: isa.filter(|&isa| Some(isa) != gpu.isa) }
+    }
+
+    pub(super) fn native(address: PciAddress) -> Self {
+        Self { address, foreign_isa: None }
     }
 }

@@ -1,8 +1,14 @@
-//! Decides which GPUs each API gets, and the environment variables that say so. It does no I/O.
+//! Decides which GPUs each API gets, and the environment variables that tell it so. It does no I/O.
+//!
+//! [`select::decide`] applies the rules to a list of GPUs or devices, for every API. [`Plan`] calls
+//! it for the APIs other than OpenCL, [`Plan::env`] turns a plan into environment variables, and
+//! [`login::Login`] picks those that are safe for a whole session.
 
 pub mod amd;
 pub mod env;
 pub mod env_journal;
+#[cfg(test)]
+mod fixtures;
 pub mod graphics;
 pub mod intel;
 pub mod job;
@@ -11,8 +17,6 @@ pub mod machine;
 pub mod nvidia;
 pub mod plan;
 pub mod select;
-#[cfg(test)]
-mod tests;
 
 pub use amd::{AmdLists, IsaChange, RocrChanges};
 pub use job::{Allocation, JobLimits, JobStatus};

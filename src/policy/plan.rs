@@ -1,4 +1,5 @@
-//! What each API other than OpenCL gets under some rules.
+//! The GPUs that each API other than OpenCL gets under some rules. These APIs get whole GPUs, where
+//! OpenCL gets devices.
 
 use std::collections::BTreeMap;
 
@@ -11,16 +12,16 @@ use super::select::{Candidate, RuntimeIndex, Selection, Verdict, decide};
 use crate::config::{Api, AssumeTrue, Key, Properties, Rule, Rules};
 use crate::gpu::{Access, Gpu, Kind, PciAddress, addresses};
 
-/// It covers every API, steered or not.
+/// What the rules give each API. All fields but `visible` cover every API, steered or not.
 #[derive(Debug, Default)]
 pub struct Plan {
     pub amd: AmdLists,
     pub rocr_changes: RocrChanges,
-    /// `None` if we do not know which GPUs CUDA has.
+    /// CUDA's GPUs; `None` if we do not know which it has.
     pub cuda: Option<Vec<CudaGpu>>,
     /// Whether CUDA is to get anything else than it would without us.
     pub changes_cuda: bool,
-    /// The visible GPUs that are ours to use and that no vendor's variable hides, in order.
+    /// The visible GPUs that this process may open and that no visibility mask hides, in order.
     pub usable: Vec<PciAddress>,
     /// A rule chose, ordered or hid a GPU.
     pub has_effect: bool,
@@ -29,15 +30,15 @@ pub struct Plan {
     pub needs_vulkan_layer: bool,
     /// The GPU that OpenGL is to prefer.
     pub graphics: Option<PciAddress>,
-    /// A rule asks for a fact that only OpenCL's drivers know, and they were not asked. The GPUs
-    /// that it may match are visible.
+    /// A rule asks for a property that only OpenCL's drivers know, and they were not asked. The
+    /// GPUs that it may match are visible.
     pub needs_drivers: bool,
     /// What [`Self::visible`] gives.
     pub visible: BTreeMap<Api, Vec<VisibleGpu>>,
 }
 
 impl Plan {
-    /// `devices` are OpenCL's, if its drivers were asked.
+    /// Applies the rules to a machine. `devices` are OpenCL's, if its drivers were asked.
     pub fn new(machine: &Machine, rules: &Rules, devices: Option<&[&Properties]>) -> Self {
         let rocr_changes = RocrChanges::new(machine, rules);
         let chooser = Chooser::new(machine, rules, devices, &rocr_changes);
@@ -79,21 +80,21 @@ impl Plan {
             None => machine.nvidia_gpus().map(|gpu| gpu.address).collect(),
         };
         offered.dedup();
-        let has_list = machine.environment.has(nvidia::CUDA_VISIBLE_DEVICES);
-        let choice = chooser.among(&offered, has_list, Purpose::VendorsApi);
+        let has_mask = machine.environment.has(nvidia::CUDA_VISIBLE_DEVICES);
+        let choice = chooser.among(&offered, has_mask, Purpose::VendorsApi);
 
         // CUDA's own order has the fastest GPU first, which we do not undo unless we are asked to.
         let is_order_known =
-            has_list || nvidia::is_in_address_order(offered.len(), &machine.environment);
+            has_mask || nvidia::is_in_address_order(offered.len(), &machine.environment);
         let reorders = match is_order_known {
             true => choice.gpus != offered,
             false => choice.is_ranked || rules.apis.is_some(),
         };
         // CUDA may have GPUs where the kernel shows none, as under WSL, and a pin fails closed.
-        let is_blind = !machine.gpus.iter().any(Gpu::has_compute_vendor)
+        let may_have_unknown_gpus = !machine.gpus.iter().any(Gpu::has_compute_vendor)
             && rules.is_pinned()
             && !chooser.pin_is_per_vendor;
-        self.changes_cuda = reorders || choice.gpus.len() < offered.len() || is_blind;
+        self.changes_cuda = reorders || choice.gpus.len() < offered.len() || may_have_unknown_gpus;
         self.cuda = match unsteered {
             _ if choice.gpus.is_empty() => Some(Vec::new()),
             unsteered if !self.changes_cuda => machine.cuda.clone().or(unsteered),
@@ -105,17 +106,18 @@ impl Plan {
         };
     }
 
-    /// A vendor's GPUs swap places among themselves, to be in the order of its runtime.
+    /// The usable GPUs among those chosen. Each vendor's are reordered among themselves, into the
+    /// order of its runtime.
     fn usable_among(&self, chosen: &[PciAddress], machine: &Machine) -> Vec<PciAddress> {
         let is_chosen = |gpu: &PciAddress| chosen.contains(gpu);
-        let mut of_amd = self.amd.rocr.iter().copied().filter(is_chosen);
-        let mut of_cuda = self.cuda.iter().flatten().map(|gpu| gpu.address).filter(is_chosen);
+        let mut amd_gpus = self.amd.rocr.iter().copied().filter(is_chosen);
+        let mut cuda_gpus = self.cuda.iter().flatten().map(|gpu| gpu.address).filter(is_chosen);
         let mut usable = Vec::new();
         for gpu in chosen.iter().filter_map(|&address| machine.gpu_at(address)) {
             if self.amd.rocr.contains(&gpu.address) {
-                usable.extend(of_amd.next());
+                usable.extend(amd_gpus.next());
             } else if self.cuda.iter().flatten().any(|other| other.address == gpu.address) {
-                usable.extend(of_cuda.next());
+                usable.extend(cuda_gpus.next());
             } else if gpu.kfd_node.is_some() || (gpu.has_nvidia_driver() && self.cuda.is_some()) {
                 continue;
             } else if gpu.access.is_none_or(|access| access == Access::Allowed) {
@@ -155,31 +157,26 @@ impl Plan {
     }
 }
 
-// The decision for whole GPUs, which is what the APIs other than OpenCL get.
-
-pub struct Chooser<'a> {
+/// Runs [`decide`] on whole GPUs, for one API's list at a time.
+pub(super) struct Chooser<'a> {
     /// In the default order.
-    gpus: Vec<Considered<'a>>,
+    gpus: Vec<(&'a Gpu, Properties)>,
+    /// The GPUs that are left with an ISA whose code they cannot run.
+    incompatible: Vec<PciAddress>,
     rules: &'a Rules,
-    bound: JobLimits,
-    /// Whether OpenCL's drivers have added what they know to the facts.
+    limits: JobLimits,
+    /// Whether OpenCL's drivers have added what they know to the properties.
     has_asked_drivers: bool,
-    /// The pin is a stored one, and something matches it.
-    pub pin_is_per_vendor: bool,
+    /// The pin is from a config file, and something matches it.
+    pin_is_per_vendor: bool,
 }
 
-struct Considered<'a> {
-    gpu: &'a Gpu,
-    properties: Properties,
-    is_incompatible: bool,
-}
-
-/// Whom a choice is for.
+/// What GPUs are chosen for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub(super) enum Purpose {
     /// A lease or a rank, which choose among all vendors.
     AnyVendor,
-    /// Vulkan and OpenGL, which do so too.
+    /// Vulkan and OpenGL, which choose among all vendors too.
     Graphics,
     /// HIP or CUDA.
     VendorsApi,
@@ -187,7 +184,7 @@ pub enum Purpose {
     Rocr,
 }
 
-pub struct Choice {
+pub(super) struct ChosenGpus {
     /// In the order that programs see.
     pub gpus: Vec<PciAddress>,
     /// A rule puts one of them before another.
@@ -213,27 +210,31 @@ impl<'a> Chooser<'a> {
                 properties.memory = None;
             }
             if gpu.has_compute_vendor() || (has_device && properties.kind.is_gpu()) {
-                gpus.push(Considered {
-                    gpu,
-                    properties,
-                    is_incompatible: rocr_changes.leaves_incompatible(gpu, machine),
-                });
+                gpus.push((gpu, properties));
             }
         }
-        gpus.sort_by_key(|considered| (considered.properties.kind, considered.gpu.address));
-        let (bound, has_asked_drivers) = (JobLimits::new(machine, rules), devices.is_some());
-        let mut chooser = Self { gpus, rules, bound, has_asked_drivers, pin_is_per_vendor: false };
+        gpus.sort_by_key(|(gpu, properties)| (properties.kind, gpu.address));
+        let incompatible =
+            machine.gpus.iter().filter(|gpu| rocr_changes.leaves_incompatible(gpu, machine));
+        let mut chooser = Self {
+            gpus,
+            incompatible: incompatible.map(|gpu| gpu.address).collect(),
+            rules,
+            limits: JobLimits::new(machine, rules),
+            has_asked_drivers: devices.is_some(),
+            pin_is_per_vendor: false,
+        };
         chooser.pin_is_per_vendor =
             rules.pin_is_per_vendor() && chooser.pin_matches_anything(devices);
         chooser
     }
 
-    /// Unless the drivers were asked, there may be a CPU device.
+    /// Whether the pin matches any GPU or device. Unless the drivers were asked, there may be a CPU
+    /// device.
     fn pin_matches_anything(&self, devices: Option<&[&Properties]>) -> bool {
         let cpu = Properties { kind: Kind::Cpu, ..Properties::default() };
-        let of_gpus = self.gpus.iter().map(|considered| &considered.properties);
-        of_gpus
-            .chain(devices.unwrap_or(&[&cpu]).iter().copied())
+        let gpus = self.gpus.iter().map(|(_, properties)| properties);
+        gpus.chain(devices.unwrap_or(&[&cpu]).iter().copied())
             .any(|properties| self.is_pinned(properties))
     }
 
@@ -243,53 +244,54 @@ impl<'a> Chooser<'a> {
         self.rules.pinned().iter().any(|rule| rule.value.may_match(properties, assume_true))
     }
 
-    fn is_exempt_from_pin(&self, card: &Considered) -> bool {
-        let of_its_vendor = |other: &&Considered| other.gpu.vendor_id == card.gpu.vendor_id;
+    /// Whether this is a card of a vendor that a per-vendor pin names no GPU of.
+    fn is_exempt_from_pin(&self, card: &Gpu, properties: &Properties) -> bool {
+        let mut same_vendor = self.gpus.iter().filter(|(gpu, _)| gpu.vendor_id == card.vendor_id);
         self.pin_is_per_vendor
-            && card.properties.kind != Kind::Integrated
-            && !self
-                .gpus
-                .iter()
-                .filter(of_its_vendor)
-                .any(|other| self.is_pinned(&other.properties))
+            && properties.kind != Kind::Integrated
+            && !same_vendor.any(|(_, other)| self.is_pinned(other))
     }
 
     /// Whether OpenCL's drivers could still change a choice.
-    pub fn needs_drivers(&self) -> bool {
-        let is_open = |rule: &Rule| {
-            self.gpus.iter().any(|considered| rule.value.needs_driver_for(&considered.properties))
-        };
+    fn needs_drivers(&self) -> bool {
+        let is_open =
+            |rule: &Rule| self.gpus.iter().any(|(_, gpu)| rule.value.needs_driver_for(gpu));
         let mut selectors = self.rules.selectors().into_iter();
         !self.has_asked_drivers && selectors.any(|(key, rule)| key != Key::Rename && is_open(&rule))
     }
 
-    pub fn among_all(&self, purpose: Purpose) -> Choice {
-        let all: Vec<PciAddress> =
-            self.gpus.iter().map(|considered| considered.gpu.address).collect();
+    fn among_all(&self, purpose: Purpose) -> ChosenGpus {
+        let all: Vec<PciAddress> = self.gpus.iter().map(|(gpu, _)| gpu.address).collect();
         self.among(&all, false, purpose)
     }
 
-    /// `offered` is a runtime's list. `is_users_order` says that a variable gave it its order.
-    pub fn among(&self, offered: &[PciAddress], is_users_order: bool, purpose: Purpose) -> Choice {
-        // Until the drivers are asked, a GPU has the benefit of the doubt.
+    /// Chooses among the GPUs that a runtime lists. `is_users_order` says that a visibility mask
+    /// gave the list its order.
+    pub fn among(
+        &self,
+        offered: &[PciAddress],
+        is_users_order: bool,
+        purpose: Purpose,
+    ) -> ChosenGpus {
+        // Until the drivers are asked, a term that only they can answer counts as true.
         let assume_true = AssumeTrue {
             opencl_terms: purpose == Purpose::Rocr,
             driver_properties: !self.has_asked_drivers,
         };
         let is_for_a_vendor = matches!(purpose, Purpose::VendorsApi | Purpose::Rocr);
         let (mut addresses, mut candidates) = (Vec::new(), Vec::new());
-        for considered @ Considered { gpu, properties, is_incompatible } in &self.gpus {
+        for (gpu, properties) in &self.gpus {
             let Some(position) = offered.iter().position(|&other| other == gpu.address) else {
                 continue;
             };
-            let slot = RuntimeIndex { list: 0, position, is_users_order };
+            let index = RuntimeIndex { list: 0, position, is_users_order };
             addresses.push(gpu.address);
             candidates.push(Candidate {
-                is_incompatible: *is_incompatible && is_for_a_vendor,
-                is_exempt_from_pin: is_for_a_vendor && self.is_exempt_from_pin(considered),
+                is_incompatible: is_for_a_vendor && self.incompatible.contains(&gpu.address),
+                is_exempt_from_pin: is_for_a_vendor && self.is_exempt_from_pin(gpu, properties),
                 is_for_graphics: purpose == Purpose::Graphics,
                 assume_true,
-                ..Candidate::new(properties, slot, self.bound.status_of(properties))
+                ..Candidate::new(properties, index, self.limits.status_of(properties))
             });
         }
         let Selection { decisions, visible, is_ranked } = decide(&candidates, self.rules);
@@ -298,6 +300,49 @@ impl<'a> Chooser<'a> {
                 || !matches!(decision.verdict, Verdict::Free | Verdict::Lifted(_))
         });
         let gpus = visible.into_iter().map(|number| addresses[number]).collect();
-        Choice { gpus, is_ranked, has_effect }
+        ChosenGpus { gpus, is_ranked, has_effect }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixtures::{CARD, IGPU, NVIDIA, at, machine, rules};
+
+    fn visible(api: Api, variables: &str, config: &str) -> Vec<PciAddress> {
+        let plan = Plan::new(&machine(&[IGPU, CARD, NVIDIA], variables), &rules(&[config]), None);
+        plan.visible(api).unwrap().iter().map(|gpu| gpu.address).collect()
+    }
+
+    #[test]
+    fn cards_come_first_unless_the_users_mask_gives_an_order() {
+        assert_eq!(visible(Api::Hip, "", ""), [at(CARD), at(IGPU)]);
+        assert_eq!(visible(Api::Hip, "ROCR_VISIBLE_DEVICES=0,1", ""), [at(IGPU), at(CARD)]);
+    }
+
+    #[test]
+    fn an_api_that_is_not_steered_keeps_its_gpus() {
+        let config = "hide = 'igpu'\napis = 'vulkan'";
+        assert_eq!(visible(Api::Hip, "", config), [at(IGPU), at(CARD)]);
+        assert_eq!(visible(Api::Vulkan, "", config), [at(CARD), at(NVIDIA)]);
+    }
+
+    #[test]
+    fn a_files_pin_leaves_cuda_its_card_unless_apis_is_set() {
+        assert_eq!(visible(Api::Cuda, "", "only = '03:00.0'"), [at(NVIDIA)]);
+        assert_eq!(visible(Api::Cuda, "", "only = '03:00.0'\napis = 'all'"), []);
+    }
+
+    #[test]
+    fn hip_does_not_get_a_gpu_with_its_native_isa_beside_one_with_the_override() {
+        assert_eq!(visible(Api::Hip, "HSA_OVERRIDE_GFX_VERSION=11.0.0", ""), [at(CARD)]);
+    }
+
+    #[test]
+    fn a_visible_gpu_has_the_isa_of_its_rule() {
+        let plan =
+            Plan::new(&machine(&[IGPU], ""), &rules(&["override = 'igpu as gfx1030'"]), None);
+        assert_eq!(plan.visible(Api::Hip).unwrap()[0].foreign_isa, "gfx1030".parse().ok());
+        assert_eq!(plan.visible(Api::OpenCl), None);
     }
 }

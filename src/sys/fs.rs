@@ -1,4 +1,4 @@
-//! Reads files that may be anything, without hanging or filling memory.
+//! Reads files of any type and size, without blocking on a FIFO or filling memory.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! The slots through which a mapped library calls the functions of others.
+//! The global offset table (GOT), through which a loaded object calls other objects' functions:
+//! finding its entries, and replacing function pointers in memory that may be read-only.
 
 use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
@@ -15,8 +16,8 @@ use elf::symbol::SymbolTable;
 
 use super::dl::LoadedObject;
 
-/// The relocations that put just a function's address into a slot.
-const SLOT_KINDS: &[u32] = if cfg!(target_arch = "x86_64") {
+/// The relocation types that put just a function's address into a GOT entry.
+const GOT_RELOCATIONS: &[u32] = if cfg!(target_arch = "x86_64") {
     &[abi::R_X86_64_JUMP_SLOT, abi::R_X86_64_GLOB_DAT]
 } else if cfg!(target_arch = "aarch64") {
     &[abi::R_AARCH64_JUMP_SLOT, abi::R_AARCH64_GLOB_DAT]
@@ -24,21 +25,23 @@ const SLOT_KINDS: &[u32] = if cfg!(target_arch = "x86_64") {
     &[]
 };
 
+/// The dynamic relocations and symbols of a loaded object, which locate its GOT entries.
 pub struct Got<'a> {
-    image: &'a LoadedObject,
+    object: &'a LoadedObject,
     relocations: Vec<Rela>,
     symbols: Cow<'a, [u8]>,
     names: Cow<'a, [u8]>,
 }
 
 impl<'a> Got<'a> {
-    /// `None` if a table is missing, or is not within the image.
-    pub fn new(image: &'a LoadedObject) -> Option<Self> {
-        let dynamic = image.dynamic_section()?;
+    /// Reads the object's dynamic section. `None` if a table is missing, or is not within the
+    /// object.
+    pub fn new(object: &'a LoadedObject) -> Option<Self> {
+        let dynamic = object.dynamic_section()?;
         let dynamic = DynamicTable::new(NativeEndian, Class::ELF64, &dynamic);
         let value = |tag| Some(dynamic.iter().find(|entry| entry.d_tag == tag)?.d_val() as usize);
-        // On the processors of `SLOT_KINDS`, glibc has made these addresses absolute.
-        let table = |tag, size| image.bytes_at(value(tag)?, size);
+        // On the processors of `GOT_RELOCATIONS`, glibc has made these addresses absolute.
+        let table = |tag, size| object.bytes_at(value(tag)?, size);
         let mut relocations = Vec::new();
         for (start, size) in [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)] {
             let Some(size) = value(size) else { continue };
@@ -49,30 +52,30 @@ impl<'a> Got<'a> {
         // Nothing states the length of the table of symbols, so we take as much as is used.
         let last_used = relocations.iter().map(|relocation| relocation.r_sym as usize).max()?;
         let symbols = table(DT_SYMTAB, (last_used + 1) * size_of::<libc::Elf64_Sym>())?;
-        Some(Self { image, relocations, symbols, names: table(DT_STRTAB, value(DT_STRSZ)?)? })
+        Some(Self { object, relocations, symbols, names: table(DT_STRTAB, value(DT_STRSZ)?)? })
     }
 
-    /// The addresses of a function's slots. `None` if the image refers to it in any other way.
+    /// The addresses of a function's GOT entries. `None` if the object refers to it in any other
+    /// way.
     pub fn entries_for(&self, name: &[u8]) -> Option<Vec<usize>> {
         let symbols = SymbolTable::new(NativeEndian, Class::ELF64, &self.symbols);
         let names = StringTable::new(&self.names);
-        let mut slots = Vec::new();
+        let mut entries = Vec::new();
         for relocation in &self.relocations {
             let symbol = symbols.get(relocation.r_sym as usize).ok()?;
             if names.get_raw(symbol.st_name as usize).ok()? != name {
                 continue;
             }
-            if !SLOT_KINDS.contains(&relocation.r_type) || !symbol.is_undefined() {
+            if !GOT_RELOCATIONS.contains(&relocation.r_type) || !symbol.is_undefined() {
                 return None;
             }
-            slots.push(self.image.base().checked_add(relocation.r_offset as usize)?);
+            entries.push(self.object.base().checked_add(relocation.r_offset as usize)?);
         }
-        Some(slots)
+        Some(entries)
     }
 }
 
-// Replaces function pointers in another library's memory, which may be read-only.
-
+/// A new value for one pointer in another library's memory.
 #[derive(Clone, Copy)]
 pub struct PointerWrite {
     /// The address of the pointer.
@@ -88,7 +91,7 @@ pub struct PointerWrite {
 /// thread changes the protection of these pages meanwhile.
 pub unsafe fn write_pointers(writes: &[PointerWrite], has_code: bool) -> io::Result<()> {
     let protection = if has_code { libc::PROT_READ | libc::PROT_EXEC } else { libc::PROT_READ };
-    let mut opened = Vec::new();
+    let mut unprotected = Vec::new();
     for write in writes {
         let Err(error) = check_writable(write.at) else { continue };
         // SAFETY: only the right to write is added.
@@ -96,7 +99,7 @@ pub unsafe fn write_pointers(writes: &[PointerWrite], has_code: bool) -> io::Res
         // Any other error means that the check was refused. The page may then hold live data, so
         // it must stay writable.
         if error.raw_os_error() == Some(libc::EFAULT) {
-            opened.push(OpenedPage { address: write.at, protection });
+            unprotected.push(UnprotectedPage { address: write.at, protection });
         }
     }
     for write in writes {
@@ -135,12 +138,12 @@ unsafe fn protect_page(address: usize, protection: c_int) -> io::Result<()> {
 }
 
 /// A read-only page that is writable until this is dropped.
-struct OpenedPage {
+struct UnprotectedPage {
     address: usize,
     protection: c_int,
 }
 
-impl Drop for OpenedPage {
+impl Drop for UnprotectedPage {
     fn drop(&mut self) {
         // SAFETY: the page gets back the rights that it had.
         let _ = unsafe { protect_page(self.address, self.protection) };

@@ -10,11 +10,12 @@ use once_cell::race::OnceBox;
 use super::env::Env;
 use super::text::{printable, quoted};
 
-/// It only chooses the records. Its own way of writing them goes through a mutex.
+/// The filter of `CLSTEER_LOG`. `env_logger` only chooses the records, as its own writer takes a
+/// mutex.
 static FILTER: OnceBox<env_logger::Logger> = OnceBox::new();
 
-/// Takes warnings and panics from now on. The library has its own copies of `log` and std, so a
-/// Rust host's logger and panic hook are not disturbed.
+/// Starts logging warnings and panics. The library has its own copies of `log` and std, so a Rust
+/// host's logger and panic hook are not disturbed.
 pub fn init() {
     start_log();
     std::panic::set_hook(Box::new(|panic| {
@@ -32,7 +33,7 @@ pub fn init_for_command(env: &Env) {
 
 fn start_log() {
     // It fails only if it was started before.
-    let _ = log::set_logger(&Messages);
+    let _ = log::set_logger(&StderrLogger);
     log::set_max_level(LevelFilter::Warn);
 }
 
@@ -52,9 +53,9 @@ pub fn set_filter(env: &Env) {
     }
 }
 
-struct Messages;
+struct StderrLogger;
 
-impl Log for Messages {
+impl Log for StderrLogger {
     fn enabled(&self, metadata: &Metadata) -> bool {
         FILTER.get().is_none_or(|filter| filter.enabled(metadata))
     }
@@ -69,7 +70,7 @@ impl Log for Messages {
     fn flush(&self) {}
 }
 
-/// A failed write is dropped, and raises no `SIGPIPE`.
+/// Writes one line to standard error. A failed write is dropped, and raises no `SIGPIPE`.
 fn write_line(text: &str) {
     // SAFETY: zeroes are an empty set of signals.
     let [mut pipe, mut before, mut pending] = unsafe { std::mem::zeroed::<[libc::sigset_t; 3]>() };
@@ -80,7 +81,7 @@ fn write_line(text: &str) {
         libc::sigpending(&mut pending);
         libc::sigismember(&pending, libc::SIGPIPE) == 1
     };
-    let result = StandardError.write_all(format!("clsteer: {text}\n").as_bytes());
+    let result = RawStderr.write_all(format!("clsteer: {text}\n").as_bytes());
     let has_raised_one = result.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
     let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: as above. The signal that is taken can only be the one that our write raised.
@@ -92,10 +93,10 @@ fn write_line(text: &str) {
     }
 }
 
-/// The descriptor, without the lock that std has around it.
-struct StandardError;
+/// Standard error, without the lock that std has around it.
+struct RawStderr;
 
-impl Write for StandardError {
+impl Write for RawStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(nix::unistd::write(io::stderr(), bytes)?)
     }

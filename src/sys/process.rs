@@ -1,4 +1,5 @@
-//! What the kernel told this process when it started it. See getauxval(3).
+//! This process: what the kernel told it at `exec` (see getauxval(3)), the names of its program,
+//! and whether it runs in a Flatpak.
 
 use std::env::consts::ARCH;
 use std::ffi::{CStr, OsStr, c_char, c_ulong};
@@ -7,11 +8,6 @@ use std::path::{Path, PathBuf};
 
 use super::env::Env;
 use super::text::file_name;
-
-fn auxiliary_value(key: c_ulong) -> c_ulong {
-    // SAFETY: getauxval has no preconditions.
-    unsafe { libc::getauxval(key) }
-}
 
 /// Whether the process is setuid or setgid, so that whoever set its environment is not trusted.
 pub fn is_privileged() -> bool {
@@ -32,12 +28,42 @@ pub fn path_given_to_exec() -> PathBuf {
     OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).into()
 }
 
-/// Differs between any two machines, and any two boots of one.
+/// The kernel's boot id, which differs between any two machines, and any two boots of one.
 pub fn boot_id() -> Option<String> {
     Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
 
-// The names by which an `[[app]]` block can know a program.
+fn auxiliary_value(key: c_ulong) -> c_ulong {
+    // SAFETY: getauxval has no preconditions.
+    unsafe { libc::getauxval(key) }
+}
+
+/// The names that an `[[app]]` block can match: the paths and file names of the executable, of
+/// `argv[0]`, and of an interpreter's script.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub names: Vec<String>,
+}
+
+impl Program {
+    pub fn current() -> Self {
+        // glibc hands the arguments to a library's constructors, so this needs no `/proc`.
+        let arguments: Vec<String> =
+            std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
+        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        Self::new(&executable(arguments.first().copied().unwrap_or_default()), &arguments)
+    }
+
+    /// The program with this command line. `arguments` starts with `argv[0]`.
+    pub fn new(executable: &Path, arguments: &[&str]) -> Self {
+        let executable = executable.to_string_lossy();
+        let mut paths = vec![executable.trim_end_matches(" (deleted)")];
+        paths.extend(arguments.first());
+        paths.extend(paths.iter().find_map(|path| script(file_name(path), arguments.get(1..)?)));
+        let names = paths.iter().flat_map(|path| [path, file_name(path)]);
+        Self { names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect() }
+    }
+}
 
 /// Each interpreter, with its options that take a separate value and those that carry the
 /// program's text in place of a script.
@@ -55,31 +81,6 @@ const INTERPRETERS: [(&str, &[&str], &[&str]); 12] = [
     ("dotnet", &[], &[]),
     ("mono", &[], &[]),
 ];
-
-#[derive(Clone, Debug, Default)]
-pub struct Program {
-    pub names: Vec<String>,
-}
-
-impl Program {
-    pub fn current() -> Self {
-        // glibc hands the arguments to a library's constructors, so this needs no `/proc`.
-        let arguments: Vec<String> =
-            std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
-        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-        Self::new(&executable(arguments.first().copied().unwrap_or_default()), &arguments)
-    }
-
-    /// `arguments` starts with the name that the program was called by.
-    pub fn new(executable: &Path, arguments: &[&str]) -> Self {
-        let executable = executable.to_string_lossy();
-        let mut paths = vec![executable.trim_end_matches(" (deleted)")];
-        paths.extend(arguments.first());
-        paths.extend(paths.iter().find_map(|path| script(file_name(path), arguments.get(1..)?)));
-        let names = paths.iter().flat_map(|path| [path, file_name(path)]);
-        Self { names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect() }
-    }
-}
 
 /// The real path of this process's program, which was called by `called_as`.
 fn executable(called_as: &str) -> PathBuf {
@@ -115,11 +116,9 @@ fn script<'a>(executable: &str, arguments: &[&'a str]) -> Option<&'a str> {
     None
 }
 
-// A Flatpak's sandbox, from the inside.
-
-/// Within the extension that `install --flatpak` makes.
+/// The library's path within the Flatpak extension that `install --flatpak` makes.
 pub const FLATPAK_LIBRARY: &str = "lib/libclsteer.so";
-/// The host's `/etc` is out of reach, so the extension has a copy of the system's rules.
+/// The extension's copy of the system's config file, as the host's `/etc` is out of reach.
 pub const FLATPAK_SYSTEM_FILE: &str = "clsteer/config.toml";
 
 /// Where freedesktop's runtimes have their libraries, below `/usr`.
@@ -132,7 +131,8 @@ pub fn flatpak_extension() -> PathBuf {
     Path::new("/usr").join(flatpak_libraries()).join("GL/host")
 }
 
-/// `None` outside a sandbox that has the extension, even if the variable has got out of one.
+/// The id of the Flatpak app that this is. `None` outside a sandbox that has the extension, even if
+/// `FLATPAK_ID` was inherited from one.
 pub fn flatpak_app_id(env: &Env) -> Option<String> {
     env.text("FLATPAK_ID").filter(|_| flatpak_extension().join(FLATPAK_LIBRARY).exists())
 }

@@ -1,8 +1,10 @@
-//! The library's one lock, made to fit a host that forks and loads plug-ins.
+//! Synchronisation that survives a host which forks, cancels threads and loads plug-ins: the
+//! library's one lock ([`Locked`]), a value that is read with no lock ([`Latest`]), and a guard
+//! against re-entry and cancellation ([`unless_reentered`]).
 //!
-//! It is held only for moments. Under it we call no driver, write no message, and open or look up
-//! nothing with the dynamic linker: another thread may hold the linker's lock for that, in a
-//! constructor that waits for ours.
+//! The lock is held only for moments. Under it we call no driver, write no message, and open or
+//! look up nothing with the dynamic linker: another thread may hold the linker's lock for that, in
+//! a constructor that waits for ours.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_int;
@@ -18,7 +20,6 @@ static MUTEX: RawMutex = RawMutex::INIT;
 /// A value that only the holder of the lock can reach.
 pub struct Locked<T>(UnsafeCell<T>);
 
-// SAFETY: `with` hands the value to one thread at a time.
 unsafe impl<T: Send> Sync for Locked<T> {}
 
 impl<T> Locked<T> {
@@ -26,26 +27,27 @@ impl<T> Locked<T> {
         Self(UnsafeCell::new(value))
     }
 
-    /// All values share the one lock, so `action` must not reach for another.
+    /// Runs `action` under the lock. All values share that one lock, so `action` must not lock
+    /// another.
     pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
         lock();
-        let _held = Held;
+        let _guard = LockGuard;
         // SAFETY: this thread holds the lock, which is not reentrant.
         action(unsafe { &mut *self.0.get() })
     }
 }
 
-struct Held;
+struct LockGuard;
 
-impl Drop for Held {
+impl Drop for LockGuard {
     fn drop(&mut self) {
-        // SAFETY: a `Held` exists only after `lock`.
+        // SAFETY: a `LockGuard` exists only after `lock`.
         unsafe { unlock() }
     }
 }
 
-/// Polls, because a thread that waited in the mutex's queue could be handed the lock in a forked
-/// child, where that thread no longer exists.
+/// Takes the lock by polling. A thread that waited in the mutex's queue could be handed the lock in
+/// a forked child, where that thread no longer exists.
 extern "C" fn lock() {
     while !MUTEX.try_lock() {
         let pause = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
@@ -71,9 +73,8 @@ pub(crate) fn hold_across_forks() {
     unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) };
 }
 
-// A value that can be replaced, and that is read with no lock.
-
-/// Earlier values are never freed, as another thread may still be using one.
+/// A replaceable reference that is read with no lock. Earlier values are never freed, as another
+/// thread may still be using one.
 pub struct Latest<T: 'static> {
     value: AtomicPtr<T>,
     shares: PhantomData<&'static T>,
@@ -99,8 +100,6 @@ impl<T> Latest<T> {
     }
 }
 
-// Protects the slow work in which we call drivers, read files and log.
-
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 unsafe extern "C" {
@@ -111,8 +110,9 @@ thread_local! {
     static IS_WORKING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `work`, or gives `None` if this thread is already inside some. That happens when a driver
-/// which we are asking calls its own table or a loader, and it then needs its own answers.
+/// Runs slow `work`, such as calling drivers, reading files and logging, or gives `None` if this
+/// thread is already inside such work. That happens when a driver which we are querying calls its
+/// own dispatch table or a loader, and it then needs its own answers.
 ///
 /// The thread cannot be cancelled meanwhile. Cancellation unwinds the stack, and would abort the
 /// process when it met our panic guard.
@@ -120,23 +120,23 @@ pub fn unless_reentered<T>(work: impl FnOnce() -> T) -> Option<T> {
     if IS_WORKING.replace(true) {
         return None;
     }
-    let _working = Working { cancel_state: set_cancel_state(PTHREAD_CANCEL_DISABLE) };
+    let _guard = ReentryGuard { cancel_state: set_cancel_state(PTHREAD_CANCEL_DISABLE) };
     Some(work())
 }
 
-struct Working {
+struct ReentryGuard {
     /// The thread's state from before the work.
     cancel_state: c_int,
 }
 
-impl Drop for Working {
+impl Drop for ReentryGuard {
     fn drop(&mut self) {
         IS_WORKING.set(false);
         set_cancel_state(self.cancel_state);
     }
 }
 
-/// Gives the state that the thread had.
+/// Sets this thread's cancelability, and returns the previous state.
 fn set_cancel_state(state: c_int) -> c_int {
     let mut before = 0;
     // SAFETY: only this thread's state changes, and `before` is writable.
@@ -144,7 +144,7 @@ fn set_cancel_state(state: c_int) -> c_int {
     before
 }
 
-/// Runs `work` in any case. If this thread is inside other work, it is protected already.
+/// Runs `work` with cancellation disabled, even if this thread is inside [`unless_reentered`].
 pub fn protected<T>(work: impl Fn() -> T) -> T {
     unless_reentered(&work).unwrap_or_else(&work)
 }

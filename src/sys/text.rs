@@ -1,4 +1,4 @@
-//! Text from drivers and users: decoding it, and making it fit to show.
+//! Text from drivers and users: decoding it, parsing numbers in it, and escaping it for a terminal.
 
 #![forbid(unsafe_code)]
 
@@ -35,7 +35,7 @@ pub fn quoted(text: &str) -> String {
     format!("`{}`", shortened(text, 48))
 }
 
-/// The known word that `word` is probably a slip of.
+/// The known word that `word` is probably a typo of.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let allowed = match word.len() {
         0..=5 => 1,
