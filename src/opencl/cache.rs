@@ -10,7 +10,9 @@ use once_cell::race::OnceBox;
 
 use super::device_info::CachedInfo;
 use super::ffi::sys::*;
-use super::ffi::{DeviceId, DriverDevice, DriverFunctions, Error, PlatformId, Result, RootDevice};
+use super::ffi::{
+    DeviceId, DriverDevice, DriverFunctions, ErrorCode, PlatformId, Result, RootDevice,
+};
 use super::patch::HookedPlatform;
 use super::view::View;
 use crate::sys::sync::Latest;
@@ -27,6 +29,7 @@ pub struct HookedTable {
     cached: Latest<CachedTable>,
 }
 
+/// The hooked tables. The hooks with the const parameter `N` use entry `N`.
 pub static TABLES: [HookedTable; MAX_TABLES] = [const {
     HookedTable { driver: OnceLock::new(), gl_info_by_name: OnceBox::new(), cached: Latest::new() }
 }; MAX_TABLES];
@@ -83,15 +86,16 @@ pub struct CachedPlatform {
     pub hooked: &'static HookedPlatform,
     /// In the order that programs see.
     visible: Vec<DriverDevice>,
-    /// The visible devices for each combination of the known types, and for `CL_DEVICE_TYPE_ALL`.
+    /// The visible devices for each combination of the known type bits.
     by_type: [Vec<DriverDevice>; KNOWN_TYPES as usize + 1],
-    of_all_types: Vec<DriverDevice>,
+    /// The visible devices for `CL_DEVICE_TYPE_ALL`.
+    all_types: Vec<DriverDevice>,
     /// The driver's own list is already right, and no pin depends on it staying so.
     pub is_unchanged: bool,
     /// The driver is one of AMD's own.
     pub is_amd: bool,
     /// The error to return when no device matches.
-    pub not_found: Error,
+    pub not_found: ErrorCode,
 }
 
 impl CachedTable {
@@ -114,12 +118,12 @@ impl CachedTable {
         let is_amd = shown.is_some_and(|shown| shown.driver.is_amd());
 
         let positions = visible.iter().map(|root| root.device.id()).zip(0..).collect();
-        for known in view.devices.iter().filter(|device| device.platform == index) {
-            let device = list.devices[known.ordinal].device;
-            let naming = view.naming(known);
-            self.infos.push((device.id(), CachedInfo::new(device, known, naming, &positions)));
+        for device in view.devices.iter().filter(|device| device.platform == index) {
+            let handle = list.devices[device.ordinal].device;
+            let info = CachedInfo::new(handle, device, view.naming(device), &positions);
+            self.infos.push((handle.id(), info));
         }
-        self.infos.sort_by_key(|&(device, _)| device);
+        self.infos.sort_by_key(|&(id, _)| id);
 
         let is_driver_order = ordinals.iter().copied().eq(0..list.devices.len());
         let types = types_with_default(&visible);
@@ -132,7 +136,7 @@ impl CachedTable {
             hooked,
             visible: visible.iter().map(|root| root.device).collect(),
             by_type: std::array::from_fn(|wanted| of_type(wanted as cl_device_type)),
-            of_all_types: in_all.map(|root| root.device).collect(),
+            all_types: in_all.map(|root| root.device).collect(),
             is_unchanged: !is_pinned && shown.is_some() && is_driver_order,
             is_amd,
             not_found: list.error.unwrap_or(CL_DEVICE_NOT_FOUND),
@@ -162,10 +166,11 @@ impl CachedPlatform {
         self.visible.iter().copied()
     }
 
+    /// The answer to `clGetDeviceIDs` for this device type.
     #[inline(always)]
     pub fn visible_of_type(&self, device_type: cl_device_type) -> &[DriverDevice] {
         match device_type {
-            CL_DEVICE_TYPE_ALL => &self.of_all_types,
+            CL_DEVICE_TYPE_ALL => &self.all_types,
             _ => &self.by_type[(device_type & KNOWN_TYPES) as usize],
         }
     }

@@ -84,7 +84,7 @@ impl CachedInfo {
         }
         let result = reply.send(value);
         // AMD's runtime zeroes the rest of the buffer, so programs read its 32-bit answers into
-        // wider variables. Of a list of extensions that does not fit, it gives the start.
+        // wider variables. It truncates a list of extensions that does not fit.
         if result.is_ok() {
             reply.zero_from(value.len());
         } else if param_name == CL_DEVICE_EXTENSIONS && reply.capacity() > 0 {

@@ -205,7 +205,7 @@ impl IcdStartup {
     }
 
     /// Initialises a driver, and returns those of its platforms that the loader would accept.
-    fn platforms_of(&self, library: &DriverLibrary) -> Vec<DriverPlatform> {
+    fn accepted_platforms(&self, library: &DriverLibrary) -> Vec<DriverPlatform> {
         hook_amd_runtimes();
         let mut platforms = DriverPlatform::for_library(library);
         if self.loader.demands_icd_extension(&self.env) {
@@ -228,7 +228,7 @@ impl IcdStartup {
             match library.map(DriverLibrary::new) {
                 Some(Ok(driver)) => {
                     drivers.libraries.push(driver.library());
-                    for platform in self.platforms_of(&driver) {
+                    for platform in self.accepted_platforms(&driver) {
                         drivers.platforms.push(platform.id());
                         if is_after_us {
                             drivers.after_us.push(platform.id());
@@ -292,7 +292,7 @@ impl IcdStartup {
                     continue;
                 }
             };
-            for platform in self.platforms_of(&driver) {
+            for platform in self.accepted_platforms(&driver) {
                 if !hooked.contains(&platform.id()) && !patch::is_skipped(&platform) {
                     hooked.push(platform.id());
                     patch::hook_platform(platform, &self.loader);

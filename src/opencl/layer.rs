@@ -375,12 +375,12 @@ pub struct LayerRequests {
     /// The addresses of the `environ` entries that we made.
     own_entries: Vec<usize>,
     /// The program's own entry, which is to be restored.
-    host_entry: Option<Entry>,
+    original_entry: Option<Entry>,
 }
 
 impl LayerRequests {
     pub const fn new() -> Self {
-        Self { waiting: Vec::new(), own_entries: Vec::new(), host_entry: None }
+        Self { waiting: Vec::new(), own_entries: Vec::new(), original_entry: None }
     }
 
     fn is_own(&self, entry: Option<&Entry>) -> bool {
@@ -392,13 +392,13 @@ impl LayerRequests {
         self.waiting.push(loader);
         let current = env::entry(OPENCL_LAYERS);
         if !self.is_own(current.as_ref()) {
-            self.host_entry = current;
+            self.original_entry = current;
         }
         // Allocate a new string each time, as ocl-icd overwrites the colons in the one it reads.
         let mut entry = format!("{OPENCL_LAYERS}={SONAME}").into_bytes();
-        if let Some(host_entry) = &self.host_entry {
+        if let Some(original_entry) = &self.original_entry {
             entry.push(b':');
-            entry.extend(&host_entry.value);
+            entry.extend(&original_entry.value);
         }
         entry.push(0);
         let entry = entry.leak().as_mut_ptr();
@@ -411,11 +411,11 @@ impl LayerRequests {
     pub fn remove(&mut self, loader: LoaderId) {
         let was_waiting = self.waiting.contains(&loader);
         self.waiting.retain(|&other| other != loader);
-        // If the host has set the variable meanwhile, its value stands.
+        // If the program has set the variable meanwhile, its value stands.
         if was_waiting && self.waiting.is_empty() && self.is_own(env::entry(OPENCL_LAYERS).as_ref())
         {
-            let address = self.host_entry.take().map(|entry| entry.address);
-            // SAFETY: it is the entry that the host had. The host has not replaced the variable,
+            let address = self.original_entry.take().map(|entry| entry.address);
+            // SAFETY: it is the entry that the program had. The program has not replaced the variable,
             // so it must still keep that string valid.
             unsafe {
                 env::replace_environ_entry(

@@ -31,7 +31,7 @@ pub fn hook_platform(mut platform: DriverPlatform, loader: &Loader) -> &'static 
             return hooked;
         }
         is_new = true;
-        let hook_state = if let Some(sibling) = sibling_of(&platform) {
+        let hook_state = if let Some(sibling) = find_sibling(&platform) {
             // The table may have held our hooks already when the platform was inspected.
             platform.take_functions_from(&sibling.platform);
             sibling.hook_state
@@ -71,7 +71,7 @@ pub enum HookState {
     Untouched,
 }
 
-/// A platform that we have met, with the result of hooking it. It is never freed.
+/// A platform that we know, with the result of hooking it. It is never freed.
 pub struct HookedPlatform {
     pub platform: DriverPlatform,
     pub hook_state: HookState,
@@ -80,7 +80,6 @@ pub struct HookedPlatform {
     /// 0, unless a later loader brought the platform after the program had seen devices. It rises
     /// with each such loader.
     pub generation: usize,
-
     devices: OnceBox<DeviceList>,
 }
 
@@ -124,8 +123,8 @@ pub fn is_skipped(platform: &DriverPlatform) -> bool {
     load::get().rules.skips(&platform.reported().driver()).is_some()
 }
 
-/// A platform that we have already met and that shares this one's dispatch table.
-fn sibling_of(platform: &DriverPlatform) -> Option<&'static HookedPlatform> {
+/// A platform that we know and that shares this one's dispatch table.
+fn find_sibling(platform: &DriverPlatform) -> Option<&'static HookedPlatform> {
     state::platforms().into_iter().find(|other| other.platform.shares_table_with(platform))
 }
 

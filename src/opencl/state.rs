@@ -45,7 +45,7 @@ fn fill_cache(number: usize) -> Option<&'static CachedTable> {
 /// Building one calls drivers and reads files, so that happens outside the lock: racing threads each
 /// build one, and the first is kept. The caller must guard against a driver that calls us back, as
 /// [`cached_table`] does.
-pub fn snapshot() -> &'static Snapshot {
+pub fn snapshot() -> &'static DeviceSnapshot {
     loop {
         let current = REGISTRY.with(|registry| {
             let snapshot = registry.snapshot?;
@@ -53,7 +53,7 @@ pub fn snapshot() -> &'static Snapshot {
         });
         let Some((snapshot, to_log)) = current else {
             let has_offline_context = REGISTRY.with(|registry| registry.has_offline_context);
-            let new = Snapshot::new(platforms(), load::get(), has_offline_context);
+            let new = DeviceSnapshot::new(platforms(), load::get(), has_offline_context);
             new.relabelling_platforms().for_each(HookedPlatform::hook_binaries);
             REGISTRY.with(|registry| registry.offer(new));
             continue;
@@ -91,7 +91,7 @@ pub struct Registry {
     /// The platforms that we returned to each loader, which asks more than once.
     pub reported: Vec<(LoaderId, Vec<PlatformId>)>,
     /// Made on first need, and again if a loader brings new platforms.
-    snapshot: Option<&'static Snapshot>,
+    snapshot: Option<&'static DeviceSnapshot>,
     snapshot_is_logged: bool,
     /// How many different sets of platforms the program has seen devices of.
     generation: usize,
@@ -131,7 +131,7 @@ impl Registry {
     }
 
     /// Stores a new snapshot, unless another thread was faster or has made it stale.
-    fn offer(&mut self, snapshot: Snapshot) {
+    fn offer(&mut self, snapshot: DeviceSnapshot) {
         let is_current = snapshot.platforms.len() == nodes().count()
             && snapshot.has_offline_context == self.has_offline_context;
         if self.snapshot.is_none() && is_current {
@@ -141,7 +141,7 @@ impl Registry {
 
     /// Puts the snapshot into the hooks' cache. If it has not been logged yet, returns those of its
     /// problems that are new.
-    fn activate(&mut self, snapshot: &'static Snapshot) -> Option<Vec<Problem>> {
+    fn activate(&mut self, snapshot: &'static DeviceSnapshot) -> Option<Vec<Problem>> {
         // The hooks recognise the calls of ocl-icd's sort only on their slow path.
         if self.sort.is_pending() {
             return None;
@@ -176,18 +176,18 @@ fn nodes() -> impl Iterator<Item = &'static PlatformNode> {
     std::iter::successors(FIRST_PLATFORM.get(), |node| node.next.get())
 }
 
-/// The platform with this handle, if we have met it.
+/// The platform with this handle, if we know it.
 pub fn find(id: PlatformId) -> Option<&'static HookedPlatform> {
     nodes().map(|node| &node.platform).find(|hooked| hooked.platform.id() == id)
 }
 
-/// All platforms that we have met, in that order.
+/// All platforms that we know, in the order in which we found them.
 pub fn platforms() -> Vec<&'static HookedPlatform> {
     nodes().map(|node| &node.platform).collect()
 }
 
 /// The rules, applied to the devices of all hooked platforms. It is immutable, and never freed.
-pub struct Snapshot {
+pub struct DeviceSnapshot {
     /// The view refers to these by index.
     pub platforms: Vec<&'static HookedPlatform>,
     pub view: View,
@@ -197,7 +197,7 @@ pub struct Snapshot {
     has_offline_context: bool,
 }
 
-impl Snapshot {
+impl DeviceSnapshot {
     fn new(
         platforms: Vec<&'static HookedPlatform>,
         settings: &Settings,
@@ -298,8 +298,8 @@ fn current_machine(platforms: &[ReportedPlatform], Settings { rules, env }: &Set
 /// compiles for. The HIP back end has the same file name, but does not import `clGetDeviceInfo`.
 fn has_miopen() -> bool {
     let asks_opencl = |object: &LoadedObject| {
-        let slots = Got::new(object).and_then(|got| got.entries_for(b"clGetDeviceInfo"));
-        slots.is_some_and(|slots| !slots.is_empty())
+        let entries = Got::new(object).and_then(|got| got.entries_for(b"clGetDeviceInfo"));
+        entries.is_some_and(|entries| !entries.is_empty())
     };
     LoadedObject::all_named("MIOpen").iter().any(asks_opencl)
 }

@@ -26,7 +26,8 @@ pub fn install() -> Vec<(PathBuf, Result<(), String>)> {
 
 /// Writes all of one runtime's hooks, or none.
 fn hook(runtime: &LoadedObject) -> Result<(), String> {
-    // The last write to each runtime. The host may unload one, and load it again at the same address.
+    // The last write to each runtime, which shows whether it is still hooked: the program may unload
+    // one, and load it again at the same address.
     static LAST_WRITES: Locked<Vec<PointerWrite>> = Locked::new(Vec::new());
     let still_holds = |write: &PointerWrite| runtime.data_word(write.at) == Some(write.value);
     if LAST_WRITES.with(|writes| writes.iter().any(still_holds)) {

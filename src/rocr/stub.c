@@ -1,9 +1,9 @@
-/* Brings libclsteer.so into a HIP program, after AMD's runtime is mapped and
- * before it starts.
+/* Loads libclsteer.so into a HIP program, after ROCr is mapped and before it
+ * initialises.
  *
- * `clsteer run` preloads this where no variable can express the plan. The
- * library itself cannot be preloaded, as it exports OpenCL's names. This is C,
- * as stable Rust cannot tell a return address.
+ * `clsteer run` preloads this where environment variables cannot express the
+ * plan. The library itself cannot be preloaded, as it exports OpenCL's names.
+ * This is C because stable Rust cannot read a return address.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>

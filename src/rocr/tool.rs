@@ -161,7 +161,7 @@ impl AgentFunctions {
     /// Each agent, with its address if it is a GPU.
     fn agents(self) -> Option<Vec<(Agent, Option<PciAddress>)>> {
         let with_address = |agent| match self.attribute(agent, Attribute::DeviceType)? {
-            DEVICE_TYPE_GPU => Some((agent, Some(self.address_of(agent)?))),
+            DEVICE_TYPE_GPU => Some((agent, Some(self.pci_address(agent)?))),
             _ => Some((agent, None)),
         };
         self.all_agents()?.into_iter().map(with_address).collect()
@@ -187,7 +187,7 @@ impl AgentFunctions {
         (status == SUCCESS).then_some(value)
     }
 
-    fn address_of(self, agent: Agent) -> Option<PciAddress> {
+    fn pci_address(self, agent: Agent) -> Option<PciAddress> {
         let topology = Topology::from_packed(
             self.attribute(agent, Attribute::BusDeviceFunction)?.try_into().ok()?,
         );

@@ -269,7 +269,7 @@ impl Enumerator {
         let (address, uuid) = unsafe {
             (self.get_properties)(device, &mut properties);
             (self.get_memory)(device, &mut memory);
-            (self.address_of(device), self.uuid_of(device))
+            (self.pci_address(device), self.uuid(device))
         };
         let ids =
             u16::try_from(properties.vendor_id).ok().zip(properties.device_id.try_into().ok());
@@ -309,7 +309,7 @@ impl Enumerator {
 
     /// # Safety
     /// As [`Self::describe`].
-    unsafe fn address_of(&self, device: vk::PhysicalDevice) -> Option<PciAddress> {
+    unsafe fn pci_address(&self, device: vk::PhysicalDevice) -> Option<PciAddress> {
         // SAFETY: the device is this instance's.
         if !unsafe { self.has_bus_info(device) } {
             return None;
@@ -330,7 +330,7 @@ impl Enumerator {
 
     /// # Safety
     /// As [`Self::describe`].
-    unsafe fn uuid_of(&self, device: vk::PhysicalDevice) -> Option<Uuid> {
+    unsafe fn uuid(&self, device: vk::PhysicalDevice) -> Option<Uuid> {
         let mut ids = vk::PhysicalDeviceIDProperties::default();
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
         // SAFETY: the instance has the extensions of this function and of the chained structure.

@@ -1,6 +1,6 @@
 //! Queries a driver's devices. Any answer may be an error, or nonsense.
 
-use super::guard::{Error, Result, check};
+use super::guard::{ErrorCode, Result, check};
 use super::platform::{DriverFunctions, DriverPlatform};
 use super::reply::{InfoReply, ask_handles, ask_text, ask_value};
 use super::sys::*;
@@ -103,7 +103,7 @@ pub struct DeviceList {
     /// In the driver's order.
     pub devices: Vec<RootDevice>,
     /// The error of `clGetDeviceIDs`, unless that was `CL_DEVICE_NOT_FOUND`.
-    pub error: Option<Error>,
+    pub error: Option<ErrorCode>,
 }
 
 /// A device of several types counts as the first of these that it has.

@@ -9,8 +9,8 @@ use std::ptr::null_mut;
 use super::sys::{CL_OUT_OF_HOST_MEMORY, CL_SUCCESS, cl_int};
 
 /// An OpenCL error code, never `CL_SUCCESS`.
-pub type Error = cl_int;
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type ErrorCode = cl_int;
+pub type Result<T = ()> = std::result::Result<T, ErrorCode>;
 
 pub fn check(status: cl_int) -> Result {
     if status == CL_SUCCESS { Ok(()) } else { Err(status) }

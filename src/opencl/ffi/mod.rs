@@ -13,7 +13,7 @@ pub mod table;
 
 pub use call::{ContextCall, DeviceIdsCall, GlInfoCall, ProgramCall};
 pub use device::{DeviceId, DeviceList, DriverDevice, RootDevice};
-pub use guard::{Error, Result};
+pub use guard::{ErrorCode, Result};
 pub use platform::{DriverFunctions, DriverLibrary, DriverPlatform, NotADriver, PlatformId};
 pub use reply::{InfoReply, ListReply};
 pub use table::{SlotValue, Table};

@@ -4,10 +4,10 @@ use super::{IGPU, XTX};
 use crate::bed::*;
 
 for_each_runtime!(
-    gfx9_is_cured,
-    gfx10_3_is_cured,
-    gfx11_is_cured,
-    gfx12_is_cured,
+    gfx9_computes_with_its_native_isa,
+    gfx10_3_computes_with_its_native_isa,
+    gfx11_computes_with_its_native_isa,
+    gfx12_computes_with_its_native_isa,
     run_gives_hip_the_gpu_and_its_code,
 );
 
@@ -21,24 +21,32 @@ pub fn beside_an_rx_6700_xt(runtime: Runtime, id: &str, gfx_target_version: i64)
     bed.env("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
 }
 
-fn gfx9_is_cured(runtime: Runtime) {
-    is_cured(beside_an_rx_6700_xt(runtime, "1002:1636", 90012), "gfx90c@15", RX_6700_XT);
+fn gfx9_computes_with_its_native_isa(runtime: Runtime) {
+    computes_with_native_isa(
+        beside_an_rx_6700_xt(runtime, "1002:1636", 90012),
+        "gfx90c@15",
+        RX_6700_XT,
+    );
 }
 
-fn gfx10_3_is_cured(runtime: Runtime) {
-    is_cured(amd(runtime, "raphael-xtx"), IGPU, XTX);
+fn gfx10_3_computes_with_its_native_isa(runtime: Runtime) {
+    computes_with_native_isa(amd(runtime, "raphael-xtx"), IGPU, XTX);
 }
 
-fn gfx11_is_cured(runtime: Runtime) {
-    is_cured(beside_an_rx_6700_xt(runtime, "1002:7fff", 110003), "gfx1103@15", RX_6700_XT);
+fn gfx11_computes_with_its_native_isa(runtime: Runtime) {
+    computes_with_native_isa(
+        beside_an_rx_6700_xt(runtime, "1002:7fff", 110003),
+        "gfx1103@15",
+        RX_6700_XT,
+    );
 }
 
-fn gfx12_is_cured(runtime: Runtime) {
+fn gfx12_computes_with_its_native_isa(runtime: Runtime) {
     let bed = beside_an_rx_6700_xt(runtime, "1002:7fff", 120001);
     if runtime.version() >= (6, 4) {
-        is_cured(bed, "gfx1201@15", RX_6700_XT);
+        computes_with_native_isa(bed, "gfx1201@15", RX_6700_XT);
     } else {
-        // This runtime has no code for the chip, so the cure is that programs do not get it.
+        // This runtime has no code for the chip, so the fix is that programs do not get it.
         let bed = bed.executing();
         check!(bed.probe("saxpy:15 saxpy hip-saxpy").json(), [null, ALL_RIGHT, ALL_RIGHT]);
         assert_eq!(bed.take_saxpy_gpus(), [RX_6700_XT; 2]);
@@ -46,7 +54,7 @@ fn gfx12_is_cured(runtime: Runtime) {
 }
 
 /// The override suits `card` on bus 03, and not `victim` on bus 15, which the runtime finds first.
-fn is_cured(bed: Bed, victim: &str, card: &str) {
+fn computes_with_native_isa(bed: Bed, victim: &str, card: &str) {
     let bed = bed.executing().mode(Mode::Absent);
     for step in ["saxpy", "mapped-saxpy", "hip-saxpy"] {
         goes_wrong(&bed, step, victim);
@@ -57,7 +65,7 @@ fn is_cured(bed: Bed, victim: &str, card: &str) {
     check!(bed.probe(steps).json(), vec![ALL_RIGHT; 4]);
     assert_eq!(bed.take_saxpy_gpus(), [card, victim, victim, card]);
 
-    // HIP is shown a spared GPU only alone.
+    // HIP is shown a GPU that is exempt from the override only alone.
     let bed = bed.env("HIP_VISIBLE_DEVICES", "0");
     check!(bed.probe("hip-saxpy:15").json(), ALL_RIGHT);
     assert_eq!(bed.take_saxpy_gpus(), [victim]);

@@ -15,7 +15,7 @@ for_each_runtime!(
     an_index_does_not_count_a_chip_that_the_runtime_drops,
     partitions_are_told_apart,
     the_global_override_is_set_where_it_serves_all,
-    a_spared_gpu_is_shown_only_alone,
+    an_exempt_gpu_is_shown_only_alone,
     an_nvidia_card_does_not_empty_hip,
 );
 
@@ -115,7 +115,7 @@ fn the_global_override_is_set_where_it_serves_all(runtime: Runtime) {
     check!(seen, [["gfx1030@03"], 0, ["gfx1031@03"]]);
 }
 
-fn a_spared_gpu_is_shown_only_alone(runtime: Runtime) {
+fn an_exempt_gpu_is_shown_only_alone(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx");
     let seen = |line| bed.clsteer(line).expect(0).json();
     check!(seen("run -- PROBE launch:03 hip targets"), [0, [XTX], [XTX, IGPU]]);

@@ -2,19 +2,19 @@
 
 use std::process::Command;
 
-use super::cure::OVERRIDDEN_IGPU;
+use super::native_isa::OVERRIDDEN_IGPU;
 use super::{IGPU, XTX, desktop};
 use crate::bed::*;
 
 for_each_runtime!(
-    hip_is_not_shown_the_spared_gpu_after_opencl_has_started,
-    nothing_is_spared_once_hip_is_loaded,
+    hip_is_not_shown_the_exempt_gpu_after_opencl_has_started,
+    no_gpu_is_exempt_once_hip_is_loaded,
     hips_variable_keeps_its_meaning,
-    a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice,
+    a_list_that_is_set_after_the_start_gets_no_exempt_gpu_and_none_twice,
     the_tool_is_loaded_beside_a_profiler,
     the_tool_does_not_disturb_other_callers,
     a_second_runtime_that_is_loaded_later_is_left_alone,
-    hip_gets_a_spared_gpu_that_stands_alone,
+    hip_gets_an_exempt_gpu_that_stands_alone,
 );
 
 /// ROCm 7.2 may warn of the simulator's time stamps, so standard error is not checked.
@@ -22,14 +22,14 @@ fn see(bed: &Bed, steps: &str) -> serde_json::Value {
     bed.probe(steps).json()
 }
 
-fn hip_is_not_shown_the_spared_gpu_after_opencl_has_started(runtime: Runtime) {
+fn hip_is_not_shown_the_exempt_gpu_after_opencl_has_started(runtime: Runtime) {
     for mode in [Mode::First, Mode::Last] {
         let bed = amd(runtime, "raphael-xtx").mode(mode);
         check!(see(&bed, "targets hip launch:03"), [[XTX, IGPU], [XTX], 0]);
     }
 }
 
-fn nothing_is_spared_once_hip_is_loaded(runtime: Runtime) {
+fn no_gpu_is_exempt_once_hip_is_loaded(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx");
     check!(see(&bed, "hip launch:03"), [[OVERRIDDEN_IGPU, XTX], 0]);
     // This step loads HIP, and starts OpenCL before it.
@@ -41,12 +41,12 @@ fn hips_variable_keeps_its_meaning(runtime: Runtime) {
     let seen =
         |name, list| see(&amd(runtime, "raphael-xtx").env(name, list), "targets hip launch:03");
     check!(seen("HIP_VISIBLE_DEVICES", "1"), [[XTX, IGPU], [XTX], 0]);
-    // A GPU that the list names beside another is not spared, and so OpenCL is not shown it.
+    // A GPU that the list names beside another keeps the override, and so OpenCL is not shown it.
     check!(seen("HIP_VISIBLE_DEVICES", "1,0"), [[XTX], [XTX, OVERRIDDEN_IGPU], 0]);
     check!(seen("CUDA_VISIBLE_DEVICES", "0,1"), [[XTX], [OVERRIDDEN_IGPU, XTX], 0]);
 }
 
-fn a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice(runtime: Runtime) {
+fn a_list_that_is_set_after_the_start_gets_no_exempt_gpu_and_none_twice(runtime: Runtime) {
     // The C library then fills new memory with junk, so HIP cannot rely on finding zeros.
     let bed = amd(runtime, "raphael-xtx").env("MALLOC_PERTURB_", "165");
     let under = |list| bed.probe(&format!("devices set:HIP_VISIBLE_DEVICES={list} hip launch:03"));
@@ -63,7 +63,7 @@ fn a_list_that_is_set_after_the_start_gets_no_spared_gpu_and_none_twice(runtime:
     );
 }
 
-/// Debian's builds lack rocprofiler-register, so a stand-in does what that does in AMD's own.
+/// Debian's builds lack rocprofiler-register, so a fake does what that does in AMD's own.
 fn the_tool_is_loaded_beside_a_profiler(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx");
     let beside = |profiler, steps: &str| {
@@ -105,7 +105,7 @@ fn a_second_runtime_that_is_loaded_later_is_left_alone(runtime: Runtime) {
     }
 }
 
-fn hip_gets_a_spared_gpu_that_stands_alone(runtime: Runtime) {
+fn hip_gets_an_exempt_gpu_that_stands_alone(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx").env("HIP_VISIBLE_DEVICES", "0");
     check!(see(&bed, "devices hip")[1], [IGPU]);
 }

@@ -1,11 +1,11 @@
 //! The other loaders, and other builds of the runtime, from outside the root.
 
-use crate::amd::import_slots::cures_with;
+use crate::amd::got::assert_is_hooked;
 use crate::amd::steering::steers_the_desktop;
 use crate::amd::{IGPU, XTX};
 use crate::bed::*;
 
-for_each_loader!(every_loader_steers_amds_runtime, we_are_in_time_or_say_how_to_be);
+for_each_loader!(every_loader_steers_amds_runtime, we_load_before_rocr_or_say_how_to);
 
 fn overridden_desktop() -> Bed {
     amd(Runtime::Trixie, "raphael-xtx")
@@ -17,7 +17,7 @@ fn every_loader_steers_amds_runtime(loader: Loader) {
     }
 }
 
-fn we_are_in_time_or_say_how_to_be(loader: Loader) {
+fn we_load_before_rocr_or_say_how_to(loader: Loader) {
     for mode in [Mode::First, Mode::Exclusive] {
         check!(overridden_desktop().under(loader, mode).see("targets"), [XTX, IGPU]);
     }
@@ -40,7 +40,7 @@ fn we_are_in_time_or_say_how_to_be(loader: Loader) {
     bed.mode(Mode::Exclusive).clsteer("doctor").expect(0);
 }
 
-/// The stand-in for Khronos' loader cannot build a kernel, so this goes by the log.
+/// The fake of Khronos' loader cannot build a kernel, so this goes by the log.
 #[test]
 fn a_loader_that_starts_drivers_one_by_one_needs_us_first() {
     let log = |mode, devices: &[&str]| {
@@ -58,10 +58,10 @@ fn a_loader_that_starts_drivers_one_by_one_needs_us_first() {
 /// The older has a separate libhsakmt and no per-node overrides; the newer is the reverse.
 #[test]
 #[ignore = "needs conda-forge"]
-fn conda_forges_builds_of_the_runtime_are_cured() {
+fn conda_forges_builds_of_the_runtime_are_hooked() {
     for version in ["6.0.2", "6.3.3"] {
         let library = dependency(&format!("rocr-{version}/lib/libhsa-runtime64.so.1"));
-        cures_with(overridden_desktop(), &library);
+        assert_is_hooked(overridden_desktop(), &library);
     }
 }
 

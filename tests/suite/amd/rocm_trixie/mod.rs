@@ -1,12 +1,12 @@
 //! Tests on one runtime only. `scripts/test` skips them by this module's name if it has no root.
 
-mod being_in_time;
 mod containers;
 mod diagnoses;
 mod flatpak;
 mod installation;
 mod launchers;
 mod listing;
+mod load_order;
 mod loaders;
 mod logins;
 mod mending;

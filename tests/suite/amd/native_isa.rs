@@ -7,18 +7,18 @@ use crate::bed::*;
 use crate::names::each;
 
 for_each_runtime!(
-    the_igpu_is_spared_whichever_file_comes_first,
+    the_igpu_keeps_its_native_isa_whichever_file_comes_first,
     each_gpu_keeps_an_override_that_fits_it,
     a_rule_gives_each_gpu_its_isa,
-    an_apu_is_spared_the_isa_of_a_compute_card,
+    an_apu_is_exempt_from_the_override_for_a_compute_card,
     a_borrowed_isa_is_left_alone,
     the_users_own_variable_for_a_node_stands,
     keep_and_disable_turn_it_off,
     a_bad_entry_changes_nothing,
     the_environment_is_untouched_and_the_version_has_no_tag,
     list_shows_what_programs_get,
-    a_spared_gpu_is_gone_if_the_runtime_does_not_know_its_chip,
-    no_gpu_is_spared_into_an_isa_on_which_the_runtime_aborts,
+    an_exempt_gpu_is_gone_if_the_runtime_does_not_know_its_chip,
+    no_gpu_gets_a_native_isa_on_which_the_runtime_aborts,
     run_gives_hip_no_isa_on_which_the_runtime_aborts,
     miopen_is_told_the_isa_that_the_driver_compiles_for,
 );
@@ -26,7 +26,7 @@ for_each_runtime!(
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 pub const OVERRIDDEN_IGPU: &str = "gfx1100@15";
 
-fn the_igpu_is_spared_whichever_file_comes_first(runtime: Runtime) {
+fn the_igpu_keeps_its_native_isa_whichever_file_comes_first(runtime: Runtime) {
     for mode in INSTALLED {
         let bed = amd(runtime, "raphael-xtx").mode(mode);
         check!(bed.see("devices targets"), [[XTX, IGPU], [XTX, IGPU]]);
@@ -50,7 +50,7 @@ fn a_rule_gives_each_gpu_its_isa(runtime: Runtime) {
     check!(bed.see("targets"), ["gfx1101@03", "gfx1036@15"]);
 }
 
-fn an_apu_is_spared_the_isa_of_a_compute_card(runtime: Runtime) {
+fn an_apu_is_exempt_from_the_override_for_a_compute_card(runtime: Runtime) {
     let machine = Machine::named("raphael-xtx").with_chip("15", "1002:1636", 90012);
     let bed = machine.with_chip("03", "1002:740f", 90010).on(runtime).env(OVERRIDE, "9.0.10");
     let mi210 = "gfx90a:sramecc+:xnack-@03";
@@ -101,7 +101,7 @@ fn list_shows_what_programs_get(runtime: Runtime) {
     check!(bed.config("hide = 'overridden'").see("devices"), [XTX]);
 }
 
-fn a_spared_gpu_is_gone_if_the_runtime_does_not_know_its_chip(runtime: Runtime) {
+fn an_exempt_gpu_is_gone_if_the_runtime_does_not_know_its_chip(runtime: Runtime) {
     let of_the_future = Machine::named("raphael-xtx").set("kfd.1.gfx_target_version", 630000);
     let bed = of_the_future.on(runtime);
     check!(bed.probe("targets").json(), [XTX]);
@@ -113,7 +113,7 @@ fn a_spared_gpu_is_gone_if_the_runtime_does_not_know_its_chip(runtime: Runtime) 
     bed.clsteer("list").expect(0).says(&["0000:15:00.0", "spared the override"]);
 }
 
-fn no_gpu_is_spared_into_an_isa_on_which_the_runtime_aborts(runtime: Runtime) {
+fn no_gpu_gets_a_native_isa_on_which_the_runtime_aborts(runtime: Runtime) {
     let beside_card = |version| {
         let machine = Machine::named("raphael-xtx").with_chip("03", "1002:73df", 100301);
         machine.with_chip("15", "1002:7fff", version).on(runtime).env(OVERRIDE, "10.3.0")
@@ -141,7 +141,7 @@ fn miopen_is_told_the_isa_that_the_driver_compiles_for(runtime: Runtime) {
     let for_opencl = compiled("miopen.c", "libMIOpen-opencl.so.1", &for_opencl);
     let for_hip = compiled("miopen.c", "libMIOpen-hip.so.1", &["-shared"]);
     let names = |bed: &Bed, miopen: &Path| bed.see(&format!("load:{} devices", miopen.display()));
-    // The card keeps the override, and the iGPU is spared it.
+    // The card keeps the override, and the iGPU keeps its native ISA.
     let bed = amd(runtime, "raphael-7800xt").env(OVERRIDE, "11.0.0");
     check!(names(&bed, &for_opencl), ["gfx1100@03", IGPU]);
     check!(names(&bed, &for_hip), ["gfx1101@03", IGPU]);

@@ -1,4 +1,4 @@
-//! A plain `install` is in time under a loader that starts each driver as it reads its file.
+//! A plain `install` gets us loaded before ROCr initialises, under a loader that starts each driver as it reads its file.
 //!
 //! Khronos' loader is no package here, so `CLSTEER_TEST_LOADER` puts it in place of the system's.
 
@@ -74,7 +74,7 @@ fn install_gets_ahead_and_leaves_amds_file_alone(loader: Loader) {
     let vendors = vendors_of(&bed);
     write(&vendors.join("clsteer.icd"), format!("{}\n", library().display()));
     put_amds_file_first(&vendors);
-    // An iGPU that could not be spared the override is hidden.
+    // An iGPU that could not keep its native ISA is hidden.
     check!(bed.see("targets"), if loader.is_ocl_icd() { &[XTX, IGPU][..] } else { &[XTX] });
     fs::remove_file(vendors.join("clsteer.icd")).unwrap();
     let [amds_file] = listing(&vendors).try_into().unwrap();

@@ -1,4 +1,4 @@
-//! A GPU that cannot be spared an override which does not fit it.
+//! A GPU that cannot be exempted from an override which is incompatible with it.
 
 use super::{IGPU, XTX};
 use crate::bed::*;

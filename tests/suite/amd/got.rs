@@ -1,16 +1,16 @@
-//! We write into another library's import slots, in hosts that make that hard.
+//! We write into another library's GOT, in hosts that make that hard.
 
 use std::fs;
 use std::process::Command;
 
-use super::cure::OVERRIDDEN_IGPU;
+use super::native_isa::OVERRIDDEN_IGPU;
 use super::{IGPU, XTX};
 use crate::bed::*;
 
 for_each_runtime!(
     pages_get_their_protections_back,
     a_refused_mprotect_leaves_the_runtime_as_it_was,
-    racing_threads_and_a_forked_child_get_the_cure,
+    racing_threads_and_a_forked_child_get_native_isas,
     two_copies_of_clsteer_act_as_one,
     a_renamed_copy_of_the_runtime_is_found,
 );
@@ -28,7 +28,7 @@ fn a_refused_mprotect_leaves_the_runtime_as_it_was(runtime: Runtime) {
     check!(output.json(), [[XTX, IGPU], [XTX, OVERRIDDEN_IGPU]]);
 }
 
-fn racing_threads_and_a_forked_child_get_the_cure(runtime: Runtime) {
+fn racing_threads_and_a_forked_child_get_native_isas(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx");
     check!(bed.see("race targets"), [[[XTX, IGPU]], [XTX, IGPU]]);
     let (driver, ours) = (bed.drivers[0].trim(), bed.library.display());
@@ -46,7 +46,7 @@ fn two_copies_of_clsteer_act_as_one(runtime: Runtime) {
 }
 
 /// Loads this build of the runtime first, so that AMD's driver takes it for its own.
-pub fn cures_with(bed: Bed, runtime_library: &std::path::Path) {
+pub fn assert_is_hooked(bed: Bed, runtime_library: &std::path::Path) {
     let path = runtime_library.display();
     let output = bed.env("CLSTEER_LOG", "debug").probe(&format!("load:{path} targets hip"));
     let output = output.says(&[&format!("{path}: its imports are hooked")]);
@@ -61,5 +61,5 @@ fn a_renamed_copy_of_the_runtime_is_found(runtime: Runtime) {
     // Wheels are made with patchelf, which moves the symbols' names into a writable segment.
     let mut patchelf = Command::new("patchelf");
     patchelf.args(["--set-rpath", "$ORIGIN/../package.libs"]).arg(&copy).run().expect(0);
-    cures_with(bed, &copy);
+    assert_is_hooked(bed, &copy);
 }
