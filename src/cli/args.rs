@@ -1,4 +1,4 @@
-//! The command line. Its texts are also the man pages.
+//! Parses the command line. Its help texts also make the man pages and the completion scripts.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -31,10 +31,12 @@ Rules come from flags, CLSTEER_* variables, ~/.config/clsteer/config.toml and
 Exit status: 0 success, 1 a problem or failure, 2 wrong usage or configuration,
 75 no GPU is free for `run --lease`.";
 
+/// The hidden subcommand that loads drivers.
+pub const PROBE_COMMAND: &str = "__probe";
 /// The hidden subcommand that keeps a lease.
 pub const KEEPER_COMMAND: &str = "__keep-lease";
 
-/// The first commands are all that a desktop needs.
+/// How many commands the help lists first, as all that a desktop needs.
 const EVERYDAY_COMMANDS: usize = 5;
 
 /// Give OpenCL, HIP, CUDA and Vulkan programs the right GPU
@@ -46,7 +48,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// clap has no headings among commands, so the help lists them itself.
+    /// The parser, with a help text that groups the commands. clap has no headings for those.
     fn with_headings() -> clap::Command {
         let command = Self::command();
         let style = *command.get_styles().get_header();
@@ -65,7 +67,7 @@ impl Arguments {
         ))
     }
 
-    /// As clap would, but with better advice where its guess misleads.
+    /// Parses the command line, with better advice where clap's suggestion would mislead.
     pub fn read() -> error::Result<Self> {
         let error = match Self::with_headings()
             .try_get_matches()
@@ -253,29 +255,15 @@ pub enum Command {
     /// A lease's outer keeper. Its standard output has the locks.
     #[command(name = KEEPER_COMMAND, hide = true)]
     KeepLease,
-    /// The child process in which the other commands open drivers.
-    #[command(name = "__probe", hide = true)]
-    Probe {
-        /// Steer AMD's runtime, by these flags and no other rule
-        #[arg(long)]
-        steer: bool,
-        /// Start the library as AMD's ROCR, and list its GPUs
-        #[arg(long)]
-        agents: bool,
-        /// Start the library as a program starts this API, and list its devices
-        #[arg(long)]
-        api: Option<String>,
-        #[command(flatten)]
-        flags: Flags,
-        libraries: Vec<PathBuf>,
-    },
+    /// The child process in which the other commands load drivers. Its standard input has the request.
+    #[command(name = PROBE_COMMAND, hide = true)]
+    Probe,
 }
 
-// The groups of flags that the commands are made of.
-
-pub const SELDOM: &str = "Seldom needed";
+const SELDOM: &str = "Seldom needed";
 const SHARING: &str = "Sharing a server's GPUs among jobs";
 
+// The flags that set rules. clap would show a doc comment on a group in `--help`.
 #[derive(Args, Clone, Default)]
 pub struct Flags {
     /// Use only these GPUs, in this order
@@ -320,7 +308,7 @@ pub struct ApiFlags {
 }
 
 impl ApiFlags {
-    /// Empty if neither flag is given.
+    /// The values of `--apis`, with `all` for `-a`. Empty if neither flag is given.
     pub fn values(&self) -> Vec<String> {
         self.all.then(|| "all".to_owned()).into_iter().chain(self.apis.clone()).collect()
     }
@@ -385,7 +373,7 @@ pub struct FixFlags {
     pub dry_run: bool,
 }
 
-/// Those of `hide`, `pin` and `show`.
+/// The arguments of `hide`, `pin` and `show`.
 #[derive(Args)]
 pub struct RuleArguments {
     /// A # from `clsteer list`, part of a model's name, or a term like `integrated`
@@ -425,9 +413,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration.ok_or("expected a number of seconds")
 }
 
-// The steering flags: as the highest source of settings, and as variables for a program.
-
-/// A flag that has a value.
+/// A flag that was given, with its values joined by commas.
 struct Given {
     key: Key,
     name: &'static str,
@@ -436,10 +422,10 @@ struct Given {
 
 /// The APIs that the values of `--apis` name; `None` if there is no value.
 pub fn parse_apis(values: &[String]) -> Result<Option<Apis>> {
-    let (mut source, mut problems) = (ConfigLayer::default(), Vec::new());
-    source.set_named(Key::Apis, "--apis", &values.join(","), &mut problems);
+    let (mut layer, mut problems) = (ConfigLayer::default(), Vec::new());
+    layer.set_named(Key::Apis, "--apis", &values.join(","), &mut problems);
     Failure::on_problems(&problems)?;
-    Ok(source.apis)
+    Ok(layer.apis)
 }
 
 impl Flags {
@@ -465,19 +451,21 @@ impl Flags {
         given
     }
 
+    /// Whether any flag sets a rule.
     pub fn steer(&self) -> bool {
         !self.given().is_empty()
     }
 
+    /// The flags as the highest layer of the configuration.
     pub fn to_layer(&self, problems: &mut Vec<Problem>) -> ConfigLayer {
-        let mut source = ConfigLayer::default();
+        let mut layer = ConfigLayer::default();
         for Given { key, name, value } in self.given() {
-            source.set_named(key, name, &value, problems);
+            layer.set_named(key, name, &value, problems);
         }
-        source
+        layer
     }
 
-    /// The variables that give a program the same rules.
+    /// The environment variables that give a program the same rules.
     pub fn to_env(&self, inherited: &Env) -> EnvDiff {
         let given = self.given();
         let has_show = given.iter().any(|flag| flag.key == Key::Show);
@@ -509,10 +497,8 @@ impl Flags {
     }
 }
 
-// `clsteer man` and `clsteer completions`
-
 pub fn completion_script(shell: clap_complete::Shell) -> Vec<u8> {
-    // Built anew, as completions would offer the hidden subcommand.
+    // Built anew, as completions would offer the hidden subcommands.
     let all = Arguments::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =

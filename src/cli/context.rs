@@ -14,22 +14,24 @@ use crate::sys::users::Invoker;
 
 pub struct Context {
     pub invoker: Invoker,
+    /// The environment as we got it.
     pub inherited: Env,
-    /// With the corrections applied.
+    /// `inherited` with `corrections` applied.
     pub env: Env,
-    /// They take back what a login or an earlier command exported, and for `run` and `env` they
-    /// mend a scheduler's lists.
+    /// Changes that undo what a login or an earlier command exported. For `run` and `env` they also
+    /// fix a scheduler's visibility masks.
     pub corrections: EnvDiff,
+    /// The kernel's boot id.
     pub boot: Option<String>,
     pub flags: Flags,
     /// The program that `run` is to start, whose `[[app]]` block counts.
     program: Program,
-    /// With their mistakes. Most commands want [`Self::checked_rules`].
+    /// The rules, with any errors in them. Most commands want [`Self::checked_rules`].
     pub rules: Rules,
     /// Flags and leases outrank `CLSTEER_DISABLE`.
     pub ignores_disable: bool,
     takes_lease: bool,
-    /// As they were just before the rules were read.
+    /// The config files' bytes from just before `rules` were read.
     pub config_files: Vec<Vec<u8>>,
 }
 
@@ -57,8 +59,8 @@ impl Context {
         }
         let starts_a_job =
             matches!(command, Command::Run { .. } | Command::Env { login: false, .. });
-        let has_repeated_list = !job::repeated_masks(&context.env).is_empty();
-        if starts_a_job && has_repeated_list && !context.rules.is_disabled {
+        let has_repeated_mask = !job::repeated_masks(&context.env).is_empty();
+        if starts_a_job && has_repeated_mask && !context.rules.is_disabled {
             let Self { env, boot, .. } = &context;
             let once = job::apply_masks_once(&context.gpus(), env);
             // Recorded, so that they do not outlast this job in one that it submits.
@@ -67,7 +69,7 @@ impl Context {
         context
     }
 
-    /// As another program has it, which has these variables.
+    /// The context of another program, which has this environment.
     pub fn for_program(inherited: Env, program: Program) -> Self {
         Self::read(Invoker::new(inherited.clone()), inherited, program, Flags::default(), None)
     }
@@ -108,26 +110,26 @@ impl Context {
         self.corrections.extend(changes);
     }
 
-    /// The corrections, and then these changes to the vendors' variables, marked as ours.
-    pub fn exporting(&self, changes: EnvDiff, route: SetBy) -> EnvDiff {
+    /// The corrections, and then these changes to the vendors' environment variables, journaled as ours.
+    pub fn exporting(&self, changes: EnvDiff, set_by: SetBy) -> EnvDiff {
         let mut all = self.corrections.clone();
-        all.extend(env_journal::recorded(changes, route, &self.env, self.boot.as_deref()));
+        all.extend(env_journal::recorded(changes, set_by, &self.env, self.boot.as_deref()));
         all
     }
 
-    /// Their bytes, by which to tell whether the rules may have changed.
+    /// The config files' bytes, by which to tell whether the rules may have changed.
     pub fn read_config_files(&self) -> Vec<Vec<u8>> {
-        let of_system = self.for_systems_rules(&self.env);
-        let files = [&self.env].into_iter().chain(&of_system).flat_map(load::files);
+        let system_env = self.env_for_system_rules(&self.env);
+        let files = [&self.env].into_iter().chain(&system_env).flat_map(load::files);
         files.flat_map(|path| load::read_file(&path)).collect()
     }
 
-    /// For a lease, variables that lead to the system's rules and no others.
-    fn for_systems_rules(&self, env: &Env) -> Option<Env> {
-        let mut few = Env::default();
-        few.set(load::SYSTEM_RULES_VARIABLE, "1");
-        few.set("CLSTEER_APP", env.raw("CLSTEER_APP").unwrap_or_default());
-        self.takes_lease.then_some(few)
+    /// An environment that selects the system's rules and no others. `None` unless we take a lease.
+    fn env_for_system_rules(&self, env: &Env) -> Option<Env> {
+        let mut minimal = Env::default();
+        minimal.set(load::SYSTEM_RULES_VARIABLE, "1");
+        minimal.set("CLSTEER_APP", env.raw("CLSTEER_APP").unwrap_or_default());
+        self.takes_lease.then_some(minimal)
     }
 
     /// The rules as the files have them now.
@@ -143,7 +145,7 @@ impl Context {
         let flags = self.flags.to_layer(&mut problems);
         let mut rules = Rules::load(flags, &env, || self.program.clone());
         rules.problems.splice(0..0, problems);
-        if let Some(env) = self.for_systems_rules(&env) {
+        if let Some(env) = self.env_for_system_rules(&env) {
             let system = Rules::load(ConfigLayer::default(), &env, || self.program.clone());
             if rules.problems.is_empty() {
                 rules.problems.clone_from(&system.problems);
@@ -153,7 +155,7 @@ impl Context {
         rules
     }
 
-    /// Fails if the configuration has a mistake.
+    /// Fails if the configuration has an error.
     pub fn checked_rules(&self) -> Result<&Rules> {
         Failure::on_problems(&self.rules.problems)?;
         Ok(&self.rules)

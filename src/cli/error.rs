@@ -15,6 +15,7 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// `EX_TEMPFAIL`: no GPU is free for a lease.
     pub const BUSY: u8 = 75;
 
     pub fn with_status(status: u8, message: impl Display) -> Self {
@@ -25,11 +26,12 @@ impl Failure {
         Self::with_status(1, message)
     }
 
+    /// Wrong usage or configuration.
     pub fn usage(message: impl Display) -> Self {
         Self::with_status(2, message)
     }
 
-    /// For a failure that the output has already explained.
+    /// A failure with no message, as the output has already explained it.
     pub fn reported() -> Self {
         Self { status: 1, lines: Vec::new() }
     }

@@ -1,51 +1,70 @@
 //! The `clsteer` command. It shares the library's code for identity and rules, so that what it
 //! shows is what programs see.
 //!
-//! The arguments become one [`Context`], a module of `commands` acts on that, and `render` prints.
+//! This file is its table of contents. Each folder is one feature, and uses only the modules that are
+//! declared before it. Where a feature needs something of a later one, this file passes it in.
 
 #![deny(unsafe_code)]
 #![cfg_attr(fuzzing, no_main, allow(unused))]
 
+// What every command starts from.
+mod args;
+mod error;
+
+mod sys;
+
+mod context;
+
+// The machine, and what the rules make of it.
+mod probe;
+
+mod list;
+
+// Changing the rules, and starting programs under them.
+mod edit;
+
+mod lease;
+
+mod launch;
+
+// Making all programs follow the rules.
+mod install;
+
+mod systemd;
+
+mod flatpak;
+
+mod container;
+
+// Finding what is wrong.
+mod doctor;
+
+mod report;
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../tests/fuzz/mod.rs"]
+mod fuzz;
+
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clsteer::config::{Api, Key};
+use clsteer::config::Key;
+use clsteer::sys::text::quoted;
 use clsteer::sys::{Env, logging};
-use launch::{env, run};
-use probe::child;
-use sys::users::Invoker;
-use sys::{output, process};
-use systemd::helper;
-use systemd::unit::{Manager, UnitName};
 
 use args::{Arguments, Command, Format};
-use clsteer::sys::text::quoted;
 use container::Engine;
 use context::Context;
 use doctor::subject::OtherProgram;
 use error::{Failure, Result};
+use launch::{env, run};
 use lease::holders::Leases;
 use lease::keeper;
-use std::path::Path;
-
-mod args;
-mod container;
-mod context;
-mod doctor;
-mod edit;
-mod error;
-mod flatpak;
-#[cfg(any(test, fuzzing))]
-#[path = "../../tests/fuzz/mod.rs"]
-mod fuzz;
-mod install;
-mod launch;
-mod lease;
-mod list;
-mod probe;
-mod report;
-mod sys;
-mod systemd;
+use sys::users::Invoker;
+use sys::{output, process};
+use systemd::helper;
+use systemd::unit::{Manager, UnitName};
 
 fn main() -> ExitCode {
     process::allow_waiting_for_children();
@@ -59,12 +78,12 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: &Command) -> Result {
-    // It starts with every job, and has no use for the rules.
+    // A lease's keeper starts with every job, and has no use for the rules.
     if let Command::KeepLease = command {
         keeper::keep(std::io::stdout().as_fd());
     }
-    // What a probe writes to standard error is taken for its driver's words.
-    if !matches!(command, Command::Probe { .. }) {
+    // What a probe writes to standard error is taken for its driver's message.
+    if !matches!(command, Command::Probe) {
         logging::init_for_command(&Env::current());
     }
     let context = &Context::new(command, Invoker::new(Env::current()));
@@ -86,6 +105,7 @@ fn execute(command: &Command) -> Result {
         }
         Command::Env { format, login: true, .. } => env::print_for_login(context, *format),
         Command::Env { format, .. } => env::print(context, *format),
+
         Command::Hide(rule) => after_edit(context, edit::save(context, Key::Hide, rule)?),
         Command::Pin(rule) => after_edit(context, edit::save(context, Key::Only, rule)?),
         Command::Show(rule) => after_edit(context, edit::save(context, Key::Show, rule)?),
@@ -93,6 +113,7 @@ fn execute(command: &Command) -> Result {
         Command::Reset { all: true, scope } => {
             after_edit(context, edit::reset_all(context, scope)?)
         }
+
         Command::Doctor { fix, .. } if fix.fix => doctor::mend(installer, fix),
         Command::Doctor { json, pid: Some(pid), .. } => {
             doctor::examine_other(context, OtherProgram::current(*pid, &context.env)?, *json)
@@ -105,6 +126,7 @@ fn execute(command: &Command) -> Result {
         Command::Doctor { json, machine, .. } => {
             doctor::examine(context, *json, machine.as_deref())
         }
+
         Command::Install { service: Some(name), target, .. } => {
             systemd::install::install(installer, target, &unit_name(name)?)
         }
@@ -121,10 +143,13 @@ fn execute(command: &Command) -> Result {
             systemd::install::uninstall(context, target, &unit_name(name)?)
         }
         Command::Uninstall { target, .. } => install::uninstall(installer, target),
+
         Command::Report { keep_ids } => report::report(context, *keep_ids),
         Command::Completions { shell } => output::print(args::completion_script(*shell)),
         Command::Man { directory: None } => output::print(args::man_page()?),
         Command::Man { directory: Some(directory) } => args::write_man_pages(directory),
+
+        // The hidden commands, which only clsteer and its units run.
         Command::ServiceStart { user, child, unit, file } => {
             let manager = if *user { Manager::User } else { Manager::System };
             match child {
@@ -133,10 +158,7 @@ fn execute(command: &Command) -> Result {
             }
         }
         Command::KeepLease => Ok(()),
-        Command::Probe { steer, agents, api, flags, libraries } => {
-            let api = Api::ALL.into_iter().find(|known| Some(known.name()) == *api);
-            child::answer(context, steer.then_some(flags), *agents, api, libraries)
-        }
+        Command::Probe => probe::child::serve(&context.env),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `clsteer list`
+//! `clsteer list`, and the warnings about drivers and rules that other commands print too.
 
 pub mod json;
 pub mod table;
@@ -52,7 +52,8 @@ pub fn exit_status(resolved: &Resolved) -> Result {
     Ok(())
 }
 
-/// We list those drivers all the same, as `run` loads them, and other loaders do.
+/// Warns of each driver that only `OCL_ICD_FILENAMES` names, if the system's loader ignores that. We
+/// list those drivers all the same, as `run` and other loaders load them.
 pub fn warn_of_ignored_filenames(resolved: &Resolved, env: &Env) {
     let Some(loader) = resolved.scan.setup.as_ref().and_then(|setup| setup.loader.as_ref()) else {
         return;
@@ -76,20 +77,7 @@ pub fn warn_of_ignored_filenames(resolved: &Resolved, env: &Env) {
     }
 }
 
-fn why_empty(resolved: &Resolved) -> String {
-    let has_driver = resolved.entries().any(|entry| entry.state != State::Clsteer)
-        || resolved.scan.setup.as_ref().is_some_and(|setup| !setup.orphans.is_empty())
-        || !resolved.scan.platforms.is_empty();
-    if has_driver {
-        "no OpenCL driver offers a device; `clsteer doctor` can say why".into()
-    } else {
-        format!("no OpenCL driver is installed. {WHAT_TO_INSTALL}")
-    }
-}
-
-// What the commands say about a listing on standard error.
-
-/// Tells of drivers that failed, and of rules that cannot hold on this machine.
+/// Warns of drivers that failed, and of rules that cannot hold on this machine.
 pub fn warn_of_problems(resolved: &Resolved) {
     let Resolved { view, rules, .. } = resolved;
     for trouble in resolved.entries().filter_map(ProbeResult::trouble) {
@@ -122,7 +110,7 @@ pub fn warn_of_bad_indexes(resolved: &Resolved) {
     Problem::summarize(&resolved.view.bad_indexes(&resolved.rules)).iter().for_each(output::warn);
 }
 
-/// For a job that did not choose its GPUs itself.
+/// Warns a job that did not choose its GPUs itself of those on which no kernel will run.
 pub fn warn_of_incompatible_gpus(resolved: &Resolved) {
     for address in resolved.incompatible_gpus() {
         output::warn(format!("kernels will not run on {address}; see `clsteer doctor`"));
@@ -139,7 +127,8 @@ pub fn warn_if_not_installed(resolved: &Resolved) {
     }
 }
 
-/// For a command that cannot go on: shows what there is, and hands the failure back.
+/// Shows the warnings and the table on standard error for a command that cannot go on, and returns
+/// its failure.
 pub fn before_failing(resolved: &Resolved, failure: Failure) -> Failure {
     warn_of_problems(resolved);
     if let Some(rule) = resolved.hide_that_beats_pin() {
@@ -147,4 +136,15 @@ pub fn before_failing(resolved: &Resolved, failure: Failure) -> Failure {
     }
     table::print_to_stderr(resolved);
     failure
+}
+
+fn why_empty(resolved: &Resolved) -> String {
+    let has_driver = resolved.entries().any(|entry| entry.state != State::Clsteer)
+        || resolved.scan.setup.as_ref().is_some_and(|setup| !setup.orphans.is_empty())
+        || !resolved.scan.platforms.is_empty();
+    if has_driver {
+        "no OpenCL driver offers a device; `clsteer doctor` can say why".into()
+    } else {
+        format!("no OpenCL driver is installed. {WHAT_TO_INSTALL}")
+    }
 }

@@ -1,4 +1,5 @@
-//! Lays out the table of `list`, with notes under the rows that need them.
+//! The table of `list`: a row for each OpenCL device and for each GPU that has none, with notes under
+//! the rows that need them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,10 +16,12 @@ use crate::probe::prober::State;
 use crate::probe::resolved::{ListedGpu, Resolved};
 use crate::sys::output::{self, WIDTH, wrapped};
 
-/// When a terminal is too narrow, cells lose these starts, which say least. Only then are the
-/// columns of [`ELASTIC`] cut.
-const DISPENSABLE: [&str; 6] = ["0000:", "AMD ", "NVIDIA ", "Intel(R) ", "Radeon ", "GeForce "];
-const ELASTIC: [&str; 3] = ["MODEL", "NAME", "OPENCL"];
+const HEADINGS: [&str; 7] = ["#", "MODEL", "NAME", "KIND", "MEMORY", "PCI", "OPENCL"];
+/// When a terminal is too narrow, cells lose these prefixes, which say least. Only then are the
+/// columns of [`TRUNCATED_COLUMNS`] cut.
+const DROPPED_PREFIXES: [&str; 6] =
+    ["0000:", "AMD ", "NVIDIA ", "Intel(R) ", "Radeon ", "GeForce "];
+const TRUNCATED_COLUMNS: [&str; 3] = ["MODEL", "NAME", "OPENCL"];
 const GAP: &str = "  ";
 
 /// Notes that another feature adds to the table.
@@ -30,129 +33,53 @@ pub struct Notes {
 }
 
 pub fn print(resolved: &Resolved, notes: &Notes) -> Result {
-    output::print(render(Rows::new(resolved, notes), &Term::stdout(), Style::new()))
+    output::print(render(Table::new(resolved, notes), &Term::stdout(), Style::new()))
 }
 
 pub fn print_to_stderr(resolved: &Resolved) {
-    let rows = Rows::new(resolved, &Notes::default());
+    let rows = Table::new(resolved, &Notes::default());
     output::print_to_stderr(&render(rows, &Term::stderr(), Style::new().for_stderr()));
 }
 
-/// Its heading, and then a cell for each row.
-struct Column(Vec<String>);
-
-/// Only a terminal gets colour, and cells that are cut to fit.
-fn render(Rows { headings, rows, notes }: Rows, terminal: &Term, plain: Style) -> String {
-    let mut columns = Vec::new();
-    for (nth, heading) in headings.into_iter().enumerate() {
-        if rows.iter().any(|row| row.cells[nth].is_some()) {
-            let cells = rows.iter().map(|row| printable(row.cells[nth].as_deref().unwrap_or("-")));
-            columns.push(Column([heading].into_iter().chain(cells).collect()));
-        }
-    }
-    if terminal.is_term() {
-        let width = terminal.size_checked().map_or(WIDTH, |(_, width)| width.into());
-        shrink(&mut columns, width.max(WIDTH));
-    }
-    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
-    let line = |nth: usize, style: Style| {
-        let cells = columns.iter().zip(&widths);
-        let cells = cells.map(|(column, &width)| pad(&column.0[nth], width, None));
-        style.apply_to(cells.collect::<Vec<_>>().join(GAP).trim_end()).to_string()
-    };
-
-    let mut lines = Vec::from_iter((!rows.is_empty()).then(|| line(0, plain.clone().bold())));
-    for (nth, row) in rows.iter().enumerate() {
-        let style = if row.is_visible { plain.clone().green() } else { plain.clone().dim() };
-        lines.push(line(nth + 1, style));
-        for note in &row.notes {
-            let note = wrapped(note, "     ", "       ");
-            lines.push(plain.clone().yellow().apply_to(note).to_string());
-        }
-    }
-    lines.extend(notes.iter().map(|note| wrapped(note, "", "  ")));
-    lines.into_iter().map(|line| line + "\n").collect()
+/// What the table says, before it is laid out.
+struct Table {
+    headings: Vec<String>,
+    rows: Vec<Row>,
+    /// These go below the table.
+    notes: Vec<String>,
 }
 
-impl Column {
-    fn width(&self) -> usize {
-        self.0.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0)
-    }
-}
-
-fn pad(text: &str, width: usize, cut_mark: Option<&str>) -> String {
-    pad_str(text, width, Alignment::Left, cut_mark).into_owned()
-}
-
-fn shrink(columns: &mut [Column], limit: usize) {
-    let excess = |columns: &[Column]| {
-        let total: usize = columns.iter().map(|column| column.width() + GAP.len()).sum();
-        total.saturating_sub(limit + GAP.len())
-    };
-    for start in DISPENSABLE {
-        if excess(columns) > 0 {
-            for cell in columns.iter_mut().flat_map(|column| &mut column.0) {
-                *cell = cell.strip_prefix(start).unwrap_or(cell).to_owned();
-            }
-        }
-    }
-    let mut widths: Vec<usize> = columns.iter().map(Column::width).collect();
-    for _ in 0..excess(columns) {
-        let elastic = (0..widths.len()).filter(|&nth| ELASTIC.contains(&&*columns[nth].0[0]));
-        match elastic.max_by_key(|&nth| widths[nth]) {
-            Some(widest) if widths[widest] > 6 => widths[widest] -= 1,
-            _ => break,
-        }
-    }
-    for (column, width) in columns.iter_mut().zip(widths) {
-        for cell in column.0.iter_mut().filter(|cell| measure_text_width(cell) > width) {
-            *cell = pad(cell, width, Some("~"));
-        }
-    }
-}
-
-// What the table of `list` holds: a row for each device, and for each GPU that has none.
-
-const HEADINGS: [&str; 7] = ["#", "MODEL", "NAME", "KIND", "MEMORY", "PCI", "OPENCL"];
-
-pub struct Rows {
-    pub headings: Vec<String>,
-    pub rows: Vec<Row>,
-    /// For below the table.
-    pub notes: Vec<String>,
-}
-
-pub struct Row {
+struct Row {
     /// One for each heading. A column that has only `None` is left out.
-    pub cells: Vec<Option<String>>,
-    pub is_visible: bool,
-    pub notes: Vec<String>,
+    cells: Vec<Option<String>>,
+    is_visible: bool,
+    notes: Vec<String>,
     address: Option<PciAddress>,
     kind: Kind,
 }
 
-impl Rows {
-    pub fn new(resolved: &Resolved, extra: &Notes) -> Self {
-        let of_devices =
+impl Table {
+    fn new(resolved: &Resolved, extra: &Notes) -> Self {
+        let device_rows =
             resolved.devices().map(|device| (device_row(resolved, device), &device.properties));
         let bare = resolved.gpus.iter().filter(|listed| listed.devices.is_empty());
-        let of_gpus = bare.map(|listed| (gpu_row(resolved, listed), &listed.properties));
+        let gpu_rows = bare.map(|listed| (gpu_row(resolved, listed), &listed.properties));
         let apis: Vec<_> =
             resolved.other_apis().map(|api| (api, resolved.plan.visible(api))).collect();
 
-        let (mut rows, mut met) = (Vec::new(), BTreeSet::new());
-        for (mut row, properties) in of_devices.chain(of_gpus) {
+        let (mut rows, mut listed_gpus) = (Vec::new(), BTreeSet::new());
+        for (mut row, properties) in device_rows.chain(gpu_rows) {
             row.notes
                 .extend(properties.index.and_then(|index| extra.by_index.get(&index)).cloned());
             let gpu = resolved.gpus.iter().find(|listed| Some(listed.gpu.address) == row.address);
-            let is_repeated = gpu.is_some_and(|listed| !met.insert(listed.gpu.address));
+            let is_repeated = gpu.is_some_and(|listed| !listed_gpus.insert(listed.gpu.address));
             for (api, seen) in &apis {
                 let cell = row.cell_for(*api, seen.filter(|_| gpu.is_some()), resolved);
                 row.is_visible |= !is_repeated && !matches!(&*cell, "-" | "?" | "");
                 row.cells.push(Some(if is_repeated { String::new() } else { cell }));
             }
             if let (Some(listed), false) = (gpu, is_repeated) {
-                row.notes.extend(about_other_apis(resolved, listed));
+                row.notes.extend(other_api_notes(resolved, listed));
             }
             rows.push(row);
         }
@@ -160,7 +87,7 @@ impl Rows {
         let mut headings = Vec::from(HEADINGS.map(str::to_owned));
         headings.extend(apis.iter().map(|(api, _)| api.name().to_uppercase()));
         let mut notes = skipped_drivers(resolved);
-        notes.extend(about_columns(resolved));
+        notes.extend(column_notes(resolved));
         notes.extend(extra.below.iter().cloned());
         Self { headings, rows, notes }
     }
@@ -195,7 +122,7 @@ impl Row {
         Self { cells, is_visible: false, notes: Vec::new(), address, kind }
     }
 
-    /// `seen` is `None` if we cannot tell.
+    /// This row's cell in an API's column. `seen` is that API's GPUs, or `None` if we cannot tell.
     fn cell_for(&self, api: Api, seen: Option<&[VisibleGpu]>, resolved: &Resolved) -> String {
         let Some(seen) = seen else { return if self.kind.is_gpu() { "?" } else { "-" }.into() };
         match seen.iter().position(|gpu| Some(gpu.address) == self.address) {
@@ -206,12 +133,13 @@ impl Row {
     }
 }
 
-/// Otherwise its loader chooses the order.
+/// Whether the rules set Vulkan's order. Otherwise its loader does.
 fn orders_vulkan(Resolved { rules, view, .. }: &Resolved) -> bool {
     rules.steers(Api::Vulkan) && (graphics::is_concerned_by(rules) || view.allocation.is_some())
 }
 
-/// As a selector takes it. A card reports a little less than it is sold with.
+/// Formats a size as a selector takes it. It rounds, as a card reports a little less than its
+/// nominal size.
 fn size(bytes: u64) -> String {
     let mebibytes = bytes as f64 / f64::from(1 << 20);
     match mebibytes / 1024.0 {
@@ -244,8 +172,9 @@ fn device_row(resolved: &Resolved, device: &Device) -> Row {
     let opencl = format!("{position:3} {}", device.driver.name());
     let naming = view.naming(device);
     // Mesa's name is the model, and then its versions.
-    let is_models = properties.model.as_ref().is_some_and(|model| naming.name.starts_with(model));
-    let name = Some(&*naming.name).filter(|_| naming.chosen_by.is_some() || !is_models);
+    let repeats_model =
+        properties.model.as_ref().is_some_and(|model| naming.name.starts_with(model));
+    let name = Some(&*naming.name).filter(|_| naming.chosen_by.is_some() || !repeats_model);
     let is_visible = view.verdict(device).is_visible();
     Row { notes, is_visible, ..Row::new(properties, name, properties.memory, Some(opencl)) }
 }
@@ -260,8 +189,8 @@ fn gpu_row(resolved: &Resolved, listed: &ListedGpu) -> Row {
     } else if !matches!(verdict, Verdict::Skipped(_) | Verdict::NotAllocated | Verdict::NotLeased) {
         notes.extend(why_no_driver_shows(resolved, listed));
     }
-    let hips = resolved.plan.visible(Api::Hip).into_iter().flatten();
-    let isa = hips.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
+    let in_hip = resolved.plan.visible(Api::Hip).into_iter().flatten();
+    let isa = in_hip.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
     notes.extend(isa.map(|isa| format!("in HIP it gets code for {isa}")));
     // The kernel tells the memory of a whole card.
     let memory = properties.memory.filter(|_| !gpu.is_partition(&resolved.view.gpus));
@@ -289,7 +218,7 @@ fn why_no_driver_shows(resolved: &Resolved, ListedGpu { gpu, .. }: &ListedGpu) -
     Some(format!("no OpenCL driver shows it{reason}"))
 }
 
-fn about_other_apis(resolved: &Resolved, listed: &ListedGpu) -> Vec<String> {
+fn other_api_notes(resolved: &Resolved, listed: &ListedGpu) -> Vec<String> {
     let (Resolved { plan, rules, .. }, address) = (resolved, listed.gpu.address);
     let has = |api| rules.steers(api) && plan.position(api, address).is_some();
     let mut notes = Vec::new();
@@ -306,13 +235,18 @@ fn about_other_apis(resolved: &Resolved, listed: &ListedGpu) -> Vec<String> {
     }
     if rules.apis.is_some() && rules.steers_other_apis() {
         notes.extend(has(Api::OpenGl).then(|| "OpenGL prefers it under `clsteer run`".into()));
-        notes.extend(by_hand(resolved, listed).map(|variable| format!("by hand: {variable}")));
+        notes.extend(
+            selecting_variable(resolved, listed).map(|variable| format!("by hand: {variable}")),
+        );
     }
     notes
 }
 
-/// The vendor's own variable that picks this GPU, without clsteer.
-fn by_hand(resolved: &Resolved, ListedGpu { gpu, properties, .. }: &ListedGpu) -> Option<String> {
+/// The vendor's own environment variable that picks this GPU, without clsteer.
+fn selecting_variable(
+    resolved: &Resolved,
+    ListedGpu { gpu, properties, .. }: &ListedGpu,
+) -> Option<String> {
     if resolved.outside_the_job(properties).is_some() {
         return None;
     }
@@ -326,7 +260,7 @@ fn by_hand(resolved: &Resolved, ListedGpu { gpu, properties, .. }: &ListedGpu) -
     })
 }
 
-fn about_columns(resolved: &Resolved) -> Vec<String> {
+fn column_notes(resolved: &Resolved) -> Vec<String> {
     let Resolved { plan, rules, .. } = resolved;
     let mut notes = Vec::new();
     if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
@@ -351,4 +285,79 @@ fn skipped_drivers(resolved: &Resolved) -> Vec<String> {
     skipped.extend(resolved.view.skipped.iter().map(|(library, rule)| (library, rule)));
     let line = |(library, rule)| format!("{library} is skipped by {}", cite("skip-drivers", rule));
     skipped.into_iter().map(line).collect()
+}
+
+/// Lays out the table. Only a terminal gets colour, and cells that are cut to fit.
+fn render(Table { headings, rows, notes }: Table, terminal: &Term, plain: Style) -> String {
+    let mut columns = Vec::new();
+    for (nth, heading) in headings.into_iter().enumerate() {
+        if rows.iter().any(|row| row.cells[nth].is_some()) {
+            let cells = rows.iter().map(|row| printable(row.cells[nth].as_deref().unwrap_or("-")));
+            columns.push(Column([heading].into_iter().chain(cells).collect()));
+        }
+    }
+    if terminal.is_term() {
+        let width = terminal.size_checked().map_or(WIDTH, |(_, width)| width.into());
+        shrink(&mut columns, width.max(WIDTH));
+    }
+    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
+    let line = |nth: usize, style: Style| {
+        let cells = columns.iter().zip(&widths);
+        let cells = cells.map(|(column, &width)| pad(&column.0[nth], width, None));
+        style.apply_to(cells.collect::<Vec<_>>().join(GAP).trim_end()).to_string()
+    };
+
+    let mut lines = Vec::from_iter((!rows.is_empty()).then(|| line(0, plain.clone().bold())));
+    for (nth, row) in rows.iter().enumerate() {
+        let style = if row.is_visible { plain.clone().green() } else { plain.clone().dim() };
+        lines.push(line(nth + 1, style));
+        for note in &row.notes {
+            let note = wrapped(note, "     ", "       ");
+            lines.push(plain.clone().yellow().apply_to(note).to_string());
+        }
+    }
+    lines.extend(notes.iter().map(|note| wrapped(note, "", "  ")));
+    lines.into_iter().map(|line| line + "\n").collect()
+}
+
+/// A heading, and then a cell for each row.
+struct Column(Vec<String>);
+
+impl Column {
+    fn width(&self) -> usize {
+        self.0.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    }
+}
+
+fn pad(text: &str, width: usize, cut_mark: Option<&str>) -> String {
+    pad_str(text, width, Alignment::Left, cut_mark).into_owned()
+}
+
+/// Shortens cells until a line is at most `limit` wide, or none can be shortened further.
+fn shrink(columns: &mut [Column], limit: usize) {
+    let excess = |columns: &[Column]| {
+        let total: usize = columns.iter().map(|column| column.width() + GAP.len()).sum();
+        total.saturating_sub(limit + GAP.len())
+    };
+    for prefix in DROPPED_PREFIXES {
+        if excess(columns) > 0 {
+            for cell in columns.iter_mut().flat_map(|column| &mut column.0) {
+                *cell = cell.strip_prefix(prefix).unwrap_or(cell).to_owned();
+            }
+        }
+    }
+    let mut widths: Vec<usize> = columns.iter().map(Column::width).collect();
+    for _ in 0..excess(columns) {
+        let elastic =
+            (0..widths.len()).filter(|&nth| TRUNCATED_COLUMNS.contains(&&*columns[nth].0[0]));
+        match elastic.max_by_key(|&nth| widths[nth]) {
+            Some(widest) if widths[widest] > 6 => widths[widest] -= 1,
+            _ => break,
+        }
+    }
+    for (column, width) in columns.iter_mut().zip(widths) {
+        for cell in column.0.iter_mut().filter(|cell| measure_text_width(cell) > width) {
+            *cell = pad(cell, width, Some("~"));
+        }
+    }
 }

@@ -1,4 +1,5 @@
-//! Uses OpenCL through a loader's exported functions, as any program does.
+//! Lists the devices of OpenCL, HIP, CUDA and Vulkan through their public functions, as any program
+//! does. This starts drivers, so it is only for the probe's child process.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
 use ash::vk;
-use clsteer::gpu::{Isa, PciAddress, Uuid};
+use clsteer::gpu::{PciAddress, Uuid};
 use clsteer::opencl::ReportedInfo;
 use clsteer::opencl::ffi::device::query_device;
 use clsteer::opencl::ffi::sys::{self, function, *};
@@ -16,7 +17,10 @@ use clsteer::sys::dl::Library;
 use clsteer::vulkan::enumerate::{Enumerator, INITIAL_CAPACITY, enumerate_all};
 use clsteer::vulkan::select::PROBE_APPLICATION;
 
-/// Photo and video programs all use images, and some drivers lack the headers for just those.
+use super::prober::SeenDevice;
+
+/// The kernel that tests a compiler. It uses images, as photo and video programs all do, and some
+/// drivers lack the headers for just those.
 const KERNEL: &CStr = c"
 #ifdef __IMAGE_SUPPORT__
 constant sampler_t near = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;
@@ -29,10 +33,11 @@ kernel void fill(global float *out) { out[get_global_id(0)] = M_PI_F; }
 #endif
 ";
 const MAX_DEVICES: usize = 4096;
-const LONGEST_LOG: usize = 1 << 16;
+const MAX_LOG_SIZE: usize = 1 << 16;
 
 type Handle = *mut c_void;
 
+/// The functions that an ICD loader exports.
 pub struct OpenCl {
     get_platforms: GetPlatformIds,
     functions: DriverFunctions,
@@ -62,7 +67,7 @@ pub struct ListedDevice {
 
 impl OpenCl {
     /// `None` if the library is no loader.
-    pub fn of(loader: Library) -> Option<Self> {
+    pub fn new(loader: Library) -> Option<Self> {
         let find = |name: &CStr| Some(loader.symbol(name)?.as_ptr());
         // SAFETY: each function has the type that cl.h gives the one of that name.
         unsafe {
@@ -85,7 +90,7 @@ impl OpenCl {
         }
     }
 
-    /// Those of all platforms, in their order.
+    /// The devices of all platforms, in their order.
     pub fn devices(&self) -> Vec<ListedDevice> {
         let mut devices = Vec::new();
         // SAFETY: it is a loader's `clGetPlatformIDs`.
@@ -111,22 +116,22 @@ impl OpenCl {
     /// The compiler's log, if a small kernel does not build. A device that is busy, or that has no
     /// compiler, gives `None`. Nothing is released, as the process is about to end.
     pub fn failure_to_build(&self, ListedDevice { handle, .. }: &ListedDevice) -> Option<String> {
-        let is_made = |object: &Handle| !object.is_null();
-        let mut log = vec![0_u8; LONGEST_LOG];
+        let is_created = |object: &Handle| !object.is_null();
+        let mut log = vec![0_u8; MAX_LOG_SIZE];
         // SAFETY: the device is this loader's, each object is checked before its use, the source is
         // a C string, and the log has that room and a NUL beyond.
         unsafe {
             let create_context = self.functions.create_context?;
             let context = create_context(null(), 1, handle, None, null_mut(), null_mut());
-            let context = Some(context).filter(is_made)?;
+            let context = Some(context).filter(is_created)?;
             let program = (self.create_program)(context, 1, &KERNEL.as_ptr(), null(), null_mut());
-            let program = Some(program).filter(is_made)?;
+            let program = Some(program).filter(is_created)?;
             let status =
                 (self.build_program)(program, 1, handle, c"".as_ptr(), null_mut(), null_mut());
             if status != CL_BUILD_PROGRAM_FAILURE {
                 return None;
             }
-            let (name, room) = (CL_PROGRAM_BUILD_LOG, LONGEST_LOG - 1);
+            let (name, room) = (CL_PROGRAM_BUILD_LOG, MAX_LOG_SIZE - 1);
             (self.get_build_info)(
                 program,
                 *handle,
@@ -140,8 +145,6 @@ impl OpenCl {
     }
 }
 
-// Asks AMD's HIP for its GPUs. The functions are those of `hip_runtime_api.h`.
-
 const HIP_SUCCESS: c_int = 0;
 /// Versions differ in which of these they give when there is no GPU.
 const HIP_NO_DEVICE: [c_int; 2] = [100, 101];
@@ -149,22 +152,16 @@ const HIP_NO_DEVICE: [c_int; 2] = [100, 101];
 const PROPERTIES_WORDS: usize = 1024;
 const NAME_SIZE: usize = 256;
 
-pub struct HipGpu {
-    pub name: String,
-    pub address: Option<PciAddress>,
-    /// What a program must have code for.
-    pub isa: Option<Isa>,
-}
-
+/// The functions of `hip_runtime_api.h` that we call.
 struct HipFunctions {
     get_count: unsafe extern "C" fn(count: *mut c_int) -> c_int,
     get_properties: unsafe extern "C" fn(properties: *mut c_void, device: c_int) -> c_int,
     get_address: unsafe extern "C" fn(text: *mut c_char, size: c_int, device: c_int) -> c_int,
 }
 
-/// In HIP's order. This starts the runtime.
-pub fn hip_gpus(library: Library) -> Result<Vec<HipGpu>, String> {
-    let hip = HipFunctions::of(library).ok_or("it lacks HIP's functions")?;
+/// Initialises HIP, and lists its GPUs in its order.
+pub fn hip_gpus(library: Library) -> Result<Vec<SeenDevice>, String> {
+    let hip = HipFunctions::new(library).ok_or("it lacks HIP's functions")?;
     let mut count = 0;
     // SAFETY: HIP starts in any call, and this one writes one number.
     match unsafe { (hip.get_count)(&mut count) } {
@@ -175,7 +172,7 @@ pub fn hip_gpus(library: Library) -> Result<Vec<HipGpu>, String> {
 }
 
 impl HipFunctions {
-    fn of(library: Library) -> Option<Self> {
+    fn new(library: Library) -> Option<Self> {
         let find = |name: &CStr| Some(library.symbol(name)?.as_ptr());
         let get_properties =
             find(c"hipGetDevicePropertiesR0600").or(find(c"hipGetDeviceProperties"));
@@ -190,7 +187,7 @@ impl HipFunctions {
         }
     }
 
-    fn gpu(&self, device: c_int) -> HipGpu {
+    fn gpu(&self, device: c_int) -> SeenDevice {
         let (mut properties, mut address) = ([0_u64; PROPERTIES_WORDS], [0_u8; 32]);
         // SAFETY: HIP has counted the device, and each buffer is as large as its function needs.
         unsafe {
@@ -199,37 +196,43 @@ impl HipFunctions {
         }
         let (name, rest) = bytemuck::cast_slice::<_, u8>(&properties).split_at(NAME_SIZE);
         // `gcnArchName` moves between versions, but is always the first ISA after the name.
-        let isa = memchr::memmem::find(rest, b"gfx").and_then(|at| text(&rest[at..]).parse().ok());
-        HipGpu { name: text(name), address: text(&address).to_lowercase().parse().ok(), isa }
+        let isa =
+            memchr::memmem::find(rest, b"gfx").and_then(|at| c_text(&rest[at..]).parse().ok());
+        let address = c_text(&address).to_lowercase().parse().ok();
+        SeenDevice { name: c_text(name), isa, ..SeenDevice::gpu(address) }
     }
 }
 
-fn text(bytes: &[u8]) -> String {
+fn c_text(bytes: &[u8]) -> String {
     CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
 }
-
-// Asks NVIDIA's driver for its GPUs. The functions are those of `cuda.h`.
 
 const CUDA_SUCCESS: c_int = 0;
 const CUDA_NO_DEVICE: c_int = 100;
 
+/// The functions of `cuda.h` that we call.
 struct CudaFunctions {
     init: unsafe extern "C" fn(flags: c_uint) -> c_int,
     get_count: unsafe extern "C" fn(count: *mut c_int) -> c_int,
     get_device: unsafe extern "C" fn(device: *mut c_int, number: c_int) -> c_int,
-    /// This first version gives a MIG instance the UUID of its whole GPU.
+    /// `cuDeviceGetUuid`, unlike its `_v2`, gives a MIG instance the UUID of its whole GPU.
     get_uuid: unsafe extern "C" fn(uuid: *mut [u8; 16], device: c_int) -> c_int,
     get_address: unsafe extern "C" fn(text: *mut c_char, size: c_int, device: c_int) -> c_int,
 }
 
-/// In the driver's order. This starts the driver.
+/// Initialises CUDA, and lists its GPUs in its order.
 pub fn cuda_gpus(library: Library) -> Result<Vec<(PciAddress, Uuid)>, String> {
-    let cuda = CudaFunctions::of(library).ok_or("it lacks CUDA's functions")?;
+    let cuda = CudaFunctions::new(library).ok_or("it lacks CUDA's functions")?;
     // SAFETY: cuInit takes only 0.
     match unsafe { (cuda.init)(0) } {
         CUDA_SUCCESS => {}
         CUDA_NO_DEVICE => return Ok(Vec::new()),
-        status => return Err(format!("cuInit gives error {status}{}", reason(library, status))),
+        status => {
+            return Err(format!(
+                "cuInit gives error {status}{}",
+                cuda_error_suffix(library, status)
+            ));
+        }
     }
     let mut count = 0;
     // SAFETY: the driver has started, and writes one number.
@@ -238,8 +241,8 @@ pub fn cuda_gpus(library: Library) -> Result<Vec<(PciAddress, Uuid)>, String> {
     gpus.filter(|_| has_counted).ok_or("it cannot describe its GPUs".into())
 }
 
-/// The driver's own words for a status, after a colon.
-fn reason(library: Library, status: c_int) -> String {
+/// `: ` and CUDA's own description of a status, if it has one.
+fn cuda_error_suffix(library: Library, status: c_int) -> String {
     type GetErrorString = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
     let Some(address) = library.symbol(c"cuGetErrorString") else { return String::new() };
     let mut text = std::ptr::null();
@@ -252,7 +255,7 @@ fn reason(library: Library, status: c_int) -> String {
 }
 
 impl CudaFunctions {
-    fn of(library: Library) -> Option<Self> {
+    fn new(library: Library) -> Option<Self> {
         let find = |name: &CStr| Some(library.symbol(name)?.as_ptr());
         // SAFETY: each function has the type that cuda.h gives the one of that name.
         unsafe {
@@ -282,10 +285,9 @@ impl CudaFunctions {
     }
 }
 
-// Lists Vulkan's devices as a compute program does. It is for a probing child.
-
-/// The instance is never destroyed, as the process is about to end.
-pub fn list_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
+/// Lists Vulkan's devices as a compute program does. The instance is never destroyed, as the
+/// process is about to end.
+pub fn vulkan_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
     const NO_LOADER: &str = "it lacks Vulkan's functions";
     let address = loader.symbol(c"vkGetInstanceProcAddr").ok_or(NO_LOADER)?;
     // SAFETY: vulkan.h gives each function its type, and the second one is global.

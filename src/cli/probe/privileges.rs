@@ -21,6 +21,8 @@ use crate::sys::users::{self, Account, NOBODY};
 
 /// The prefixes of the environment variables that choose libraries.
 const LOADER_VARIABLES: [&str; 5] = ["LD_", "OCL_ICD_", "OPENCL_", "VK_", "CLSTEER_VENDORS"];
+/// The kernel's limit on the symbolic links in one path.
+const MAX_LINKS: usize = 40;
 
 /// Makes root's probe of `libraries` run as the user who can change the code that it may load, or
 /// as `nobody` if several can. If no user can, it stays root, without the environment variables and
@@ -84,13 +86,8 @@ fn paths_in(value: &OsStr) -> impl Iterator<Item = &Path> {
     parts.filter(|path| path.components().count() > 1 || is_there(path))
 }
 
-// Who besides root can change what a path leads to.
-
-/// The kernel's limit on the symbolic links in one path.
-const MAX_LINKS: usize = 40;
-
 /// The users other than root who can change this file, or a directory or a link on the way to it.
-/// For a missing file, those who can create it.
+/// For a missing file, those who can create it. [`NOBODY`] stands for a group, or for everyone.
 pub fn writers(path: &Path) -> BTreeSet<u32> {
     let mut users = BTreeSet::new();
     add_writers(&std::path::absolute(path).unwrap_or(path.into()), MAX_LINKS, &mut users);
@@ -103,7 +100,7 @@ fn add_writers(path: &Path, links_left: usize, users: &mut BTreeSet<u32>) {
     while let Some(component) = components.next() {
         walked.push(component);
         let Ok(found) = walked.symlink_metadata() else { return };
-        if !is_roots(found.uid()) {
+        if !is_root_id(found.uid()) {
             users.insert(found.uid());
         }
         if let Ok(target) = walked.read_link() {
@@ -118,15 +115,16 @@ fn add_writers(path: &Path, links_left: usize, users: &mut BTreeSet<u32>) {
         let is_protected = found.mode() & 0o1000 != 0
             && next.is_some_and(|entry| entry.symlink_metadata().is_ok());
         let is_shared = found.mode() & 0o002 != 0
-            || (found.mode() & 0o020 != 0 && is_roots(found.uid()) && !is_roots(found.gid()));
+            || (found.mode() & 0o020 != 0 && is_root_id(found.uid()) && !is_root_id(found.gid()));
         if is_shared && !is_protected && (found.is_dir() || found.is_file()) {
             users.insert(NOBODY);
         }
     }
 }
 
-/// In a user namespace, such as a rootless container's, the host's root appears as `nobody`.
-fn is_roots(id: u32) -> bool {
+/// Whether a user or group id is root's. In a user namespace, such as a rootless container's, the
+/// host's root appears as `nobody`.
+fn is_root_id(id: u32) -> bool {
     static IS_IN_NAMESPACE: LazyLock<bool> = LazyLock::new(|| {
         fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"))
     });

@@ -1,18 +1,23 @@
-//! Opens drivers in child processes with a time limit, so that none can take the command down.
+//! Loads drivers in child processes with a timeout, so that none can crash or hang the command.
+//!
+//! The parent writes one [`Request`] as JSON to the child's standard input. The child writes a
+//! [`ProbeResult`] and its [`LibraryInfo`] as JSON to its standard output. It may write several, and
+//! the last one counts.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use clsteer::config::{Api, Driver, Overrides, Rules};
+use clsteer::config::{Api, Driver, Located, Origin, Overrides, Rules};
 use clsteer::gpu::{Isa, PciAddress};
 use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::loader::Loader;
 use clsteer::opencl::vendors::{IcdForm, Registration, SONAME};
-use clsteer::policy::env::driver_env;
 use clsteer::policy::env_journal::{self, SetBy};
 use clsteer::policy::nvidia::CudaGpu;
 use clsteer::policy::{Machine, Plan, RocrChanges};
@@ -27,86 +32,74 @@ use crate::error::{Failure, Result};
 use crate::sys::{fs, process};
 
 /// NVIDIA's driver can take several seconds for each GPU that it has to wake.
-const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
-const AT_ONCE: usize = 8;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_PARALLEL: usize = 8;
+const ROCR: &str = "libhsa-runtime64.so.1";
 /// In the detail of a crash, this comes before what the driver printed.
 pub const LAST_WORDS: &str = ", after saying: ";
 
 pub struct Prober {
-    /// For one start of a driver.
+    /// How long one child may take.
     pub timeout: Duration,
-    /// For the child.
-    flags: Vec<String>,
+    /// What each child's request starts from.
+    request: Request,
     env: Env,
 }
 
-struct Running {
-    child: Child,
-    answer: File,
-    messages: File,
-    start: Instant,
-}
-
 impl Prober {
+    /// A prober whose children have this environment, and no hooks of ours.
     pub fn new(env: &Env) -> Result<Self> {
-        let wrong = |error| Failure::usage(format!("CLSTEER_PROBE_TIMEOUT: {error}"));
+        let invalid = |error| Failure::usage(format!("CLSTEER_PROBE_TIMEOUT: {error}"));
         let timeout = match env.text("CLSTEER_PROBE_TIMEOUT") {
-            Some(text) => args::seconds(&text).map_err(wrong)?,
-            None => DEFAULT_LIMIT,
+            Some(text) => args::seconds(&text).map_err(invalid)?,
+            None => DEFAULT_TIMEOUT,
         };
-        Ok(Self { timeout, flags: Vec::new(), env: env.clone() })
+        Ok(Self { timeout, request: Request::default(), env: env.clone() })
     }
 
-    /// One like it, whose children have these variables and are not steered.
+    /// Like [`Self::new`], with the same timeout as this one.
     pub fn with(&self, env: Env) -> Self {
-        Self { timeout: self.timeout, flags: Vec::new(), env }
+        Self { timeout: self.timeout, request: Request::default(), env }
     }
 
-    /// Has AMD's runtime start as it does in a steered program.
+    /// Has the children hook ROCr, so that it starts as it does in a steered program.
     pub fn steered(mut self, rules: &Rules) -> Self {
-        if rules.is_disabled {
-            return self;
-        }
-        self.flags.push("--steer".into());
-        if let Some(Overrides::Keep) = rules.overrides {
-            self.flags.push("--override=keep".into());
-        }
-        self.flags
-            .extend(rules.isa_rules().iter().map(|rule| format!("--override={}", rule.value)));
-        self.flags.extend(rules.skip_gpus.iter().map(|rule| format!("--skip-gpus={}", rule.value)));
+        self.request.rocr_rules = (!rules.is_disabled).then(|| RocrRules::new(rules));
         self
     }
 
+    /// Starts an API through its loader or runtime, as a program does, and lists its devices.
     pub fn start_api(mut self, api: Api, library: &Path) -> Result<ProbeResult> {
-        self.flags.push(format!("--api={}", api.name()));
+        self.request.task = Task::StartApi(api);
         self.together(&[library])
     }
 
-    /// With the variables and the hooks that `run` gives HIP.
+    /// Starts HIP with the environment variables and the hooks that `run` gives it.
     pub fn hip_under_run(
         &self,
         library: &Path,
         machine: &Machine,
         rules: &Rules,
     ) -> Result<ProbeResult> {
-        let machine = &Machine { environment: driver_env(&self.env), ..machine.clone() };
+        let machine = &machine.with_env(&self.env);
         let changes = Plan::new(machine, rules, None).env(machine, &[Api::Hip].into());
         let changes = env_journal::recorded(changes, SetBy::Job, &self.env, None);
         self.with(self.env.with(&changes)).steered(rules).start_api(Api::Hip, library)
     }
 
+    /// Probes each library in a child of its own.
     pub fn each_alone(&self, libraries: &[&Path]) -> Result<Vec<ProbeResult>> {
-        let mut answers = Vec::new();
-        for batch in libraries.chunks(AT_ONCE) {
+        let mut results = Vec::new();
+        for batch in libraries.chunks(MAX_PARALLEL) {
             let running: Vec<_> = batch.iter().map(|library| self.start(&[library])).collect();
             for child in running {
-                answers.push(child.and_then(|child| self.finish(child)).map_err(cannot_probe)?);
+                results.push(child.and_then(|child| self.finish(child)).map_err(cannot_probe)?);
             }
         }
-        Ok(answers)
+        Ok(results)
     }
 
-    /// The answer is for the last library.
+    /// Probes the libraries in one child. The result is that of the last library.
     pub fn together(&self, libraries: &[&Path]) -> Result<ProbeResult> {
         self.start(libraries).and_then(|child| self.finish(child)).map_err(cannot_probe)
     }
@@ -116,23 +109,24 @@ impl Prober {
         Ok(self.together(&[Path::new("libOpenCL.so.1")])?.info.loader)
     }
 
-    /// What CUDA lists under our own variables; `None` if its driver is missing or fails.
+    /// What CUDA lists in our environment. `None` if its driver is missing or fails.
     pub fn cuda_gpus(&self) -> Result<Option<Vec<CudaGpu>>> {
         Ok(self.together(&[Path::new("libcuda.so.1")])?.info.cuda)
     }
 
-    /// Of the system's ROCR, which is loaded but not started. `None` if there is none.
+    /// Whether the system's ROCr reads `HSA_OVERRIDE_GFX_VERSION_<n>`. It is loaded, but not
+    /// initialised. `None` if there is none.
     pub fn has_node_overrides(&self) -> Result<Option<bool>> {
-        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.info.has_node_overrides)
+        Ok(self.together(&[Path::new(ROCR)])?.info.has_node_overrides)
     }
 
-    /// The GPUs that the system's ROCR supports. `None` if there is none, or if it fails.
+    /// The GPUs that the system's ROCr supports. `None` if there is none, or if it fails.
     pub fn rocr_gpus(mut self) -> Result<Option<Vec<PciAddress>>> {
-        self.flags.push("--agents".into());
-        Ok(self.together(&[Path::new("libhsa-runtime64.so.1")])?.info.agents)
+        self.request.task = Task::ListAgents;
+        Ok(self.together(&[Path::new(ROCR)])?.info.agents)
     }
 
-    /// The fewest drivers that fail in one process, in either order of loading.
+    /// Finds a smallest set of working drivers that fail in one process, in either load order.
     pub fn conflict(&self, entries: &[ProbeResult]) -> Result<Option<Conflict>> {
         let mut working: Vec<&ProbeResult> =
             entries.iter().filter(|entry| entry.state == State::Works).collect();
@@ -141,10 +135,10 @@ impl Prober {
         let forward: Vec<&Path> = working.iter().map(|entry| Path::new(&entry.library)).collect();
         let backward = forward.iter().copied().rev().collect();
         for mut libraries in [forward, backward] {
-            let Some(mut detail) = self.failure_of(&libraries)? else { continue };
+            let Some(mut detail) = self.failure_together(&libraries)? else { continue };
             for nth in (0..libraries.len()).rev() {
                 let others = [&libraries[..nth], &libraries[nth + 1..]].concat();
-                if let Some(same) = self.failure_of(&others)? {
+                if let Some(same) = self.failure_together(&others)? {
                     (libraries, detail) = (others, same);
                 }
             }
@@ -155,26 +149,32 @@ impl Prober {
     }
 
     /// How drivers that each work alone fail together, if they do.
-    fn failure_of(&self, libraries: &[&Path]) -> Result<Option<String>> {
+    fn failure_together(&self, libraries: &[&Path]) -> Result<Option<String>> {
         if libraries.len() < 2 {
             return Ok(None);
         }
-        let answer = self.together(libraries)?;
-        Ok(matches!(answer.state, State::Crashes | State::Hangs).then_some(answer.detail))
+        let result = self.together(libraries)?;
+        Ok(matches!(result.state, State::Crashes | State::Hangs).then_some(result.detail))
     }
 
-    /// Output goes to files, as a pipe could fill up, or stay open in a driver's own child.
+    /// Starts a child. Its streams are files, as a pipe could fill up, or stay open in a process
+    /// that a driver forks.
     fn start(&self, libraries: &[&Path]) -> io::Result<Running> {
-        let (answer, messages) = (fs::in_memory()?, fs::in_memory()?);
+        let (mut input, output, messages) = (fs::in_memory()?, fs::in_memory()?, fs::in_memory()?);
+        let names = libraries.iter().map(OsString::from).collect();
+        input.write_all(&serde_json::to_vec(&Request {
+            libraries: names,
+            ..self.request.clone()
+        })?)?;
+        input.rewind()?;
+
         // We may have become a service's user, who cannot reach this command by its path.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("clsteer");
-        command.arg("__probe").args(&self.flags).arg("--").args(libraries);
-        command.env_clear().envs(self.env.untrusted());
-        let loads_drivers = self.flags.contains(&format!("--api={}", Api::OpenCl.name()));
+        command.arg0("clsteer").arg(args::PROBE_COMMAND).env_clear().envs(self.env.untrusted());
+        let loads_drivers = self.request.task == Task::StartApi(Api::OpenCl);
         privileges::restrict(&mut command, libraries, loads_drivers, &self.env);
-        command.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(messages.try_clone()?);
-        Ok(Running { child: command.spawn()?, answer, messages, start: Instant::now() })
+        command.stdin(input).stdout(output.try_clone()?).stderr(messages.try_clone()?);
+        Ok(Running { child: command.spawn()?, output, messages, start: Instant::now() })
     }
 
     fn finish(&self, mut running: Running) -> io::Result<ProbeResult> {
@@ -184,17 +184,15 @@ impl Prober {
             // We do not wait for it: a process that is stuck in a kernel driver may never end.
             running.child.kill()?;
         }
-        let (message, answers) =
-            (last_lines(&contents(running.messages)?), contents(running.answer)?);
-        let answers = serde_json::Deserializer::from_slice(&answers).into_iter();
-        if let Some((answer, info)) = answers.map_while(serde_json::Result::ok).last() {
-            return Ok(ProbeResult { message, info, ..answer });
+        let message = last_lines(&contents(running.messages)?);
+        let output = contents(running.output)?;
+        let results = serde_json::Deserializer::from_slice(&output).into_iter();
+        if let Some((result, info)) = results.map_while(serde_json::Result::ok).last() {
+            return Ok(ProbeResult { message, info, ..result });
         }
         let Some(status) = status else {
-            return Ok(ProbeResult::failed(
-                State::Hangs,
-                &format!("no answer in {:?}", self.timeout),
-            ));
+            let detail = format!("no answer in {:?}", self.timeout);
+            return Ok(ProbeResult::failed(State::Hangs, &detail));
         };
         let mut detail = status.to_string();
         if !message.is_empty() {
@@ -204,87 +202,57 @@ impl Prober {
     }
 }
 
-/// AMD's runtime says what failed in one line, and why in the next.
-fn last_lines(messages: &[u8]) -> String {
-    let messages = String::from_utf8_lossy(messages);
-    let lines: Vec<&str> =
-        messages.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let last = lines[lines.len().saturating_sub(2)..].iter().map(|line| shortened(line, 160));
-    last.collect::<Vec<_>>().join(" ")
+/// What a child is to do.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Request {
+    /// Paths or bare names, which need not be UTF-8.
+    pub libraries: Vec<OsString>,
+    pub task: Task,
+    /// If set, the child hooks ROCr and applies these rules to it.
+    pub rocr_rules: Option<RocrRules>,
 }
-
-fn contents(mut file: File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.take(16 << 20).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn cannot_probe(error: io::Error) -> Failure {
-    Failure::new(format!("cannot start a process to probe the drivers: {error}"))
-}
-
-// What a probing child tells its parent about a library.
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum Task {
+    /// Find out what the library is. If it is an OpenCL driver, list its platforms.
     #[default]
-    Works,
-    NoPlatform,
-    Clsteer,
-    Skipped,
-    /// The `.icd` file itself.
-    Unreadable,
-    DoesNotLoad,
-    /// For 32-bit programs, or the reverse.
-    OtherClass,
-    NotADriver,
-    Crashes,
-    Hangs,
+    Examine,
+    /// Initialise the library as ROCr, and list its GPU agents.
+    ListAgents,
+    /// Start the library as a program starts this API, and list the devices.
+    StartApi(Api),
 }
 
-/// What a probe learns about a library beyond the keys of a machine file.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct LibraryInfo {
-    /// An OpenCL driver's platforms.
-    pub platforms: Vec<ReportedPlatform>,
-    /// What we changed in ROCr, if the library started it under our hooks.
-    pub amd_runtime: Option<RocrChanges>,
-    /// Set if the library is an ICD loader.
-    pub loader: Option<Loader>,
-    /// Set if it is CUDA's driver.
-    pub cuda: Option<Vec<CudaGpu>>,
-    /// If it is ROCr or links it, whether that reads `HSA_OVERRIDE_GFX_VERSION_<n>`.
-    pub has_node_overrides: Option<bool>,
-    /// ROCr's GPU agents, if they were asked for.
-    pub agents: Option<Vec<PciAddress>>,
+/// The rules that ROCr's hooks apply, each as a config file spells it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RocrRules {
+    /// `None` for `override = "keep"`.
+    overrides: Option<Vec<String>>,
+    skip_gpus: Vec<String>,
 }
 
-/// A device as a program gets it. It is part of a machine file, so a field may be added but never
-/// renamed.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SeenDevice {
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub name: String,
-    pub is_gpu: bool,
-    pub address: Option<PciAddress>,
-    /// What AMD's runtime wants code for.
-    pub isa: Option<Isa>,
-    /// Why a small kernel did not build for it.
-    pub build_failure: Option<String>,
-}
-
-impl SeenDevice {
-    pub fn gpu(address: Option<PciAddress>) -> Self {
-        Self { is_gpu: true, address, ..Self::default() }
+impl RocrRules {
+    fn new(rules: &Rules) -> Self {
+        let overrides = rules.isa_rules().iter().map(|rule| rule.value.to_string()).collect();
+        Self {
+            overrides: (!matches!(rules.overrides, Some(Overrides::Keep))).then_some(overrides),
+            skip_gpus: rules.skip_gpus.iter().map(|rule| rule.value.to_string()).collect(),
+        }
     }
-}
 
-impl State {
-    pub fn has_failed(self) -> bool {
-        matches!(self, Self::Crashes | Self::Hangs | Self::DoesNotLoad)
+    pub fn to_rules(&self) -> Rules {
+        fn parse<T: FromStr>(texts: &[String]) -> Vec<Located<T>> {
+            let located = |value| Located { value, origin: Origin::Named("the probe's request") };
+            texts.iter().flat_map(|text| text.parse()).map(located).collect()
+        }
+        let mut rules = Rules::default();
+        rules.skip_gpus = parse(&self.skip_gpus);
+        rules.overrides = match self.overrides.as_deref() {
+            None => Some(Overrides::Keep),
+            Some([]) => None,
+            Some(texts) => Some(Overrides::Rules(parse(texts))),
+        };
+        rules
     }
 }
 
@@ -328,10 +296,6 @@ pub struct ProbeResult {
     pub api: Option<Api>,
     #[serde(skip)]
     pub info: LibraryInfo,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl ProbeResult {
@@ -380,7 +344,7 @@ impl ProbeResult {
         has_failed && file_name(&self.library) == SONAME && !self.is_lost_clsteer()
     }
 
-    /// Its API's, or else its driver's.
+    /// The name of its API, or else of its driver.
     pub fn name(&self) -> String {
         self.api.map_or_else(|| Driver::for_library(&self.library).name(), |api| api.to_string())
     }
@@ -412,4 +376,102 @@ impl ProbeResult {
             _ => return None,
         })
     }
+}
+
+/// How far a library got.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    #[default]
+    Works,
+    /// A driver has no platform, or an API does not start.
+    NoPlatform,
+    /// The library is clsteer itself.
+    Clsteer,
+    /// `skip-drivers` kept it from being loaded.
+    Skipped,
+    /// Its `.icd` file cannot be read.
+    Unreadable,
+    DoesNotLoad,
+    /// It has the other ELF class: 32-bit where we are 64-bit, or the reverse.
+    OtherClass,
+    NotADriver,
+    Crashes,
+    Hangs,
+}
+
+impl State {
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::Crashes | Self::Hangs | Self::DoesNotLoad)
+    }
+}
+
+/// What a probe learns about a library beyond the keys of a machine file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct LibraryInfo {
+    /// An OpenCL driver's platforms.
+    pub platforms: Vec<ReportedPlatform>,
+    /// What we changed in ROCr, if the library started it under our hooks.
+    pub amd_runtime: Option<RocrChanges>,
+    /// Set if the library is an ICD loader.
+    pub loader: Option<Loader>,
+    /// Set if it is CUDA's driver.
+    pub cuda: Option<Vec<CudaGpu>>,
+    /// If it is ROCr or links it, whether that reads `HSA_OVERRIDE_GFX_VERSION_<n>`.
+    pub has_node_overrides: Option<bool>,
+    /// ROCr's GPU agents, if they were asked for.
+    pub agents: Option<Vec<PciAddress>>,
+}
+
+/// A device as a program gets it. It is part of a machine file, so a field may be added but never
+/// renamed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SeenDevice {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    pub is_gpu: bool,
+    pub address: Option<PciAddress>,
+    /// The ISA that ROCr wants kernels compiled for.
+    pub isa: Option<Isa>,
+    /// Why a small kernel did not build for it.
+    pub build_failure: Option<String>,
+}
+
+impl SeenDevice {
+    pub fn gpu(address: Option<PciAddress>) -> Self {
+        Self { is_gpu: true, address, ..Self::default() }
+    }
+}
+
+/// A child that has been started.
+struct Running {
+    child: Child,
+    output: File,
+    messages: File,
+    start: Instant,
+}
+
+/// The last two lines that a child printed. ROCr says what failed in one line, and why in the next.
+fn last_lines(messages: &[u8]) -> String {
+    let messages = String::from_utf8_lossy(messages);
+    let lines: Vec<&str> =
+        messages.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let last = lines[lines.len().saturating_sub(2)..].iter().map(|line| shortened(line, 160));
+    last.collect::<Vec<_>>().join(" ")
+}
+
+fn contents(mut file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.take(16 << 20).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn cannot_probe(error: io::Error) -> Failure {
+    Failure::new(format!("cannot start a process to probe the drivers: {error}"))
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

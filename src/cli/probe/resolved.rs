@@ -1,10 +1,9 @@
-//! A machine under some rules: all that `list` shows, and that other commands check against.
+//! Applies the rules to a scan. `list` shows the outcome, and the other commands act on it.
 
 use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::probe::stable_selector::stable_selector;
 use clsteer::config::{Api, Key, Properties, Rule, Rules, Selector};
 use clsteer::gpu::{Compat, Gpu, PciAddress};
 use clsteer::opencl::{Device, View};
@@ -15,6 +14,7 @@ use clsteer::sys::Env;
 use super::prober::ProbeResult;
 use super::scan::{self, DriverSetup, Scan};
 use super::sources::Sources;
+use super::stable_selector::stable_selector;
 use crate::error::Result;
 
 /// A scan with the rules applied: what each API gets. Changing `scan` or `rules` does not update
@@ -30,13 +30,14 @@ pub struct Resolved {
     pub plan: Plan,
 }
 
+/// A GPU of the kernel, joined with its OpenCL devices.
 pub struct ListedGpu {
     pub gpu: Gpu,
-    /// The kernel's, completed by those of its first device.
+    /// The kernel's properties, completed by those of its first device.
     pub properties: Properties,
     /// The indexes of the devices that are at its address.
     pub devices: Vec<usize>,
-    /// No device can be this GPU, so it has an index of its own.
+    /// No OpenCL device can be this GPU, so it has a `#` of its own.
     pub has_no_driver: bool,
 }
 
@@ -44,14 +45,13 @@ impl Resolved {
     pub fn new<S: Borrow<DriverSetup>>(scan: &Scan<S>, rules: &Rules) -> Self {
         let machine = &scan.machine;
         let view = View::new(machine, &scan.platforms, rules);
-        let of_devices: Vec<&Properties> =
-            view.devices.iter().map(|device| &device.properties).collect();
+        let all_devices = device_properties(&view);
         let without_device = view.gpus_without_device();
         let mut gpus = Vec::new();
         for gpu in &machine.gpus {
-            let mut properties = machine.properties_with_devices(gpu, &of_devices);
+            let mut properties = machine.properties_with_devices(gpu, &all_devices);
             let at_its_address =
-                of_devices.iter().filter(|device| device.address == properties.address);
+                all_devices.iter().filter(|device| device.address == properties.address);
             let devices: Vec<usize> = at_its_address.filter_map(|device| device.index).collect();
             let nth = without_device.iter().position(|other| other.address == gpu.address);
             properties.index = nth.map(|nth| view.devices.len() + nth).or(properties.index);
@@ -86,7 +86,7 @@ impl Resolved {
         needs_drivers: impl Fn(&Self) -> bool,
     ) -> Result<Self> {
         let mut scan = scan::scan_kernel(rules, env);
-        scan::ask_runtimes(&mut scan.machine, rules, env)?;
+        scan::probe_runtimes(&mut scan.machine, rules, env)?;
         let by_kernel = Self::new(&scan, rules);
         if !by_kernel.rules_need_drivers() && !needs_drivers(&by_kernel) {
             return Ok(by_kernel);
@@ -126,17 +126,17 @@ impl Resolved {
         if !has_asked_drivers {
             return Plan::new(machine, &self.rules, None);
         }
-        let devices: Vec<&Properties> =
-            self.view.devices.iter().map(|device| &device.properties).collect();
+        let devices = device_properties(&self.view);
         Plan::new(machine, &self.rules_without_indexes(), Some(&devices))
     }
 
+    /// The rules, with stable selectors in place of those that use a `#`.
     pub fn rules_without_indexes(&self) -> Rules {
         let resolve = |key, selector: &_| self.without_index(key, selector).unwrap_or_default();
         self.rules.with_selectors_replaced(resolve)
     }
 
-    /// The index that a program sees in a steered API. OpenCL's counts through all platforms.
+    /// A GPU's index among the devices that an API shows. For OpenCL it counts through all platforms.
     pub fn position(&self, api: Api, listed: &ListedGpu) -> Option<usize> {
         match api {
             Api::OpenCl => {
@@ -146,7 +146,7 @@ impl Resolved {
         }
     }
 
-    /// Those of HIP, CUDA and Vulkan that are installed, or that the kernel offers.
+    /// Which of HIP, CUDA and Vulkan are installed, or are offered by the kernel.
     pub fn other_apis(&self) -> impl Iterator<Item = Api> {
         let is_installed =
             |api| self.scan.setup.as_ref().is_some_and(|setup| setup.other_apis.contains(&api));
@@ -154,7 +154,8 @@ impl Resolved {
         apis.filter(move |&api| is_installed(api) || self.kernel_offers(api))
     }
 
-    /// A program may bring HIP or CUDA with it, and then needs only the kernel's driver.
+    /// Whether the kernel's driver for HIP or CUDA has a GPU. A program that bundles the runtime needs
+    /// no more.
     pub fn kernel_offers(&self, api: Api) -> bool {
         let machine = &self.scan.machine;
         match api {
@@ -172,12 +173,13 @@ impl Resolved {
         })
     }
 
-    /// Selectors that name the same things in any process and any API. `None` if one has a twin.
+    /// Replaces a selector that uses a `#` with stable ones, which match the same devices in any
+    /// process and any API. `None` if a device cannot be told from an identical one.
     pub fn without_index(&self, key: Key, selector: &Selector) -> Option<Vec<Selector>> {
         if selector.index().is_none() {
             return Some(vec![selector.clone()]);
         }
-        let lasting = |properties: &Properties| match properties.address {
+        let stable = |properties: &Properties| match properties.address {
             // With a `driver=` in it, the selector would hide the GPU from OpenCL alone.
             Some(address)
                 if key == Key::Hide && properties.kind.is_gpu() && !properties.is_duplicate() =>
@@ -189,7 +191,7 @@ impl Resolved {
         self.numbered()
             .into_iter()
             .filter(|properties| selector.matches(properties))
-            .map(lasting)
+            .map(stable)
             .collect()
     }
 
@@ -213,49 +215,47 @@ impl Resolved {
         self.view.visible().chain(self.view.devices.iter().filter(is_hidden))
     }
 
-    /// In the order of their indexes.
+    /// The GPUs that no OpenCL driver shows, in the order of their `#`.
     pub fn gpus_without_driver(&self) -> impl Iterator<Item = &ListedGpu> {
         self.gpus.iter().filter(|listed| listed.has_no_driver)
     }
 
     /// Everything that has a number in the `#` column.
     pub fn numbered(&self) -> Vec<&Properties> {
-        let of_devices = self.view.devices.iter().map(|device| &device.properties);
-        of_devices.chain(self.gpus_without_driver().map(|listed| &listed.properties)).collect()
+        let mut all = device_properties(&self.view);
+        all.extend(self.gpus_without_driver().map(|listed| &listed.properties));
+        all
     }
 
-    /// What picks this one of [`Self::numbered`] in any process.
+    /// A selector that picks this one of [`Self::numbered`] in any process.
     pub fn stable_selector(&self, properties: &Properties) -> Option<Selector> {
         match (&properties.opencl, properties.address) {
             (None, Some(address)) => Some(Selector::at(address)),
-            _ => {
-                let devices: Vec<&Properties> =
-                    self.view.devices.iter().map(|other| &other.properties).collect();
-                stable_selector(properties, &devices)
-            }
+            _ => stable_selector(properties, &device_properties(&self.view)),
         }
     }
 
-    /// The verdict on a GPU that this job's grant or lease leaves to other jobs.
+    /// The verdict on a GPU that this job's allocation or lease leaves to other jobs.
     pub fn outside_the_job(&self, properties: &Properties) -> Option<Verdict> {
-        let bound =
+        let limits =
             JobLimits { lease: self.rules.lease.clone(), allocation: self.view.allocation.clone() };
-        match bound.status_of(properties) {
+        match limits.status_of(properties) {
             JobStatus::NotAllocated => Some(Verdict::NotAllocated),
             JobStatus::NotLeased => Some(Verdict::NotLeased),
             JobStatus::Within | JobStatus::AllocatedAt(_) => None,
         }
     }
 
+    /// The result of each registered driver.
     pub fn entries(&self) -> impl Iterator<Item = &ProbeResult> {
         self.scan.setup.iter().flat_map(|setup| &setup.entries)
     }
 
-    /// The visible GPUs that get code which they cannot run.
+    /// The visible GPUs whose kernels are compiled for an incompatible ISA.
     pub fn incompatible_gpus(&self) -> BTreeSet<PciAddress> {
         let (machine, plan) = (&self.scan.machine, &self.plan);
-        let of_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
-        let by_plan = of_rocr.filter(|gpu| plan.rocr_changes.leaves_incompatible(gpu, machine));
+        let in_rocr = plan.amd.rocr.iter().filter_map(|&address| machine.gpu_at(address));
+        let by_plan = in_rocr.filter(|gpu| plan.rocr_changes.leaves_incompatible(gpu, machine));
         let by_driver = self.view.visible().filter(|device| device.compat() == Some(Compat::None));
         let by_driver = by_driver.filter_map(|device| device.properties.address);
         by_plan.map(|gpu| gpu.address).chain(by_driver).collect()
@@ -268,7 +268,7 @@ impl Resolved {
         rules.only.is_none() && view.devices.iter().any(is_hidden) && !view.has_visible_device()
     }
 
-    /// For a failed pin of a flag or a variable.
+    /// The `hide` that makes a pin fail, if the pin comes from a flag or an environment variable.
     pub fn hide_that_beats_pin(&self) -> Option<&Rule> {
         let pins = self.rules.pinned().iter().filter(|pin| pin.origin.line().is_none());
         let is_pinned =
@@ -280,8 +280,8 @@ impl Resolved {
         self.view.devices.iter().filter(is_pinned).find_map(rule_of).filter(|_| self.pin_fails())
     }
 
-    /// Whether the pin leaves OpenCL no device, and matches a GPU at most by the other APIs' rule
-    /// that `driver=` and `duplicate` count as true.
+    /// Whether the pin leaves OpenCL no device and matches no GPU. A pin with `driver=` or
+    /// `duplicate` matches no GPU here, although the other APIs take those terms as true.
     pub fn pin_matches_nothing(&self) -> bool {
         let pins = self.rules.pinned();
         let matches_a_gpu = |pin: &Rule| {
@@ -291,10 +291,14 @@ impl Resolved {
         !pins.is_empty() && !self.view.has_visible_device() && !pins.iter().any(matches_a_gpu)
     }
 
-    /// Whether devices are pinned, and none of them is there to be shown.
+    /// Whether there is a pin, and it leaves no steered API a device.
     pub fn pin_fails(&self) -> bool {
         !self.rules.pinned().is_empty()
             && !self.view.has_visible_device()
             && !self.has_gpu_for_other_apis()
     }
+}
+
+fn device_properties(view: &View) -> Vec<&Properties> {
+    view.devices.iter().map(|device| &device.properties).collect()
 }

@@ -1,4 +1,5 @@
-//! Where the drivers come from.
+//! Finds where OpenCL's drivers are registered: the vendor directories that a loader reads, the
+//! `.icd` files that an exclusive installation diverted, and the order in which they are read.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use clsteer::sys::{Env, fs};
 use crate::sys::fs::is_there;
 use crate::sys::libraries::{is_64_bit_clsteer, site_packages};
 
-/// Each source is a directory, an `.icd` file or a library.
+/// The places that register drivers. Each is a directory, an `.icd` file or a library.
 #[derive(Default)]
 pub struct Sources {
     /// What a loader reads.
@@ -25,12 +26,8 @@ pub struct Sources {
     pub has_layer: bool,
 }
 
-pub fn conda_prefix(env: &Env) -> Option<&Path> {
-    env.absolute_path("CONDA_PREFIX")
-}
-
 impl Sources {
-    /// What a program started now would get if it were steered, whichever loader it has.
+    /// The sources of a steered program with this environment, whichever loader it has.
     pub fn for_programs(env: &Env) -> Self {
         let named = Loader::any().named_source(env);
         let conda = conda_prefix(env);
@@ -45,16 +42,16 @@ impl Sources {
             None => sources.loaders.extend(built_in_directories(conda)),
         }
 
-        let mut copies_of_us = vendors::in_sources(&sources.loaders);
-        copies_of_us.retain(Registration::names_clsteer);
+        let mut shims = vendors::in_sources(&sources.loaders);
+        shims.retain(Registration::names_clsteer);
         if !env.paths("CLSTEER_VENDORS").is_empty() {
-            if copies_of_us.is_empty() && !sources.has_layer {
+            if shims.is_empty() && !sources.has_layer {
                 // Only `run` could steer a program here, and it takes `CLSTEER_VENDORS` alone.
                 sources.loaders.clear();
             }
             return sources;
         }
-        let libraries = copies_of_us.iter().filter_map(Registration::library);
+        let libraries = shims.iter().filter_map(Registration::library);
         let mut exclusive: Vec<PathBuf> = libraries.flat_map(vendors::exclusive_defaults).collect();
         if named.is_none() {
             exclusive.extend(conda.map(|prefix| fs::below(prefix, EXCLUSIVE_VENDORS)));
@@ -67,7 +64,7 @@ impl Sources {
         sources
     }
 
-    /// What `run` hands to the library, to load itself.
+    /// The sources that `run` passes to the shim, which then loads the drivers itself.
     pub fn for_run(env: &Env) -> Self {
         let Self { loaders, exclusive: mut sources, .. } = Self::for_programs(env);
         if env.paths("CLSTEER_VENDORS").is_empty() {
@@ -88,7 +85,7 @@ impl Sources {
         self
     }
 
-    /// The `.icd` files that an exclusive installation set aside, and to which no link leads any
+    /// The `.icd` files that an exclusive installation diverted, and to which no link leads any
     /// more. Nothing loads their drivers.
     pub fn orphans(&self) -> Vec<String> {
         let exclusive = vendors::in_sources(&self.exclusive);
@@ -103,7 +100,8 @@ impl Sources {
         files.iter().map(|file| file.display().to_string()).collect()
     }
 
-    /// The one loader that is known to have another directory than the system's is conda's.
+    /// Replaces the placeholder for the loader's own directory in `CLSTEER_VENDORS`. Only conda's loader
+    /// is known to have another directory than the system's.
     fn resolve_loaders_own(&mut self, conda: Option<&Path>) {
         let marker = Path::new(LOADER_DIRECTORIES);
         let Some(position) = self.exclusive.iter().position(|source| source == marker) else {
@@ -146,23 +144,9 @@ impl Sources {
     }
 }
 
-/// The system loader's, and conda's, whose loader reads subdirectories too.
-fn built_in_directories(conda: Option<&Path>) -> Vec<PathBuf> {
-    let mut directories = vec![PathBuf::from(SYSTEM_VENDORS)];
-    if let Some(prefix) = conda {
-        directories.extend(vendors::loader_directories(&fs::below(prefix, SYSTEM_VENDORS)));
-    }
-    distinct(directories)
+pub fn conda_prefix(env: &Env) -> Option<&Path> {
+    env.absolute_path("CONDA_PREFIX")
 }
-
-/// The directories that exist, each once however many links lead to it.
-fn distinct(directories: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut seen = BTreeSet::new();
-    let is_new = |directory: &PathBuf| directory.canonicalize().is_ok_and(|real| seen.insert(real));
-    directories.into_iter().filter(is_new).collect()
-}
-
-// The names under which an exclusive installation keeps the vendors' `.icd` files from a loader.
 
 /// `x.icd` becomes `x.icd.SUFFIX`.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -171,6 +155,7 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// The name to which an exclusive installation renames an `.icd` file, so that no loader reads it.
 pub fn diverted_name(icd_file: &Path) -> PathBuf {
     with_suffix(icd_file, DIVERTED)
 }
@@ -188,8 +173,9 @@ pub fn is_diverted(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == DIVERTED)
 }
 
-/// One of our links, whose file is not there: in a container that has the host's `/etc/clsteer`.
-pub fn is_idle_link(path: &Path) -> bool {
+/// Whether this is a link to a diverted file that does not exist. That is normal in a container
+/// that has the host's `/etc/clsteer`.
+pub fn is_dangling_diversion(path: &Path) -> bool {
     path.read_link().is_ok_and(|target| is_diverted(&target)) && !path.exists()
 }
 
@@ -197,28 +183,43 @@ pub fn diverted_in(vendors: &Path) -> Vec<PathBuf> {
     fs::sorted_entries(vendors).into_iter().filter(|path| is_diverted(path)).collect()
 }
 
-// Whether loaders meet clsteer before AMD's driver, in a directory of `.icd` files.
-//
-// Khronos' loader and its copies start each driver as they read its file, and AMD's runtime can be
-// steered only before it starts. They go by the file system's order.
-
+/// Whether this may be AMD's ROCm driver, by its name.
 pub fn is_amd(library: &Path) -> bool {
     Driver::for_library(&library.to_string_lossy()).may_be_rocm()
 }
 
-/// A 64-bit program cannot load AMD's 32-bit driver, so that one's place does not matter.
-fn starts_amds_runtime(found: &Registration) -> bool {
-    found.library().is_some_and(|library| is_amd(library) && !library.ends_with("libamdocl32.so"))
-}
-
+/// The `.icd` files of AMD's ROCm driver in a vendor directory.
 pub fn amd_icd_files(vendors: &Path) -> Vec<PathBuf> {
     let all = vendors::in_directory(vendors, 0).into_iter();
-    all.filter(starts_amds_runtime).filter_map(|found| found.file).collect()
+    all.filter(starts_rocr).filter_map(|found| found.file).collect()
 }
 
-/// AMD's files that come before all of ours.
+/// AMD's `.icd` files that come before all of ours in the file system's order. Khronos' loader and
+/// its copies start each driver as they read its file, and ROCr can be hooked only before it
+/// initialises.
 pub fn amd_files_before_clsteer(vendors: &Path) -> Vec<PathBuf> {
     let all = vendors::in_directory(vendors, 0).into_iter();
     let ahead = all.take_while(|found| !is_64_bit_clsteer(found));
-    ahead.filter(starts_amds_runtime).filter_map(|found| found.file).collect()
+    ahead.filter(starts_rocr).filter_map(|found| found.file).collect()
+}
+
+/// Whether this driver initialises ROCr in a 64-bit program, which cannot load AMD's 32-bit driver.
+fn starts_rocr(found: &Registration) -> bool {
+    found.library().is_some_and(|library| is_amd(library) && !library.ends_with("libamdocl32.so"))
+}
+
+/// The vendor directories of the system's loader and of conda's, which reads subdirectories too.
+fn built_in_directories(conda: Option<&Path>) -> Vec<PathBuf> {
+    let mut directories = vec![PathBuf::from(SYSTEM_VENDORS)];
+    if let Some(prefix) = conda {
+        directories.extend(vendors::loader_directories(&fs::below(prefix, SYSTEM_VENDORS)));
+    }
+    distinct(directories)
+}
+
+/// The directories that exist, each once however many links lead to it.
+fn distinct(directories: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = BTreeSet::new();
+    let is_new = |directory: &PathBuf| directory.canonicalize().is_ok_and(|real| seen.insert(real));
+    directories.into_iter().filter(is_new).collect()
 }

@@ -1,4 +1,4 @@
-//! Locks, modes and descriptors.
+//! File operations: directory locks, permissions, atomic replacement, and our versioned TOML files.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -21,30 +21,33 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Failure, Result};
 
+/// The prefix of a temporary file or directory.
+const UNFINISHED: &str = ".clsteer-new-";
+
 /// Keeps other clsteer commands out of a directory until the result is dropped. Anyone who can read
-/// the directory can hold the lock, so after `patience` we go on without it.
-pub fn lock_directory(directory: &Path, patience: Duration) -> Option<Flock<File>> {
+/// the directory can hold the lock, so after `timeout` we go on without it.
+pub fn lock_directory(directory: &Path, timeout: Duration) -> Option<Flock<File>> {
     let (mut file, start) = (File::open(directory).ok()?, Instant::now());
     loop {
         match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
-            Err((again, Errno::EWOULDBLOCK)) if start.elapsed() < patience => file = again,
+            Err((again, Errno::EWOULDBLOCK)) if start.elapsed() < timeout => file = again,
             other => return other.ok(),
         }
         std::thread::sleep(Duration::from_millis(2));
     }
 }
 
-/// Never through a link.
+/// Opens a directory, and fails if it is a symbolic link.
 pub fn open_directory(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
 }
 
-/// Leads to this very file, whatever becomes of its name.
+/// A path in `/proc` that leads to this open file, whatever becomes of its name.
 pub fn fd_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// Runs `action` with this file-creation mask. No other thread of the command makes files.
+/// Runs `action` with this umask. No other thread of the command makes files.
 pub fn with_umask<T>(mask: u32, action: impl FnOnce() -> T) -> T {
     let before = umask(Mode::from_bits_truncate(mask));
     let result = action();
@@ -52,8 +55,8 @@ pub fn with_umask<T>(mask: u32, action: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A directory like `/tmp`, whatever the umask, so that its first user does not shut out the others.
-/// Missing parents are ordinary ones.
+/// Makes a sticky, world-writable directory whatever the umask, so that its first user does not shut
+/// out the others. Missing parents get mode 755.
 pub fn make_shared_directory(path: &Path) -> io::Result<()> {
     let make = |path: &Path, mode| DirBuilder::new().recursive(true).mode(mode).create(path);
     with_umask(0, || make(path.parent().unwrap_or(path), 0o755).and_then(|()| make(path, 0o1777)))
@@ -81,7 +84,7 @@ pub fn closed_to_others(path: &Path) -> impl Iterator<Item = &Path> {
     })
 }
 
-/// A file that needs no writable directory.
+/// An anonymous file in memory, which needs no writable directory.
 pub fn in_memory() -> io::Result<File> {
     Ok(memfd_create("clsteer", MFdFlags::MFD_CLOEXEC)?.into())
 }
@@ -98,17 +101,13 @@ pub fn may_write(path: &Path) -> bool {
     directory.is_some_and(|directory| access(directory, AccessFlags::W_OK).is_ok())
 }
 
-/// Unlike `exists`, true for a link that dangles.
+/// Whether the path exists. Unlike `exists`, this is true for a dangling link.
 pub fn is_there(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-// Replaces files so that a reader, or a crash, finds the old one or the new one.
-
-/// What an unfinished file's name starts with.
-const UNFINISHED: &str = ".clsteer-new-";
-
-/// Writes a new file and renames it over the old, which stays whole for whoever has it mapped.
+/// Replaces a file so that a reader, or a crash, finds either the old one or the new one. The old
+/// one stays whole for whoever has it mapped.
 /// The new one gets the old one's owner and mode, or else `mode`.
 pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
@@ -130,7 +129,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> 
     Ok(())
 }
 
-/// A directory that goes when the result is dropped, or else counts as unfinished.
+/// A temporary directory. If we are killed before it is dropped, [`unfinished_in`] finds it.
 pub fn scratch_directory(parent: &Path) -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix(UNFINISHED).tempdir_in(parent)
 }
@@ -139,7 +138,8 @@ pub fn is_unfinished(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(UNFINISHED.as_bytes()))
 }
 
-/// What killed runs of [`write`] have left in a directory. Ask only while holding its lock.
+/// The temporary files that killed runs have left in a directory. Call it only while holding the
+/// directory's lock.
 pub fn unfinished_in(directory: &Path) -> Vec<PathBuf> {
     sorted_entries(directory).into_iter().filter(|path| is_unfinished(path)).collect()
 }
@@ -149,32 +149,30 @@ pub fn holds(path: &Path, bytes: &[u8]) -> bool {
     read(path, bytes.len() as u64 / 1024 + 1).is_ok_and(|found| found == bytes)
 }
 
-// Our own TOML files, each of which states its `version`.
-
-/// Read first, as a later version may have another shape.
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
-}
-
 /// Whether the text states a version that only a later release knows.
 pub fn is_later(text: &str, newest: u32) -> bool {
     toml::from_str(text).is_ok_and(|Versioned { version }| version > newest)
 }
 
-/// Takes every version up to `newest`. The error has the line, and is short.
+/// Parses one of our TOML files, of any version up to `newest`. An error is short, and has the line.
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest: u32) -> Result<T> {
-    let mistake = |error: toml::de::Error| {
+    let invalid = |error: toml::de::Error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         Failure::usage(format!("{}:{line}: {}", path.display(), shortened(error.message(), 120)))
     };
-    let Versioned { version } = toml::from_str(text).map_err(mistake)?;
+    let Versioned { version } = toml::from_str(text).map_err(invalid)?;
     if !(1..=newest).contains(&version) {
         return Err(Failure::usage(format!(
             "{} is of version {version}, and this clsteer knows only {newest}; upgrade clsteer",
             path.display()
         )));
     }
-    toml::from_str(text).map_err(mistake)
+    toml::from_str(text).map_err(invalid)
+}
+
+/// The `version` of one of our TOML files. It is read first, as a later one may have another shape.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
 }

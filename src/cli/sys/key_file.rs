@@ -1,10 +1,11 @@
-//! The syntax of units, desktop entries and Flatpak's files.
+//! Parses INI-style key files: systemd's units, desktop entries, and Flatpak's files.
 
 use std::path::Path;
 
 use clsteer::sys::fs;
 use clsteer::sys::text::decode;
 
+/// A `key=value` line.
 pub struct Line {
     pub number: usize,
     /// Empty before the first heading.
@@ -13,7 +14,7 @@ pub struct Line {
     pub value: String,
 }
 
-/// Empty if it cannot be read.
+/// A file's text, which is empty if it cannot be read.
 pub fn read(path: &Path) -> String {
     decode(&fs::read(path, 1024).unwrap_or_default())
 }
@@ -22,7 +23,7 @@ pub fn read_lines(path: &Path) -> Vec<Line> {
     parse(&read(path), false)
 }
 
-/// Only in systemd's files does a backslash continue a line.
+/// Like [`read_lines`], but a backslash continues a line, as it does only in systemd's files.
 pub fn read_unit_lines(path: &Path) -> Vec<Line> {
     parse(&read(path), true)
 }
@@ -61,7 +62,7 @@ fn parse(text: &str, continues: bool) -> Vec<Line> {
     found
 }
 
-/// systemd quotes much as a shell does.
+/// Splits a value into words. systemd quotes much as a shell does.
 pub fn words(value: &str) -> Vec<String> {
     shlex::split(value).unwrap_or_default()
 }

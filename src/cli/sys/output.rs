@@ -1,4 +1,5 @@
-//! Printing, so that text stays text on a terminal and in JSON.
+//! Prints messages, JSON and progress, and quotes words for shells. Text from a driver or a user is
+//! escaped, so that no terminal or shell obeys it.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -28,12 +29,12 @@ pub fn print_line(line: impl Display) -> Result {
     print(printable(&line.to_string()) + "\n")
 }
 
-/// For text that is printable already.
+/// Writes to standard error without escaping, so the text must be printable already.
 pub fn print_to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// One line on standard error.
+/// Prints `clsteer: MESSAGE` on standard error.
 pub fn tell(message: impl Display) {
     print_to_stderr(&format!("clsteer: {}\n", printable(&message.to_string())));
 }
@@ -42,7 +43,7 @@ pub fn warn(message: impl Display) {
     tell(format!("warning: {message}"));
 }
 
-/// Printable lines of at most [`WIDTH`] columns. A longer word, such as a path, is not broken.
+/// Escapes text and wraps it at [`WIDTH`] columns. A longer word, such as a path, is not broken.
 pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
     let options = textwrap::Options::new(WIDTH)
         .initial_indent(first_indent)
@@ -56,7 +57,7 @@ pub fn print_json(value: &impl serde::Serialize) -> Result {
     print(escape_unprintable(&serde_json::to_string_pretty(value).map_err(Failure::new)?) + "\n")
 }
 
-/// JSON and TOML writers let some characters through that a terminal would obey.
+/// Escapes the characters that JSON and TOML writers let through, and that a terminal would obey.
 pub fn escape_unprintable(document: &str) -> String {
     let escape = |c: char| {
         if c != '\n' && is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
@@ -64,9 +65,7 @@ pub fn escape_unprintable(document: &str) -> String {
     document.chars().map(escape).collect()
 }
 
-// One line on a terminal that says what is taking time.
-
-/// The line goes when this does.
+/// A line on a terminal that says what is taking time. It is cleared when this is dropped.
 pub struct Progress(Term);
 
 impl Progress {
@@ -87,16 +86,14 @@ impl Drop for Progress {
     }
 }
 
-// Text for a shell.
-
-/// One word for a POSIX shell, whatever is in it.
+/// Quotes any text as one word for a POSIX shell.
 pub fn word(text: &OsStr) -> Vec<u8> {
     // No path or variable holds a NUL, so there is no need to refuse one.
     let quoted = shlex::bytes::Quoter::new().allow_nul(true).quote(text.as_bytes());
     quoted.expect("only a NUL is ever refused").into_owned()
 }
 
-/// The same for fish, in whose single quotes a backslash escapes.
+/// Quotes any text as one word for fish, in whose single quotes a backslash escapes.
 pub fn fish_word(text: &OsStr) -> Vec<u8> {
     let mut word = vec![b'\''];
     for &byte in text.as_bytes() {
@@ -109,7 +106,7 @@ pub fn fish_word(text: &OsStr) -> Vec<u8> {
     word
 }
 
-/// A word for a line that is shown to be pasted.
+/// Quotes a word for a command line that the user is to paste.
 pub fn quote(text: impl AsRef<OsStr>) -> String {
     String::from_utf8_lossy(&word(text.as_ref())).into_owned()
 }

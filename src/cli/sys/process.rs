@@ -1,4 +1,5 @@
-//! What `/proc` tells about other processes.
+//! Processes: what `/proc` tells about them, waiting for a child, and the signal dispositions that a
+//! program inherits through us.
 
 #![allow(unsafe_code)]
 
@@ -34,13 +35,13 @@ pub fn name(pid: u32) -> Option<String> {
     Some(fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())
 }
 
-/// `None` if the process has ended, or is hidden from us.
+/// A process's arguments, joined by spaces. `None` if it has ended, or is hidden from us.
 pub fn command_line(pid: u32) -> Option<String> {
     let bytes = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())?;
     Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " "))
 }
 
-/// Tells the namespace in which our process ids count from a container's.
+/// The inode of our PID namespace, which tells our process ids from a container's.
 pub fn own_namespace() -> u32 {
     fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino() as u32)
 }
@@ -54,14 +55,14 @@ fn own_ancestry() -> Vec<u32> {
     std::iter::successors(Some(std::process::id()), parent).collect()
 }
 
-/// The variables with which the sudo above us was started.
+/// The environment with which the nearest `sudo` among our ancestors was started.
 pub fn sudo_env() -> Option<Env> {
     let read = |pid: u32, file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
     let is_sudo = |&pid: &u32| read(pid, "comm").is_some_and(|name| name == b"sudo\n");
     Some(parse_environ(&read(own_ancestry().into_iter().find(is_sudo)?, "environ")?))
 }
 
-/// Takes the bytes of a process's `environ`.
+/// Parses the bytes of `/proc/PID/environ`.
 pub fn parse_environ(environ: &[u8]) -> Env {
     let mut env = Env::default();
     // Of two entries with one name, getenv takes the first.
@@ -72,19 +73,17 @@ pub fn parse_environ(environ: &[u8]) -> Env {
     env
 }
 
-/// `None` if the child is still running after that time.
-pub fn wait_at_most(child: &mut Child, time: Duration) -> io::Result<Option<ExitStatus>> {
+/// Waits for a child to exit. `None` if it is still running after the timeout.
+pub fn wait_at_most(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
     let (id, (sender, receiver)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
     // The thread leaves the child unreaped, so its id stays ours to signal.
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
     thread::Builder::new().spawn(move || sender.send(waitid(Id::Pid(id), flags)))?;
-    let _ = receiver.recv_timeout(time);
+    let _ = receiver.recv_timeout(timeout);
     child.try_wait()
 }
 
-// The program of a command line.
-
-/// The name itself, if there is no such program.
+/// Looks up a program in `PATH`. Returns the name itself if there is none.
 pub fn executable(name: &OsStr) -> PathBuf {
     which::which(name).unwrap_or(name.into())
 }
@@ -97,8 +96,7 @@ pub fn program_from_command(command: &[OsString]) -> Program {
     Program::new(&executable.canonicalize().unwrap_or(executable), &arguments)
 }
 
-// The two signals that a parent may have left ignored, and that we need set our own way.
-
+/// The signals that our parent may have left ignored, and whose disposition we change.
 const SIGNALS: [Signal; 2] = [Signal::SIGPIPE, Signal::SIGCHLD];
 
 /// Whether each of [`SIGNALS`] was ignored when we were started.
@@ -119,19 +117,19 @@ extern "C" fn remember_inherited() {
     });
 }
 
-/// Returns whether it was ignored before.
+/// Ignores a signal or resets it to its default, and returns whether it was ignored before.
 fn set_ignored(which: Signal, is_ignored: bool) -> bool {
     let action = if is_ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // SAFETY: neither action runs code of ours, and we never install a handler for these signals.
     matches!(unsafe { signal(which, action) }, Ok(SigHandler::SigIgn))
 }
 
-/// While SIGCHLD is ignored, the kernel keeps no child's status for us.
+/// Stops ignoring SIGCHLD. While it is ignored, the kernel keeps no child's exit status for us.
 pub fn allow_waiting_for_children() {
     set_ignored(Signal::SIGCHLD, false);
 }
 
-/// Gives the program the settings that we inherited, as if we had not come in between.
+/// Gives the program the dispositions of [`SIGNALS`] that we inherited.
 pub fn pass_on_inherited(program: &mut Command) -> &mut Command {
     let were_ignored = WAS_IGNORED.get().copied().unwrap_or_default();
     // SAFETY: the closure only calls `signal`, which is safe between fork and exec.
