@@ -11,7 +11,8 @@
 //!    too.
 //! 4. If it needs a new field of [`super::Properties`], fill that in `Properties::from_gpu` for
 //!    GPUs, and in `opencl/identify.rs` for OpenCL's devices.
-//! 5. Add it to the table of selectors in the manual, and test it in `tests/suite/selectors.rs`.
+//! 5. Add it to the table in `docs/configuration.md`, to `tests/suite/selectors.rs`, and to `TERMS`
+//!    in `tests/suite/properties.rs`.
 
 use std::fmt;
 use std::str::FromStr;

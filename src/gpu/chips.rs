@@ -233,7 +233,8 @@ impl Board {
         BOARDS.iter().filter(matches).collect()
     }
 
-    pub fn name_of(id: PciId, revision: Option<u8>, compute_units: Option<u32>) -> Option<String> {
+    /// The name of the board with this id, revision and number of compute units.
+    pub fn name_for(id: PciId, revision: Option<u8>, compute_units: Option<u32>) -> Option<String> {
         let boards = Self::all_with(id, revision);
         let board = boards.iter().find(|board| Some(board.compute_units) == compute_units)?;
         Some(board.name.to_owned())

@@ -178,7 +178,7 @@ impl Gpu {
         // `pci.ids` has a code name for an APU, or the model of one of its variants.
         let is_amds_apu = self.kind == Kind::Integrated && id.is_by(Vendor::Amd);
         let as_amds_drivers_do = |name| if is_amds_apu { names::GENERIC.into() } else { name };
-        Board::name_of(id, self.revision, self.compute_units)
+        Board::name_for(id, self.revision, self.compute_units)
             .or_else(|| names::board_name(names, id, self.revision))
             .or_else(|| names::chip_name(names, id).map(as_amds_drivers_do))
     }

@@ -135,7 +135,7 @@ fn model_name(
     let board = board.map(|board| board.trim().to_owned());
     let is_generic = board.as_deref() == Some(names::GENERIC);
     let best_first = [
-        id.and_then(|id| Board::name_of(id, revision, properties.compute_units)),
+        id.and_then(|id| Board::name_for(id, revision, properties.compute_units)),
         if is_generic { None } else { board.clone() },
         id.and_then(|id| names::board_name(names, id, revision)),
         // Mesa's name is the board's, then the chip and versions in brackets.

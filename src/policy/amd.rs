@@ -25,15 +25,6 @@ pub const HIP_VISIBLE_DEVICES: &str = "HIP_VISIBLE_DEVICES";
 pub const API_MASKS: [&str; 3] =
     [GPU_DEVICE_ORDINAL, HIP_VISIBLE_DEVICES, nvidia::CUDA_VISIBLE_DEVICES];
 
-/// Those of [`API_MASKS`] that are meant for AMD's GPUs. Beside an NVIDIA GPU, CUDA's is meant for
-/// that one.
-pub fn api_masks(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
-    let has_nvidia_gpus = gpus.iter().any(Gpu::has_nvidia_driver);
-    API_MASKS
-        .into_iter()
-        .filter(move |&name| name != nvidia::CUDA_VISIBLE_DEVICES || !has_nvidia_gpus)
-}
-
 pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 /// As the value of a per-node override, this keeps the GPU's native ISA.
 pub const NO_OVERRIDE: &str = "0.0.0";
@@ -113,23 +104,6 @@ pub struct IsaChange {
 }
 
 impl RocrChanges {
-    pub fn is_empty(&self) -> bool {
-        self.skipped.is_empty() && self.isas.is_empty()
-    }
-
-    pub fn skips(&self, address: PciAddress) -> bool {
-        self.skipped.contains(&address)
-    }
-
-    pub fn isa_at(&self, address: PciAddress) -> Option<&IsaChange> {
-        self.isas.iter().find(|change| change.address == address)
-    }
-
-    /// Whether the GPU keeps its native ISA, exempt from the override.
-    pub fn keeps_native_isa(&self, address: PciAddress) -> bool {
-        self.isa_at(address).is_some_and(|change| change.given.is_none())
-    }
-
     pub fn new(machine: &Machine, rules: &Rules) -> Self {
         let mut changes = Self::default();
         for gpu in numbered(&machine.gpus) {
@@ -154,6 +128,23 @@ impl RocrChanges {
             });
         }
         changes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.skipped.is_empty() && self.isas.is_empty()
+    }
+
+    pub fn skips(&self, address: PciAddress) -> bool {
+        self.skipped.contains(&address)
+    }
+
+    pub fn isa_at(&self, address: PciAddress) -> Option<&IsaChange> {
+        self.isas.iter().find(|change| change.address == address)
+    }
+
+    /// Whether the GPU keeps its native ISA, exempt from the override.
+    pub fn keeps_native_isa(&self, address: PciAddress) -> bool {
+        self.isa_at(address).is_some_and(|change| change.given.is_none())
     }
 
     /// The ISA that the runtime compiles for after these changes.
@@ -346,6 +337,15 @@ pub fn indexes_in_mask(from_rocr: &[&Gpu], mask: &str) -> Vec<usize> {
 pub fn apply_mask<'g>(from_rocr: &[&'g Gpu], mask: Option<&str>) -> Vec<&'g Gpu> {
     let Some(mask) = mask else { return from_rocr.to_vec() };
     indexes_in_mask(from_rocr, mask).into_iter().map(|index| from_rocr[index]).collect()
+}
+
+/// Those of [`API_MASKS`] that are meant for AMD's GPUs. Beside an NVIDIA GPU, CUDA's is meant for
+/// that one.
+pub fn api_masks(gpus: &[Gpu]) -> impl Iterator<Item = &'static str> {
+    let has_nvidia_gpus = gpus.iter().any(Gpu::has_nvidia_driver);
+    API_MASKS
+        .into_iter()
+        .filter(move |&name| name != nvidia::CUDA_VISIBLE_DEVICES || !has_nvidia_gpus)
 }
 
 /// The name of the mask that HIP obeys. Its own takes precedence over CUDA's, even if it is empty.
