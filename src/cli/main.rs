@@ -61,10 +61,11 @@ use error::{Failure, Result};
 use launch::{env, run};
 use lease::holders::Leases;
 use lease::keeper;
+use sys::unit_name::UnitName;
 use sys::users::Invoker;
 use sys::{output, process};
 use systemd::helper;
-use systemd::unit::{Manager, UnitName};
+use systemd::unit::Manager;
 
 fn main() -> ExitCode {
     process::allow_waiting_for_children();
@@ -92,9 +93,8 @@ fn execute(command: &Command) -> Result {
     match command {
         Command::List { json, machine, .. } => list(context, *json, machine.as_deref()),
         Command::Run { share, command, .. } => {
-            let has_flatpak_extension = || {
-                flatpak::extension::is_there(&flatpak::apps::Installations::new(None, &context.env))
-            };
+            let has_flatpak_extension =
+                || flatpak::extension::is_installed(&flatpak::apps::Installations::new(None, None));
             run::run(context, share, command, has_flatpak_extension)
         }
         Command::Env { format: Format::Docker, .. } => {
@@ -194,13 +194,13 @@ fn after_edit(context: &Context, edited: edit::Edited) -> Result {
     let (edit::Edited { path, scope, .. }, env) = (&edited, &context.env);
     systemd::user_managers::renew(path, env);
     flatpak::install::update_rules(path)?;
-    let is_flatpak = edited.adds_rule() && flatpak::apps::check_reach(path, scope, env)?;
+    let is_flatpak = edited.adds_rule() && flatpak::apps::check_reach(path, scope, context)?;
     let rules = edit::report::effect(context, &edited)?;
     launch::login::report_edit(context, &rules)?;
     if edited.adds_rule() {
         systemd::services::report_edit(path, scope.app.as_deref(), context)?;
         if let Some(name) = &scope.app {
-            let is_known = || is_flatpak || systemd::services::exists(name, env);
+            let is_known = || is_flatpak || systemd::services::exists(name, &context.invoker);
             edit::report::warn_if_no_such_program(name, env, is_known);
         }
     }

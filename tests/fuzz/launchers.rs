@@ -10,11 +10,12 @@ use clsteer::sys::{Env, EnvDiff};
 use super::{Scratch, Target};
 use crate::args::Format;
 use crate::doctor::settings;
-use crate::flatpak::extension;
+use crate::flatpak::overrides;
 use crate::launch::env;
+use crate::sys::unit_name::UnitName;
 use crate::systemd::drop_in;
 use crate::systemd::launcher::Launcher;
-use crate::systemd::unit::{Manager, Setting, Unit, UnitName};
+use crate::systemd::unit::{Manager, Setting, Unit};
 
 pub const TARGETS: &[Target] = &[
     Target {
@@ -96,7 +97,7 @@ fn unit(bytes: &[u8]) {
     for Setting { name, .. } in unit.assignments(|_| true) {
         assert!(names.insert(name.clone()), "{name} counts twice");
     }
-    assert_only_about_gpus(&Launcher::of_unit(&unit));
+    assert_only_about_gpus(&Launcher::from_unit(&unit));
 }
 
 /// A name goes into paths and into lines for a shell.
@@ -154,16 +155,16 @@ fn menu_entry(bytes: &[u8]) {
 fn flatpak_overrides(bytes: &[u8]) {
     let scratch = Scratch::new();
     let path = scratch.write("global", bytes);
-    if extension::has_entry(&path) {
+    if overrides::has_entry(&path) {
         return;
     }
     let before = meaning(&decode(bytes));
-    if extension::add_entry(&path).is_err() {
+    if overrides::add_entry(&path).is_err() {
         return assert_eq!(fs::read(&path).unwrap(), bytes);
     }
-    assert!(extension::has_entry(&path) && extension::shares_rules(&path).is_some());
-    extension::remove_entry(&path).unwrap();
-    assert!(!extension::has_entry(&path));
+    assert!(overrides::has_entry(&path) && overrides::shares_rules(&path).is_some());
+    overrides::remove_entry(&path).unwrap();
+    assert!(!overrides::has_entry(&path));
     assert_eq!(meaning(&decode(&fs::read(&path).unwrap_or_default())), before);
 }
 

@@ -9,8 +9,9 @@ use console::style;
 use serde::Serialize;
 
 use crate::sys::output::{quote, sudo_clsteer, wrapped};
+use crate::sys::unit_name::UnitName;
 use crate::systemd::drop_in;
-use crate::systemd::unit::{Manager, UnitName};
+use crate::systemd::unit::Manager;
 
 const COMPUTE_VENDORS: [Vendor; 3] = [Vendor::Amd, Vendor::Nvidia, Vendor::Intel];
 

@@ -16,9 +16,10 @@ use crate::install::step::Step;
 use crate::install::{Installer, Request};
 use crate::probe::privileges;
 use crate::sys::output::sudo_clsteer;
+use crate::sys::unit_name::UnitName;
 use crate::sys::{fs, users};
 use crate::systemd::install::plan_user_service;
-use crate::systemd::unit::{Manager, UnitName, Units};
+use crate::systemd::unit::{Manager, Units};
 use crate::systemd::{drop_in, user_managers};
 
 #[derive(Default)]
@@ -97,7 +98,7 @@ impl Mending {
                         Manager::User => services.push(name),
                         Manager::System => {
                             let is_steered =
-                                Units::of_system(Path::new("/")).drop_in_of(&name).is_some();
+                                Units::for_system(Path::new("/")).find_drop_in(&name).is_some();
                             request.services.extend((!is_steered).then_some(name));
                         }
                     }
@@ -168,11 +169,12 @@ impl Mending {
 
     fn add_user_service(&mut self, name: &UnitName, env: &Env) -> Result {
         let is_own = !users::Invoker::new(env.clone()).is_under_sudo();
-        let Some(units) = Units::of_user(env).filter(|_| is_own) else {
+        let Some(units) = Units::for_user(&users::Invoker::new(env.clone())).filter(|_| is_own)
+        else {
             let command = drop_in::install_command(name, Manager::User);
             return Err(Failure::new(format!("{name} is your own; run `{command}` without sudo")));
         };
-        if units.drop_in_of(name).is_none() {
+        if units.find_drop_in(name).is_none() {
             let steps = plan_user_service(&units, name)?;
             self.description.extend(steps.iter().map(Step::to_string));
             self.actions.push(Action::SteerUserService(units, name.clone()));

@@ -23,7 +23,7 @@ use crate::context::Context;
 use crate::edit::apps::{AppBlock, ProgramNames};
 use crate::error::{Failure, Result};
 use crate::sys::output::{self, sudo_clsteer};
-use crate::systemd::helper;
+use crate::systemd::service_env::ServiceEnv;
 use crate::systemd::unit::Units;
 use finding::{Finding, Id, Remedy};
 use fix::Mending;
@@ -66,8 +66,8 @@ pub fn examine_other(callers: &Context, mut other: OtherProgram, as_json: bool) 
         Some(service) if service.is_steered && !other.has_started => {
             let unit = service
                 .unit()
-                .and_then(|(name, _)| Units::meant_by(&name, None, &callers.env).find(&name));
-            let steering = unit.map(|unit| helper::steering(context, &context.env, &unit, false));
+                .and_then(|(name, _)| Units::for_unit(&name, None, &callers.invoker).find(&name));
+            let steering = unit.map(|unit| ServiceEnv::new(context, &context.env, &unit, false));
             let exports = steering.transpose()?.map(|own| own.env).unwrap_or_default();
             scan_full(context, &rules, &context.inherited.with(&exports), false)?
         }
@@ -181,7 +181,7 @@ fn apps(context: &Context, rules: &Rules, is_this_machine: bool) -> Vec<AppRules
         similar_program: programs
             .as_ref()
             .and_then(|programs| programs.similar_to(&block.name))
-            .filter(|_| !crate::systemd::services::exists(&block.name, &context.env))
+            .filter(|_| !crate::systemd::services::exists(&block.name, &context.invoker))
             .map(Into::into),
         name: block.name,
     };

@@ -21,8 +21,8 @@ use super::subject::Intentions;
 use crate::context::Context;
 use crate::edit;
 use crate::error::Result;
-use crate::flatpak::apps::Flatpaks;
-use crate::install::layout::Installed;
+use crate::flatpak::status::FlatpakStatus;
+use crate::install::status::InstallStatus;
 use crate::launch::login;
 use crate::probe::prober::{ProbeResult, Prober, SeenDevice, State};
 use crate::probe::scan::{self, Conflict, DriverSetup, Scan};
@@ -45,10 +45,10 @@ pub struct Setup {
     /// An installed program that opens `libOpenCL.so`, where only `libOpenCL.so.1` exists.
     pub misses_unversioned_loader: Option<String>,
     pub host: Host,
-    pub installation: Installed,
+    pub installation: InstallStatus,
     pub dead_path: Option<DeadPath>,
     pub conda: Option<Conda>,
-    pub flatpak: Option<Flatpaks>,
+    pub flatpak: Option<FlatpakStatus>,
     /// AMD's driver, if it is installed and no file leads to it.
     pub unregistered: Option<ProbeResult>,
     #[serde(rename = "unusable_node", skip_serializing_if = "Vec::is_empty")]
@@ -120,7 +120,8 @@ impl Setup {
             texts.extend(libraries.iter_mut().chain([detail]));
         }
         texts.extend(self.device_nodes.iter_mut().flat_map(|node| &mut node.group));
-        texts.extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.rival));
+        texts
+            .extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.conflicting_extension));
         texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
         texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
         texts.extend(self.trials.iter_mut().map(|trial| &mut trial.library));
@@ -205,13 +206,13 @@ pub fn scan_full(context: &Context, rules: &Rules, now: &Env, has_login: bool) -
     let sources = Sources::for_programs(env);
     let (mut scan, drivers, prober) = scan::scan_drivers(&sources, &unskipped, env)?;
     let mut setup = Setup { drivers, ..Setup::default() };
-    setup.installation = Installed::examine(&sources, env);
+    setup.installation = InstallStatus::examine(&sources, env);
     setup.drivers.loader = prober.loader()?;
     setup.drivers.conflict = prober.conflict(&setup.entries)?;
     setup.drivers.other_apis = libraries::installed_apis(env);
     setup.conda = conda_prefix(env).and_then(Conda::examine);
     setup.device_nodes = DeviceNode::unusable(&scan.machine.hardware, env.sysfs());
-    setup.flatpak = Flatpaks::examine(env);
+    setup.flatpak = FlatpakStatus::examine(env, &crate::sys::users::Invoker::new(env.clone()));
     setup.dead_path = DeadPath::find(env);
     setup.host = Host::read(env);
     for entry in &mut setup.drivers.entries {

@@ -7,7 +7,7 @@ use clsteer::sys::{Env, fs};
 
 use crate::sys::key_file::{self, Line};
 use crate::sys::users;
-use crate::systemd::launcher::{Kind, Launcher, is_clsteer, is_gpus_variable};
+use crate::systemd::launcher::{Kind, Launcher, is_clsteer, is_mask_or_override};
 use crate::systemd::services;
 use crate::systemd::unit::Setting;
 
@@ -46,7 +46,7 @@ pub fn menu_entries(callers: &Env) -> Vec<Launcher> {
         let commands = key_file::read_lines(&path).into_iter().filter(|line| line.key == "Exec");
         found.extend(commands.map(|line| of_command(&path, &line)));
     }
-    found.retain(Launcher::sets_gpus_variable);
+    found.retain(Launcher::sets_mask_or_override);
     found
 }
 
@@ -88,7 +88,7 @@ pub fn flatpak_overrides(callers: &Env) -> Vec<Launcher> {
             }
         }
         let is_own = |setting: &Setting| {
-            Path::new(&setting.file).ends_with(&name) && is_gpus_variable(&setting.name)
+            Path::new(&setting.file).ends_with(&name) && is_mask_or_override(&setting.name)
         };
         if env.iter().any(is_own) {
             found.push(Launcher::new(Kind::Flatpak, name, env));

@@ -25,9 +25,10 @@ use crate::probe::prober::{ProbeResult, State};
 use crate::probe::resolved::Resolved;
 use crate::sys::output::{self, quote, sudo_clsteer};
 use crate::sys::process;
+use crate::sys::unit_name::UnitName;
 use crate::sys::users::{self, Account};
 use crate::systemd::launcher::Launcher;
-use crate::systemd::unit::{Manager, UnitName, Units};
+use crate::systemd::unit::{Manager, Units};
 use crate::systemd::{devices, drop_in, services};
 
 pub struct Subject<'a> {
@@ -297,7 +298,7 @@ impl<'a> Launchers<'a> {
         let callers = &users::only_home(&users::Invoker::new(env.clone()).env);
         let load = |env: &_| Rules::load(ConfigLayer::default(), env, Program::default);
         let with_rules = |launcher: &'a Launcher| {
-            let own = launcher.variables_for_rules(callers);
+            let own = launcher.env_for_rules(callers);
             let name = own.text("CLSTEER_APP");
             let has_block = AppBlock::all(&own).iter().any(|own| own.app.matches(name.as_slice()));
             Launched { launcher, rules: load(&own), has_block }
@@ -358,11 +359,11 @@ impl OtherProgram {
     }
 
     pub fn of_service(name: &UnitName, callers: &Env) -> Result<Self> {
-        let unit = Units::meant_by(name, None, callers).get(name)?;
+        let unit = Units::for_unit(name, None, &users::Invoker::new(callers.clone())).get(name)?;
         // A service that is stopped has the process id 0.
         let pid = unit.value("MainPID").parse().ok();
         if let Some(Ok(process)) = pid.map(|pid| Self::current(pid, callers)) {
-            let (name, launcher) = (unit.name.to_string(), Some(Launcher::of_unit(&unit)));
+            let (name, launcher) = (unit.name.to_string(), Some(Launcher::from_unit(&unit)));
             return Ok(Self { name, launcher, ..process });
         }
         let (mut env, mut account) = (Env::default(), unit.account());
@@ -376,9 +377,9 @@ impl OtherProgram {
             env.set("HOME", User::from_uid(id).ok().flatten().map_or("/".into(), |user| user.dir));
         }
         env.set("PATH", SYSTEMDS_PATH);
-        env = unit.variables_over(env, |_| true);
+        env = unit.add_to_env(env, |_| true);
         if unit.is_steered {
-            let choice = drop_in::choice_of_rules(&unit.name, unit.manager, &env);
+            let choice = drop_in::rules_env(&unit.name, unit.manager, &env);
             env = env.with(&choice);
         }
         let command = unit.command();
@@ -386,7 +387,7 @@ impl OtherProgram {
             name: unit.name.to_string(),
             env,
             program: Program::new(Path::new(command.first().unwrap_or(&"")), &command),
-            launcher: Some(Launcher::of_unit(&unit)),
+            launcher: Some(Launcher::from_unit(&unit)),
             has_started: false,
             account,
         })
@@ -398,7 +399,7 @@ impl OtherProgram {
             return;
         };
         if self.has_started && users::own_id() == 0 {
-            let unit = Units::of_system(Path::new("/")).find(&name);
+            let unit = Units::for_system(Path::new("/")).find(&name);
             if let Some(Err(error)) = unit.as_ref().map(devices::enter_cgroup) {
                 output::tell(format!("cannot enter the device cgroup of {name}: {error}"));
             }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use clsteer::config::load::SYSTEM_FILE;
 use clsteer::sys::Env;
 
-use super::apps::{App, Installations};
-use super::extension::{self, ENTRY, File};
+use super::apps::{FlatpakApp, Installations};
+use super::extension::{self, ExtensionFile};
+use super::overrides::{self, ENTRY};
 use crate::args::Target;
 use crate::context::Context;
 use crate::error::{Failure, Result};
@@ -54,7 +55,7 @@ pub fn update_rules(edited: &Path) -> Result {
     let layout = &Layout::current()?;
     let flatpak = system_only(layout);
     let is_systems = edited.starts_with(Path::new(SYSTEM_FILE).with_file_name(""));
-    if !is_systems || !extension::is_there(&flatpak) {
+    if !is_systems || !extension::is_installed(&flatpak) {
         return Ok(());
     }
     let _lock = layout.lock();
@@ -77,7 +78,7 @@ fn plan_install(
     record: &mut Record,
 ) -> Result<Vec<Step>> {
     if request.flatpak {
-        let flatpak = Installations::new(layout.root.as_deref(), &context.env);
+        let flatpak = Installations::new(layout.root.as_deref(), Some(&context.invoker));
         return add_extension(layout, record, &flatpak);
     }
     if recorded_files(layout, record).is_empty() {
@@ -87,7 +88,7 @@ fn plan_install(
     let mut steps = copy_rules(layout, record, &flatpak).unwrap_or_else(|failure| {
         vec![Step::Tell(format!("Flatpaks keep the old rules: {}", failure.lines.join("; ")))]
     });
-    steps.extend(write_files(layout, record, extension::code(&flatpak)));
+    steps.extend(write_files(layout, record, extension::library_files(&flatpak)));
     Ok(steps)
 }
 
@@ -96,7 +97,7 @@ fn add_extension(
     record: &mut Record,
     flatpak: &Installations,
 ) -> Result<Vec<Step>> {
-    if let Some(other) = extension::rival(flatpak) {
+    if let Some(other) = extension::conflicting(flatpak) {
         return Err(Failure::new(format!(
             "Flatpak mounts only one extension GL.host, so ours could hide {}, which may be the \
              graphics driver; nothing was changed",
@@ -104,19 +105,19 @@ fn add_extension(
         )));
     }
     let mut steps = copy_rules(layout, record, flatpak)?;
-    steps.extend(write_files(layout, record, extension::code(flatpak)));
-    steps.push(Step::MakeDirectory(extension::global_file(&flatpak.system).with_file_name("")));
+    steps.extend(write_files(layout, record, extension::library_files(flatpak)));
+    steps.push(Step::MakeDirectory(overrides::global_file(&flatpak.system).with_file_name("")));
     // The system's override does not hold for the apps that a user has installed.
     for installation in [&flatpak.system].into_iter().chain(&flatpak.user) {
-        let path = extension::global_file(installation);
-        if extension::shares_rules(&path).is_none() {
+        let path = overrides::global_file(installation);
+        if overrides::shares_rules(&path).is_none() {
             record.flatpak_overrides.insert(layout.without_root(&path));
             let description = format!("add {ENTRY} to {}", path.display());
-            steps.push(Step::custom(description, move || extension::add_entry(&path)));
+            steps.push(Step::custom(description, move || overrides::add_entry(&path)));
         }
     }
-    for app in App::all(flatpak) {
-        let problem = app.trouble_with_runtime(flatpak);
+    for app in FlatpakApp::all(flatpak) {
+        let problem = app.runtime_problem(flatpak);
         steps.extend(problem.map(|why| Step::Tell(format!("{} is not steered: {why}", app.id))));
     }
     Ok(steps)
@@ -128,10 +129,10 @@ fn plan_uninstall(layout: &Layout, record: &Record) -> Vec<Step> {
     let directories: BTreeSet<&Path> = files.iter().filter_map(|path| path.parent()).collect();
     let leftovers = directories.into_iter().flat_map(unfinished_in);
     let mut steps: Vec<Step> = leftovers.map(Step::RemoveLeftover).collect();
-    for path in record.flatpak_overrides.iter().map(|path| layout.as_we_see(path)) {
-        if extension::has_entry(&path) {
+    for path in record.flatpak_overrides.iter().map(|path| layout.with_root(path)) {
+        if overrides::has_entry(&path) {
             let description = format!("take {ENTRY} out of {}", path.display());
-            steps.push(Step::custom(description, move || extension::remove_entry(&path)));
+            steps.push(Step::custom(description, move || overrides::remove_entry(&path)));
         }
     }
     steps
@@ -139,7 +140,7 @@ fn plan_uninstall(layout: &Layout, record: &Record) -> Vec<Step> {
 
 /// Flatpak's installations without any user's.
 fn system_only(layout: &Layout) -> Installations {
-    Installations::new(layout.root.as_deref(), &Env::default())
+    Installations::new(layout.root.as_deref(), None)
 }
 
 /// The files of the extension that the record lists.
@@ -157,10 +158,10 @@ fn copy_rules(layout: &Layout, record: &mut Record, flatpak: &Installations) -> 
 }
 
 /// Like [`OwnFiles::write`](crate::install::record::OwnFiles::write), but the mode must match too.
-fn write_files(layout: &Layout, record: &mut Record, files: Vec<File>) -> Vec<Step> {
+fn write_files(layout: &Layout, record: &mut Record, files: Vec<ExtensionFile>) -> Vec<Step> {
     let mut steps = Vec::new();
     for file in files.into_iter().filter(|file| !file.is_in_place()) {
-        let File { path, bytes, mode } = &file;
+        let ExtensionFile { path, bytes, mode } = &file;
         match record.files.state(layout, path) {
             FileState::Changed | FileState::Foreign => steps.push(Step::Leave(file.path)),
             state => {

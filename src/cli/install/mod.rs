@@ -8,8 +8,9 @@ pub mod layout;
 mod load_order;
 pub mod migrate;
 pub mod record;
+pub mod status;
 pub mod step;
-pub mod system;
+mod system;
 mod vendors;
 
 use std::collections::BTreeSet;
@@ -24,11 +25,12 @@ use crate::args::{Target, parse_apis};
 use crate::context::Context;
 use crate::error::Result;
 use crate::probe::sources;
+use crate::sys::unit_name::UnitName;
 use crate::sys::{fs, output};
-use crate::systemd::unit::UnitName;
 use layout::Layout;
 use record::Record;
-use step::{Step, UnfinishedInstall};
+use status::UnfinishedInstall;
+use step::Step;
 
 /// What to install. Every request includes the plain installation, which is all that the default
 /// asks for. What an earlier request added is kept, and brought up to date.

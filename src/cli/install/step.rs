@@ -6,10 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use clsteer::sys::Env;
-use clsteer::sys::fs::read;
-use serde::{Deserialize, Serialize};
 
-use super::layout::Layout;
 use crate::error::{Failure, Result};
 use crate::probe::prober::{Prober, State};
 use crate::sys::fs::{is_there, with_umask, write_atomically};
@@ -154,32 +151,4 @@ fn check_library(path: &Path, env: &Env) -> Result {
     Err(Failure::new(format!(
         "the library does not load, so the drivers stay as they are: {cause}"
     )))
-}
-
-/// The marker file that exists while `install` applies its steps, relative to the root or prefix.
-pub const MARKER: &str = "etc/clsteer/.installing";
-/// The marker's text if the installation was to be exclusive.
-const EXCLUSIVE: &[u8] = b"exclusive\n";
-
-/// An `install` that was killed, as its marker file shows. This is also a
-/// `[[setup.installation.unfinished]]` of a machine file.
-#[derive(Serialize, Deserialize)]
-pub struct UnfinishedInstall {
-    /// `None` for the system.
-    pub prefix: Option<String>,
-    pub exclusive: bool,
-}
-
-impl UnfinishedInstall {
-    pub fn find(prefix: Option<&Path>) -> Option<Self> {
-        let text = read(&prefix.unwrap_or(Path::new("/")).join(MARKER), 1).ok()?;
-        let prefix = prefix.map(|prefix| prefix.display().to_string());
-        Some(Self { prefix, exclusive: text == EXCLUSIVE })
-    }
-
-    /// Writes the marker file.
-    pub(super) fn mark(Layout { marker, .. }: &Layout, exclusive: bool) -> Result {
-        let text = if exclusive { EXCLUSIVE } else { b"" };
-        write_atomically(marker, text, 0o644).map_err(Failure::io("write", marker))
-    }
 }

@@ -6,4 +6,5 @@ pub mod key_file;
 pub mod libraries;
 pub mod output;
 pub mod process;
+pub mod unit_name;
 pub mod users;

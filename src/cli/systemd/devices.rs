@@ -8,19 +8,16 @@ use std::path::{Path, PathBuf};
 use clsteer::gpu::RenderNode;
 use wildmatch::WildMatch;
 
-use super::unit::{Manager, Unit, UnitName, Units};
+use super::unit::{Manager, Unit, Units};
 use crate::error::{Failure, Result};
 use crate::sys::fs::{holds, with_umask, write_atomically};
 use crate::sys::key_file;
+use crate::sys::unit_name::UnitName;
 
 pub const RUNTIME_UNITS: &str = "/run/systemd/system";
-/// The name of the drop-in with our list.
+/// The name of the drop-in with our `DeviceAllow=` list, which lies below [`RUNTIME_UNITS`].
 pub const DROP_IN: &str = "zz-clsteer-devices.conf";
 const DRM_MAJOR: u32 = 226;
-
-fn path(name: &UnitName) -> PathBuf {
-    Path::new(RUNTIME_UNITS).join(format!("{name}.d")).join(DROP_IN)
-}
 
 /// The devices that the unit's own settings allow. `None` if they allow all.
 pub fn own_list(unit: &Unit) -> Option<Vec<&str>> {
@@ -69,6 +66,10 @@ pub fn withhold(units: &Units, name: &UnitName, nodes: &[RenderNode]) -> Result 
             .and_then(|()| write_atomically(path, text.as_bytes(), 0o644)),
     };
     written.map_err(Failure::io("write", path))?;
-    // Without the file, the next start tries again.
+    // If the reload fails, the file goes, so that the next start tries again.
     units.systemctl(&["daemon-reload"]).map(drop).inspect_err(|_| drop(fs::remove_file(path)))
+}
+
+fn path(name: &UnitName) -> PathBuf {
+    Path::new(RUNTIME_UNITS).join(format!("{name}.d")).join(DROP_IN)
 }

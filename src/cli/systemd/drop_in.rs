@@ -6,9 +6,10 @@ use clsteer::config::load::SYSTEM_RULES_VARIABLE;
 use clsteer::sys::{Env, EnvDiff};
 
 use super::devices;
-use super::unit::{Manager, UnitName, Units};
+use super::unit::{Manager, Units};
 use crate::edit::apps::AppBlock;
 use crate::sys::output::{quote, sudo_clsteer};
+use crate::sys::unit_name::UnitName;
 
 /// The drop-in's name. It sorts after `override.conf`, so that our environment file is read last.
 pub const NAME: &str = "zz-clsteer.conf";
@@ -19,11 +20,13 @@ pub const HELPER: &str = "clsteer-env";
 /// The environment file that leaves a unit no GPU. It lies beside the helper unit.
 pub const NO_GPU: &str = "clsteer-no-gpu.env";
 
+/// Where a unit's drop-in goes.
 pub fn path(units: &Units, name: &UnitName) -> PathBuf {
     units.own_directory.join(format!("{name}.d")).join(NAME)
 }
 
-/// The drop-in adds no command to the unit. With `Wants=` and `-`, the unit starts without clsteer.
+/// The drop-in's text. It adds no command, and with `Wants=` and `-` the unit starts even if clsteer
+/// is gone.
 pub fn text() -> String {
     format!(
         "# Written by `clsteer install --service`. `clsteer uninstall --service` removes it.\n\
@@ -71,9 +74,9 @@ pub fn helper_files(units: &Units) -> [(PathBuf, String); 2] {
         .map(|(name, text)| (units.own_directory.join(name), text))
 }
 
-/// The variables by which we, and the library inside the service, find its rules. `own` are the
-/// unit's. An instance with no block of its own takes its template's.
-pub fn choice_of_rules(name: &UnitName, manager: Manager, own: &Env) -> EnvDiff {
+/// The environment variables that choose a service's config files and `[[app]]` block, for us and
+/// for the library inside it. `own` are the unit's. An instance with no block takes its template's.
+pub fn rules_env(name: &UnitName, manager: Manager, own: &Env) -> EnvDiff {
     let mut changes = EnvDiff::default();
     if manager == Manager::System {
         changes.set(SYSTEM_RULES_VARIABLE, "1");
@@ -90,6 +93,7 @@ pub fn choice_of_rules(name: &UnitName, manager: Manager, own: &Env) -> EnvDiff 
     changes
 }
 
+/// The command line that steers a unit, to show to the user.
 pub fn install_command(name: &UnitName, manager: Manager) -> String {
     let clsteer = if manager == Manager::User { "clsteer".into() } else { sudo_clsteer() };
     // The stem of `a.service.service` would name another unit.
@@ -98,6 +102,7 @@ pub fn install_command(name: &UnitName, manager: Manager) -> String {
     format!("{clsteer} install --service {}", quote(shown))
 }
 
+/// The command line that makes a changed drop-in take effect, to show to the user.
 pub fn restart_command(name: &UnitName, manager: Manager) -> String {
     let systemctl = if manager == Manager::User { "systemctl --user" } else { "sudo systemctl" };
     let every_instance = if name.is_template() { "*" } else { "" };

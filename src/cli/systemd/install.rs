@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clsteer::sys::fs::{below, sorted_entries};
 
-use super::unit::{Manager, UnitName, Units, is_systemd_running};
+use super::unit::{Manager, Units, is_systemd_running};
 use super::{devices, drop_in};
 use crate::args::Target;
 use crate::context::Context;
@@ -17,13 +17,14 @@ use crate::install::step::Step;
 use crate::install::{Feature, Installer, Request, print_outcome, run_steps};
 use crate::sys::fs;
 use crate::sys::output::{self, sudo_clsteer};
+use crate::sys::unit_name::UnitName;
 
 pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
 
 /// `clsteer install --service`
 pub fn install(installer: Installer, target: &Target, name: &UnitName) -> Result {
-    let (request, env) = (Request::new(target), &installer.context.env);
-    let units = Units::meant_by(name, request.layout()?.root.as_deref(), env);
+    let (request, context) = (Request::new(target), installer.context);
+    let units = Units::for_unit(name, request.layout()?.root.as_deref(), &context.invoker);
     let name = &units.resolve(name)?;
     let steps = match units.manager {
         Manager::System => {
@@ -31,7 +32,7 @@ pub fn install(installer: Installer, target: &Target, name: &UnitName) -> Result
         }
         Manager::User => {
             let steps = plan_user_service(&units, name)?;
-            run_steps(&steps, target, env)?;
+            run_steps(&steps, target, &context.env)?;
             steps
         }
     };
@@ -42,7 +43,7 @@ pub fn install(installer: Installer, target: &Target, name: &UnitName) -> Result
 /// `clsteer uninstall --service`
 pub fn uninstall(context: &Context, target: &Target, name: &UnitName) -> Result {
     let layout = Request::new(target).layout()?;
-    let units = Units::meant_by(name, layout.root.as_deref(), &context.env);
+    let units = Units::for_unit(name, layout.root.as_deref(), &context.invoker);
     let name = &match units.resolve(name) {
         Ok(name) => name,
         // The drop-in can outlast its unit.
@@ -55,7 +56,7 @@ pub fn uninstall(context: &Context, target: &Target, name: &UnitName) -> Result 
     if target.dry_run {
         return Ok(());
     }
-    if let Some(path) = units.drop_in_of(name) {
+    if let Some(path) = units.find_drop_in(name) {
         return Err(Failure::new(format!("{name} is still steered, by {}", path.display())));
     }
     print_outcome(&steps, target, &format!("{name} has no drop-in of clsteer's."))?;
@@ -91,7 +92,7 @@ fn plan_install(
     layout: &Layout,
     record: &mut Record,
 ) -> Result<Vec<Step>> {
-    let units = &Units::of_system(&layout.base);
+    let units = &Units::for_system(&layout.base);
     let existing = drop_ins_in(&units.own_directory, drop_in::NAME);
     if layout.system.is_none() || (existing.is_empty() && request.services.is_empty()) {
         return Ok(Vec::new());
@@ -173,7 +174,7 @@ fn remove_drop_in(layout: &Layout, units: &Units, name: &UnitName) -> Vec<Step> 
 
 /// Removes the `DeviceAllow=` drop-ins that the helper unit has written for these units.
 fn remove_device_lists(layout: &Layout, is_meant: impl Fn(&UnitName) -> bool) -> Vec<Step> {
-    let unit_of = |path: &Path| UnitName::of_file(path.parent()?.file_stem()?.to_str()?);
+    let unit_of = |path: &Path| UnitName::from_file_name(path.parent()?.file_stem()?.to_str()?);
     let lists = drop_ins_in(&below(&layout.base, devices::RUNTIME_UNITS), devices::DROP_IN);
     let lists = lists.into_iter().filter(|path| unit_of(path).is_some_and(|name| is_meant(&name)));
     lists.map(Step::Remove).collect()
@@ -188,7 +189,7 @@ fn drop_ins_in(directory: &Path, name: &str) -> Vec<PathBuf> {
 /// Reloads the running systemd if these steps change its files.
 fn reload_after(layout: &Layout, steps: &[Step]) -> Option<Step> {
     let is_live = layout.root.is_none() && is_systemd_running();
-    let reload = || Units::of_system(Path::new("/")).systemctl(&["daemon-reload"]).map(drop);
+    let reload = || Units::for_system(Path::new("/")).systemctl(&["daemon-reload"]).map(drop);
     (is_live && steps.iter().any(Step::changes_something))
         .then(|| Step::custom("reload systemd", reload))
 }

@@ -1,14 +1,19 @@
 //! Launchers: whatever starts a program with environment variables of its own, so that the user's
 //! shell plays no part. Services are the main kind, and `doctor` adds menu entries and Flatpaks.
 
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
 use clsteer::policy::amd;
 use clsteer::sys::Env;
+use clsteer::sys::fs::entries;
 use clsteer::sys::text::file_name;
 use serde::{Deserialize, Serialize};
 
 use super::drop_in;
-use super::unit::{Manager, Setting, UnitName};
-use crate::sys::users;
+use super::unit::{Manager, Setting, Unit};
+use crate::sys::unit_name::UnitName;
+use crate::sys::users::{self, Account};
 
 /// A service, a menu entry or a Flatpak. This is a `[[setup.launcher]]` of a machine file, so a
 /// field may be added but never renamed.
@@ -47,8 +52,18 @@ impl Launcher {
         Self { kind, name, is_steered, is_wrapped, missing_groups, env }
     }
 
-    pub fn sets_gpus_variable(&self) -> bool {
-        self.env.iter().any(|setting| is_gpus_variable(&setting.name))
+    pub fn from_unit(unit: &Unit) -> Self {
+        let kind = if unit.manager == Manager::User { Kind::UserService } else { Kind::Service };
+        Self {
+            is_steered: unit.is_steered,
+            is_wrapped: unit.command().into_iter().any(is_clsteer),
+            missing_groups: unit.account().map(missing_groups).unwrap_or_default(),
+            ..Self::new(kind, unit.name.to_string(), unit.assignments(is_reported))
+        }
+    }
+
+    pub fn sets_mask_or_override(&self) -> bool {
+        self.env.iter().any(|setting| is_mask_or_override(&setting.name))
     }
 
     /// Its unit, if it is a service.
@@ -62,16 +77,16 @@ impl Launcher {
     }
 
     /// Adds its own environment variables to these.
-    pub fn variables_over(&self, mut env: Env) -> Env {
+    pub fn add_to_env(&self, mut env: Env) -> Env {
         self.env.iter().for_each(|own| env.set(&own.name, &own.value));
         env
     }
 
     /// The environment in which its program loads the rules. `user` leads to the user's config file.
-    pub fn variables_for_rules(&self, user: &Env) -> Env {
-        let own = self.variables_over(users::only_home(user));
+    pub fn env_for_rules(&self, user: &Env) -> Env {
+        let own = self.add_to_env(users::only_home(user));
         match self.unit() {
-            Some((name, manager)) => own.with(&drop_in::choice_of_rules(&name, manager, &own)),
+            Some((name, manager)) => own.with(&drop_in::rules_env(&name, manager, &own)),
             None => own,
         }
     }
@@ -84,7 +99,7 @@ impl Launcher {
 }
 
 /// Whether this environment variable is a visibility mask or an ISA override.
-pub fn is_gpus_variable(name: &str) -> bool {
+pub fn is_mask_or_override(name: &str) -> bool {
     name == amd::ROCR_VISIBLE_DEVICES
         || amd::API_MASKS.contains(&name)
         || name.starts_with(amd::OVERRIDE)
@@ -92,10 +107,18 @@ pub fn is_gpus_variable(name: &str) -> bool {
 
 /// Whether this environment variable is a driver's or clsteer's. Others may hold secrets.
 pub fn is_reported(name: &str) -> bool {
-    is_gpus_variable(name) || name == "CUDA_DEVICE_ORDER" || name.starts_with("CLSTEER_")
+    is_mask_or_override(name) || name == "CUDA_DEVICE_ORDER" || name.starts_with("CLSTEER_")
 }
 
 /// Whether a word of a command line is this command.
 pub fn is_clsteer(word: &str) -> bool {
     file_name(word) == "clsteer"
+}
+
+/// The groups that this account would need to open the GPUs' device files.
+fn missing_groups(account: Account) -> Vec<String> {
+    let is_render_node = |path: &PathBuf| file_name(&path.to_string_lossy()).starts_with("renderD");
+    let nodes = entries(Path::new("/dev/dri")).filter(is_render_node).chain(["/dev/kfd".into()]);
+    let closed = nodes.filter(|node| account.may_not_write(node));
+    Vec::from_iter(closed.filter_map(|node| users::file_group(&node)).collect::<BTreeSet<_>>())
 }

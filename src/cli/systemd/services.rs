@@ -1,6 +1,5 @@
-//! Finds the services that use GPUs.
+//! Finds the services that use GPUs, and tells what an edit of the rules means for them.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,14 +10,15 @@ use clsteer::sys::fs::entries;
 use clsteer::sys::text::file_name;
 
 use super::drop_in;
-use super::launcher::{Kind, Launcher, is_clsteer, is_reported};
-use super::unit::{Manager, Unit, UnitName, Units};
+use super::launcher::{Launcher, is_mask_or_override};
+use super::unit::{Manager, Unit, Units};
 use crate::context::Context;
 use crate::error::Result;
 use crate::sys::output;
-use crate::sys::users::{self, Account, Invoker};
+use crate::sys::unit_name::UnitName;
+use crate::sys::users::{AsUser, Invoker};
 
-/// The names of units, or the starts of their programs' names.
+/// Services that are known to use GPUs, by the unit's name or the start of the program's.
 const KNOWN: [&str; 10] = [
     "ollama",
     "llama-server",
@@ -31,33 +31,25 @@ const KNOWN: [&str; 10] = [
     "foldingathome",
     "jellyfin",
 ];
-/// These start programs for others, which must keep their own rules.
+/// Services that start other users' programs, which must keep their own rules.
 const STARTS_OTHERS: [&str; 10] =
     ["atd", "cron", "crond", "cronie", "display-manager", "pbs", "slurmd", "ssh", "sshd", "user"];
-/// No variable of their unit reaches the container.
+/// Container engines, whose units' environment variables do not reach a container.
 const ENGINES: [&str; 4] = ["containerd", "docker", "dockerd", "podman"];
+/// The device files of computing. A render node would not do, as every desktop holds one.
+const COMPUTE_FILES: [&str; 2] = ["/dev/kfd", "/dev/nvidia-uvm"];
 
+/// The services of the system and of the invoker that use a GPU, or are likely to.
 pub fn with_gpus(invoker: &Invoker) -> Vec<Launcher> {
-    let callers = &invoker.env;
-    if !is_this_machine(callers) {
+    if !is_this_machine(&invoker.env) {
         return Vec::new();
     }
-    let (holders, mut found) = (units(), Vec::new());
-    for units in [Some(Units::of_system(Path::new("/"))), Units::of_user(callers)].iter().flatten()
-    {
-        for unit in units.loaded().iter().filter(|unit| runs_its_own_program(unit)) {
-            // A desktop's own services hold GPUs for the programs that the user starts.
-            let is_chosen =
-                unit.manager == Manager::System || unit.files[0].starts_with(&units.own_directory);
-            let launcher = Launcher::of_variables(unit);
-            if launcher.is_steered
-                || launcher.sets_gpus_variable()
-                || is_known(unit)
-                || (is_chosen && holders.contains(&(unit.name.clone(), unit.manager)))
-            {
-                found.push(Launcher::of_unit(unit));
-            }
-        }
+    let computing = units_that_compute();
+    let mut found = with_gpus_in(&Units::for_system(Path::new("/")), &computing);
+    if let Some(units) = Units::for_user(invoker) {
+        // The user's units name files that we read, so root must not lend its rights.
+        let _as_user = invoker.is_under_sudo().then(|| AsUser::new(invoker.uid));
+        found.extend(with_gpus_in(&units, &computing));
     }
     found
 }
@@ -102,11 +94,36 @@ pub fn is_this_machine(env: &Env) -> bool {
 }
 
 /// Whether there is a service of this name.
-pub fn exists(name: &str, env: &Env) -> bool {
-    name.parse::<UnitName>().is_ok_and(|name| Units::meant_by(&name, None, env).has(&name))
+pub fn exists(name: &str, invoker: &Invoker) -> bool {
+    name.parse::<UnitName>().is_ok_and(|name| Units::for_unit(&name, None, invoker).has(&name))
 }
 
-fn program_of(unit: &Unit) -> String {
+/// Finds a process's service in its `/proc/PID/cgroup`, such as `0::/system.slice/ollama.service`.
+pub fn unit_in(cgroups: &str) -> Option<(UnitName, Manager)> {
+    let mut lines = cgroups.lines();
+    let path = lines.find(|line| line.starts_with("0::") || line.contains(":name=systemd:"))?;
+    let unit =
+        path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"))?;
+    let manager = if path.contains("/user@") { Manager::User } else { Manager::System };
+    Some((UnitName::from_file_name(unit)?, manager))
+}
+
+fn with_gpus_in(units: &Units, computing: &[(UnitName, Manager)]) -> Vec<Launcher> {
+    let uses_gpus = |unit: &&Unit| {
+        // A desktop's own services hold GPUs for the programs that the user starts.
+        let is_desktops =
+            unit.manager == Manager::User && !unit.files[0].starts_with(&units.own_directory);
+        unit.is_steered
+            || is_known(unit)
+            || (!is_desktops && computing.contains(&(unit.name.clone(), unit.manager)))
+            || !unit.assignments(is_mask_or_override).is_empty()
+    };
+    let loaded = units.loaded();
+    let own_programs = loaded.iter().filter(|unit| runs_its_own_program(unit));
+    own_programs.filter(uses_gpus).map(Launcher::from_unit).collect()
+}
+
+fn program_name(unit: &Unit) -> String {
     file_name(unit.command()[0]).to_lowercase()
 }
 
@@ -114,45 +131,16 @@ fn runs_its_own_program(unit: &Unit) -> bool {
     !STARTS_OTHERS.contains(&unit.name.prefix())
         && unit.name.prefix() != drop_in::HELPER
         && !unit.name.prefix().starts_with("nvidia-")
-        && !ENGINES.contains(&program_of(unit).as_str())
+        && !ENGINES.contains(&program_name(unit).as_str())
 }
 
 fn is_known(unit: &Unit) -> bool {
-    let (name, program) = (unit.name.prefix().to_lowercase(), program_of(unit));
+    let (name, program) = (unit.name.prefix().to_lowercase(), program_name(unit));
     KNOWN.iter().any(|known| name == *known || program.starts_with(known))
 }
 
-impl Launcher {
-    pub fn of_unit(unit: &Unit) -> Self {
-        let missing_groups = unit.account().map(missing_groups).unwrap_or_default();
-        Self { missing_groups, ..Self::of_variables(unit) }
-    }
-
-    /// With no look-up of a user, which can be slow.
-    fn of_variables(unit: &Unit) -> Self {
-        let kind = if unit.manager == Manager::User { Kind::UserService } else { Kind::Service };
-        Self {
-            is_steered: unit.is_steered,
-            is_wrapped: unit.command().into_iter().any(is_clsteer),
-            ..Self::new(kind, unit.name.to_string(), unit.assignments(is_reported))
-        }
-    }
-}
-
-fn missing_groups(account: Account) -> Vec<String> {
-    let is_render_node = |path: &PathBuf| file_name(&path.to_string_lossy()).starts_with("renderD");
-    let nodes = entries(Path::new("/dev/dri")).filter(is_render_node).chain(["/dev/kfd".into()]);
-    let closed = nodes.filter(|node| account.may_not_write(node));
-    Vec::from_iter(closed.filter_map(|node| users::file_group(&node)).collect::<BTreeSet<_>>())
-}
-
-// Finds the services whose processes compute on a GPU.
-
-/// A render node would not do, as every desktop holds one.
-const COMPUTE_FILES: [&str; 2] = ["/dev/kfd", "/dev/nvidia-uvm"];
-
-/// Only root sees other users' processes.
-pub fn units() -> Vec<(UnitName, Manager)> {
+/// The units with a process that computes on a GPU. Only root sees other users' processes.
+fn units_that_compute() -> Vec<(UnitName, Manager)> {
     let is_for_computing = |descriptor: PathBuf| {
         descriptor
             .read_link()
@@ -163,16 +151,6 @@ pub fn units() -> Vec<(UnitName, Manager)> {
     processes
         .filter_map(|process| unit_in(&fs::read_to_string(process.join("cgroup")).ok()?))
         .collect()
-}
-
-/// From lines such as `0::/system.slice/ollama.service`.
-pub fn unit_in(cgroups: &str) -> Option<(UnitName, Manager)> {
-    let mut lines = cgroups.lines();
-    let path = lines.find(|line| line.starts_with("0::") || line.contains(":name=systemd:"))?;
-    let unit =
-        path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"))?;
-    let manager = if path.contains("/user@") { Manager::User } else { Manager::System };
-    Some((UnitName::of_file(unit)?, manager))
 }
 
 #[cfg(test)]

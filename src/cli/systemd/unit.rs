@@ -1,21 +1,20 @@
 //! Asks systemd for its services and their settings, through `systemctl`.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::str::FromStr;
 
 use clsteer::sys::text::{closest, decode};
-use clsteer::sys::{Env, fs};
+use clsteer::sys::{Env, XdgDir, fs};
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
-use super::drop_in;
+use super::{drop_in, env_file};
 use crate::error::{Failure, Result};
 use crate::sys::key_file::{self, words};
-use crate::sys::users::{self, Account, NOBODY};
+use crate::sys::unit_name::UnitName;
+use crate::sys::users::{self, Account, Invoker, NOBODY};
 
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,\
     ExecStart,Environment,EnvironmentFiles,UnsetEnvironment,User,Group,SupplementaryGroups,\
@@ -28,11 +27,6 @@ pub enum Manager {
     User,
 }
 
-/// The test of sd_booted(3).
-pub fn is_systemd_running() -> bool {
-    Path::new("/run/systemd/system").is_dir()
-}
-
 /// The services of one manager.
 pub struct Units {
     pub manager: Manager,
@@ -40,28 +34,29 @@ pub struct Units {
     pub own_directory: PathBuf,
     root: PathBuf,
     /// Under sudo, the user whose manager this is.
-    sudoer: Option<User>,
+    sudo_user: Option<User>,
 }
 
 impl Units {
-    pub fn of_system(root: &Path) -> Self {
+    pub fn for_system(root: &Path) -> Self {
         let own_directory = fs::below(root, "/etc/systemd/system");
-        Self { manager: Manager::System, own_directory, root: root.into(), sudoer: None }
+        Self { manager: Manager::System, own_directory, root: root.into(), sudo_user: None }
     }
 
-    /// `None` for a user with no home.
-    pub fn of_user(env: &Env) -> Option<Self> {
-        let own_directory = users::config_home(env)?.join("systemd/user");
-        let sudoer = users::Invoker::new(env.clone()).sudo_user;
-        Some(Self { manager: Manager::User, own_directory, root: "/".into(), sudoer })
+    /// The invoker's own manager. `None` for a user with no home.
+    pub fn for_user(invoker: &Invoker) -> Option<Self> {
+        let own_directory = invoker.env.xdg_dir(XdgDir::Config)?.join("systemd/user");
+        let sudo_user = invoker.sudo_user.clone();
+        Some(Self { manager: Manager::User, own_directory, root: "/".into(), sudo_user })
     }
 
-    /// The caller's own units if one of them has this name, and else the system's.
-    pub fn meant_by(name: &UnitName, root: Option<&Path>, env: &Env) -> Self {
+    /// The invoker's own manager if it has a unit of this name, and otherwise the system's. For
+    /// root it is always the system's.
+    pub fn for_unit(name: &UnitName, root: Option<&Path>, invoker: &Invoker) -> Self {
         let may_be_users = root.is_none() && users::own_id() != 0;
-        let of_user = Self::of_user(env).filter(|_| may_be_users);
+        let own = Self::for_user(invoker).filter(|_| may_be_users);
         let has_it = |units: &Self| drop_in::path(units, name).exists() || units.has(name);
-        of_user.filter(has_it).unwrap_or_else(|| Self::of_system(root.unwrap_or(Path::new("/"))))
+        own.filter(has_it).unwrap_or_else(|| Self::for_system(root.unwrap_or(Path::new("/"))))
     }
 
     /// Runs `systemctl` for this manager, and returns its output.
@@ -72,7 +67,7 @@ impl Units {
         } else if self.root != Path::new("/") {
             command.arg("--root").arg(&self.root);
         }
-        if let Some(User { uid, gid, .. }) = &self.sudoer {
+        if let Some(User { uid, gid, .. }) = &self.sudo_user {
             command.uid(uid.as_raw()).gid(gid.as_raw());
             command.env("XDG_RUNTIME_DIR", format!("/run/user/{uid}"));
         }
@@ -91,7 +86,7 @@ impl Units {
         let table = self.systemctl(&["list-unit-files", "--type=service", "--no-legend"])?;
         let row = |line: &str| {
             let (name, state) = line.split_once(' ')?;
-            Some((UnitName::of_file(name)?, state.trim_start().starts_with("masked")))
+            Some((UnitName::from_file_name(name)?, state.trim_start().starts_with("masked")))
         };
         Ok(table.lines().filter_map(row).collect())
     }
@@ -120,51 +115,44 @@ impl Units {
 
     /// The services that systemd has loaded, which include the enabled and the running ones.
     pub fn loaded(&self) -> Vec<Unit> {
-        self.show("*.service").unwrap_or_default()
+        let text = self.show("*.service").unwrap_or_default();
+        text.split("\n\n").filter_map(|properties| self.parse(properties)).collect()
     }
 
-    /// `None` also for a masked unit or a template, and where systemd is not running.
+    /// Like [`Self::get`], but without the cause of a failure.
     pub fn find(&self, name: &UnitName) -> Option<Unit> {
-        self.show(&name.to_string()).ok()?.pop()
+        self.try_find(name).ok()?
     }
 
+    /// Fails also for a masked unit or a template, and where systemd is not running.
     pub fn get(&self, name: &UnitName) -> Result<Unit> {
-        self.show(&name.to_string())?.pop().ok_or_else(|| {
+        self.try_find(name)?.ok_or_else(|| {
             self.resolve(name).err().unwrap_or(Failure::new(format!("systemd cannot load {name}")))
         })
     }
 
-    fn show(&self, pattern: &str) -> Result<Vec<Unit>> {
-        let text = self.systemctl(&["show", "--all", PROPERTIES, "--", pattern])?;
-        let units = text.split("\n\n").filter_map(|text| Unit::parse(self.manager, text));
-        Ok(units
-            .map(|unit| Unit { is_steered: self.drop_in_of(&unit.name).is_some(), ..unit })
-            .collect())
+    fn try_find(&self, name: &UnitName) -> Result<Option<Unit>> {
+        // `%I` decodes the escape, and `systemctl show` prints commands and paths as they are. So
+        // whoever may start an instance could forge a line such as `User=root`.
+        if name.stem().to_lowercase().contains("\\x0a") {
+            return Err(Failure::new(format!("{name} has a line break in its name")));
+        }
+        Ok(self.parse(&self.show(&name.to_string())?))
+    }
+
+    fn show(&self, pattern: &str) -> Result<String> {
+        self.systemctl(&["show", "--all", PROPERTIES, "--", pattern])
+    }
+
+    fn parse(&self, properties: &str) -> Option<Unit> {
+        let unit = Unit::parse(self.manager, properties)?;
+        Some(Unit { is_steered: self.find_drop_in(&unit.name).is_some(), ..unit })
     }
 
     /// Finds our drop-in of a unit, which may be its template's.
-    pub fn drop_in_of(&self, name: &UnitName) -> Option<PathBuf> {
+    pub fn find_drop_in(&self, name: &UnitName) -> Option<PathBuf> {
         let names = [Some(name.clone()), name.template()].into_iter().flatten();
         names.map(|name| drop_in::path(self, &name)).find(|path| path.exists())
-    }
-}
-
-/// An environment variable, and where it is given its value.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Setting {
-    pub name: String,
-    pub value: String,
-    pub file: String,
-    pub line: usize,
-}
-
-impl Setting {
-    pub fn new(name: &str, value: &str, path: &Path, line: usize) -> Self {
-        Self { name: name.into(), value: value.into(), file: path.display().to_string(), line }
-    }
-
-    pub fn place(&self) -> String {
-        format!("{}:{}", self.file, self.line)
     }
 }
 
@@ -180,10 +168,10 @@ pub struct Unit {
 }
 
 impl Unit {
-    /// Takes one unit's lines of `systemctl show`. `None` if the unit is missing or masked.
+    /// Parses one unit's lines of `systemctl show`. `None` if the unit is missing or masked.
     pub fn parse(manager: Manager, properties: &str) -> Option<Self> {
         let id = properties.lines().find_map(|line| line.strip_prefix("Id="))?;
-        let name = UnitName::of_file(id)?;
+        let name = UnitName::from_file_name(id)?;
         let mut unit = Self {
             name,
             manager,
@@ -202,7 +190,7 @@ impl Unit {
         values.filter(move |&(own, value)| own == key && !value.is_empty()).map(|(_, value)| value)
     }
 
-    /// Empty if the property is not set.
+    /// The value of a property, which is empty if that is not set.
     pub fn value(&self, key: &str) -> &str {
         self.values(key).next().unwrap_or_default()
     }
@@ -245,10 +233,10 @@ impl Unit {
             }
         }
         let patterns = self.values("EnvironmentFiles").filter_map(|line| line.rsplit_once(" ("));
-        let paths = patterns.flat_map(|(pattern, _)| glob::glob(pattern)).flatten().flatten();
+        let paths = patterns.flat_map(|(pattern, _)| env_file::expand(pattern));
         for path in paths.filter(|path| !path.with_file_name("").ends_with(drop_in::DIRECTORY)) {
             let text = key_file::read(&path);
-            let found = parse(&text).into_iter().filter(|own| is_wanted(own.1));
+            let found = env_file::parse(&text).into_iter().filter(|own| is_wanted(own.1));
             all.extend(found.map(|(line, name, value)| Setting::new(name, &value, &path, line)));
         }
         let mut last = Vec::<Setting>::new();
@@ -275,7 +263,7 @@ impl Unit {
     }
 
     /// Adds the unit's own environment variables that `is_wanted` to these.
-    pub fn variables_over(&self, mut env: Env, is_wanted: fn(&str) -> bool) -> Env {
+    pub fn add_to_env(&self, mut env: Env, is_wanted: fn(&str) -> bool) -> Env {
         for Setting { name, value, .. } in self.assignments(is_wanted) {
             env.set(&name, value);
         }
@@ -283,144 +271,27 @@ impl Unit {
     }
 }
 
-// The name of a service.
+/// An environment variable, and the line that sets it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+    pub file: String,
+    pub line: usize,
+}
 
-const SUFFIX: &str = ".service";
-/// It must fit into a file's name, and into the helper unit's.
-const LONGEST: usize = 230;
+impl Setting {
+    pub fn new(name: &str, value: &str, path: &Path, line: usize) -> Self {
+        Self { name: name.into(), value: value.into(), file: path.display().to_string(), line }
+    }
 
-/// Without its suffix. It has only the characters that systemd allows, so no `/`, `%`, `$` or space.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct UnitName(String);
-
-impl FromStr for UnitName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let stem = text.strip_suffix(SUFFIX).unwrap_or(text);
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
-        if stem.is_empty()
-            || stem.len() > LONGEST
-            || stem.starts_with(['-', '@', '.'])
-            || !stem.chars().all(is_allowed)
-        {
-            return Err("no service can have this name; `systemctl list-unit-files` shows theirs");
-        }
-        Ok(Self(stem.to_owned()))
+    /// `FILE:LINE`
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file, self.line)
     }
 }
 
-impl TryFrom<String> for UnitName {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<UnitName> for String {
-    fn from(name: UnitName) -> Self {
-        name.to_string()
-    }
-}
-
-impl fmt::Display for UnitName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{SUFFIX}", self.0)
-    }
-}
-
-impl UnitName {
-    /// `None` for the name of anything but a service.
-    pub fn of_file(name: &str) -> Option<Self> {
-        name.ends_with(SUFFIX).then(|| name.parse().ok())?
-    }
-
-    pub fn stem(&self) -> &str {
-        &self.0
-    }
-
-    /// All before the `@`.
-    pub fn prefix(&self) -> &str {
-        self.0.split_once('@').map_or(&self.0, |(prefix, _)| prefix)
-    }
-
-    /// Empty for a template.
-    pub fn instance(&self) -> Option<&str> {
-        Some(self.0.split_once('@')?.1)
-    }
-
-    pub fn is_template(&self) -> bool {
-        self.instance() == Some("")
-    }
-
-    /// `None` for a unit that is no instance.
-    pub fn template(&self) -> Option<Self> {
-        self.instance().filter(|instance| !instance.is_empty())?;
-        Some(Self(format!("{}@", self.prefix())))
-    }
-}
-
-// The syntax of `EnvironmentFile=`, as systemd.exec(5) has it. A value may span lines.
-
-/// Each assignment's first line, name and value.
-pub fn parse(text: &str) -> Vec<(usize, &str, String)> {
-    let (mut found, mut number, mut rest) = (Vec::new(), 1, text);
-    while let Some(line) = rest.split_inclusive('\n').next() {
-        let mut after = rest[line.len()..].chars();
-        let is_comment = line.trim_start().starts_with(['#', ';']);
-        if let Some((name, _)) = line.split_once('=').filter(|_| !is_comment) {
-            after = rest[name.len() + 1..].chars();
-            found.push((number, name.trim(), take_value(&mut after)));
-        }
-        number += rest[..rest.len() - after.as_str().len()].matches('\n').count();
-        rest = after.as_str();
-    }
-    found
-}
-
-fn take_value(chars: &mut impl Iterator<Item = char>) -> String {
-    // After a character outside quotes, a quote is plain text. Blanks at the end are not kept.
-    let (mut value, mut quote, mut is_bare, mut kept) = (String::new(), None, false, 0);
-    while let Some(c) = chars.next() {
-        match (quote, c) {
-            (None, '\n') => break,
-            (None, ' ' | '\t' | '\r') => {
-                value.extend(is_bare.then_some(c));
-                continue;
-            }
-            (None, '"' | '\'') if !is_bare => quote = Some(c),
-            (Some(opening), _) if c == opening => quote = None,
-            (None | Some('"'), '\\') => {
-                let Some(next) = chars.next().filter(|&next| next != '\n') else { continue };
-                value.extend((quote.is_some() && !"\"\\`$".contains(next)).then_some(c));
-                value.push(next);
-                is_bare = quote.is_none();
-            }
-            _ => {
-                value.push(c);
-                is_bare = quote.is_none();
-            }
-        }
-        kept = value.len();
-    }
-    value.truncate(kept);
-    value
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_value_ends_where_systemd_ends_it() {
-        let text = "# A=0\nA='1\nB=2'\nC = x 'y' \r\nD=\"\\$\\n\" \"z\"\nE=1\\\n2\nnothing\nF=";
-        let expected = [
-            (2, "A", "1\nB=2"),
-            (4, "C", "x 'y'"),
-            (5, "D", "$\\nz"),
-            (6, "E", "12"),
-            (9, "F", ""),
-        ];
-        assert_eq!(super::parse(text), expected.map(|(at, name, value)| (at, name, value.into())));
-    }
+/// Whether the system was booted with systemd, by the test of sd_booted(3).
+pub fn is_systemd_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
 }

@@ -25,11 +25,12 @@ use crate::probe::child;
 use crate::sys::fs::{in_memory, is_there};
 use crate::sys::{output, process, users};
 
-/// How long a manager may hold an edit up.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a manager may delay an edit.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Follows an edit of a config file: the system's concerns every user, and a user's own the caller.
-/// The edit stands even if a manager does not answer, so that is only a warning.
+/// Renews the managers that an edited config file concerns: all for the system's file, and the
+/// user's own for theirs. The edit stands even if one does not answer, so that is only a warning.
 pub fn renew(edited: &Path, env: &Env) {
     let runtime_directories = if !Path::new(GENERATOR).exists() {
         Vec::new()
@@ -41,7 +42,7 @@ pub fn renew(edited: &Path, env: &Env) {
         Vec::new()
     };
     thread::scope(|scope| {
-        for manager in runtime_directories.into_iter().filter_map(Manager::running_in) {
+        for manager in runtime_directories.into_iter().filter_map(UserManager::running_in) {
             scope.spawn(move || {
                 if let Err(error) = manager.renew() {
                     let user = users::user_name(manager.user).unwrap_or(manager.user.to_string());
@@ -56,17 +57,16 @@ pub fn renew(edited: &Path, env: &Env) {
 }
 
 /// One user's systemd.
-struct Manager {
+struct UserManager {
     runtime_directory: PathBuf,
     user: u32,
     deadline: Instant,
 }
 
-impl Manager {
-    /// `None` if none runs there, or if it is another user's and we are not root.
+impl UserManager {
+    /// The manager of a runtime directory. `None` if none runs, or if only root could reach it.
     fn running_in(runtime_directory: PathBuf) -> Option<Self> {
-        let (user, deadline) =
-            (runtime_directory.metadata().ok()?.uid(), Instant::now() + PATIENCE);
+        let (user, deadline) = (runtime_directory.metadata().ok()?.uid(), Instant::now() + TIMEOUT);
         let is_in_reach = [0, user].contains(&users::own_id());
         let is_running = is_there(&runtime_directory.join("systemd/private"));
         (is_in_reach && is_running).then_some(Self { runtime_directory, user, deadline })
@@ -74,7 +74,7 @@ impl Manager {
 
     fn renew(&self) -> io::Result<()> {
         let before = self.environment()?;
-        // What the user has imported from `env` or a job is no login's, and stays.
+        // Variables that the user has imported from `clsteer env` or from a job stay.
         if env_journal::has_more_than_a_login(&before, boot_id().as_deref()) {
             return Ok(());
         }
@@ -98,19 +98,17 @@ impl Manager {
         Ok(parse_environment(&self.systemctl("show-environment", [""; 0])?))
     }
 
-    /// `daemon-reexec` returns as the old manager closes its socket, before the new one has any.
+    /// Waits for the new manager's socket, as `daemon-reexec` returns once the old one is closed.
     fn environment_once_restarted(&self) -> io::Result<Env> {
         loop {
             match self.environment() {
-                Err(_) if Instant::now() < self.deadline => {
-                    thread::sleep(Duration::from_millis(20))
-                }
+                Err(_) if Instant::now() < self.deadline => thread::sleep(POLL_INTERVAL),
                 other => return other,
             }
         }
     }
 
-    /// Runs `systemctl --user` as the manager's user, and gives its output.
+    /// Runs `systemctl --user` as the manager's user, and returns its output.
     fn systemctl(
         &self,
         verb: &str,
@@ -140,14 +138,14 @@ impl Manager {
     }
 }
 
-/// The changes that take back what we exported. The GPUs are read from the true sysfs, as these
-/// variables are another user's.
+/// The changes that undo what we exported. A `CLSTEER_SYSFS` in `env` is ignored, as that may be
+/// another user's environment.
 fn undo(env: &Env) -> EnvDiff {
     let gpus = || Gpu::all(&Hardware::read(Env::default().sysfs(), Detail::Quick));
     env_journal::undo(env, boot_id().as_deref(), gpus)
 }
 
-/// Reads `systemctl show-environment`, which writes a value with special characters as `$'…'`. Its
+/// Parses `systemctl show-environment`, which writes a value with special characters as `$'…'`. Its
 /// JSON would need systemd 250. No value of ours has a control character, so those stay undecoded.
 fn parse_environment(lines: &str) -> Env {
     let mut env = Env::default();

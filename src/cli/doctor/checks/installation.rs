@@ -11,8 +11,9 @@ use crate::doctor::finding::{Finding, Id, Remedy};
 use crate::doctor::scan::Observation;
 use crate::doctor::scan::Setup;
 use crate::doctor::subject::{Subject, joined};
-use crate::flatpak::apps::{Flatpaks, Gap, Unreached};
-use crate::install::step::UnfinishedInstall;
+use crate::flatpak::apps::Obstacle;
+use crate::flatpak::status::{FlatpakStatus, UnsteeredApp};
+use crate::install::status::UnfinishedInstall;
 use crate::launch::login::{command_for_this_shell, explain};
 use crate::probe::prober::{ProbeResult, State};
 use crate::sys::output::{quote, sudo_clsteer};
@@ -48,7 +49,7 @@ fn effect(setup: &Setup) -> &'static str {
 }
 
 fn closed(setup: &Setup) -> Option<Finding> {
-    let paths = &setup.installation.closed_paths;
+    let paths = &setup.installation.unreadable_paths;
     if paths.is_empty() {
         return None;
     }
@@ -91,7 +92,7 @@ fn unusable_library(setup: &Setup) -> Option<Finding> {
 
 /// It is a problem under this machine's own loader. Else only a program that brings one meets it.
 fn too_late(setup: &Setup) -> Option<Finding> {
-    let file = setup.installation.ahead_of_us.first()?;
+    let file = setup.installation.loaded_before_clsteer.first()?;
     let cause = format!(
         "{file} comes before clsteer in its directory, as can happen when a driver is installed or \
          upgraded. Under Khronos' and NVIDIA's loaders, AMD's runtime then starts before clsteer \
@@ -338,16 +339,16 @@ pub fn check_flatpaks(subject: &Subject) -> Vec<Finding> {
     let Some(flatpaks) = subject.setup.and_then(|setup| setup.flatpak.as_ref()) else {
         return Vec::new();
     };
-    let unreached = flatpaks.unreached.iter().filter_map(|app| not_reached(app, flatpaks, subject));
+    let unreached = flatpaks.unsteered.iter().filter_map(|app| not_reached(app, flatpaks, subject));
     unreached.chain(stale_rules(flatpaks)).chain(rival(flatpaks)).collect()
 }
 
 /// An app for which clsteer would change nothing gets no finding.
-fn not_reached(app: &Unreached, flatpaks: &Flatpaks, subject: &Subject) -> Option<Finding> {
-    let Unreached { id, has_block, gap } = app;
+fn not_reached(app: &UnsteeredApp, flatpaks: &FlatpakStatus, subject: &Subject) -> Option<Finding> {
+    let UnsteeredApp { id, has_block, obstacle: gap } = app;
     let has_rules = *has_block || !subject.rules.selectors().is_empty();
-    let needs_cure =
-        *gap != Gap::NoUsersRules && !RocrChanges::new(subject.machine, subject.rules).is_empty();
+    let needs_cure = *gap != Obstacle::NoUsersRules
+        && !RocrChanges::new(subject.machine, subject.rules).is_empty();
     let lacks = match (has_rules, needs_cure) {
         (false, false) => return None,
         (true, false) => "Your rules do not reach",
@@ -356,11 +357,11 @@ fn not_reached(app: &Unreached, flatpaks: &Flatpaks, subject: &Subject) -> Optio
     };
     let finding =
         Finding::problem(Id::FlatpakNotReached, format!("{lacks} the Flatpak {id}: {gap}"));
-    Some(match (gap, gap.fix(id), &flatpaks.rival) {
-        (Gap::NoLibrary, _, Some(rival)) => finding
+    Some(match (gap, gap.fix(id), &flatpaks.conflicting_extension) {
+        (Obstacle::NoLibrary, _, Some(rival)) => finding
             .say(format!("`install --flatpak` could hide the extension {rival}, so it refuses."))
             .only_a_note_if(true),
-        (Gap::NoLibrary, Some(command), None) => finding.run(command).remedy(Remedy::Flatpak),
+        (Obstacle::NoLibrary, Some(command), None) => finding.run(command).remedy(Remedy::Flatpak),
         (_, Some(command), _) => finding.run(command),
         (_, None, _) => {
             finding.say("`flatpak update` may bring another runtime.").only_a_note_if(true)
@@ -368,7 +369,7 @@ fn not_reached(app: &Unreached, flatpaks: &Flatpaks, subject: &Subject) -> Optio
     })
 }
 
-fn stale_rules(flatpaks: &Flatpaks) -> Option<Finding> {
+fn stale_rules(flatpaks: &FlatpakStatus) -> Option<Finding> {
     let cause =
         "The rules in /etc/clsteer have changed, and Flatpaks still have a copy of the old ones";
     flatpaks
@@ -376,8 +377,8 @@ fn stale_rules(flatpaks: &Flatpaks) -> Option<Finding> {
         .then(|| Finding::problem(Id::FlatpakStaleRules, cause).install(None, false))
 }
 
-fn rival(flatpaks: &Flatpaks) -> Option<Finding> {
-    let rival = flatpaks.rival.as_ref().filter(|_| flatpaks.has_extension)?;
+fn rival(flatpaks: &FlatpakStatus) -> Option<Finding> {
+    let rival = flatpaks.conflicting_extension.as_ref().filter(|_| flatpaks.has_extension)?;
     let cause = format!(
         "Flatpak mounts only one of clsteer's extension and {rival}, which may be the graphics driver"
     );

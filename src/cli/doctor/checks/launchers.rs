@@ -38,7 +38,7 @@ fn machine_of(Launched { launcher, .. }: &Launched, subject: &Subject) -> Machin
         Kind::Service | Kind::UserService => Env::default(),
     };
     Machine {
-        environment: launcher.variables_over(inherited),
+        environment: launcher.add_to_env(inherited),
         amd_runtime: RocrChanges::default(),
         cuda: None,
         ..subject.machine.clone()
@@ -297,6 +297,6 @@ fn of_override(
 fn has_library(flatpak: &Launcher, subject: &Subject) -> bool {
     let flatpaks = subject.setup.and_then(|setup| setup.flatpak.as_ref());
     flatpaks.is_some_and(|flatpaks| {
-        flatpaks.has_extension && flatpaks.unreached.iter().all(|app| app.id != flatpak.name)
+        flatpaks.has_extension && flatpaks.unsteered.iter().all(|app| app.id != flatpak.name)
     })
 }

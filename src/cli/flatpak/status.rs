@@ -1,0 +1,58 @@
+//! The state of the extension and of the apps that matter, for `doctor` to check.
+
+use clsteer::sys::Env;
+use serde::{Deserialize, Serialize};
+
+use super::apps::{FlatpakApp, Installations, Obstacle};
+use super::extension;
+use crate::edit::apps::AppBlock;
+use crate::sys::users::Invoker;
+
+/// The apps that are known to compute with OpenCL by default.
+const KNOWN: [&str; 3] =
+    ["org.darktable.Darktable", "edu.berkeley.BOINC", "com.blackmagic.Resolve"];
+
+/// The `[setup.flatpak]` of a machine file, so a stored name must never change.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FlatpakStatus {
+    pub has_extension: bool,
+    pub has_stale_rules: bool,
+    /// The path of another extension of the same name.
+    #[serde(rename = "rival")]
+    pub conflicting_extension: Option<String>,
+    /// The unsteered apps that are known, or that an `[[app]]` block names. A report lists no other.
+    #[serde(rename = "unreached", skip_serializing_if = "Vec::is_empty")]
+    pub unsteered: Vec<UnsteeredApp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UnsteeredApp {
+    pub id: String,
+    pub has_block: bool,
+    #[serde(rename = "gap")]
+    pub obstacle: Obstacle,
+}
+
+impl FlatpakStatus {
+    /// `None` if there is neither our extension nor an app that matters.
+    pub fn examine(env: &Env, invoker: &Invoker) -> Option<Self> {
+        let (flatpak, blocks) = (Installations::new(None, Some(invoker)), AppBlock::all(env));
+        let unsteered = |app: FlatpakApp| {
+            let has_block = blocks.iter().any(|block| block.app.spells_out(&app.id));
+            let matters = has_block || KNOWN.contains(&app.id.as_str());
+            let obstacle = matters.then(|| app.obstacle(&flatpak))??;
+            Some(UnsteeredApp { id: app.id, has_block, obstacle })
+        };
+        let unsteered: Vec<_> =
+            FlatpakApp::all(&flatpak).into_iter().filter_map(unsteered).collect();
+        let has_extension = extension::is_installed(&flatpak);
+        (has_extension || !unsteered.is_empty()).then(|| Self {
+            has_extension,
+            has_stale_rules: extension::has_stale_rules(&flatpak),
+            conflicting_extension: extension::conflicting(&flatpak)
+                .map(|path| path.display().to_string()),
+            unsteered,
+        })
+    }
+}
