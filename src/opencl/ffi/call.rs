@@ -234,3 +234,45 @@ impl ContextProperties {
         PlatformId::new(self.get(CL_CONTEXT_PLATFORM as cl_context_properties)? as cl_platform_id)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::null_mut;
+
+    use super::*;
+
+    /// A fake driver, which returns the list of binaries that it got as the program.
+    unsafe extern "C" fn echo_binaries(
+        _: cl_context,
+        _: cl_uint,
+        _: *const cl_device_id,
+        _: *const usize,
+        binaries: *mut *const u8,
+        _: *mut cl_int,
+        _: *mut cl_int,
+    ) -> cl_program {
+        binaries.cast()
+    }
+
+    #[test]
+    fn invalid_binaries_reach_the_driver_as_the_program_passed_them() {
+        let relabelling = Relabelling::new("gfx1031".parse().unwrap(), "gfx1030".parse().unwrap());
+        assert!(relabelling.is_some());
+        for (num_devices, length) in [(0, 4), (1, usize::MAX), (1, 4)] {
+            let (device, mut binary) = (null_mut(), b"\x7fELF".as_ptr());
+            let call = ProgramCall {
+                original: echo_binaries,
+                context: null_mut(),
+                num_devices,
+                device_list: &device,
+                lengths: &length,
+                binaries: &raw mut binary,
+                binary_status: null_mut(),
+                errcode_ret: null_mut(),
+            };
+            // SAFETY: the lists have one entry, and the fake driver reads none of them.
+            let received = unsafe { call.forward_relabelled(&|_| relabelling) };
+            assert_eq!(received, (&raw mut binary).cast(), "{num_devices} of {length} bytes");
+        }
+    }
+}
