@@ -237,7 +237,7 @@ impl IcdStartup {
                     }
                 }
                 Some(Err(NotADriver::Clsteer)) => is_after_us = true,
-                Some(Err(why)) => debug!("{}: passed over: {why}", name.display()),
+                Some(Err(why)) => debug!("{}: skipped: {why}", name.display()),
                 None => debug!("{}: the loader does not load it", name.display()),
             }
         }
@@ -390,7 +390,7 @@ fn hook_amd_runtimes() {
     }
     for (library, result) in rocr::hooks::install() {
         match result {
-            Ok(()) => debug!("{}: its imports are hooked", library.display()),
+            Ok(()) => debug!("{}: its GOT is hooked", library.display()),
             Err(why) => info!("{}: left alone, as {why}", library.display()),
         }
     }

@@ -77,7 +77,7 @@ impl fmt::Display for Location {
         const MAX_SHOWN: usize = 8;
         match self {
             Self::Certain(address) => address.fmt(f),
-            Self::Reported(address) => write!(f, "{address}, by the driver's word alone"),
+            Self::Reported(address) => write!(f, "{address}, as its driver reports; not in sysfs"),
             Self::OneOf(addresses) if addresses.len() > MAX_SHOWN => {
                 write!(f, "one of {}, from {} on", addresses.len(), addresses[0])
             }
@@ -179,7 +179,10 @@ impl<'g> Join<'g> {
             return group;
         }
         group.candidates = self.candidates(&group.match_key);
-        self.trace(&group.ordinals, format_args!("{} GPUs fit its claims", group.candidates.len()));
+        self.trace(
+            &group.ordinals,
+            format_args!("{} GPUs match what it reports", group.candidates.len()),
+        );
         if let ([gpu], Some(topology)) = (&group.candidates[..], group.match_key.topology) {
             if gpu.address.topology == topology && self.devices_by_topology[&topology] == 1 {
                 group.location = Location::Certain(gpu.address);

@@ -67,7 +67,7 @@ impl Loader {
     /// Identifies the loader that is, or is linked into, this object.
     pub fn recognise(object: Option<&LoadedObject>, env: &Env) -> Self {
         let Some(object) = object else {
-            debug!("no loader is on the stack, so we assume one without layers");
+            debug!("no loader is on the stack, assuming one without layers");
             return Self::default();
         };
         let is_library = is_loader_library(object.path());

@@ -204,8 +204,10 @@ impl View {
         if problems.is_empty() && rules.lost_pin.is_none() && !self.has_visible_device() {
             let error = ParseError::new("`only` matches no visible device, so none is shown")
                 .with_hint(match &self.allocation {
-                    Some(allocation) => format!("it chooses within this job's grant: {allocation}"),
-                    None => "`clsteer list` shows what there is".into(),
+                    Some(allocation) => {
+                        format!("it chooses within this job's allocation: {allocation}")
+                    }
+                    None => "`clsteer list` shows the devices".into(),
                 });
             let first_pin = rules.pinned().first();
             problems.extend(first_pin.map(|rule| Problem::new(rule.origin.clone(), error)));
@@ -235,14 +237,14 @@ impl View {
         }
         if let (Some(asked), Some(given)) = (device.properties.asked_isa, device.compiles_for) {
             if asked != given && device.properties.isa == Some(given) {
-                steps.push(format!("spared the override: it gets code for {given}, not {asked}"));
+                steps.push(format!("exempt from the override: compiled as {given}, not {asked}"));
             }
         }
         let reported = shortened(&device.reported.name, 60);
         if let Some(origin) = &naming.chosen_by {
             steps.push(format!("renamed from {reported} ({origin})"));
         } else if naming.is_repaired() {
-            steps.push(format!("name repaired: the driver claims {reported}"));
+            steps.push(format!("name repaired: the driver reports {reported}"));
         }
         steps
     }

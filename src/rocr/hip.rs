@@ -43,7 +43,7 @@ pub fn revert_unexpected_isas(
     };
     let (seen, kept): (Vec<&Gpu>, Vec<&Gpu>) = unexpected_isa.into_iter().partition(hip_would_see);
     for gpu in seen {
-        info!("{}: keeps the ISA that the variables ask for, as HIP would see it", gpu.address);
+        info!("{}: keeps the ISA that the environment asks for, as HIP would see it", gpu.address);
         let (address, asked, given) = (gpu.address, machine.asked_isa(gpu), real.asked_isa(gpu));
         changes.isas.retain(|change| change.address != address);
         changes.isas.extend((asked != given).then_some(IsaChange { address, asked, given }));

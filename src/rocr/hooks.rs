@@ -39,7 +39,7 @@ fn hook(runtime: &LoadedObject) -> Result<(), String> {
         // `runtime` or in a library that this needs, so it is mapped, and we are never unloaded. The
         // lock keeps our other threads from changing the pages' protection.
         let written = unsafe { got::write_pointers(&writes, false) };
-        written.map_err(|error| format!("its import slots cannot be made writable: {error}"))?;
+        written.map_err(|error| format!("its GOT cannot be made writable: {error}"))?;
         last_writes.extend(writes.last());
         Ok(())
     })
@@ -65,7 +65,8 @@ fn plan_writes(runtime: &LoadedObject) -> Result<Vec<PointerWrite>, String> {
     }
     let mut writes = Vec::new();
     for (object, function) in wanted {
-        let unfamiliar = || format!("it does not get {:?} from the C library", function.names[0]);
+        let unfamiliar =
+            || format!("it does not import {:?} from the C library", function.names[0]);
         writes.extend(writes_for(object, function).ok_or_else(unfamiliar)?);
     }
     Ok(writes)
@@ -89,7 +90,7 @@ fn separate_thunk(runtime: &LoadedObject) -> Option<LoadedObject> {
 fn require_string(object: &LoadedObject, text: &str) -> Result<(), String> {
     match object.string_containing(text) {
         Some(_) => Ok(()),
-        None => Err(format!("it does not use {text} as the runtimes that we know")),
+        None => Err(format!("it lacks the string {text}, unlike the known runtimes")),
     }
 }
 

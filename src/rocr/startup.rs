@@ -168,7 +168,7 @@ fn log_changes(changes: &RocrChanges) {
     for change in &changes.isas {
         match change.given {
             Some(isa) => info!("{}: AMD's runtime compiles for {isa}", change.address),
-            None => info!("{}: spared the override", change.address),
+            None => info!("{}: exempt from the override", change.address),
         }
     }
 }

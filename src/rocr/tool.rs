@@ -34,7 +34,7 @@ pub unsafe fn on_load(table: *mut ApiTable) {
     // SAFETY: the table is NULL or the runtime's.
     let core = unsafe { core_table(table) };
     if core.and_then(|core| hook_iterate_agents(core, plan)).is_none() {
-        warn!("AMD's runtime has a table that we do not know, so HIP may see a spared GPU");
+        warn!("AMD's runtime has an unknown API table, so HIP may see a GPU of an unexpected ISA");
     }
 }
 

@@ -63,8 +63,10 @@ pub fn log_selection(selection: &Selection, devices: &[VulkanDevice], rules: &Ru
         info!("Vulkan's {} ({address}): {}", shortened(&device.name, 60), decision.verdict);
     }
     if rules.uses_indexes() {
-        warn!("an index names no GPU in Vulkan here; use a PCI address, or `clsteer run`");
+        warn!(
+            "an index cannot select a Vulkan device in this program; use a PCI address, or `clsteer run`"
+        );
     } else if selection.visible.is_empty() && !devices.is_empty() {
-        warn!("the rules leave Vulkan no device; see `clsteer list`");
+        warn!("the rules hide every Vulkan device; see `clsteer list`");
     }
 }

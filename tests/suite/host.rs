@@ -315,7 +315,7 @@ fn the_debug_log_tells_of_the_loader_the_mode_and_each_step_of_the_join() {
     bed("impossible-topology").env("CLSTEER_LOG", "debug").probe("devices").says(&[
         "is ocl-icd, by its strings; layers: true",
         "mode: as a layer",
-        "2 GPUs fit its claims",
+        "2 GPUs match what it reports",
         "1 are left by compute units",
         "its address is 0000:05:00.0 or 0000:06:00.0",
     ]);

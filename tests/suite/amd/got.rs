@@ -49,7 +49,7 @@ fn two_copies_of_clsteer_act_as_one(runtime: Runtime) {
 pub fn assert_is_hooked(bed: Bed, runtime_library: &std::path::Path) {
     let path = runtime_library.display();
     let output = bed.env("CLSTEER_LOG", "debug").probe(&format!("load:{path} targets hip"));
-    let output = output.says(&[&format!("{path}: its imports are hooked")]);
+    let output = output.says(&[&format!("{path}: its GOT is hooked")]);
     check!(output.json(), [[XTX, IGPU], [XTX]]);
 }
 

@@ -95,7 +95,7 @@ fn list_shows_what_programs_get(runtime: Runtime) {
     let compiles_for = |line| each(&bed.clsteer(line).expect(0).json()["devices"], "compiles_for");
     check!(compiles_for("list --json"), ["gfx1100", "gfx1036"]);
     check!(compiles_for("list --json --override keep"), ["gfx1100", "gfx1100"]);
-    bed.clsteer("list").expect(0).quiet().says(&["spared the override: it gets code for gfx1036"]);
+    bed.clsteer("list").expect(0).quiet().says(&["exempt from the override: compiled as gfx1036"]);
     check!(findings(&bed, 1), ["incompatible-override"]);
     // A stored rule still hides what it hid.
     check!(bed.config("hide = 'overridden'").see("devices"), [XTX]);

@@ -30,7 +30,7 @@ fn the_table_says_what_each_device_is_and_which_rule_decided() {
     output.says(&[
         "gfx1036 iGPU 15G 0000:15:00.0 - rocm -",
         "hidden by hide `integrated` (--hide)",
-        "the driver claims gfx1100",
+        "the driver reports gfx1100",
     ]);
 }
 

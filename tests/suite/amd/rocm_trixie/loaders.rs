@@ -51,7 +51,7 @@ fn a_loader_that_starts_drivers_one_by_one_needs_us_first() {
     };
     log(Mode::Last, &[XTX]).says(&["keeps the override", "clsteer install"]);
     for mode in [Mode::First, Mode::Exclusive] {
-        log(mode, &[XTX, IGPU]).says(&["spared the override: it gets code for gfx1036"]);
+        log(mode, &[XTX, IGPU]).says(&["exempt from the override: compiled as gfx1036"]);
     }
 }
 
