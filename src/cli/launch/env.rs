@@ -46,11 +46,6 @@ pub fn print_for_login(context: &Context, format: Format) -> Result {
     output::print(text(format, &diff)?)
 }
 
-/// The changes as lines in this format. Fails if it cannot hold one of the values.
-pub fn text(format: Format, diff: &EnvDiff) -> Result<Vec<u8>> {
-    Ok(lines(format, diff).collect::<Result<Vec<_>>>()?.concat())
-}
-
 /// The changes, and the command's status. That is an error if they are safe to apply, but give less
 /// than was asked for.
 fn shell_env(context: &Context, set_by: SetBy) -> Result<(EnvDiff, Result)> {
@@ -74,6 +69,12 @@ fn shell_env(context: &Context, set_by: SetBy) -> Result<(EnvDiff, Result)> {
     Ok((launch_env.into_diff(set_by), status))
 }
 
+/// The changes as lines in this format. Fails if it cannot hold one of the values.
+fn text(format: Format, diff: &EnvDiff) -> Result<Vec<u8>> {
+    Ok(lines(format, diff).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// One line for each change, or the reason why the format cannot hold it.
 pub fn lines(format: Format, diff: &EnvDiff) -> impl Iterator<Item = Result<Vec<u8>>> {
     diff.iter().map(move |(name, value)| line(format, name, value))
 }

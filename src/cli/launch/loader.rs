@@ -88,7 +88,7 @@ fn library_to_add(
         }
         return Ok(None);
     };
-    // Another build would be loaded first and lead, and may not know our variables.
+    // Another build would be loaded first and do the steering, and may not know our variables.
     let is_this_build = installed.is_absolute()
         && ours.iter().all(|found| found.library() == Some(installed))
         && embedded::is_library(installed);

@@ -78,7 +78,7 @@ fn a_line_break_that_the_format_cannot_hold_closes_a_pin(loader: Loader) {
 for_each_loader!(a_line_break_that_the_format_cannot_hold_closes_a_pin);
 
 #[test]
-fn a_second_try_opens_the_shell_again() {
+fn a_second_try_gives_the_shell_its_devices_back() {
     // Slurm's lines are a shell's too, if no value has a special character.
     let script = r#"
         eval "$("$0" env "$@")"

@@ -46,9 +46,9 @@ impl Job {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let mut granted = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut granted).unwrap();
-        let (pid, gpus) = granted.trim().split_once(' ').unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let (pid, gpus) = line.trim().split_once(' ').unwrap();
         Self { process: child, pid: pid.parse().unwrap(), gpus: gpus.to_owned() }
     }
 

@@ -173,7 +173,7 @@ fn inside_a_schedulers_job_nothing_is_exported() {
 }
 
 #[test]
-fn a_stored_pin_closes_another_vendors_cards_only_with_apis_set() {
+fn a_stored_pin_hides_another_vendors_cards_only_with_apis_set() {
     let bed = mixed_machine(true).bed().config("only = '03:00.0'");
     check!(login(&bed), {HIP: "0"});
     let bed = bed.config("only = '03:00.0'\napis = 'all'");
@@ -252,7 +252,7 @@ fn variables_from_another_machine_are_replaced() {
 }
 
 #[test]
-fn in_a_later_job_the_logins_index_does_not_narrow_the_grant() {
+fn in_a_later_job_the_logins_index_does_not_narrow_the_allocation() {
     let bed = || bed("four-mi210").config("only = '63:00.0'\napis = 'all'");
     let job = carrying(&bed(), bed(), str::to_owned).env("SLURM_JOB_ID", "7").env(ROCR, "2,3");
     assert_eq!(

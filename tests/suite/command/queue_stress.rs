@@ -10,8 +10,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
+use super::lease_file::on_own_host;
 use super::lease_lifetime::{WAYS, outer_keepers, with_launcher};
-use super::lease_space::on_own_host;
 use crate::bed::*;
 
 /// MI300X in eight partitions each.

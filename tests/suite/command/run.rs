@@ -179,7 +179,7 @@ fn env_gives_a_shell_the_same_and_its_text_stays_text() {
 }
 
 #[test]
-fn the_library_goes_to_a_private_directory_and_is_mended_there() {
+fn the_library_is_extracted_to_a_private_directory_and_repaired_there() {
     let bed = bare("xtx-raphael");
     std::thread::scope(|scope| {
         (0..8).for_each(|_| {

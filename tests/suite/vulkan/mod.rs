@@ -1,6 +1,6 @@
 //! The Vulkan layer, under the real loader and beside Mesa's layer.
 
-mod delivery;
+mod launching;
 mod lists;
 mod programs;
 mod reach;

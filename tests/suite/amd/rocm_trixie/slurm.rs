@@ -2,7 +2,7 @@
 
 use crate::amd::hip::buses;
 use crate::bed::*;
-use crate::command::lease_space::slurm_prolog;
+use crate::command::lease_file::slurm_prolog;
 
 fn node() -> Bed {
     let bed = amd(Runtime::Trixie, "four-mi210").with_own_system().with_daemons();

@@ -42,7 +42,7 @@ pub fn on_own_host(bed: &Bed, script: &str) -> Output {
 }
 
 #[test]
-fn install_takes_a_users_lease_file_over_and_then_no_user_can_undo_a_lease() {
+fn install_gives_a_users_lease_file_to_root_so_that_no_user_can_undo_a_lease() {
     let script = r#"
         umask 077
         hold as 60001 "$clsteer" run --lease=3
