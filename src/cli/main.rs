@@ -197,12 +197,12 @@ fn after_edit(context: &Context, edited: edit::Edited) -> Result {
     let is_flatpak = edited.adds_rule() && flatpak::apps::check_reach(path, scope, context)?;
     let rules = edit::report::effect(context, &edited)?;
     launch::login::report_edit(context, &rules)?;
-    if edited.adds_rule() {
+    if edited.may_change_gpus(&context.rules, &rules) {
         systemd::services::report_edit(path, scope.app.as_deref(), context)?;
-        if let Some(name) = &scope.app {
-            let is_known = || is_flatpak || systemd::services::exists(name, &context.invoker);
-            edit::report::warn_if_no_such_program(name, env, is_known);
-        }
+    }
+    if let Some(name) = scope.app.as_ref().filter(|_| edited.adds_rule()) {
+        let is_known = || is_flatpak || systemd::services::exists(name, &context.invoker);
+        edit::report::warn_if_no_such_program(name, env, is_known);
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ mod selectors;
 
 use std::path::{Path, PathBuf};
 
-use clsteer::config::{Key, Selector, load};
+use clsteer::config::{Key, Rules, Selector, load};
 
 use crate::args::{RuleArguments, Scope, parse_apis};
 use crate::context::Context;
@@ -33,7 +33,7 @@ pub struct Edited {
 
 /// The command, with what its report needs. A scan is from before the edit.
 enum Action {
-    Save { key: Key, selectors: Vec<Selector>, scan: Scan },
+    Save { key: Key, selectors: Vec<Selector>, scan: Scan, has_changed_file: bool },
     Reset { scan: Scan },
     ResetAll,
 }
@@ -42,6 +42,17 @@ impl Edited {
     /// Whether a rule was saved, and not removed.
     pub fn adds_rule(&self) -> bool {
         matches!(self.action, Action::Save { .. })
+    }
+
+    /// Whether a saved rule may change the GPUs that some program gets. A change to the system's
+    /// file always may, as the invoker's own rules can mask its effect.
+    pub fn may_change_gpus(&self, old: &Rules, new: &Rules) -> bool {
+        let Action::Save { scan, has_changed_file: true, .. } = &self.action else { return false };
+        let gpus = |rules| {
+            let Resolved { view, plan, .. } = Resolved::new(scan, rules);
+            (Vec::from_iter(view.visible().map(|device| device.index)), plan.visible)
+        };
+        self.scope.system || gpus(old) != gpus(new)
     }
 }
 
@@ -59,8 +70,9 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Ed
 
     let items = selectors::texts(&selectors);
     let change = if key == Key::Only { Change::Replace(key) } else { Change::Add(key) };
-    rewrite(&path, &Edit { change, items: &items, apis: apis.as_ref() }, &scope)?;
-    Ok(Edited { path, scope, action: Action::Save { key, selectors, scan } })
+    let has_changed_file =
+        rewrite(&path, &Edit { change, items: &items, apis: apis.as_ref() }, &scope)?;
+    Ok(Edited { path, scope, action: Action::Save { key, selectors, scan, has_changed_file } })
 }
 
 /// `clsteer reset`, which removes the rules of `hide`, `pin` and `show`.
@@ -95,11 +107,12 @@ fn effective_scope(scope: &Scope, invoker: &Invoker) -> Scope {
     Scope { system: scope.system || is_for_all, app: scope.app.clone() }
 }
 
-/// Applies the edit to the file, and prints the diff.
-fn rewrite(path: &Path, edit: &Edit, scope: &Scope) -> Result {
+/// Applies the edit to the file, prints the diff, and returns whether there is any.
+fn rewrite(path: &Path, edit: &Edit, scope: &Scope) -> Result<bool> {
     let app = scope.app.as_deref().map(TargetApp::named);
     let diff = file::rewrite(path, |text| document::apply(text, edit, app.as_ref()))?;
     let outcome = if diff.is_empty() { "Nothing to change in" } else { "Changed" };
     output::print_line(format!("{outcome} {}", path.display()))?;
-    diff.iter().try_for_each(|line| output::print_line(format!("  {line}")))
+    diff.iter().try_for_each(|line| output::print_line(format!("  {line}")))?;
+    Ok(!diff.is_empty())
 }

@@ -27,7 +27,7 @@ use crate::sys::users::{self, Invoker};
 pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Result<Rules> {
     let rules = context.read_rules();
     match action {
-        Action::Save { key, selectors, scan } => {
+        Action::Save { key, selectors, scan, .. } => {
             let after = changed_devices(context, scan, &rules, scope.system)?;
             if *key == Key::Only {
                 pinned_gpus(&after)?;

@@ -98,6 +98,18 @@ fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
 }
 
 #[test]
+fn an_edit_names_a_service_only_if_it_changes_the_gpus() {
+    let system = installed();
+    system.unit("boinc-client.service", "ExecStart=/usr/bin/boinc");
+    let script = "systemctl start dbus; as_ada clsteer hide vendor=nvidia
+                  as_ada clsteer hide integrated; as_ada clsteer hide integrated";
+    let said = system.beside_systemd(script).expect(0).stdout;
+    let after_each_edit = said.split("/config.toml\n").skip(1);
+    let is_named: Vec<bool> = after_each_edit.map(|lines| lines.contains("boinc-client")).collect();
+    assert_eq!(is_named, [false, true, false], "{said}");
+}
+
+#[test]
 fn fix_takes_no_card_from_a_service() {
     let system = installed();
     system.unit("boinc-client.service", "ExecStart=/usr/bin/boinc");
