@@ -106,7 +106,7 @@ fn a_new_pin_beats_an_earlier_block_with_a_path_glob() {
         check!(bed.see("devices"), PINNED);
     }
     let unclear = desktop().user_config("[[app]]\nmatch = '*/examples/*'\norder = 'igpu'\n");
-    unclear.clsteer("pin --app probe dgpu").expect(2).says(&["give --app its whole path"]);
+    unclear.clsteer("pin --app probe dgpu").expect(2).says(&["give --app its full path"]);
 }
 
 #[test]

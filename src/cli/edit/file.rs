@@ -113,11 +113,13 @@ impl<'a> LockedFile<'a> {
     fn check_writable(&self) -> Result {
         let (Ok(file), path) = (self.real.metadata(), self.path.display()) else { return Ok(()) };
         if !file.is_file() {
-            return Err(Failure::new(format!("{path} is not a regular file, so it keeps no rule")));
+            return Err(Failure::new(format!(
+                "{path} is not a regular file, so no rule can be saved in it"
+            )));
         }
         if file.permissions().readonly() {
             return Err(Failure::new(format!(
-                "{path} is read-only; `chmod u+w` it to have it changed"
+                "{path} is read-only; run `chmod u+w` on it to allow the edit"
             )));
         }
         Ok(())
@@ -152,10 +154,7 @@ fn read_text(path: &Path, real: &Path) -> Result<String> {
         other => other.map_err(Failure::io("read", path))?,
     };
     String::from_utf8(bytes).map_err(|_| {
-        Failure::usage(format!(
-            "{} is not UTF-8; save it as that, or edit it by hand",
-            path.display()
-        ))
+        Failure::usage(format!("{} is not UTF-8; convert it, or edit it by hand", path.display()))
     })
 }
 
@@ -163,8 +162,8 @@ fn to_failure(error: EditError, path: &Path, text: &str) -> Failure {
     let shown = path.display();
     match error {
         EditError::UnclearBlock(glob) => Failure::usage(format!(
-            "that program is not on the PATH, so the block for {} in {shown} may or may not be its \
-             own; give --app its whole path",
+            "that program is not on the PATH, so it is unclear whether the block for {} in {shown} \
+             matches it; give --app its full path",
             quoted(&glob)
         )),
         EditError::NotEditable => {
@@ -172,7 +171,7 @@ fn to_failure(error: EditError, path: &Path, text: &str) -> Failure {
             ConfigFile::parse(path, &decode(text.as_bytes()), &mut problems);
             Failure::on_problems(&problems).err().unwrap_or_else(|| {
                 Failure::usage(format!(
-                    "{shown} has a form that this command cannot edit; edit it by hand"
+                    "{shown} uses TOML syntax that this command cannot edit; edit it by hand"
                 ))
             })
         }

@@ -44,7 +44,10 @@ pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Res
         }
         Action::ResetAll => {
             if let Some((key, rule)) = rules.selectors().first() {
-                output::tell(format!("other rules stay, such as {}", cite(key.name(), rule)));
+                output::tell(format!(
+                    "other rules still apply, such as {}",
+                    cite(key.name(), rule)
+                ));
             }
             remaining_invoker_rules(&context.invoker);
         }
@@ -117,7 +120,7 @@ fn changed_devices<'a>(
 fn pinned_gpus(Resolved { gpus, plan, .. }: &Resolved) -> Result {
     let pinned = gpus.iter().filter(|listed| plan.usable.contains(&listed.gpu.address));
     let name = |ListedGpu { gpu, properties, .. }: &ListedGpu| {
-        format!("{} at {}", properties.model.as_deref().unwrap_or("the GPU"), gpu.address)
+        format!("{} ({})", properties.model.as_deref().unwrap_or("GPU"), gpu.address)
     };
     let names: Vec<String> = pinned.map(name).collect();
     if names.is_empty() {
@@ -147,7 +150,7 @@ fn vendors_outside_pin(Resolved { plan, rules, gpus, .. }: &Resolved) -> Result 
     }
     let (clauses, selectors): (Vec<&str>, Vec<&str>) = kept.into_iter().unzip();
     output::print_line(format!(
-        "{}, as the pin names none of them; `clsteer hide {}` closes them too",
+        "{}, as the pin names none of them; `clsteer hide {}` hides them too",
         clauses.join(" and "),
         selectors.join(",")
     ))
@@ -175,7 +178,7 @@ fn remaining_rules(rules: &Rules) {
     if let Some((cited, rule)) = first_rule(rules, |_| true) {
         let is_systems = is_in(&rule.origin, Path::new(SYSTEM_FILE));
         let advice = if is_systems { "; `sudo clsteer reset --system` removes it" } else { "" };
-        output::tell(format!("{cited} stays{advice}"));
+        output::tell(format!("{cited} still applies{advice}"));
     }
 }
 
@@ -185,7 +188,9 @@ fn remaining_invoker_rules(invoker: &Invoker) {
     let Some(own) = user_file(&env).filter(|_| invoker.is_under_sudo()) else { return };
     let rules = Rules::load(ConfigLayer::default(), &env, Program::default);
     if let Some((cited, _)) = first_rule(&rules, |origin| is_in(origin, &own)) {
-        output::tell(format!("your own {cited} stays; `clsteer reset` without sudo removes it"));
+        output::tell(format!(
+            "your own {cited} still applies; `clsteer reset` without sudo removes it"
+        ));
     }
 }
 
@@ -198,8 +203,10 @@ fn remaining_app_rules(path: &Path) {
     let Some(first) = blocks.first() else { return };
     let command = format!("clsteer reset --app {}", quote(&first.name));
     output::tell(match blocks.len() {
-        1 => format!("a program's own rules stay; undo them with: {command}"),
-        count => format!("{count} programs' own rules stay; undo one's with: {command}"),
+        1 => format!("the rules for one program still apply; remove them with: {command}"),
+        count => {
+            format!("the rules for {count} programs still apply; remove one's with: {command}")
+        }
     });
 }
 

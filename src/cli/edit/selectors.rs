@@ -46,7 +46,7 @@ pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Resu
         }
     }
     if saved.is_empty() {
-        let message = "no selector is given; try `integrated`, or a number from `clsteer list`";
+        let message = "no selector given; try `integrated`, or a number from `clsteer list`";
         return Err(Failure::usage(message));
     }
     if key == Key::Only {
@@ -117,11 +117,13 @@ fn stable_selectors(key: Key, selector: &Selector, resolved: &Resolved) -> Resul
         return Err(Failure::new(if index >= MIN_MODEL_NUMBER {
             format!("there is no device #{index}, and no model here is named like {shown}")
         } else {
-            format!("there is no device {shown}; several are written like 0,1")
+            format!("there is no device {shown}; separate several with commas, as in 0,1")
         }));
     };
     let ambiguous = || {
-        Failure::new(format!("nothing lasting tells {shown} from its twin, so it cannot be saved"))
+        Failure::new(format!(
+            "cannot save {shown}: no stable selector tells it from an identical device"
+        ))
     };
     // `show` must save what `hide` does, to take it out of that list again.
     let is_for_whole_gpu = key != Key::Only && resolved.rules.steers_other_apis();

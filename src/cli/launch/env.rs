@@ -62,8 +62,8 @@ fn shell_env(context: &Context, set_by: SetBy) -> Result<(EnvDiff, Result)> {
     }
     if resolved.rules.steers(Api::Hip) && resolved.plan.needs_hooks(&resolved.scan.machine) {
         output::warn(
-            "no variable can skip a GPU, or give two different ISAs before ROCm 6.3; start HIP \
-             programs with `clsteer run`",
+            "environment variables cannot skip a GPU, or set two different ISAs before ROCm 6.3; \
+             start HIP programs with `clsteer run`",
         );
     }
     Ok((launch_env.into_diff(set_by), status))

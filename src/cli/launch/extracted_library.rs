@@ -32,7 +32,7 @@ impl ExtractedLibrary {
     pub fn with_stub(env: &Env) -> Result<Self> {
         let write = |private: &Path| {
             if private.as_os_str().as_bytes().iter().any(|byte| b" $".contains(byte)) {
-                return Err(io::Error::other("LD_PRELOAD cannot hold its name"));
+                return Err(io::Error::other("its name is not valid in LD_PRELOAD"));
             }
             let build = extract_into(private)?;
             write_if_changed(&build.join(STUB_NAME), STUB)?;
@@ -106,7 +106,7 @@ fn in_first_usable_directory(
         }
     }
     Err(Failure::new(format!(
-        "there is nowhere to put the library ({}); set XDG_STATE_HOME to a directory of yours",
+        "cannot extract the library anywhere ({}); set XDG_STATE_HOME to a directory of yours",
         causes.join("; ")
     )))
 }
@@ -163,7 +163,7 @@ fn make_private(directory: &Path) -> io::Result<()> {
         .iter()
         .any(|&byte| byte.is_ascii_control() || b"#:".contains(&byte))
     {
-        return Err(io::Error::other("an .icd file or a list of libraries cannot hold its name"));
+        return Err(io::Error::other("its name is not valid in an .icd file or a library list"));
     }
     make_directory(directory)?;
     let found = directory.symlink_metadata()?;

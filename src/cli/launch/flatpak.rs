@@ -52,8 +52,8 @@ pub fn with_sandbox_options(
 pub fn warn_if_pin_is_lost(command: &[OsString], has_extension: impl FnOnce() -> bool) {
     if starts_app(command) && options_position(command).is_none() && !has_extension() {
         output::warn(
-            "this Flatpak's sandbox may keep the pin out; use `clsteer run -- flatpak run APP`, or \
-             `clsteer install --flatpak`",
+            "the pin may not apply in this Flatpak's sandbox; use `clsteer run -- flatpak run APP`, \
+             or `clsteer install --flatpak`",
         );
     }
 }

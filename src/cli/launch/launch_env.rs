@@ -171,7 +171,7 @@ fn replace_indexes(resolved: &Resolved, env: &Env) -> Result<EnvDiff> {
             let stable = resolved.without_index(key, selector).ok_or_else(|| {
                 let shown = quoted(&selector.to_string());
                 Failure::new(format!(
-                    "nothing tells {shown} from its twin in HIP or CUDA; add --apis opencl"
+                    "HIP and CUDA cannot tell {shown} from an identical device; add --apis opencl"
                 ))
             })?;
             items.extend(stable.iter().map(Selector::to_string));

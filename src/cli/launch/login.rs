@@ -141,10 +141,14 @@ pub fn report_edit(context: &Context, rules: &Rules) -> Result {
     let now = command_for_this_shell(&context.env);
     if context.flags.app.is_some() {
         if after != before || no_hip_mask != earlier.no_hip_mask {
-            output::print_line("HIP and CUDA obey a program's own rules only under `clsteer run`")?;
+            output::print_line(
+                "In HIP and CUDA, a program's own rules apply only under `clsteer run`",
+            )?;
         }
         if enables_layer && are_set_up() {
-            output::print_line(format!("Vulkan obeys from your next login; in this shell: {now}"))?;
+            output::print_line(format!(
+                "In Vulkan this applies from your next login; in this shell: {now}"
+            ))?;
         }
         return Ok(());
     }
@@ -156,18 +160,18 @@ pub fn report_edit(context: &Context, rules: &Rules) -> Result {
             "{why}. Start HIP programs with `clsteer run`, or repeat this edit with `--apis all`"
         ))?;
     }
-    let who = match (after != before, enables_layer) {
-        (true, _) if no_hip_mask.is_some() => "Apart from that, programs obey",
-        (true, true) => "Vulkan compute, HIP and CUDA obey",
-        (true, false) => "HIP and CUDA obey",
-        (false, true) => "Vulkan compute obeys",
+    let lead = match (after != before, enables_layer) {
+        (true, _) if no_hip_mask.is_some() => "The rest applies",
+        (true, true) => "In Vulkan compute, HIP and CUDA this applies",
+        (true, false) => "In HIP and CUDA this applies",
+        (false, true) => "In Vulkan compute this applies",
         (false, false) => return Ok(()),
     };
     if are_set_up() {
-        output::print_line(format!("{who} from your next login; in this shell: {now}"))?;
+        output::print_line(format!("{lead} from your next login; in this shell: {now}"))?;
     } else {
         output::print_line(format!(
-            "{who} only under `clsteer run` until `{} install` sets logins up; in this \
+            "{lead} only under `clsteer run` until `{} install` sets up logins; in this \
              shell: {now}",
             sudo_clsteer()
         ))?;
@@ -176,8 +180,8 @@ pub fn report_edit(context: &Context, rules: &Rules) -> Result {
     let clashing = shell_files::find(&context.env, |name| clashes(name, &after, &gpus));
     for Assignment { name, file, line } in clashing {
         output::warn(format!(
-            "{file}:{line} sets {name}, which can clash with what a login now exports; check with \
-             `clsteer doctor` after the next one"
+            "{file}:{line} sets {name}, which can conflict with what a login now exports; run \
+             `clsteer doctor` after your next login"
         ));
     }
     Ok(())

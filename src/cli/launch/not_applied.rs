@@ -65,14 +65,17 @@ fn find(context: &Context, resolved: &Resolved) -> Option<Explanation> {
         (cause, format!("{install}, and log in again."))
     } else if login_helps {
         let now = login::command_for_this_shell(shell);
-        ("Programs of this shell do not get this yet", format!("Log in again, or run: {now}"))
+        (
+            "Programs started from this shell do not get this yet",
+            format!("Log in again, or run: {now}"),
+        )
     } else if let Some(advice) = stale_override(shell, resolved).filter(|_| differs(Api::Hip)) {
-        ("Programs that are started from here do not get this", advice)
+        ("Programs started from this shell do not get this", advice)
     } else if !rules.concerns_gpus() && resolved.view.allocation.is_none() && !is_launched {
         let cause = "With no rule, only OpenCL is steered";
         (cause, format!("{run}, or make a rule with `clsteer hide` or `pin`."))
     } else {
-        ("Programs that are started from here do not get this", format!("{run}."))
+        ("Programs started from this shell do not get this", format!("{run}."))
     };
     let no_hip_mask = login::plan(&scan.machine, rules, &context.env).no_hip_mask;
     if let Some(reason) = no_hip_mask.filter(|_| differs(Api::Hip) && !is_launched) {
@@ -194,7 +197,7 @@ fn gpu_label(gpu: &VisibleGpu, resolved: &Resolved) -> String {
 }
 
 fn label(name: String, foreign_isa: Option<Isa>) -> String {
-    foreign_isa.map_or(name.clone(), |isa| format!("{name} as {isa}"))
+    foreign_isa.map_or(name.clone(), |isa| format!("{name} (compiled as {isa})"))
 }
 
 fn joined(labels: impl Iterator<Item = String>) -> String {

@@ -142,7 +142,7 @@ fn exec(command: &[OsString], diff: &EnvDiff) -> Failure {
 fn local_rank(env: &Env) -> Result<usize> {
     for name in LOCAL_RANKS {
         if let Some(value) = env.text(name) {
-            let cause = format!("--per-rank: {name} is {}, which is no rank", quoted(&value));
+            let cause = format!("--per-rank: {name} is {}, which is not a rank", quoted(&value));
             return decimal(&value).ok_or(Failure::usage(cause));
         }
     }

@@ -61,7 +61,7 @@ pub fn leasable(resolved: &Resolved) -> (Vec<Choice>, BTreeSet<String>) {
         if let Some(rule) =
             rules.system.as_ref().and_then(|system| forbidding_rule(system, &choice.properties))
         {
-            reasons.insert(format!("leases keep to the system's {rule}"));
+            reasons.insert(format!("leases are limited by the system's {rule}"));
         } else if skips_igpus && choice.properties.kind == Kind::Integrated {
             reasons.insert("an iGPU is leased only if a pin names it, as `--only gpu` does".into());
         } else {

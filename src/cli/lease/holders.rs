@@ -130,7 +130,7 @@ pub fn holder(holder: &Holder) -> String {
 pub fn waiter(Waiter { job, count, gpus }: &Waiter) -> String {
     const MAX_SHOWN: usize = 4;
     let wanted = match gpus.len() {
-        0 => "more GPUs than its rules leave".into(),
+        0 => "more GPUs than its rules allow".into(),
         1..=MAX_SHOWN => format!("{count} of {}", gpus.join(", ")),
         all => format!("{count} of {all} GPUs"),
     };

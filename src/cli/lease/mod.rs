@@ -47,7 +47,7 @@ pub fn acquire(
     let nesting = Nesting::current(&context.env);
     if nesting.has_ended_lease {
         output::warn(
-            "CLSTEER_LEASE and CLSTEER_ONLY are left from a lease that has ended; unset them to \
+            "CLSTEER_LEASE and CLSTEER_ONLY are left over from a lease that has ended; unset them to \
              choose among all GPUs",
         );
     }
@@ -90,7 +90,7 @@ pub fn acquire(
 /// The failure when the timeout has passed.
 fn busy(count: usize, free: usize, all: usize) -> Failure {
     let state = if free >= count {
-        format!("{free} of {all} GPUs are free, but kept for jobs that came earlier")
+        format!("{free} of {all} GPUs are free, but reserved for jobs earlier in the queue")
     } else {
         format!("{free} of {all} GPUs are free, and this job needs {count}")
     };
@@ -111,7 +111,7 @@ fn initial_choices(resolved: &Resolved, count: usize) -> Result<Vec<Choice>> {
             cause += &format!("; {reason}");
         }
         if let Some(allocation) = &resolved.view.allocation {
-            cause += &format!("; this job's grant is {allocation}");
+            cause += &format!("; this job's allocation is {allocation}");
         }
         return Err(list::before_failing(resolved, Failure::new(cause)));
     }
@@ -120,8 +120,8 @@ fn initial_choices(resolved: &Resolved, count: usize) -> Result<Vec<Choice>> {
     let is_in_job = env::job_id(&resolved.scan.machine.environment).is_some();
     if is_in_job && resolved.view.allocation.is_none() && !is_confined {
         output::warn(
-            "this job was granted no GPU, so the scheduler may give the leased one to another job; \
-             ask it for one, as with --gres=gpu:1",
+            "this job has no GPU allocated, so the scheduler may give the leased one to another \
+             job; request one, as with --gres=gpu:1",
         );
     }
     Ok(choices)

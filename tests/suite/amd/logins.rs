@@ -28,7 +28,7 @@ fn hip_obeys_a_stored_rule_after_a_login(runtime: Runtime) {
         hip
     "#;
     let bed = with_clsteer(amd(runtime, "xtx-raphael").unset("HSA_OVERRIDE_GFX_VERSION"));
-    bed.clsteer("hide integrated").expect(0).quiet().says(&["obey from your next login"]);
+    bed.clsteer("hide integrated").expect(0).quiet().says(&["applies from your next login"]);
     check!(
         bed.command("bash").args(["-lec", script]).run().expect(0).json(),
         [[XTX], [XTX, IGPU], [XTX, IGPU]]

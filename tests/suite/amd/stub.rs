@@ -40,7 +40,7 @@ fn a_hip_program_starts_beside_a_polaris_card(runtime: Runtime) {
         CLSTEER_LOG=info clsteer run -- "$PROBE" none hip
     "#;
     check!(bed.in_shell(linked).says(&["0000:0a:00.0: AMD's runtime skips it"]).json(), [W6800]);
-    bed.clsteer("env").expect(0).warns(&["no variable can skip a GPU", "clsteer run"]);
+    bed.clsteer("env").expect(0).warns(&["variables cannot skip a GPU", "clsteer run"]);
 }
 
 fn each_gpu_has_its_own_override(runtime: Runtime) {

@@ -155,7 +155,7 @@ fn a_flatpak_keeps_its_opencl_and_under_run_obeys_the_pin() {
             [&BOTH[..], &PINNED]
         );
         let wrapped = shell(&bed, "under_run nice flatpak run probe libOpenCL.so.1 devices");
-        check!(wrapped.warns(&["may keep the pin out"]).json(), BOTH);
+        check!(wrapped.warns(&["the pin may not apply"]).json(), BOTH);
         let nested =
             "eval \"$(OCL_ICD_VENDORS=vendors clsteer env)\"; clsteer run flatpak run DEVICES";
         check!(seen(&bed, nested), ["gfx1100@03", "gfx1100@c3"]);

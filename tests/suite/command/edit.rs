@@ -97,7 +97,7 @@ fn what_cannot_be_saved_leaves_the_file_alone() {
         ("xtx-raphael", "# a\n", "pin gfx1201", 1, "no visible device"),
         ("xtx-raphael", "hide = 'igpu'", "pin 1", 1, "no visible device"),
         ("xtx-raphael", "# a\n", "hide 6800", 1, "no model here is named like `6800`"),
-        ("impossible-topology", "# a\n", "pin 2", 1, "twin"),
+        ("impossible-topology", "# a\n", "pin 2", 1, "identical device"),
     ] {
         let bed = kept_bed(machine).user_config(before);
         bed.clsteer(line).expect(code).says(&[cause]);

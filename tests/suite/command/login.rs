@@ -290,7 +290,7 @@ fn an_edit_says_once_if_it_changes_what_a_login_exports() {
         assert_eq!(count, usize::from(is_told), "{edit}: {said}");
     }
     let for_app = bed.clsteer("hide --app sh integrated").expect(0);
-    assert!(!for_app.says(&["own rules only under `clsteer run`"]).stdout.contains("login"));
+    assert!(!for_app.says(&["own rules apply only under `clsteer run`"]).stdout.contains("login"));
     let in_fish = bed.env("SHELL", "/usr/bin/fish");
     in_fish.clsteer("hide integrated").says(&["clsteer env --login --format fish | source"]);
 }
@@ -300,7 +300,11 @@ fn an_edit_warns_of_the_users_own_mask_beside_the_full_masks() {
     for (name, value) in [HIP, ROCR, CUDA, "GPU_DEVICE_ORDINAL"].map(|name| (name, "0,1")) {
         let bed = desktop().bed().env(name, value);
         write(&bed.path("home/.bashrc"), format!("export AMD_LOG_LEVEL=0\nexport {name}={value}"));
-        bed.clsteer("hide -a integrated").expect(0).warns(&[".bashrc:2 sets", name, "can clash"]);
+        bed.clsteer("hide -a integrated").expect(0).warns(&[
+            ".bashrc:2 sets",
+            name,
+            "can conflict",
+        ]);
         bed.clsteer("reset").expect(0).quiet();
     }
 }

@@ -56,7 +56,7 @@ fn small_jobs_that_come_later_do_not_starve_a_large_one() {
     let large = enqueue(&bed, "--lease=3", "large");
     // Two GPUs are free, and kept for the large job.
     let small = [(); 5].map(|()| enqueue(&bed, "--lease", "small"));
-    let reason = "2 of 3 GPUs are free, but kept for jobs that came earlier";
+    let reason = "2 of 3 GPUs are free, but reserved for jobs earlier in the queue";
     bed.clsteer("run --lease --no-wait true").expect(75).says(&[reason]);
     holder.kill();
     let log = finish(&bed, small.into_iter().chain([large]));

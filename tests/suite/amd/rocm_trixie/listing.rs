@@ -20,7 +20,7 @@ fn list_says_what_programs_get_until_they_get_its_table() {
     let bed = amd(Runtime::Trixie, "raphael-xtx").with_own_system();
     let (said, seen) = listed_and_seen(&bed, "-ec");
     let start = "Programs do not get this yet, as clsteer is not installed: OpenCL and HIP have #1 \
-                 as gfx1100, #0. Run `sudo ";
+                 (compiled as gfx1100), #0. Run `sudo ";
     assert!(said.starts_with(start), "{said}");
     check!(seen, [[UNFIT, XTX], [UNFIT, XTX]]);
 
@@ -31,8 +31,9 @@ fn list_says_what_programs_get_until_they_get_its_table() {
 
     bed.clsteer("hide --apis all integrated").expect(0);
     let (said, seen) = listed_and_seen(&bed, "-ec");
-    let expected = "Programs of this shell do not get this yet: HIP has #1 as gfx1100, #0; Vulkan \
-                    has #0, #1. Log in again, or run: eval \"$(clsteer env --login)\"";
+    let expected = "Programs started from this shell do not get this yet: HIP has #1 (compiled as \
+                    gfx1100), #0; Vulkan has #0, #1. Log in again, or run: \
+                    eval \"$(clsteer env --login)\"";
     assert_eq!(said, expected);
     check!(seen, [[XTX], [UNFIT, XTX]]);
 
@@ -41,7 +42,9 @@ fn list_says_what_programs_get_until_they_get_its_table() {
     check!(seen, [[XTX], [XTX]]);
 
     std::fs::remove_file(bed.path("system/etc/profile.d/zz-clsteer.sh")).unwrap();
-    bed.clsteer("list").expect(0).says(&["as logins are not set up: HIP has #1 as gfx1100, #0"]);
+    bed.clsteer("list")
+        .expect(0)
+        .says(&["as logins are not set up: HIP has #1 (compiled as gfx1100), #0"]);
     let in_run = bed.clsteer("run -- CLSTEER list").expect(0);
     assert!(!in_run.stdout.contains("\n\n"), "{in_run:?}");
 

@@ -100,7 +100,7 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     let bed = desktop(Runtime::Trixie).with_own_system();
     bed.clsteer("install").expect(0);
     fs::remove_file(bed.path("system/etc/profile.d/zz-clsteer.sh")).unwrap();
-    bed.clsteer("hide -a --system integrated").expect(0).says(&["install` sets logins up"]);
+    bed.clsteer("hide -a --system integrated").expect(0).says(&["install` sets up logins"]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&[
         "steers OpenCL; HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
         "In HIP, a program still gets 0000:15:00.0",

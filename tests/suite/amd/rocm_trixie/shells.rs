@@ -35,7 +35,7 @@ fn with_nowhere_to_put_the_library_only_a_pin_closes_it() {
     let bed = desktop(Runtime::Trixie).with_own_system().env("HOME", "/dev/null");
     let after = |line: &str| {
         let script = format!("{block}; eval \"$({line})\"; probe devices hip");
-        bed.in_shell(&script).says(&["nowhere to put the library"]).json()
+        bed.in_shell(&script).says(&["cannot extract the library"]).json()
     };
     check!(after("clsteer env --only discrete"), [[], []]);
     check!(after("clsteer env --apis opencl --only discrete"), [[], [IGPU, XTX]]);

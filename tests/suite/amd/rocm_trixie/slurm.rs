@@ -68,7 +68,7 @@ fn ranks_get_a_gpu_each_and_a_job_with_no_gpu_is_warned() {
         sbatch --wait -n4 --gres=gpu:4 --wrap 'srun clsteer run --per-rank see rank'
         srun -n2 --gpus-per-task=1 clsteer run --per-rank see bound
         srun clsteer run --lease see none";
-    submit(&bed, "", jobs).says(&["this job was granted no GPU", "--gres=gpu:1"]);
+    submit(&bed, "", jobs).says(&["this job has no GPU allocated", "--gres=gpu:1"]);
     let ranks = ["rank0", "rank1", "rank2", "rank3", "bound0", "bound1", "none0"];
     assert_eq!(
         ranks.map(|name| seen(&bed, name).join(",")),

@@ -107,7 +107,9 @@ fn under_sudo_the_edits_are_for_all_users() {
     assert_eq!(saved(), "hide = [\"integrated\"]\nonly = [\"discrete\"]\nshow = [\"cpu\"]\n");
     assert!(!bed.user_config_path().exists());
     // Root who has logged in as such has a file of their own.
-    bed.clsteer("reset").expect(0).says(&["Nothing to change", "stays; `sudo clsteer reset"]);
+    bed.clsteer("reset")
+        .expect(0)
+        .says(&["Nothing to change", "still applies; `sudo clsteer reset"]);
 
     write(&home.join(".config/clsteer/config.toml"), "only = 'gpu'");
     sudo("reset").says(&[&format!("Changed {FILE}"), "your own only `gpu`", "without sudo"]);
