@@ -56,7 +56,7 @@ use clsteer::sys::{Env, logging};
 use args::{Arguments, Command, Format};
 use container::Engine;
 use context::Context;
-use doctor::subject::OtherProgram;
+use doctor::other_program::OtherProgram;
 use error::{Failure, Result};
 use launch::{env, run};
 use lease::holders::Leases;
@@ -114,18 +114,16 @@ fn execute(command: &Command) -> Result {
             after_edit(context, edit::reset_all(context, scope)?)
         }
 
-        Command::Doctor { fix, .. } if fix.fix => doctor::mend(installer, fix),
+        Command::Doctor { fix, .. } if fix.fix => doctor::fix(installer, fix),
         Command::Doctor { json, pid: Some(pid), .. } => {
-            doctor::examine_other(context, OtherProgram::current(*pid, &context.env)?, *json)
+            doctor::check_program(context, OtherProgram::from_pid(*pid, context)?, *json)
         }
-        Command::Doctor { json, service: Some(name), .. } => doctor::examine_other(
+        Command::Doctor { json, service: Some(name), .. } => doctor::check_program(
             context,
-            OtherProgram::of_service(&unit_name(name)?, &context.env)?,
+            OtherProgram::from_service(&unit_name(name)?, context)?,
             *json,
         ),
-        Command::Doctor { json, machine, .. } => {
-            doctor::examine(context, *json, machine.as_deref())
-        }
+        Command::Doctor { json, machine, .. } => doctor::check(context, *json, machine.as_deref()),
 
         Command::Install { service: Some(name), target, .. } => {
             systemd::install::install(installer, target, &unit_name(name)?)

@@ -9,7 +9,7 @@ use clsteer::sys::{Env, EnvDiff};
 
 use super::{Scratch, Target};
 use crate::args::Format;
-use crate::doctor::settings;
+use crate::doctor::launchers;
 use crate::flatpak::overrides;
 use crate::launch::env;
 use crate::sys::unit_name::UnitName;
@@ -137,7 +137,8 @@ fn menu_entry(bytes: &[u8]) {
     scratch.write(".local/share/applications/a.desktop", bytes);
     scratch.write(".local/share/flatpak/overrides/a", bytes);
     let user = at_home(&scratch);
-    for launcher in settings::menu_entries(&user).iter().chain(&settings::flatpak_overrides(&user))
+    for launcher in
+        launchers::menu_entries(&user).iter().chain(&launchers::flatpak_overrides(&user))
     {
         assert_only_about_gpus(launcher);
         let is_ours = |setting: &&Setting| {

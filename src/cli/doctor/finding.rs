@@ -1,178 +1,198 @@
-//! Something that is wrong or worth knowing, and what to do about it.
+//! What a check reports: a cause, advice to paste into a shell, and what `--fix` may do about it.
 
-use std::path::{Path, PathBuf};
-
-use clsteer::config::{Driver, Family, Key};
-use clsteer::gpu::Vendor;
+use clsteer::config::{Driver, Family};
+use clsteer::gpu::{PciAddress, Vendor};
 use clsteer::sys::text::printable;
-use console::style;
 use serde::Serialize;
 
-use crate::sys::output::{quote, sudo_clsteer, wrapped};
-use crate::sys::unit_name::UnitName;
-use crate::systemd::drop_in;
-use crate::systemd::unit::Manager;
+use super::fix::{ConfigEdit, Fix};
+use crate::install::Request;
+use crate::sys::output::{quote, sudo_clsteer};
 
 const COMPUTE_VENDORS: [Vendor; 3] = [Vendor::Amd, Vendor::Nvidia, Vendor::Intel];
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Problem,
-    /// Worth knowing, and no reason to exit 1.
-    Note,
-}
-
-/// A part of a fix that `doctor --fix` can carry out, as it touches only what is clsteer's own.
-#[derive(Clone, PartialEq)]
-pub enum Remedy {
-    Add(Key, Vec<String>),
-    /// In this file, or else in the one that `--fix` edits.
-    Replace(Key, Vec<String>, Option<PathBuf>),
-    /// `install --flatpak`
-    Flatpak,
-    Install {
-        prefix: Option<PathBuf>,
-        exclusive: bool,
-    },
-    /// Writes an `.icd` file for this driver.
-    Register(PathBuf),
-    /// Gives a service the drop-in, and perhaps a block that hides the iGPUs.
-    Steer {
-        name: UnitName,
-        manager: Manager,
-        hides_igpus: bool,
-    },
-}
-
-impl Remedy {
-    pub const INSTALL: Self = Self::Install { prefix: None, exclusive: false };
-
-    /// The file or the prefix that it changes, unless that is the system's.
-    pub fn users_path(&self) -> Option<&Path> {
-        match self {
-            Self::Replace(_, _, path) | Self::Install { prefix: path, .. } => path.as_deref(),
-            _ => None,
-        }
-        .filter(|path| !path.starts_with("/etc/clsteer"))
-    }
-
-    /// `--fix` restarts nothing itself.
-    pub fn restart_command(&self) -> Option<String> {
-        let Self::Steer { name, manager, .. } = self else { return None };
-        Some(drop_in::restart_command(name, *manager))
-    }
-}
-
-/// Scripts rely on the serialized fields, and on each `id`.
+/// Something that is wrong or worth knowing. Scripts rely on the serialized fields.
 #[derive(Serialize)]
 pub struct Finding {
     pub id: Id,
     pub severity: Severity,
     pub cause: String,
-    /// Lines to paste into a shell; those that start with `#` explain.
-    pub fix: Vec<String>,
+    /// Lines to paste into a shell. Those that start with `#` are comments.
+    #[serde(rename = "fix")]
+    pub advice: Vec<String>,
+    /// What `doctor --fix` does about it.
     #[serde(skip)]
-    pub remedies: Vec<Remedy>,
-    /// The variables that the fix changes.
-    #[serde(skip)]
-    pub blamed: Vec<String>,
+    pub fix: Fix,
     /// Nothing is left to change, and the next login ends it.
     #[serde(skip)]
     pub awaits_login: bool,
-    /// It is why GPUs of these vendors are missing.
     #[serde(skip)]
-    explained: Vec<Vendor>,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Problem,
+    /// Worth knowing, but no reason to exit with 1.
+    Note,
+}
+
+/// What a finding is about. The tables in `checks` compare these, to leave one finding per cause.
+#[derive(Default)]
+pub struct Tags {
+    /// The vendors whose GPUs programs lose to it.
+    pub vendors: Vec<Vendor>,
+    /// The environment variables that are at fault.
+    pub env_vars: Vec<String>,
+    /// It comes from the settings of a service, a menu entry or a Flatpak.
+    pub is_about_launcher: bool,
+    /// It is left out if another finding explains any of these.
+    pub symptoms: Vec<Symptom>,
+}
+
+/// What a check has seen that may only follow from another finding.
+#[derive(Clone, PartialEq)]
+pub enum Symptom {
+    /// Programs lack GPUs or fail, and the check cannot say why.
+    UnknownCause,
+    /// No OpenCL driver that we load ourselves has a device.
+    NoDevice,
+    /// No OpenCL driver shows this GPU.
+    MissingGpu(PciAddress),
+    /// A rule is meant to leave this GPU, but OpenCL has no device for it.
+    RuleLacksGpu(PciAddress),
+    /// HIP or CUDA fails or has no GPU. Each shares a runtime with its vendor's OpenCL.
+    RuntimeFails(Vendor),
+    /// A library works better without this environment variable.
+    HarmfulVariable(String),
+    /// An API does not get from the rules what the user would expect.
+    UnexpectedResult,
+    /// The rules do not reach an API, for want of an installation.
+    NeedsInstall,
+    /// The loader may start AMD's driver before clsteer.
+    LoadOrder,
+    /// HIP's first device is an iGPU.
+    IgpuFirst,
+    /// `HSA_OVERRIDE_GFX_VERSION` is set for nothing.
+    NeedlessOverride,
+}
+
+impl Severity {
+    pub fn problem_if(condition: bool) -> Self {
+        if condition { Self::Problem } else { Self::Note }
+    }
 }
 
 impl Finding {
-    pub fn problem(id: Id, cause: impl Into<String>) -> Self {
+    pub fn new(id: Id, severity: Severity, cause: impl Into<String>) -> Self {
         Self {
             id,
-            severity: Severity::Problem,
+            severity,
             cause: cause.into(),
-            fix: Vec::new(),
-            remedies: Vec::new(),
-            blamed: Vec::new(),
+            advice: Vec::new(),
+            fix: Fix::default(),
             awaits_login: false,
-            explained: Vec::new(),
+            tags: Tags::default(),
         }
+    }
+
+    pub fn problem(id: Id, cause: impl Into<String>) -> Self {
+        Self::new(id, Severity::Problem, cause)
     }
 
     pub fn note(id: Id, cause: impl Into<String>) -> Self {
-        Self { severity: Severity::Note, ..Self::problem(id, cause) }
-    }
-
-    /// A harmless finding also loses its remedies, so that `--fix` changes nothing for it.
-    pub fn only_a_note_if(mut self, is_harmless: bool) -> Self {
-        if is_harmless {
-            self.severity = Severity::Note;
-            self.remedies.clear();
-        }
-        self
+        Self::new(id, Severity::Note, cause)
     }
 
     pub fn is_problem(&self) -> bool {
         self.severity == Severity::Problem
     }
 
-    /// Adds a command to the fix.
+    /// Adds a command to the advice.
     pub fn run(mut self, command: impl AsRef<str>) -> Self {
-        self.fix.push(printable(command.as_ref()));
+        self.advice.push(printable(command.as_ref()));
         self
     }
 
-    /// Adds an explanation to the fix.
+    /// Adds a comment to the advice.
     pub fn say(self, comment: impl AsRef<str>) -> Self {
         self.run(format!("# {}", comment.as_ref()))
     }
 
-    pub fn remedy(mut self, remedy: Remedy) -> Self {
-        self.remedies.push(remedy);
-        self
+    /// Adds `sudo clsteer doctor --fix` to the advice.
+    pub fn run_fix(self) -> Self {
+        self.run(format!("{} doctor --fix", sudo_clsteer()))
     }
 
-    /// Adds the command and the remedy that install clsteer, in a prefix or else in the system.
+    /// Adds an installation to the advice and to the fix, in a prefix or else in the system.
     pub fn install(self, prefix: Option<&str>, exclusive: bool) -> Self {
         let flag = if exclusive { " --exclusive" } else { "" };
         let command = match prefix {
             Some(prefix) => format!("clsteer install{flag} --prefix {}", quote(prefix)),
             None => format!("{} install{flag}", sudo_clsteer()),
         };
-        self.run(command).remedy(Remedy::Install { prefix: prefix.map(Into::into), exclusive })
+        let request = Request { prefix: prefix.map(Into::into), exclusive, ..Request::default() };
+        self.run(command).fix_by_install(request)
     }
 
-    pub fn explaining(mut self, vendor: Option<Vendor>) -> Self {
-        self.explained.extend(vendor);
+    pub fn fix_by_edit(mut self, edit: ConfigEdit) -> Self {
+        self.fix.edit = Some(edit);
         self
     }
 
-    /// It is why the GPUs of this driver are missing. An unknown driver may be anyone's.
-    pub fn explaining_driver(mut self, library: &str) -> Self {
-        self.explained.extend(match Driver::for_library(library).family {
-            Some(Family::Amd | Family::Rocm | Family::AmdgpuPro) => &[Vendor::Amd][..],
-            Some(Family::Nvidia) => &[Vendor::Nvidia],
-            Some(Family::Intel) => &[Vendor::Intel],
-            Some(Family::Rusticl | Family::Clover) => &[Vendor::Amd, Vendor::Intel],
-            Some(Family::Pocl | Family::Oclgrind | Family::Arm) => &[],
-            None => &COMPUTE_VENDORS,
-        });
+    pub fn fix_by_install(mut self, request: Request) -> Self {
+        self.fix.install = Some(request);
         self
     }
 
-    pub fn explaining_all(mut self) -> Self {
-        self.explained.extend(COMPUTE_VENDORS);
+    /// Tags it as the reason why GPUs of these vendors are missing.
+    pub fn affects(mut self, vendors: impl IntoIterator<Item = Vendor>) -> Self {
+        self.tags.vendors.extend(vendors);
         self
     }
 
-    pub fn explains(&self, vendor: Option<Vendor>) -> bool {
-        vendor.is_some_and(|vendor| self.explained.contains(&vendor))
+    pub fn affects_all(self) -> Self {
+        self.affects(COMPUTE_VENDORS)
+    }
+
+    /// Tags it as the reason why this driver's GPUs are missing. An unknown driver may be any vendor's.
+    pub fn affects_driver(self, library: &str) -> Self {
+        match Driver::for_library(library).family {
+            Some(Family::Amd | Family::Rocm | Family::AmdgpuPro) => self.affects([Vendor::Amd]),
+            Some(Family::Nvidia) => self.affects([Vendor::Nvidia]),
+            Some(Family::Intel) => self.affects([Vendor::Intel]),
+            Some(Family::Rusticl | Family::Clover) => self.affects([Vendor::Amd, Vendor::Intel]),
+            Some(Family::Pocl | Family::Oclgrind | Family::Arm) => self,
+            None => self.affects_all(),
+        }
+    }
+
+    /// Tags it with the environment variable that is at fault.
+    pub fn about_env_var(mut self, name: &str) -> Self {
+        self.tags.env_vars.push(name.to_owned());
+        self
+    }
+
+    /// Tags it with what another finding may explain.
+    pub fn symptoms(mut self, symptoms: impl IntoIterator<Item = Symptom>) -> Self {
+        self.tags.symptoms.extend(symptoms);
+        self
     }
 }
 
-// The kinds of findings. Scripts rely on their names, which `docs/doctor.md` lists.
+impl Tags {
+    pub fn has_vendor(&self, vendor: Vendor) -> bool {
+        self.vendors.contains(&vendor)
+    }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+    pub fn has_env_var(&self, name: &str) -> bool {
+        self.env_vars.iter().any(|own| own == name)
+    }
+}
+
+/// The kinds of findings. Scripts rely on their serialized names, which `docs/doctor.md` lists.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Id {
     // What is installed.
@@ -195,7 +215,8 @@ pub enum Id {
     UnreadableIcd,
     UselessIcd,
     VendorFileIsBack,
-    SetAsideDriver,
+    #[serde(rename = "set-aside-driver")]
+    DivertedDriver,
     DeadPath,
 
     // Drivers.
@@ -218,9 +239,10 @@ pub enum Id {
     IncompatibleOverride,
     NeedlessOverride,
     IdleOverride,
-    BorrowedIsa,
+    #[serde(rename = "borrowed-isa")]
+    PartlyCompatibleIsa,
 
-    // Other variables.
+    // Other environment variables.
     ClashingFilters,
     VariableHidesGpus,
     GpuFiltered,
@@ -240,7 +262,8 @@ pub enum Id {
     UnfinishedInstall,
     BrokenInstall,
     UnreadableInstall,
-    TooLate,
+    #[serde(rename = "too-late")]
+    LoadOrder,
 
     // Flatpaks.
     FlatpakNotReached,
@@ -253,25 +276,4 @@ pub enum Id {
     LoaderWithoutLayers,
     ApisDisagree,
     ServiceNotSteered,
-}
-
-// `doctor`'s findings as text.
-
-pub fn finding_text(finding: &Finding) -> String {
-    let label = match finding.severity {
-        Severity::Problem => style("Problem: ").red().bold(),
-        Severity::Note => style("Note: ").yellow().bold(),
-    };
-    let full_stop = if finding.cause.ends_with(['.', '?']) { "" } else { "." };
-    let cause = format!("{}{full_stop}", finding.cause);
-    // The wrapping must leave room for the label, but not count its colour codes.
-    let room = " ".repeat(console::measure_text_width(&label.to_string()));
-    let mut text = format!("{label}{}\n", wrapped(&cause, &room, "  ").trim_start());
-    for line in &finding.fix {
-        text += &match line.strip_prefix("# ") {
-            Some(comment) => wrapped(comment, "    # ", "    # ") + "\n",
-            None => format!("    {}\n", style(line).bold()),
-        };
-    }
-    text + "\n"
 }

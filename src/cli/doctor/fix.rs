@@ -1,4 +1,4 @@
-//! Turns the findings' remedies into changes to clsteer's own config and installation.
+//! What `doctor --fix` does about findings. It changes only clsteer's own config and installation.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use clsteer::config::Key;
 use clsteer::config::load::SYSTEM_FILE;
 use clsteer::opencl::loader::Loader;
-use clsteer::sys::Env;
 
-use super::finding::Remedy;
-use crate::edit::document::{self, Change, Edit, TargetApp};
+use crate::context::Context;
+use crate::edit::document::{self, Change, Edit, EditError, TargetApp};
 use crate::edit::file;
 use crate::error::{Failure, Result};
+use crate::flatpak;
 use crate::install::step::Step;
 use crate::install::{Installer, Request};
 use crate::probe::privileges;
@@ -22,131 +22,179 @@ use crate::systemd::install::plan_user_service;
 use crate::systemd::unit::{Manager, Units};
 use crate::systemd::{drop_in, user_managers};
 
+/// The fix for one finding.
 #[derive(Default)]
-pub struct Mending {
-    actions: Vec<Action>,
-    /// What the actions will do, for the user to approve.
+pub struct Fix {
+    pub edit: Option<ConfigEdit>,
+    pub install: Option<Request>,
+    /// A service to give our drop-in. The user must restart it.
+    pub service: Option<(UnitName, Manager)>,
+}
+
+/// A change to one setting of a config file.
+#[derive(Clone, PartialEq)]
+pub struct ConfigEdit {
+    pub change: Change,
+    pub items: Vec<String>,
+    /// `None` for the system's if we are root or `app` is set, and else for the user's.
+    pub file: Option<PathBuf>,
+    /// The service in whose `[[app]]` block the setting goes.
+    pub app: Option<String>,
+}
+
+/// The fixes of several findings, reduced to what is not done yet and what we are allowed to do.
+#[derive(Default)]
+pub struct FixPlan {
+    edits: Vec<(PathBuf, ConfigEdit)>,
+    installs: Vec<Request>,
+    user_services: Vec<(Units, UnitName)>,
+    /// What will change, for the user to approve.
     pub description: Vec<String>,
     /// What we cannot do from here, and why.
-    pub left: Vec<String>,
+    pub left_to_user: Vec<String>,
 }
 
-enum Action {
-    Edit { path: PathBuf, change: Change, items: Vec<String>, app: Option<TargetApp> },
-    Install(Request),
-    SteerUserService(Units, UnitName),
+impl Fix {
+    pub fn is_empty(&self) -> bool {
+        self.edit.is_none() && self.install.is_none() && self.service.is_none()
+    }
 }
 
-/// Root mends the system's file, as root's own would reach no user.
-fn own_file(env: &Env) -> Result<PathBuf> {
-    let is_for_system = users::own_id() == 0 && env.path("CLSTEER_CONFIG").is_none();
-    file::file_to_edit(is_for_system, env)
-}
+impl ConfigEdit {
+    pub fn add(key: Key, items: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let items = items.into_iter().map(Into::into).collect();
+        Self { change: Change::Add(key), items, file: None, app: None }
+    }
 
-impl Mending {
-    /// What is done already is left out.
-    pub fn plan(remedies: &[Remedy], is_installed: bool, installer: Installer) -> Result<Self> {
-        let env = &installer.context.env;
-        let mut mending = Self::default();
-        let mut requests = BTreeMap::<_, Request>::new();
-        let mut services = Vec::new();
-        for remedy in remedies {
-            if let (Some(_), Some(path)) =
-                (users::Invoker::new(env.clone()).sudo_user, remedy.users_path())
-            {
-                let path = path.display();
-                mending.left.push(format!("for {path}, run `clsteer doctor --fix` without sudo"));
-                continue;
+    pub fn replace(key: Key, items: impl IntoIterator<Item = String>) -> Self {
+        Self { change: Change::Replace(key), ..Self::add(key, items) }
+    }
+
+    fn path(&self, context: &Context) -> Result<PathBuf> {
+        match (&self.file, &self.app) {
+            (Some(file), _) => Ok(file.clone()),
+            (None, Some(_)) => Ok(SYSTEM_FILE.into()),
+            // Root's own file would reach no user.
+            (None, None) => {
+                let is_for_system =
+                    users::own_id() == 0 && context.env.path("CLSTEER_CONFIG").is_none();
+                file::file_to_edit(is_for_system, &context.env)
             }
-            let (change, items, path) = match remedy.clone() {
-                Remedy::Add(key, items) => (Change::Add(key), items, None),
-                Remedy::Replace(key, items, path) => (Change::Replace(key), items, path),
-                Remedy::Flatpak => {
-                    requests.entry(None).or_default().flatpak = true;
-                    continue;
+        }
+    }
+
+    fn apply_to(&self, text: &str) -> Result<String, EditError> {
+        let edit = Edit { change: self.change, items: &self.items, apis: None };
+        document::apply(text, &edit, self.app.as_deref().map(TargetApp::named).as_ref())
+    }
+}
+
+impl FixPlan {
+    pub fn new(fixes: &[&Fix], is_installed: bool, installer: Installer) -> Result<Self> {
+        let (context, mut plan) = (installer.context, Self::default());
+        // One request for each prefix, and `None` for the system.
+        let mut requests = BTreeMap::<Option<PathBuf>, Request>::new();
+        for edit in distinct(fixes.iter().flat_map(|fix| &fix.edit)) {
+            if plan.may_change(edit.file.as_deref(), context) {
+                plan.add_edit(edit.path(context)?, edit);
+                // A rule does nothing until programs load clsteer.
+                if !is_installed {
+                    requests.entry(None).or_default();
                 }
-                Remedy::Register(library) => {
-                    let request = requests.entry(None).or_default();
-                    if users::own_id() != 0 || privileges::writers(&library).is_empty() {
-                        request.driver = Some(library);
-                    } else {
-                        mending.left.push(format!(
-                            "{} stays unregistered, as a user can change it and root's \
-                             programs would load it; make it root's first",
-                            library.display()
-                        ));
-                    }
-                    continue;
+            }
+        }
+        for request in distinct(fixes.iter().flat_map(|fix| &fix.install)) {
+            if plan.may_change(request.prefix.as_deref(), context) {
+                let merged = requests.entry(request.prefix.clone()).or_default();
+                merged.exclusive |= request.exclusive;
+                merged.flatpak |= request.flatpak;
+                if let Some(library) = request.driver.as_ref().filter(|it| plan.may_register(it)) {
+                    merged.driver = Some(library.clone());
                 }
-                Remedy::Install { prefix, exclusive } => {
-                    requests.entry(prefix).or_default().exclusive |= exclusive;
-                    continue;
-                }
-                Remedy::Steer { name, manager, hides_igpus } => {
-                    if hides_igpus {
-                        let (app, items) =
-                            (TargetApp::named(name.stem()), vec!["integrated".into()]);
-                        mending.add_edit(
-                            SYSTEM_FILE.into(),
-                            Change::Add(Key::Hide),
-                            items,
-                            Some(app),
-                        );
-                    }
-                    let request = requests.entry(None).or_default();
-                    match manager {
-                        Manager::User => services.push(name),
-                        Manager::System => {
-                            let is_steered =
-                                Units::for_system(Path::new("/")).find_drop_in(&name).is_some();
-                            request.services.extend((!is_steered).then_some(name));
-                        }
-                    }
-                    continue;
-                }
-            };
-            mending.add_edit(path.map_or_else(|| own_file(env), Ok)?, change, items, None);
-            // A rule does nothing until programs load clsteer.
-            if !is_installed {
-                requests.entry(None).or_default();
+            }
+        }
+        let mut user_services = Vec::new();
+        for (name, manager) in distinct(fixes.iter().flat_map(|fix| &fix.service)) {
+            let request = requests.entry(None).or_default();
+            if *manager == Manager::User {
+                user_services.push(name);
+            } else if Units::for_system(Path::new("/")).find_drop_in(name).is_none() {
+                request.services.push(name.clone());
             }
         }
         for (prefix, request) in requests {
-            mending.add_installation(Request { prefix, ..request }, installer)?;
+            plan.add_install(Request { prefix, ..request }, installer)?;
         }
-        services.dedup();
-        for name in services {
-            if let Err(failure) = mending.add_user_service(&name, env) {
-                mending.left.extend(failure.lines);
+        for name in user_services {
+            if let Err(failure) = plan.add_user_service(name, context) {
+                plan.left_to_user.extend(failure.lines);
             }
         }
-        Ok(mending)
+        Ok(plan)
     }
 
-    fn add_edit(
-        &mut self,
-        path: PathBuf,
-        change: Change,
-        items: Vec<String>,
-        app: Option<TargetApp>,
-    ) {
-        let edit = Edit { change, items: &items, apis: None };
-        match file::preview(&path, |text| document::apply(text, &edit, app.as_ref())) {
-            Err(failure) => self.left.extend(failure.lines),
-            Ok(difference) if difference.is_empty() => {}
+    pub fn is_empty(&self) -> bool {
+        self.edits.is_empty() && self.installs.is_empty() && self.user_services.is_empty()
+    }
+
+    /// Makes the changes. Each is atomic or can be repeated, so being killed does no harm. The steps
+    /// of an installation are planned anew, as an edit may have created a directory.
+    pub fn apply(&self, installer: Installer) -> Result {
+        let env = &installer.context.env;
+        for (path, edit) in &self.edits {
+            file::rewrite(path, |text| edit.apply_to(text))?;
+            user_managers::renew(path, env);
+            flatpak::install::update_rules(path)?;
+        }
+        for request in &self.installs {
+            installer.apply(request, |_| Ok(()))?;
+        }
+        for (units, name) in &self.user_services {
+            plan_user_service(units, name)?.iter().try_for_each(|step| step.apply(env))?;
+        }
+        Ok(())
+    }
+
+    /// Under sudo we leave the user's own config file and conda environment alone, and say so.
+    fn may_change(&mut self, path: Option<&Path>, context: &Context) -> bool {
+        let is_users =
+            |path: &&Path| context.invoker.is_under_sudo() && !path.starts_with("/etc/clsteer");
+        let Some(path) = path.filter(is_users) else { return true };
+        self.left_to_user
+            .push(format!("for {}, run `clsteer doctor --fix` without sudo", path.display()));
+        false
+    }
+
+    /// Root registers no driver that a user can change, and says so.
+    fn may_register(&mut self, library: &Path) -> bool {
+        let is_safe = users::own_id() != 0 || privileges::writers(library).is_empty();
+        if !is_safe {
+            self.left_to_user.push(format!(
+                "{} stays unregistered, as a user can change it and root's programs would load it; \
+                 make it root's first",
+                library.display()
+            ));
+        }
+        is_safe
+    }
+
+    fn add_edit(&mut self, path: PathBuf, edit: &ConfigEdit) {
+        match file::preview(&path, |text| edit.apply_to(text)) {
+            Err(failure) => self.left_to_user.extend(failure.lines),
+            Ok(diff) if diff.is_empty() => {}
             Ok(_) if !fs::may_write(&path) => self.leave_to_root(&path),
-            Ok(difference) => {
+            Ok(diff) => {
                 self.description.push(format!("edit {}", path.display()));
-                self.description.extend(difference.iter().map(|line| format!("  {line}")));
-                self.actions.push(Action::Edit { path, change, items, app });
+                self.description.extend(diff.iter().map(|line| format!("  {line}")));
+                self.edits.push((path, edit.clone()));
             }
         }
     }
 
-    fn add_installation(&mut self, request: Request, installer: Installer) -> Result {
+    fn add_install(&mut self, request: Request, installer: Installer) -> Result {
         let env = &installer.context.env;
         if let (None, Some(source)) = (&request.prefix, Loader::any().named_source(env)) {
-            self.left.push(format!(
+            self.left_to_user.push(format!(
                 "a variable sends the loader to {}, which an installation would not reach; unset \
                  OCL_ICD_VENDORS and OPENCL_VENDOR_PATH, or use `clsteer run`",
                 source.display()
@@ -160,57 +208,42 @@ impl Mending {
         }
         if fs::may_write(&layout.registration) {
             self.description.extend(steps.iter().map(Step::to_string));
-            self.actions.push(Action::Install(request));
+            self.installs.push(request);
         } else {
             self.leave_to_root(&layout.vendors);
         }
         Ok(())
     }
 
-    fn add_user_service(&mut self, name: &UnitName, env: &Env) -> Result {
-        let is_own = !users::Invoker::new(env.clone()).is_under_sudo();
-        let Some(units) = Units::for_user(&users::Invoker::new(env.clone())).filter(|_| is_own)
+    fn add_user_service(&mut self, name: &UnitName, context: &Context) -> Result {
+        let Some(units) =
+            Units::for_user(&context.invoker).filter(|_| !context.invoker.is_under_sudo())
         else {
             let command = drop_in::install_command(name, Manager::User);
             return Err(Failure::new(format!("{name} is your own; run `{command}` without sudo")));
         };
         if units.find_drop_in(name).is_none() {
-            let steps = plan_user_service(&units, name)?;
-            self.description.extend(steps.iter().map(Step::to_string));
-            self.actions.push(Action::SteerUserService(units, name.clone()));
+            self.description.extend(plan_user_service(&units, name)?.iter().map(Step::to_string));
+            self.user_services.push((units, name.clone()));
         }
         Ok(())
     }
 
     fn leave_to_root(&mut self, path: &Path) {
-        self.left.push(format!(
+        self.left_to_user.push(format!(
             "the rest of the fix is in {}, which you may not change; run `{} doctor --fix`",
             path.display(),
             sudo_clsteer()
         ));
     }
+}
 
-    pub fn is_empty(&self) -> bool {
-        self.actions.is_empty()
-    }
-
-    /// Each action happens whole or can be repeated, so being killed does no harm.
-    pub fn carry_out(&self, installer: Installer) -> Result {
-        let env = &installer.context.env;
-        for action in &self.actions {
-            match action {
-                Action::Edit { path, change, items, app } => {
-                    let edit = Edit { change: *change, items, apis: None };
-                    file::rewrite(path, |text| document::apply(text, &edit, app.as_ref()))?;
-                    user_managers::renew(path, env);
-                    crate::flatpak::install::update_rules(path)?;
-                }
-                Action::Install(request) => drop(installer.apply(request, |_| Ok(()))?),
-                Action::SteerUserService(units, name) => {
-                    plan_user_service(units, name)?.iter().try_for_each(|step| step.apply(env))?
-                }
-            }
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
         }
-        Ok(())
     }
+    kept
 }

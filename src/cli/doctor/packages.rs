@@ -1,4 +1,4 @@
-//! What each distribution calls the packages that a fix needs.
+//! Advice on what to install: the driver that a GPU needs, and each distribution's package for it.
 
 use clsteer::config::{Driver, Family};
 use clsteer::gpu::{Gpu, PciId, Vendor};
@@ -11,8 +11,8 @@ use crate::sys::output::quote;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Package {
     Loader,
-    /// The name `libOpenCL.so`.
-    LoadersLink,
+    /// The package with the link `libOpenCL.so`.
+    LoaderDev,
     Rocm,
     Mesa,
     Nvidia,
@@ -29,7 +29,7 @@ enum Distribution {
     Arch,
 }
 
-/// A machine file that does not say is taken for Debian's.
+/// The family of the distribution. A machine file that does not say counts as Debian.
 fn distribution(subject: &Subject) -> Option<Distribution> {
     let ids = subject.host().and_then(|host| host.distribution.as_deref()).unwrap_or("debian");
     ids.split(' ').find_map(|id| match id {
@@ -42,7 +42,7 @@ fn distribution(subject: &Subject) -> Option<Distribution> {
 }
 
 impl Package {
-    /// `None` if the distribution lacks it, or has it under no fixed name.
+    /// The package's name. `None` if the distribution lacks it, or has it under no fixed name.
     fn name(self, distribution: Distribution, version: Option<&str>) -> Option<&'static str> {
         use Distribution::{Arch, Debian, Fedora, Ubuntu};
         Some(match (self, distribution, version) {
@@ -53,9 +53,9 @@ impl Package {
             (Self::Nvidia, Ubuntu, _) | (Self::IntelLegacy, ..) => return None,
             (Self::Loader, Debian | Ubuntu, _) => "ocl-icd-libopencl1",
             (Self::Loader, Fedora | Arch, _) => "ocl-icd",
-            (Self::LoadersLink, Debian | Ubuntu, _) => "ocl-icd-opencl-dev",
-            (Self::LoadersLink, Fedora, _) => "ocl-icd-devel",
-            (Self::LoadersLink, Arch, _) => "ocl-icd",
+            (Self::LoaderDev, Debian | Ubuntu, _) => "ocl-icd-opencl-dev",
+            (Self::LoaderDev, Fedora, _) => "ocl-icd-devel",
+            (Self::LoaderDev, Arch, _) => "ocl-icd",
             (Self::Rocm, Debian | Ubuntu, _) => "rocm-opencl-icd",
             (Self::Rocm, Fedora, _) => "rocm-opencl",
             (Self::Rocm, Arch, _) => "rocm-opencl-runtime",
@@ -76,7 +76,7 @@ impl Package {
     fn description(self) -> &'static str {
         match self {
             Self::Loader => "the OpenCL loader ocl-icd",
-            Self::LoadersLink => "the development package of the OpenCL loader",
+            Self::LoaderDev => "the development package of the OpenCL loader",
             Self::Rocm => "ROCm's OpenCL driver, from AMD",
             Self::Mesa => "Mesa's OpenCL driver rusticl",
             Self::Nvidia => {
@@ -122,7 +122,7 @@ pub fn advise_finding_package(finding: Finding, file: &str, subject: &Subject) -
     finding.say("Install the package that this names:").run(command)
 }
 
-/// `error` is the compiler's.
+/// Adds advice on this error of a driver's compiler.
 pub fn advise_on_build(finding: Finding, error: &str, subject: &Subject) -> Finding {
     const HEADER: &str = "opencl-c-base.h";
     let llvm = error
@@ -140,9 +140,8 @@ pub fn advise_on_build(finding: Finding, error: &str, subject: &Subject) -> Find
     }
 }
 
-// What it takes to get OpenCL on a GPU that no driver shows.
-
-pub fn is_own_driver(driver: &Driver, vendor: Option<Vendor>) -> bool {
+/// Whether this is the vendor's own OpenCL driver for its GPUs.
+pub fn is_vendors_driver(driver: &Driver, vendor: Option<Vendor>) -> bool {
     match vendor {
         Some(Vendor::Amd) => driver.is_amd(),
         Some(Vendor::Nvidia) => driver.is(Family::Nvidia),
@@ -151,7 +150,8 @@ pub fn is_own_driver(driver: &Driver, vendor: Option<Vendor>) -> bool {
     }
 }
 
-/// What is installed already comes first, and is never to be installed again.
+/// Adds how to get OpenCL on a GPU that no driver shows. A driver that is installed comes first,
+/// and is never to be installed again.
 pub fn advise_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> Finding {
     if is_too_old(gpu) {
         return finding
@@ -164,7 +164,7 @@ pub fn advise_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> Find
         _ => Some("iris"),
     };
     let has_rusticl = subject.has_driver(|driver| driver.is(Family::Rusticl));
-    let enabled = subject.machine.environment.get("RUSTICL_ENABLE").unwrap_or_default();
+    let enabled = subject.env().get("RUSTICL_ENABLE").unwrap_or_default();
     let enable = |finding, gallium| {
         let list = if enabled.is_empty() { "" } else { "\"$RUSTICL_ENABLE\"," };
         let command = format!("export RUSTICL_ENABLE={list}{gallium}");
@@ -200,7 +200,7 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
         }
         _ => {}
     }
-    let is_installed = subject.has_driver(|driver| is_own_driver(driver, gpu.vendor()));
+    let is_installed = subject.has_driver(|driver| is_vendors_driver(driver, gpu.vendor()));
     let package = match gpu.vendor() {
         Some(Vendor::Amd) if !is_installed => Package::Rocm,
         Some(Vendor::Amd) if gpu.kfd_node.is_none() => {
@@ -231,7 +231,8 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
     advise_installing(finding, package, subject)
 }
 
-/// AMD's chips before GCN, which our table lacks, and Intel's from Sandy Bridge to Haswell.
+/// Whether no current driver supports the GPU: AMD's before GCN, which our table of chips lacks,
+/// and Intel's from Sandy Bridge to Haswell.
 fn is_too_old(gpu: &Gpu) -> bool {
     const INTELS_HIGH_BYTES: [u16; 6] = [0x01, 0x04, 0x0a, 0x0c, 0x0d, 0x0f];
     let is_intels =
@@ -240,7 +241,8 @@ fn is_too_old(gpu: &Gpu) -> bool {
         || (gpu.pci_id.is_some_and(is_intels) && !needs_intels_legacy_driver(gpu))
 }
 
-/// Gen8 to Gen11, by `devices_base.inl` of Intel's compute-runtime 24.35, the last to have them.
+/// Whether it is of Gen8 to Gen11. The ids are from `devices_base.inl` of Intel's compute-runtime
+/// 24.35, the last release to support them.
 fn needs_intels_legacy_driver(gpu: &Gpu) -> bool {
     const HIGH_BYTES: [u16; 12] =
         [0x16, 0x19, 0x1a, 0x31, 0x3e, 0x45, 0x4e, 0x59, 0x5a, 0x8a, 0x98, 0x9b];

@@ -1,5 +1,8 @@
-//! Starts a driver or an API that fails, or shows too few GPUs, again and again to find what brings
-//! them back.
+//! Starts a driver or an API again if it failed or showed too few GPUs, to find a workaround.
+//!
+//! There are three kinds of retries: without its environment variables, with each model of AMD's
+//! GPUs skipped, and with a fallback ISA. They are not combined. Where two things are wrong, the
+//! next run of `doctor` finds the second.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,269 +19,240 @@ use clsteer::policy::{Machine, amd, intel, nvidia};
 use clsteer::sys::Env;
 use serde::{Deserialize, Serialize};
 
-use super::scan::{FullScan, Observation, Setup};
+use super::env_vars;
+use super::observe::Observation;
+use super::scan::{FullScan, Setup};
 use crate::error::Result;
 use crate::probe::prober::{ProbeResult, Prober, State};
 use crate::sys::output::Progress;
 
-const AT_ONCE: usize = 4;
+const MAX_PARALLEL: usize = 4;
 
-struct Experiment<'a> {
+/// One more start of a library. This is a `[[setup.trial]]` of a machine file, so a key may be
+/// added but never renamed.
+#[derive(Serialize, Deserialize)]
+pub struct Retry {
+    /// Only its library, state and number of devices are kept.
+    #[serde(flatten)]
+    pub result: ProbeResult,
+    #[serde(rename = "tweaks")]
+    pub workarounds: Workarounds,
+}
+
+/// One thing that a retry changes. The simplest sorts first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workaround {
+    Unset(String),
+    Skip(PciAddress),
+    Override { gpu: PciAddress, isa: Isa },
+}
+
+pub type Workarounds = BTreeSet<Workaround>;
+
+struct Retrier<'a> {
     machine: &'a Machine,
-    view: View,
+    unsteered: View,
     rules: &'a Rules,
     env: &'a Env,
     prober: Prober,
     start: Instant,
 }
 
-/// What one library is tried for.
+/// A library, with what its first start gave and what it should give.
 struct Case<'a> {
-    entry: &'a ProbeResult,
-    /// The GPUs that it should show.
+    first: &'a ProbeResult,
     wanted: Vec<&'a Gpu>,
     shown: Vec<PciAddress>,
-    /// A trial lacks our layer and our lists, so it shows these whatever its tweaks are.
+    /// The GPUs not to count. A retry lacks our layer and our masks, so it shows them in any case.
     hidden: &'a [PciAddress],
-    /// It starts AMD's runtime.
-    has_rocr: bool,
+    starts_rocr: bool,
 }
 
-/// No trial starts after twice the time that one driver is given.
-pub fn trials(
-    FullScan { machine, platforms, .. }: &FullScan,
-    setup: &Setup,
-    rules: &Rules,
-    env: &Env,
-) -> Result<Vec<Trial>> {
-    let (view, prober) = (View::new(machine, platforms, &Rules::default()), Prober::new(env)?);
-    let experiment = Experiment { machine, view, rules, env, prober, start: Instant::now() };
-    let (mut trials, mut libraries, mut has_cured_rocr) = (Vec::new(), BTreeSet::new(), false);
-    for entry in &setup.entries {
-        if rules.skips_library(&entry.library).is_none() && libraries.insert(&entry.library) {
-            let case = experiment.case_of_driver(entry);
-            trials.extend(experiment.on(&case)?);
-            has_cured_rocr |=
-                case.has_rocr && Trial::best(&trials, &entry.library, entry.devices).is_some();
+/// Retries each driver and API that needs it. None starts after twice the timeout of one probe.
+pub fn retry_all(scan: &FullScan, setup: &Setup, rules: &Rules, env: &Env) -> Result<Vec<Retry>> {
+    let machine = &scan.machine;
+    let unsteered = View::new(machine, &scan.platforms, &Rules::default());
+    let (prober, start) = (Prober::new(env)?, Instant::now());
+    let retrier = Retrier { machine, unsteered, rules, env, prober, start };
+    let (mut retries, mut libraries, mut has_helped_rocr) = (Vec::new(), BTreeSet::new(), false);
+    for icd in &setup.entries {
+        if rules.skips_library(&icd.library).is_none() && libraries.insert(&icd.library) {
+            let case = retrier.driver_case(icd);
+            retries.extend(retrier.retry(&case)?);
+            has_helped_rocr |= case.starts_rocr && Retry::best(&retries, icd).is_some();
         }
     }
     for observation in &setup.observations {
-        let Some(entry) = observation.last_result() else { continue };
-        // HIP would show the same cause, and its trials start from what `run` gives it.
-        if observation.api != Api::Hip || (!has_cured_rocr && observation.under_run.is_some()) {
-            trials.extend(experiment.on(&experiment.case_of_api(&entry, observation))?);
+        let Some(last) = observation.last_result() else { continue };
+        // HIP would show the same cause as AMD's OpenCL, and its retries start as under `run`.
+        if observation.api != Api::Hip || (!has_helped_rocr && observation.under_run.is_some()) {
+            retries.extend(retrier.retry(&retrier.api_case(&last, observation))?);
         }
     }
-    Ok(trials)
+    Ok(retries)
 }
 
-impl Experiment<'_> {
-    fn case_of_driver<'c>(&'c self, entry: &'c ProbeResult) -> Case<'c> {
-        let driver = Driver::for_library(&entry.library);
-        let of_rocm = self.view.devices.iter().filter(|device| device.driver.may_be_rocm());
-        Case {
-            entry,
-            wanted: self.gpus_expected_of(&driver),
-            shown: of_rocm.filter_map(|device| device.properties.address).collect(),
-            hidden: &[],
-            has_rocr: driver.may_be_rocm(),
-        }
+impl Retry {
+    /// The retry that gained the most devices over `first`, with the fewest and simplest workarounds.
+    pub fn best<'r>(retries: &'r [Self], first: &ProbeResult) -> Option<&'r Self> {
+        let has_helped = |retry: &&Self| {
+            retry.result.library == first.library && retry.result.devices > first.device_count()
+        };
+        let effort = |retry: &&'r Self| {
+            (Reverse(retry.result.devices), retry.workarounds.len(), &retry.workarounds)
+        };
+        retries.iter().filter(has_helped).min_by_key(effort)
     }
+}
 
-    fn case_of_api<'c>(&'c self, entry: &'c ProbeResult, observation: &'c Observation) -> Case<'c> {
-        let mut wanted: Vec<&Gpu> =
-            observation.planned.iter().filter_map(|&gpu| self.machine.gpu_at(gpu)).collect();
-        // Only HIP's trials get the rules' variables, and many a GPU has no driver for Vulkan.
-        if observation.api != Api::Hip {
-            wanted.truncate(1);
-        }
-        let shown = observation.under_run.as_ref().unwrap_or(observation.settled()).addresses();
-        let (hidden, has_rocr) = (&observation.hidden, observation.api == Api::Hip);
-        Case { entry, wanted, shown, hidden, has_rocr }
-    }
-
-    /// First each step is tried alone. Whenever a round finds better tweaks, the next one tries
-    /// those with one left out, in case it is needless, and with a further step, if GPUs are still missing.
-    fn on(&self, case @ Case { entry, wanted, .. }: &Case) -> Result<Vec<Trial>> {
-        let has_started = matches!(entry.state, State::Works | State::NoPlatform);
-        if !(entry.state.has_failed() || (has_started && entry.devices < wanted.len())) {
+impl Retrier<'_> {
+    fn retry(&self, case @ Case { first, wanted, .. }: &Case) -> Result<Vec<Retry>> {
+        let has_started = matches!(first.state, State::Works | State::NoPlatform);
+        if !(first.state.has_failed() || (has_started && first.device_count() < wanted.len())) {
             return Ok(Vec::new());
         }
+        let mut all = BTreeSet::from_iter(self.without_env_vars(first));
+        if case.starts_rocr && first.state != State::DoesNotLoad && !self.rules.is_disabled {
+            if first.device_count() == 0 {
+                all.extend(self.skipping_each_model());
+            }
+            all.extend(self.with_fallback_isas(case));
+        }
+        all.remove(&Workarounds::new());
 
-        let steps = self.steps(case);
-        let (mut trials, mut best) = (Vec::<Trial>::new(), Tweaks::new());
-        let mut untried: BTreeSet<Tweaks> = steps.iter().cloned().collect();
-        while !untried.is_empty() {
-            let batch: Vec<Tweaks> = (0..AT_ONCE).map_while(|_| untried.pop_first()).collect();
+        let mut retries = Vec::new();
+        for batch in Vec::from_iter(all).chunks(MAX_PARALLEL) {
             if self.start.elapsed() > self.prober.timeout.saturating_mul(2) {
                 break;
             }
-            trials.extend(self.try_all(case, batch, trials.len())?);
-            let Some(leader) = Trial::best(&trials, &entry.library, entry.devices) else {
-                continue;
-            };
-            if untried.is_empty() && leader.tweaks != best {
-                best = leader.tweaks.clone();
-                untried.extend(best.iter().map(|tweak| &best - &Tweaks::from([tweak.clone()])));
-                if leader.devices + skipped_count(&best) < wanted.len() {
-                    untried.extend(steps.iter().map(|step| &best | step));
-                }
-                untried.retain(|tweaks| {
-                    !tweaks.is_empty() && trials.iter().all(|trial| trial.tweaks != *tweaks)
-                });
-            }
+            let how = Vec::from_iter(batch[0].iter().map(Workaround::to_string)).join(" and ");
+            let _progress = Progress::show(&format!("Retrying {} {how}", first.name()));
+            let ended: Vec<_> = std::thread::scope(|scope| {
+                let start = |workarounds| scope.spawn(move || self.start_with(workarounds, case));
+                let running: Vec<_> = batch.iter().map(start).collect();
+                running.into_iter().map(|thread| thread.join().expect("a retry panicked")).collect()
+            });
+            retries.extend(ended.into_iter().collect::<Result<Vec<_>>>()?);
         }
-        Ok(trials)
+        Ok(retries)
     }
 
-    /// Empty where a variable or a permission already explains what is missing.
-    fn gpus_expected_of(&self, driver: &Driver) -> Vec<&Gpu> {
-        let environment = &self.machine.environment;
-        let ours = self.view.gpus.iter().filter(|gpu| gpu.is_available());
-        let gpus: Vec<&Gpu> = match driver.family {
-            _ if driver.may_be_rocm() => self.machine.expected_rocm_gpus(),
-            Some(Family::Nvidia) if !environment.has(nvidia::CUDA_VISIBLE_DEVICES) => {
-                ours.filter(|gpu| gpu.has_nvidia_driver()).collect()
-            }
-            Some(Family::Intel) if intel::mask(environment).is_none() => {
-                ours.filter(|gpu| gpu.vendor() == Some(Vendor::Intel)).collect()
-            }
-            _ => Vec::new(),
-        };
-        if gpus.iter().any(|gpu| gpu.access == Some(Access::Denied)) { Vec::new() } else { gpus }
+    /// Without all of the library's own environment variables, and without each of those and of the
+    /// dynamic linker's alone.
+    fn without_env_vars(&self, first: &ProbeResult) -> Vec<Workarounds> {
+        let mut names = env_vars::read_by(first.api, &first.library, self.env);
+        // A visibility mask hides GPUs on purpose, unless the runtime chokes on it. And no job may
+        // leave its allocation.
+        let may_be_malformed = matches!(first.state, State::Crashes | State::Hangs)
+            || (first.api.is_some() && first.device_count() == 0);
+        names.retain(|name| may_be_malformed || !env_vars::MASKS.contains(name));
+        names.retain(|name| self.unsteered.allocation.iter().all(|it| !it.env.contains(name)));
+
+        let unset = |name: &&str| Workaround::Unset((*name).to_owned());
+        let all: Workarounds = names.iter().map(unset).collect();
+        names.extend(env_vars::LINKER.into_iter().filter(|name| self.env.raw(name).is_some()));
+        names.iter().map(|name| [unset(name)].into()).chain([all]).collect()
     }
 
-    fn steps(&self, case @ Case { entry, .. }: &Case) -> Vec<Tweaks> {
-        let unset = |name: &str| Tweak::Unset(name.to_owned());
-        let has_crashed = matches!(entry.state, State::Crashes | State::Hangs);
-        let grant = self.view.allocation.iter().flat_map(|grant| &grant.env);
-        let mut names = of_library(entry.api, &entry.library, self.env);
-        // A list of GPUs hides some on purpose, and a grant is never ours to leave.
-        let is_misread = has_crashed || (entry.api.is_some() && entry.devices == 0);
-        names.retain(|name| is_misread || !LISTS.contains(name));
-        names.retain(|name| grant.clone().all(|granted| granted != name));
-
-        let mut steps = vec![names.iter().map(|name| unset(name)).collect()];
-        names.extend(OF_LINKER.into_iter().filter(|name| self.env.raw(name).is_some()));
-        steps.extend(names.iter().map(|name| Tweaks::from([unset(name)])));
-        if case.has_rocr && entry.state != State::DoesNotLoad && !self.rules.is_disabled {
-            if entry.devices == 0 {
-                steps.extend(self.skips());
-            }
-            steps.extend(self.overrides(case));
+    /// ROCr opens even a GPU that a mask hides, so every model counts.
+    fn skipping_each_model(&self) -> Vec<Workarounds> {
+        let mut by_model: BTreeMap<_, Workarounds> = BTreeMap::new();
+        for gpu in amd::numbered(&self.unsteered.gpus) {
+            by_model.entry(gpu.pci_id).or_default().insert(Workaround::Skip(gpu.address));
         }
-        steps.retain(|tweaks| !tweaks.is_empty());
-        steps
+        if by_model.len() < 2 { Vec::new() } else { by_model.into_values().collect() }
     }
 
-    /// Each GPU, each model, and all but one. Even a GPU that a variable hides is started.
-    fn skips(&self) -> Vec<Tweaks> {
-        const MAX_ONE_BY_ONE: usize = 16;
-        let gpus = amd::numbered(&self.view.gpus);
-        let mut by_model: BTreeMap<_, Tweaks> = BTreeMap::new();
-        for gpu in &gpus {
-            by_model.entry(gpu.pci_id).or_default().insert(Tweak::Skip(gpu.address));
-        }
-        let all: Tweaks = by_model.values().flatten().cloned().collect();
-        let mut skips: Vec<Tweaks> = by_model.into_values().collect();
-        for tweak in all.iter().take(MAX_ONE_BY_ONE) {
-            let one = Tweaks::from([tweak.clone()]);
-            skips.extend([&all - &one, one]);
-        }
-        skips.retain(|tweaks| tweaks.len() < all.len());
-        skips
-    }
-
-    /// For each model that the driver does not show, an ISA that every runtime knows. If a rule has
-    /// given it another, also its own.
-    fn overrides(&self, Case { wanted, shown, .. }: &Case) -> Vec<Tweaks> {
+    /// For each model that is missing, an ISA that every ROCr knows. If a rule has given it
+    /// another, also its native one.
+    fn with_fallback_isas(&self, Case { wanted, shown, .. }: &Case) -> Vec<Workarounds> {
         if matches!(self.rules.overrides, Some(Overrides::Keep)) {
             return Vec::new();
         }
-        let mut by_model: BTreeMap<_, Tweaks> = BTreeMap::new();
+        let mut by_model: BTreeMap<_, Workarounds> = BTreeMap::new();
         for gpu in wanted.iter().filter(|gpu| !shown.contains(&gpu.address)) {
             let Some(own) = gpu.isa else { continue };
             let change = self.machine.amd_runtime.isa_at(gpu.address);
             let has_another = change.is_some_and(|change| change.given.is_some());
             for isa in own.fallback().into_iter().chain(has_another.then_some(own)) {
-                let tweak = Tweak::Override { gpu: gpu.address, isa };
-                by_model.entry((gpu.pci_id, isa)).or_default().insert(tweak);
+                let workaround = Workaround::Override { gpu: gpu.address, isa };
+                by_model.entry((gpu.pci_id, isa)).or_default().insert(workaround);
             }
         }
         by_model.into_values().collect()
     }
 
-    fn try_one(&self, Case { entry, hidden, .. }: &Case, tweaks: Tweaks) -> Result<Trial> {
+    fn start_with(
+        &self,
+        workarounds: &Workarounds,
+        Case { first, hidden, .. }: &Case,
+    ) -> Result<Retry> {
         let (mut rules, mut env) = (self.rules.clone(), self.env.clone());
-        tweaks.iter().for_each(|tweak| tweak.apply(&mut rules, &mut env));
-        let (prober, library) = (self.prober.with(env), Path::new(&entry.library));
-        let mut answer = match entry.api {
+        workarounds.iter().for_each(|workaround| workaround.apply(&mut rules, &mut env));
+        let (prober, library) = (self.prober.with(env), Path::new(&first.library));
+        let mut result = match first.api {
             None => prober.steered(&rules).together(&[library]),
             Some(Api::Hip) => prober.hip_under_run(library, self.machine, &rules),
             Some(api) => prober.start_api(api, library),
         }?;
-        answer.seen.retain(|device| device.address.is_none_or(|gpu| !hidden.contains(&gpu)));
-        let (state, devices) = (answer.state, answer.device_count());
-        Ok(Trial { library: entry.library.clone(), state, devices, tweaks })
+        result.seen.retain(|device| device.address.is_none_or(|gpu| !hidden.contains(&gpu)));
+        let (library, state, devices) =
+            (first.library.clone(), result.state, result.device_count());
+        let result = ProbeResult { library, state, devices, ..ProbeResult::default() };
+        Ok(Retry { result, workarounds: workarounds.clone() })
     }
 
-    fn try_all(&self, case: &Case, batch: Vec<Tweaks>, done: usize) -> Result<Vec<Trial>> {
-        let first: Vec<String> = batch[0].iter().map(Tweak::to_string).collect();
-        let _progress = Progress::show(&format!(
-            "Trial {}: {} {}",
-            done + 1,
-            case.entry.name(),
-            first.join(" and ")
-        ));
-        std::thread::scope(|scope| {
-            let running: Vec<_> = batch
-                .into_iter()
-                .map(|tweaks| scope.spawn(|| self.try_one(case, tweaks)))
-                .collect();
-            running.into_iter().map(|thread| thread.join().expect("a trial panicked")).collect()
-        })
+    fn driver_case<'c>(&'c self, first: &'c ProbeResult) -> Case<'c> {
+        let driver = Driver::for_library(&first.library);
+        let from_rocm = self.unsteered.devices.iter().filter(|device| device.driver.may_be_rocm());
+        Case {
+            first,
+            wanted: self.expected_gpus(&driver),
+            shown: from_rocm.filter_map(|device| device.properties.address).collect(),
+            hidden: &[],
+            starts_rocr: driver.may_be_rocm(),
+        }
     }
-}
 
-fn skipped_count(tweaks: &Tweaks) -> usize {
-    tweaks.iter().filter(|tweak| matches!(tweak, Tweak::Skip(_))).count()
-}
+    fn api_case<'c>(&'c self, first: &'c ProbeResult, observation: &'c Observation) -> Case<'c> {
+        let is_hip = observation.api == Api::Hip;
+        let mut wanted: Vec<&Gpu> =
+            observation.expected.iter().filter_map(|&gpu| self.machine.gpu_at(gpu)).collect();
+        // Only HIP's retries get the rules' masks, and many GPUs have no Vulkan driver.
+        if !is_hip {
+            wanted.truncate(1);
+        }
+        Case {
+            first,
+            wanted,
+            shown: first.addresses(),
+            hidden: &observation.hidden,
+            starts_rocr: is_hip,
+        }
+    }
 
-// One more start of a driver, with something changed. This is a `[[setup.trial]]` of a machine
-// file, so a field may be added but never renamed.
-
-/// The simplest comes first.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Tweak {
-    Unset(String),
-    Skip(PciAddress),
-    Override { gpu: PciAddress, isa: Isa },
-}
-
-pub type Tweaks = BTreeSet<Tweak>;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Trial {
-    pub library: String,
-    pub state: State,
-    /// How many devices the driver showed.
-    pub devices: usize,
-    pub tweaks: Tweaks,
-}
-
-impl Trial {
-    /// The one that brought the most devices back, with the fewest and simplest tweaks.
-    pub fn best<'t>(trials: &'t [Self], library: &str, devices_before: usize) -> Option<&'t Self> {
-        let helped = |trial: &&Self| trial.library == library && trial.devices > devices_before;
-        let effort = |trial: &&'t Self| (Reverse(trial.devices), trial.tweaks.len(), &trial.tweaks);
-        trials.iter().filter(helped).min_by_key(effort)
+    /// The GPUs that a driver should show. None where a mask or a permission explains their absence.
+    fn expected_gpus(&self, driver: &Driver) -> Vec<&Gpu> {
+        let env = &self.machine.environment;
+        let available = self.unsteered.gpus.iter().filter(|gpu| gpu.is_available());
+        let gpus: Vec<&Gpu> = match driver.family {
+            _ if driver.may_be_rocm() => self.machine.expected_rocm_gpus(),
+            Some(Family::Nvidia) if !env.has(nvidia::CUDA_VISIBLE_DEVICES) => {
+                available.filter(|gpu| gpu.has_nvidia_driver()).collect()
+            }
+            Some(Family::Intel) if intel::mask(env).is_none() => {
+                available.filter(|gpu| gpu.vendor() == Some(Vendor::Intel)).collect()
+            }
+            _ => Vec::new(),
+        };
+        if gpus.iter().any(|gpu| gpu.access == Some(Access::Denied)) { Vec::new() } else { gpus }
     }
 }
 
-impl Tweak {
-    pub fn apply(&self, rules: &mut Rules, env: &mut Env) {
-        let origin = Origin::Named("a trial");
+impl Workaround {
+    fn apply(&self, rules: &mut Rules, env: &mut Env) {
+        let origin = Origin::Named("a retry");
         match *self {
             Self::Unset(ref name) => env.remove(name),
             Self::Skip(gpu) => rules.skip_gpus.push(Located { value: Selector::at(gpu), origin }),
@@ -291,7 +265,7 @@ impl Tweak {
     }
 }
 
-impl fmt::Display for Tweak {
+impl fmt::Display for Workaround {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Unset(name) => write!(f, "without {name}"),
@@ -299,54 +273,4 @@ impl fmt::Display for Tweak {
             Self::Override { gpu, isa } => write!(f, "with {gpu} as {isa}"),
         }
     }
-}
-
-// The variables that can spoil a driver's start.
-
-/// These can bring a wrong library into any driver.
-pub const OF_LINKER: [&str; 2] = ["LD_LIBRARY_PATH", "LD_PRELOAD"];
-/// Each chooses among a vendor's GPUs.
-pub const LISTS: [&str; 5] = [
-    amd::ROCR_VISIBLE_DEVICES,
-    amd::HIP_VISIBLE_DEVICES,
-    amd::GPU_DEVICE_ORDINAL,
-    nvidia::CUDA_VISIBLE_DEVICES,
-    intel::ZE_AFFINITY_MASK,
-];
-
-/// How the names start that Vulkan's loader and drivers read.
-const OF_VULKAN: [&str; 6] = ["VK_", "__VK_", "MESA_", "RADV_", "AMD_VULKAN", "DISABLE_LAYER_"];
-
-/// How the names of a driver's own variables start.
-fn starts(family: Family) -> &'static [&'static str] {
-    match family {
-        Family::Amd | Family::Rocm | Family::AmdgpuPro => &["HSA", "ROC", "GPU_", "AMD_", "HIP_"],
-        Family::Nvidia => &["CUDA_"],
-        Family::Intel => &["ZE_", "NEO", "IGC_"],
-        Family::Rusticl | Family::Clover => &["RUSTICL_", "MESA_", "CLOVER_", "AMD_DEBUG"],
-        Family::Pocl => &["POCL_"],
-        Family::Arm | Family::Oclgrind => &[],
-    }
-}
-
-fn has_start(name: &str, starts: &[&str]) -> bool {
-    starts.iter().any(|start| name.starts_with(start))
-}
-
-/// The names of those that are set.
-pub fn of_library<'v>(api: Option<Api>, library: &str, env: &'v Env) -> Vec<&'v str> {
-    let starts = match api {
-        Some(Api::Hip) => starts(Family::Rocm),
-        Some(Api::Cuda) => starts(Family::Nvidia),
-        Some(_) => &OF_VULKAN,
-        None => Driver::for_library(library).family.map_or(&[][..], starts),
-    };
-    env.untrusted().map(|(name, _)| name).filter(|name| has_start(name, starts)).collect()
-}
-
-/// Whether a driver, a loader or clsteer reads it.
-pub fn concerns_gpus(name: &str) -> bool {
-    Family::ALL.into_iter().any(|family| has_start(name, starts(family)))
-        || has_start(name, &OF_VULKAN)
-        || has_start(name, &["OCL_ICD_", "OPENCL_", "CLSTEER_"])
 }

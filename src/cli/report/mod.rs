@@ -1,4 +1,4 @@
-//! `clsteer report`
+//! `clsteer report`: writes a machine file, without what would tell whose machine it is.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -17,12 +17,14 @@ const HEADER: &str = concat!(
     " saw it. Replay it with `clsteer list --machine FILE`.\n"
 );
 
-const STAND_INS: &str =
+const PLACEHOLDER_NOTE: &str =
     "# Serial numbers and UUIDs are stand-ins. `clsteer report --keep-ids` has the real ones.\n";
 
+const UUID_SHAPE: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
 pub fn report(context: &Context, keeps_ids: bool) -> Result {
-    let (mut scan, names) = scan::with_users_scan(context, |context, _, scan| {
-        Ok((scan, PersonalNames::of(&context.env)))
+    let (mut scan, names) = scan::scan_as_invoker(context, |context, _, scan| {
+        Ok((scan, PersonalNames::read(&context.env)))
     })?;
     for platform in &mut scan.platforms {
         platform.library = names.remove_from(&platform.library);
@@ -32,12 +34,12 @@ pub fn report(context: &Context, keeps_ids: bool) -> Result {
     }
     let mut text = scan.to_text()?;
     if !keeps_ids {
-        text = STAND_INS.to_owned() + &with_stand_ins(&text, &scan.machine.hardware);
+        text = PLACEHOLDER_NOTE.to_owned() + &with_placeholder_ids(&text, &scan.machine.hardware);
     }
     output::print(HEADER.to_owned() + &output::escape_unprintable(&text))
 }
 
-/// What would give away whose machine it is. It can turn up in paths and in drivers' messages.
+/// The names of the user, the home directory and the host, which paths and messages may contain.
 struct PersonalNames {
     home: String,
     hosts: Vec<String>,
@@ -45,14 +47,14 @@ struct PersonalNames {
 }
 
 impl PersonalNames {
-    fn of(env: &Env) -> Self {
+    fn read(env: &Env) -> Self {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let short_host = host.split('.').next().unwrap_or_default();
-        let from_variables = ["USER", "LOGNAME", "SUDO_USER"].map(|name| env.text(name));
+        let from_env = ["USER", "LOGNAME", "SUDO_USER"].map(|name| env.text(name));
         Self {
             home: env.text("HOME").unwrap_or_default().trim_end_matches('/').to_owned(),
             hosts: vec![host.trim().to_owned(), short_host.trim().to_owned()],
-            users: from_variables
+            users: from_env
                 .into_iter()
                 .flatten()
                 .chain(users::user_name(users::own_id()))
@@ -98,19 +100,16 @@ fn replace_word(text: &str, word: &str, blank: &str) -> String {
     result + &text[done..]
 }
 
-// Replaces the serial numbers and UUIDs in a machine file's text.
-//
-// A variable may name a GPU by the start of its id, and ids break ties in the order. So stand-ins
-// share a start, and sort, just as their ids do. They tell nothing else about them.
-
-const UUID_SHAPE: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-
-pub fn with_stand_ins(text: &str, hardware: &Hardware) -> String {
+/// Replaces the serial numbers and UUIDs in a machine file's text.
+///
+/// A visibility mask may name a GPU by a prefix of its id, and ids break ties in the order. So the
+/// placeholders share prefixes and sort just as the ids do. They tell nothing else about them.
+fn with_placeholder_ids(text: &str, hardware: &Hardware) -> String {
     let mentions = mentions_in(&text.to_ascii_lowercase(), hardware);
     let ids: Vec<String> = mentions.iter().map(|at| digits_of(&text[at.clone()])).collect();
     let mut result = text.to_owned();
     for at in mentions {
-        result.replace_range(at.clone(), &fallback(&text[at], &ids));
+        result.replace_range(at.clone(), &placeholder(&text[at], &ids));
     }
     result
 }
@@ -119,20 +118,20 @@ fn digits_of(mention: &str) -> String {
     mention.replace('-', "").to_ascii_lowercase()
 }
 
-/// Each digit tells only its rank among the digits that follow the same start in any of `ids`.
+/// Replaces each digit by its rank among the digits that follow the same prefix in any of `ids`.
 /// Dashes and case stay, as they decide whether a runtime accepts the spelling.
-fn fallback(mention: &str, ids: &[String]) -> String {
+fn placeholder(mention: &str, ids: &[String]) -> String {
     let replace = |(place, character): (usize, char)| {
         let (start, own) = (digits_of(&mention[..place]), character.to_ascii_lowercase());
         let following = ids.iter().filter_map(|id| id.strip_prefix(&start)?.chars().next());
         let higher = following.filter(|&other| other > own).collect::<BTreeSet<char>>().len();
         if character == '-' { character } else { char::from(b"fedcba9876543210"[higher]) }
     };
-    let fallback: String = mention.char_indices().map(replace).collect();
-    if mention.contains(char::is_uppercase) { fallback.to_uppercase() } else { fallback }
+    let placeholder: String = mention.char_indices().map(replace).collect();
+    if mention.contains(char::is_uppercase) { placeholder.to_uppercase() } else { placeholder }
 }
 
-/// Where a text in lower case has an id, or the start of one. No two of these overlap.
+/// The ranges of a lower-case text that hold an id, or a prefix of one. They do not overlap.
 fn mentions_in(text: &str, hardware: &Hardware) -> Vec<Range<usize>> {
     let mut found = uuids_in(text);
     // A driver's message may have an id with no dash and no label.
@@ -149,15 +148,15 @@ fn mentions_in(text: &str, hardware: &Hardware) -> Vec<Range<usize>> {
 }
 
 fn uuids_in(text: &str) -> Vec<Range<usize>> {
-    let fits = |(byte, shape): (&u8, &u8)| {
+    let matches = |(byte, shape): (&u8, &u8)| {
         if *shape == b'x' { byte.is_ascii_hexdigit() } else { byte == shape }
     };
     let windows = text.as_bytes().windows(UUID_SHAPE.len()).enumerate();
-    let uuids = windows.filter(|(_, window)| window.iter().zip(UUID_SHAPE).all(fits));
+    let uuids = windows.filter(|(_, window)| window.iter().zip(UUID_SHAPE).all(matches));
     uuids.map(|(start, _)| start..start + UUID_SHAPE.len()).collect()
 }
 
-/// What follows `GPU-` or `MIG-`, be it this machine's or not.
+/// The ids after `GPU-` or `MIG-`, be they this machine's or not.
 fn labelled_ids_in(text: &str) -> impl Iterator<Item = Range<usize>> {
     let labels = text.match_indices("gpu-").chain(text.match_indices("mig-"));
     labels.filter_map(|(place, label)| {
@@ -172,7 +171,8 @@ fn labelled_ids_in(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Mesa's UUID of an AMD GPU is its PCI address, by which we tell that two drivers show one GPU.
+/// Whether a UUID is just a PCI address, as Mesa's is for an AMD GPU. It must stay, as it shows that
+/// two drivers have the same GPU.
 fn is_an_address(uuid: Uuid) -> bool {
     let [_domain, bus, device, function]: [u32; 4] = bytemuck::cast(uuid.0);
     bus < 256 && device < 32 && function < 8

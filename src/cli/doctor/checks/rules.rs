@@ -1,4 +1,4 @@
-//! Checks that the rules can be read, and do something.
+//! Checks that the rules can be read, match something, and leave a device.
 
 use clsteer::config::error::cite;
 use clsteer::config::{Api, AssumeTrue, Key, Origin, Problem, Rule, Rules, Selector};
@@ -7,76 +7,44 @@ use clsteer::opencl::View;
 use clsteer::policy::Verdict;
 use clsteer::sys::text::quoted;
 
-use crate::doctor::finding::{Finding, Id, Remedy};
+use crate::doctor::finding::{Finding, Id, Symptom};
+use crate::doctor::fix::ConfigEdit;
 use crate::doctor::subject::{AppRules, Subject, describe};
-use crate::edit::apps::AppBlock;
 use crate::probe::stable_selector;
 use crate::sys::output::quote;
 
-/// However long the file, a few of its mistakes are enough to go on with.
-const MAX_MISTAKES: usize = 10;
+/// However long the config file, this many findings of a kind are enough to go on with.
+const MAX_FINDINGS: usize = 10;
 
-pub fn check(subject: &Subject, earlier: &[Finding]) -> Vec<Finding> {
-    let Subject { rules, view, .. } = subject;
-    let broken = |problem: &Problem| {
-        subject.advise_going_to(
-            Finding::problem(Id::BrokenConfig, problem.to_string()),
-            &problem.origin,
-        )
+pub fn broken_config(subject: &Subject) -> Vec<Finding> {
+    let finding = |problem: &Problem| {
+        let finding = Finding::problem(Id::BrokenConfig, problem.to_string());
+        subject.advise_editing_rule(finding, &problem.origin)
     };
-    let mut findings: Vec<Finding> = rules.problems.iter().take(MAX_MISTAKES).map(broken).collect();
+    subject.rules.problems.iter().take(MAX_FINDINGS).map(finding).collect()
+}
 
-    let failed = match subject.computes_without_opencl() {
-        true => view.bad_indexes(rules),
-        false => view.problems(rules),
-    };
-    let mut unmatched = failed_pins(&failed, rules, None, subject, earlier);
-    unmatched.extend(idle_rules(&failed, subject));
-    for app in pinned_apps(subject) {
-        let full = AppBlock::full_rules(&app.name, &app.env);
-        let mut failed_for_app =
-            View::new(subject.machine, subject.platforms, &full).problems(&full);
-        failed_for_app.retain(|problem| !failed.contains(problem));
-        unmatched.extend(failed_pins(&failed_for_app, &full, Some(app), subject, earlier));
+/// Finds the pins and other rules that match no device, also in `[[app]]` blocks.
+pub fn unmatched_rules(subject: &Subject) -> Vec<Finding> {
+    let problems = match_problems(subject);
+    let mut findings = failed_pins(&problems, &subject.rules, None, subject);
+    findings.extend(idle_rules(&problems, subject));
+    for (app, rules) in &subject.pinned_apps {
+        let mut own = View::new(subject.machine(), &subject.scan.platforms, rules).problems(rules);
+        own.retain(|problem| !problems.contains(problem));
+        findings.extend(failed_pins(&own, rules, Some(app), subject));
     }
-    findings.extend(unmatched.into_iter().take(MAX_MISTAKES));
-
-    if findings.is_empty() && failed.is_empty() {
-        findings.extend(all_hidden(subject, earlier));
-    }
-    if rules.is_disabled {
-        let finding = Finding::note(Id::Disabled, "CLSTEER_DISABLE is set, so nothing is steered");
-        findings.push(subject.advise_unsetting(finding, "CLSTEER_DISABLE"));
-    }
-    findings.extend(subject.apps.iter().filter_map(unknown_program));
+    findings.truncate(MAX_FINDINGS);
     findings
 }
 
-/// The blocks whose pins are worth judging with all of their program's rules. Each costs a reading
-/// of the whole configuration, so we take a few: first those that seem to leave no device.
-fn pinned_apps<'s>(Subject { apps, rules, view, .. }: &'s Subject) -> Vec<&'s AppRules> {
-    let is_unhidden = |properties, rules| {
-        Verdict::by_hide_and_show(properties, AssumeTrue::default(), rules).is_visible()
-    };
-    let devices = view.devices.iter().map(|device| &device.properties);
-    let devices: Vec<_> =
-        devices.map(|properties| (properties, is_unhidden(properties, rules))).collect();
-    let mut pinned: Vec<&AppRules> = apps.iter().filter(|app| app.own.only.is_some()).collect();
-    pinned.sort_by_cached_key(|AppRules { own, .. }| {
-        devices.iter().any(|&(properties, is_unhidden_for_all)| {
-            let is_named = |list: &[Rule]| list.iter().any(|rule| rule.value.matches(properties));
-            is_named(own.pinned())
-                && is_unhidden(properties, own)
-                && (is_unhidden_for_all || own.show.as_deref().is_some_and(is_named))
-        })
-    });
-    pinned.truncate(2 * MAX_MISTAKES);
-    pinned
-}
-
-fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
-    let Subject { rules, view, unsteered, .. } = subject;
-    if view.has_visible_device() || subject.computes_without_opencl() {
+/// Finds that the rules leave OpenCL no device.
+pub fn all_hidden(subject: &Subject) -> Option<Finding> {
+    let (rules, view, unsteered) = (&subject.rules, &subject.view, &subject.unsteered);
+    if view.has_visible_device()
+        || subject.computes_without_opencl()
+        || !match_problems(subject).is_empty()
+    {
         return None;
     }
     let hiding = view.devices.iter().find_map(|device| match view.verdict(device) {
@@ -84,76 +52,119 @@ fn all_hidden(subject: &Subject, earlier: &[Finding]) -> Option<Finding> {
         _ => None,
     });
     let skipping_driver = unsteered.devices.iter().find_map(|device| rules.skips(&device.driver));
-    let skipping_gpu =
-        view.gpus.iter().find_map(|gpu| rules.skips_gpu(&subject.properties_of(gpu)));
+    let skipping_gpu = view.gpus.iter().find_map(|gpu| rules.skips_gpu(&subject.properties(gpu)));
     let culprit = hiding
         .or(skipping_driver.map(|rule| (cite("skip-drivers", rule), &rule.origin)))
         .or(skipping_gpu.map(|rule| (cite("skip-gpus", rule), &rule.origin)));
-
-    // With no device even before the rules, or none in the grant, an earlier problem says why.
-    let has_empty_grant = view.allocation.as_ref().is_some_and(|grant| grant.gpus.is_empty());
-    // `skip-gpus` empties even the unsteered view, but not a program that we do not reach yet.
-    let works_today = subject.observation_of(Api::OpenCl).is_some_and(|found| found.now.has_gpu());
-    if ((unsteered.devices.is_empty() && !works_today) || has_empty_grant)
-        && earlier.iter().any(Finding::is_problem)
-    {
-        return None;
-    }
-    // The rules leave a card, and only its driver is missing. Before an installation the finding
-    // stays, as it keeps `--fix` from putting into force what would empty OpenCL.
-    let is_left =
-        |gpu: &Gpu| subject.observations().iter().any(|found| found.planned.contains(&gpu.address));
-    let awaits_driver = |gpu: &Gpu| {
-        let is_why = |finding: &Finding| finding.is_problem() && finding.explains(gpu.vendor());
-        is_left(gpu) && earlier.iter().any(is_why)
-    };
-    if subject.is_installed() && unsteered.gpus_without_device().into_iter().any(awaits_driver) {
-        return None;
-    }
-    Some(match culprit {
+    let finding = match culprit {
         Some((rule, origin)) => {
             let finding =
                 Finding::problem(Id::AllHidden, format!("No device is left after {rule}"));
-            subject.advise_going_to(finding.run("clsteer list"), origin)
+            subject.advise_editing_rule(finding.run("clsteer list"), origin)
         }
         None => Finding::problem(Id::AllHidden, "The rules hide every device")
             .say("See which rule hides what:")
             .run("clsteer list"),
-    })
+    };
+
+    let mut symptoms = vec![Symptom::UnexpectedResult];
+    let has_empty_allocation = view.allocation.as_ref().is_some_and(|it| it.gpus.is_empty());
+    // `skip-gpus` empties even the unsteered view, but not a program that we do not reach yet.
+    let works_today = subject.observation(Api::OpenCl).is_some_and(|it| it.now.has_gpu());
+    if (unsteered.devices.is_empty() && !works_today) || has_empty_allocation {
+        symptoms.push(Symptom::UnknownCause);
+    }
+    // The rules may leave a card whose driver is missing. Before an installation the finding stays
+    // even so, as it keeps `--fix` from putting into force what would empty OpenCL.
+    if subject.is_installed() {
+        let is_left = |gpu: &_| subject.observations().iter().any(|it| it.expected.contains(gpu));
+        let missing = unsteered.gpus_without_device().into_iter().map(|gpu| gpu.address);
+        symptoms.extend(missing.filter(is_left).map(Symptom::RuleLacksGpu));
+    }
+    Some(finding.symptoms(symptoms))
+}
+
+pub fn disabled(subject: &Subject) -> Option<Finding> {
+    let finding = Finding::note(Id::Disabled, "CLSTEER_DISABLE is set, so nothing is steered");
+    subject.rules.is_disabled.then(|| subject.advise_unsetting(finding, "CLSTEER_DISABLE"))
+}
+
+/// Finds the `[[app]]` blocks whose program's name looks misspelt.
+pub fn unknown_programs(subject: &Subject) -> Vec<Finding> {
+    let check = |app: &AppRules| {
+        let (name, similar) = (quoted(&app.name), quoted(app.similar_program.as_ref()?));
+        let cause =
+            format!("There are rules for {name}, but no such program; did you mean {similar}?");
+        let finding = Finding::note(Id::UnknownProgram, cause).say("Correct its `match`, or:");
+        Some(finding.run(format!("clsteer reset --app {}", quote(&app.name))))
+    };
+    subject.apps.iter().filter_map(check).collect()
+}
+
+/// The pins and indexes that match nothing. Without OpenCL a pin can still hold in HIP or CUDA.
+fn match_problems(subject: &Subject) -> Vec<Problem> {
+    if subject.computes_without_opencl() {
+        subject.view.bad_indexes(&subject.rules)
+    } else {
+        subject.view.problems(&subject.rules)
+    }
 }
 
 fn failed_pins(
     problems: &[Problem],
     rules: &Rules,
-    app: Option<&AppRules>,
+    app: Option<&str>,
     subject: &Subject,
-    earlier: &[Finding],
 ) -> Vec<Finding> {
-    let is_pinned =
-        |gpu: &Gpu| rules.pinned().iter().any(|pin| pin.value.matches(&subject.properties_of(gpu)));
-    // The pin is right, and will hold again once its GPU has a driver.
-    let is_explained = subject.unsteered.gpus_without_device().into_iter().any(|gpu| {
-        is_pinned(gpu)
-            && earlier.iter().any(|finding| finding.is_problem() && finding.explains(gpu.vendor()))
-    });
+    // Such a pin is right, and will hold again once its GPU has a driver.
+    let mut pinned = subject.unsteered.gpus_without_device();
+    pinned
+        .retain(|gpu| rules.pinned().iter().any(|pin| pin.value.matches(&subject.properties(gpu))));
     let finding = |problem: &Problem| {
-        let for_app = app.map(|app| format!("For {}, ", quoted(&app.name))).unwrap_or_default();
-        let finding = Finding::problem(Id::RuleMatchesNothing, format!("{for_app}{problem}"));
+        let for_app = app.map(|app| format!("For {}, ", quoted(app))).unwrap_or_default();
+        let finding = Finding::problem(Id::RuleMatchesNothing, format!("{for_app}{problem}"))
+            .symptoms(pinned.iter().map(|gpu| Symptom::RuleLacksGpu(gpu.address)));
         match rules.pinned() {
-            [pin] if pin.origin.line().is_some() => advise_on_pin(finding, pin, app, subject),
-            _ => subject.advise_going_to(finding, &problem.origin),
+            [pin] => advise_on_pin(finding, pin, &problem.origin, app, subject),
+            _ => subject.advise_editing_rule(finding, &problem.origin),
         }
     };
-    if is_explained { Vec::new() } else { problems.iter().map(finding).collect() }
+    problems.iter().map(finding).collect()
 }
 
-/// The one GPU that a pin on an empty slot, or on another card's, was probably for.
+/// Advises to pin a moved card again, or else to remove the pin. `origin` is the failure's.
+fn advise_on_pin(
+    mut finding: Finding,
+    pin: &Rule,
+    origin: &Origin,
+    app: Option<&str>,
+    subject: &Subject,
+) -> Finding {
+    let Origin::Line(path, _) = &pin.origin else {
+        return subject.advise_editing_rule(finding, origin);
+    };
+    let sudo = if path.starts_with("/etc/clsteer") { "sudo " } else { "" };
+    let flag = app.map(|app| format!(" --app {}", quote(app))).unwrap_or_default();
+    let Some(card) = moved_card(&pin.value, subject) else {
+        return subject
+            .advise_editing_rule(finding, &pin.origin)
+            .say("Or remove the pin, with that file's `hide` and `show`:")
+            .run(format!("{sudo}clsteer reset{flag}"));
+    };
+    finding.cause += &format!(". If the card was moved, it is now {}", describe(card));
+    let selector = stable_selector::following(&pin.value, card, &subject.view.gpus).to_string();
+    let finding = finding.run(format!("{sudo}clsteer pin{flag} {}", quote(&selector)));
+    let edit =
+        ConfigEdit { file: Some(path.to_path_buf()), ..ConfigEdit::replace(Key::Only, [selector]) };
+    if app.is_none() { finding.fix_by_edit(edit) } else { finding }
+}
+
+/// The one GPU that a pin on an empty slot, or on another card's slot, was probably meant for.
 fn moved_card<'s>(pin: &Selector, subject: &'s Subject) -> Option<&'s Gpu> {
     let (address, rest) = stable_selector::split_address(pin)?;
     let mut cards: Vec<&Gpu> = subject.view.gpus.iter().collect();
     cards.retain(|gpu| {
-        gpu.has_compute_vendor()
-            && rest.may_match(&subject.properties_of(gpu), AssumeTrue::WHOLE_GPU)
+        gpu.has_compute_vendor() && rest.may_match(&subject.properties(gpu), AssumeTrue::WHOLE_GPU)
     });
     if cards.iter().any(|gpu| gpu.address == address) {
         return None;
@@ -163,70 +174,31 @@ fn moved_card<'s>(pin: &Selector, subject: &'s Subject) -> Option<&'s Gpu> {
     if let [card] = cards[..] { Some(card) } else { None }
 }
 
-fn advise_on_pin(
-    mut finding: Finding,
-    pin: &Rule,
-    app: Option<&AppRules>,
-    subject: &Subject,
-) -> Finding {
-    let (Some(card), Origin::Line(path, _)) = (moved_card(&pin.value, subject), &pin.origin) else {
-        let is_systems =
-            matches!(&pin.origin, Origin::Line(path, _) if path.starts_with("/etc/clsteer"));
-        let sudo = if is_systems { "sudo " } else { "" };
-        let flag = app.map(|app| format!(" --app {}", quote(&app.name))).unwrap_or_default();
-        return subject
-            .advise_going_to(finding, &pin.origin)
-            .say("Or remove the pin, with that file's `hide` and `show`:")
-            .run(format!("{sudo}clsteer reset{flag}"));
-    };
-    finding.cause += &format!(". If the card was moved, it is now {}", describe(card));
-    let selector = stable_selector::following(&pin.value, card, &subject.view.gpus).to_string();
-    let command = if path.starts_with("/etc/clsteer") { "sudo clsteer pin" } else { "clsteer pin" };
-    match app {
-        Some(app) => {
-            finding.run(format!("{command} --app {} {}", quote(&app.name), quote(selector)))
-        }
-        None => finding.run(format!("{command} {}", quote(&selector))).remedy(Remedy::Replace(
-            Key::Only,
-            vec![selector],
-            Some(path.to_path_buf()),
-        )),
-    }
-}
-
+/// The findings for selectors that match no device and no GPU, except those `reported` already.
 fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
-    let Subject { rules, view, .. } = subject;
+    let view = &subject.view;
     // Of a GPU that a job or a container does not have, we may know too little to match it.
     if view.gpus.iter().any(|gpu| !gpu.is_available()) {
         return Vec::new();
     }
-    let mut idle = rules.selectors();
-    idle.retain(|(_, rule)| {
-        !view.devices.iter().any(|device| rule.value.matches(&device.properties))
-    });
-    idle.retain(|(_, rule)| {
-        !view.gpus.iter().any(|gpu| rule.value.matches(&subject.properties_of(gpu)))
-    });
-    // A rule about a driver that is broken may well match once that is mended.
-    if view.devices.is_empty() || subject.entries().iter().any(|entry| entry.trouble().is_some()) {
-        idle.retain(|(_, rule)| !rule.value.is_about_opencl());
-    }
-    idle.retain(|(_, rule)| reported.iter().all(|problem| problem.origin != rule.origin));
-    // `hide incompatible` matches only while an override is set, which differs from shell to shell.
-    idle.retain(|(key, rule)| {
-        (*key, rule.value.to_string().as_str()) != (Key::Hide, "incompatible")
+    let has_broken_driver =
+        view.devices.is_empty() || subject.icds().iter().any(|icd| icd.trouble().is_some());
+    let may_match = |(key, rule): &(Key, Rule)| {
+        view.devices.iter().any(|device| rule.value.matches(&device.properties))
+            || view.gpus.iter().any(|gpu| rule.value.matches(&subject.properties(gpu)))
+            // A rule about a driver may well match once that driver works.
+            || (has_broken_driver && rule.value.is_about_opencl())
+            // This matches only while an override is set, which differs from shell to shell.
+            || (*key == Key::Hide && rule.value.to_string() == "incompatible")
+    };
+    let mut idle = subject.rules.selectors();
+    idle.retain(|it| {
+        !may_match(it) && reported.iter().all(|problem| problem.origin != it.1.origin)
     });
     let finding = |(key, rule): (Key, Rule)| {
         let cause = format!("{} matches no device", cite(key.name(), &rule));
         let finding = Finding::problem(Id::RuleMatchesNothing, cause).run("clsteer list");
-        subject.advise_going_to(finding, &rule.origin)
+        subject.advise_editing_rule(finding, &rule.origin)
     };
     idle.into_iter().map(finding).collect()
-}
-
-fn unknown_program(app: &AppRules) -> Option<Finding> {
-    let (name, similar) = (quoted(&app.name), quoted(app.similar_program.as_ref()?));
-    let cause = format!("There are rules for {name}, but no such program; did you mean {similar}?");
-    let finding = Finding::note(Id::UnknownProgram, cause).say("Correct its `match`, or:");
-    Some(finding.run(format!("clsteer reset --app {}", quote(&app.name))))
 }

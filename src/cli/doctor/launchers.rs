@@ -1,4 +1,5 @@
-//! Finds what starts a GPU program with environment variables of its own.
+//! Finds the services, menu entries and Flatpak overrides that start a GPU program with environment
+//! variables of their own.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,52 +7,48 @@ use std::path::{Path, PathBuf};
 use clsteer::sys::{Env, fs};
 
 use crate::sys::key_file::{self, Line};
-use crate::sys::users;
+use crate::sys::users::{self, Invoker};
 use crate::systemd::launcher::{Kind, Launcher, is_clsteer, is_mask_or_override};
 use crate::systemd::services;
 use crate::systemd::unit::Setting;
 
-// Finds what starts a GPU program with variables of its own, where the user's shell plays no part.
-
-/// The services, and then the rest. Under sudo the caller's count, and not root's.
-pub fn all(env: &Env) -> Vec<Launcher> {
-    let mut all = services::with_gpus(&users::Invoker::new(env.clone()));
-    if services::is_this_machine(env) {
-        let callers = &users::Invoker::new(env.clone()).env;
-        all.extend(menu_entries(callers));
-        all.extend(flatpak_overrides(callers));
+/// The services, and then the invoker's menu entries and Flatpak overrides.
+pub fn find_all(invoker: &Invoker) -> Vec<Launcher> {
+    let mut all = services::with_gpus(invoker);
+    if services::is_this_machine(&invoker.env) {
+        all.extend(menu_entries(&invoker.env));
+        all.extend(flatpak_overrides(&invoker.env));
     }
     all
 }
 
-// Finds the menu entries and Flatpak overrides that set a GPU's variable.
-
-/// One for each `Exec` line. An entry hides a later one of its name.
-pub fn menu_entries(callers: &Env) -> Vec<Launcher> {
-    let mut data = Vec::from_iter(users::data_home(callers));
-    match callers.paths("XDG_DATA_DIRS") {
+/// One launcher for each `Exec` line that sets a mask or an override. A `.desktop` file hides those
+/// of its name in later directories.
+pub fn menu_entries(user_env: &Env) -> Vec<Launcher> {
+    let mut data = Vec::from_iter(users::data_home(user_env));
+    match user_env.paths("XDG_DATA_DIRS") {
         named if named.is_empty() => data.extend(["/usr/local/share".into(), "/usr/share".into()]),
         named => data.extend(named),
     }
     let mut names = BTreeSet::new();
     let mut paths: Vec<PathBuf> =
         data.iter().flat_map(|path| fs::sorted_entries(&path.join("applications"))).collect();
-    paths.retain(|path| names.insert(name_of(path)));
-    let autostart = users::config_home(callers).map(|home| home.join("autostart"));
+    paths.retain(|path| names.insert(file_name(path)));
+    let autostart = users::config_home(user_env).map(|home| home.join("autostart"));
     paths.extend(autostart.iter().flat_map(|directory| fs::sorted_entries(directory)));
     paths.retain(|path| path.extension().is_some_and(|end| end == "desktop"));
 
     let mut found = Vec::new();
     for path in paths {
         let commands = key_file::read_lines(&path).into_iter().filter(|line| line.key == "Exec");
-        found.extend(commands.map(|line| of_command(&path, &line)));
+        found.extend(commands.map(|line| parse_exec(&path, &line)));
     }
     found.retain(Launcher::sets_mask_or_override);
     found
 }
 
-/// It may be `env`, `sh -c "..."` or `flatpak run --env=...`, so we go by words alone.
-fn of_command(path: &Path, line: &Line) -> Launcher {
+/// Reads an `Exec` line word by word, as it may use `env`, `sh -c "..."` or `flatpak run --env=...`.
+fn parse_exec(path: &Path, line: &Line) -> Launcher {
     let text = line.value.replace(['"', '\'', '\\'], "");
     let words = || text.split([' ', '\t', ';']).map(|word| word.trim_start_matches("--env="));
     let assignments = words().filter_map(|word| word.split_once('='));
@@ -60,18 +57,19 @@ fn of_command(path: &Path, line: &Line) -> Launcher {
         .map(|(name, value)| Setting::new(name, value, path, line.number));
     Launcher {
         is_wrapped: words().any(is_clsteer),
-        ..Launcher::new(Kind::MenuEntry, name_of(path), env.collect())
+        ..Launcher::new(Kind::MenuEntry, file_name(path), env.collect())
     }
 }
 
-/// Each file is named after its app, or `global`.
-pub fn flatpak_overrides(callers: &Env) -> Vec<Launcher> {
-    let installations = [Some("/var/lib".into()), users::data_home(callers)].into_iter().flatten();
+/// One launcher for each override file that sets a mask or an override. A file is named after its
+/// app, or `global`.
+pub fn flatpak_overrides(user_env: &Env) -> Vec<Launcher> {
+    let installations = [Some("/var/lib".into()), users::data_home(user_env)].into_iter().flatten();
     let paths =
         installations.flat_map(|data: PathBuf| fs::sorted_entries(&data.join("flatpak/overrides")));
     // Flatpak applies the global files first, and of each pair the user's last.
     let (global, own): (Vec<_>, Vec<_>) = paths.partition(|path| path.ends_with("global"));
-    let names: BTreeSet<String> = global.iter().chain(&own).map(|path| name_of(path)).collect();
+    let names: BTreeSet<String> = global.iter().chain(&own).map(|path| file_name(path)).collect();
     let mut found = Vec::new();
     for name in names {
         let mut env: Vec<Setting> = Vec::new();
@@ -97,6 +95,6 @@ pub fn flatpak_overrides(callers: &Env) -> Vec<Launcher> {
     found
 }
 
-fn name_of(path: &Path) -> String {
+fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

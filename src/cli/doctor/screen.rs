@@ -1,4 +1,4 @@
-//! The lines with which `doctor` opens: what is there, and how far clsteer reaches.
+//! The text that `doctor` prints: an overview of the machine, the findings, and a verdict.
 
 use std::collections::BTreeSet;
 
@@ -6,19 +6,23 @@ use clsteer::config::error::cite;
 use clsteer::config::{Api, Key, Order, Overrides, Rules};
 use clsteer::policy::env;
 use clsteer::sys::text::quoted;
+use console::style;
 
-use super::scan::Observation;
+use super::finding::{Finding, Severity};
+use super::observe::Observation;
 use super::subject::{Subject, joined};
 use crate::probe::prober::SeenDevice;
 use crate::sys::output::wrapped;
 use crate::systemd::launcher::Launcher;
 
 const MAX_RULES: usize = 12;
+const MAX_DEVICES: usize = 8;
 
-pub fn reach_text(subject: &Subject) -> String {
+/// What is installed, the rules, and what each API gets.
+pub fn overview(subject: &Subject) -> String {
     let rows = [
         ("clsteer:", installation(subject)),
-        ("Found:", found(subject)),
+        ("Found:", drivers(subject)),
         ("Units:", services(subject)),
         ("Inside:", surroundings(subject)),
     ];
@@ -31,6 +35,41 @@ pub fn reach_text(subject: &Subject) -> String {
     for (nth, rule) in all_rules(subject).iter().enumerate() {
         text += &row(if nth == 0 { "Rules:" } else { "" }, rule);
     }
+    text + "\n" + &api_table(subject) + &left_out(subject)
+}
+
+pub fn findings(findings: &[Finding]) -> String {
+    findings.iter().map(finding).collect()
+}
+
+pub fn verdict(subject: &Subject, findings: &[Finding]) -> String {
+    match findings.iter().filter(|finding| finding.is_problem()).count() {
+        0 if subject.host().is_some_and(|host| !host.lost_variables.is_empty()) => {
+            "No problem found in root's environment, which is not yours.".into()
+        }
+        0 if !subject.left_out.is_empty() => "No problem found in the rest.".into(),
+        0 => "No problem found.".into(),
+        1 => "1 problem.".into(),
+        problems => format!("{problems} problems."),
+    }
+}
+
+fn finding(finding: &Finding) -> String {
+    let label = match finding.severity {
+        Severity::Problem => style("Problem: ").red().bold(),
+        Severity::Note => style("Note: ").yellow().bold(),
+    };
+    let full_stop = if finding.cause.ends_with(['.', '?']) { "" } else { "." };
+    let cause = format!("{}{full_stop}", finding.cause);
+    // The wrapping must leave room for the label, but not count its colour codes.
+    let room = " ".repeat(console::measure_text_width(&label.to_string()));
+    let mut text = format!("{label}{}\n", wrapped(&cause, &room, "  ").trim_start());
+    for line in &finding.advice {
+        text += &match line.strip_prefix("# ") {
+            Some(comment) => wrapped(comment, "    # ", "    # ") + "\n",
+            None => format!("    {}\n", style(line).bold()),
+        };
+    }
     text + "\n"
 }
 
@@ -39,8 +78,8 @@ fn names(apis: impl Iterator<Item = Api>) -> String {
 }
 
 fn installation(subject: &Subject) -> Vec<String> {
-    let is_exclusive = subject.entries().iter().any(|entry| entry.exclusive);
-    let state = subject.setup.map(|setup| match (setup.installed, is_exclusive) {
+    let is_exclusive = subject.icds().iter().any(|icd| icd.exclusive);
+    let state = subject.setup().map(|setup| match (setup.installed, is_exclusive) {
         (false, _) => "not installed",
         (true, false) => "installed",
         (true, true) => "installed, with exclusive loading",
@@ -51,13 +90,11 @@ fn installation(subject: &Subject) -> Vec<String> {
 /// The steered APIs, by what it takes for them to obey.
 fn reach(subject: &Subject) -> String {
     const WAYS: [&str; 3] = ["", " after a login", " only under `clsteer run`"];
-    let has_layer =
-        subject.setup.is_some_and(|setup| setup.installation.vulkan_layer == Some(true));
     let way = |api| match api {
         Api::OpenCl if subject.is_installed() => WAYS[0],
-        Api::Hip if subject.no_hip_mask(subject.rules).is_some() => WAYS[2],
-        Api::Hip | Api::Cuda if subject.has_logins() == Some(true) => WAYS[1],
-        Api::Vulkan if subject.has_logins() == Some(true) && has_layer => WAYS[1],
+        Api::Hip if subject.no_hip_mask(&subject.rules).is_some() => WAYS[2],
+        Api::Hip | Api::Cuda if subject.has_login_files() => WAYS[1],
+        Api::Vulkan if subject.has_login_files() && subject.has_vulkan_layer() => WAYS[1],
         _ => WAYS[2],
     };
     let groups = WAYS.into_iter().filter_map(|wanted| {
@@ -69,11 +106,11 @@ fn reach(subject: &Subject) -> String {
     groups.collect::<Vec<_>>().join("; ")
 }
 
-fn found(subject: &Subject) -> Vec<String> {
+fn drivers(subject: &Subject) -> Vec<String> {
     let list = |label: &str, names: BTreeSet<String>| {
         (!names.is_empty()).then(|| format!("{label} {}", Vec::from_iter(names).join(", ")))
     };
-    let platforms = subject.platforms.iter();
+    let platforms = subject.scan.platforms.iter();
     let gpus = subject.view.gpus.iter().filter(|gpu| gpu.has_compute_vendor());
     let rocm = subject.host().and_then(|host| host.rocm_version.as_ref());
     let parts = [
@@ -85,39 +122,37 @@ fn found(subject: &Subject) -> Vec<String> {
 }
 
 fn services(subject: &Subject) -> Vec<String> {
-    let launchers = subject.launchers.all.iter().map(|launched| launched.launcher);
+    let launchers = subject.launchers.iter().map(|it| &it.launcher);
     let state =
         |own: &Launcher| if own.is_steered || own.is_wrapped { "steered" } else { "not steered" };
     let services = launchers.filter(|launcher| launcher.unit().is_some());
     services.map(|service| format!("{} ({})", service.name, state(service))).collect()
 }
 
+/// The container and the job that this runs in.
 fn surroundings(subject: &Subject) -> Vec<String> {
     let mut parts = Vec::new();
     if subject.host().is_some_and(|host| host.is_container) {
         parts.push("a container".into());
     }
-    if let Some(id) = env::job_id(&subject.machine.environment) {
+    if let Some(id) = env::job_id(subject.env()) {
         parts.push(match &subject.unsteered.allocation {
-            Some(grant) => format!("job {id}, which is granted {grant}"),
+            Some(allocation) => format!("job {id}, which is granted {allocation}"),
             None => format!("job {id}"),
         });
     }
     parts
 }
 
+/// One line for each rule, also of the `[[app]]` blocks.
 fn all_rules(subject: &Subject) -> Vec<String> {
-    let mut lines = rules(subject.rules);
+    let mut lines = rules(&subject.rules);
     for app in &subject.apps {
         let apis = app.own.apis.as_ref().map(|_| format!("steer {}", names(app.own.steered())));
         let own = rules(&app.own).into_iter().chain(apis);
         lines.extend(own.map(|rule| format!("for {}: {rule}", quoted(&app.name))));
     }
-    if lines.len() > MAX_RULES {
-        let more = lines.split_off(MAX_RULES).len();
-        lines.push(format!("and {more} more"));
-    }
-    if lines.is_empty() { vec!["none".into()] } else { lines }
+    if lines.is_empty() { vec!["none".into()] } else { at_most(MAX_RULES, lines) }
 }
 
 fn rules(rules: &Rules) -> Vec<String> {
@@ -135,12 +170,12 @@ fn rules(rules: &Rules) -> Vec<String> {
     lines
 }
 
-// What a program got from each API.
-
-const MAX_DEVICES: usize = 8;
-
-pub fn observations_text(subject: &Subject) -> String {
-    rows(subject) + &left_out(subject)
+fn at_most(limit: usize, mut lines: Vec<String>) -> Vec<String> {
+    if lines.len() > limit {
+        let more = lines.split_off(limit).len();
+        lines.push(format!("and {more} more"));
+    }
+    lines
 }
 
 fn left_out(Subject { left_out, .. }: &Subject) -> String {
@@ -155,7 +190,7 @@ fn left_out(Subject { left_out, .. }: &Subject) -> String {
     wrapped(&text, "", "") + "\n\n"
 }
 
-fn rows(subject: &Subject) -> String {
+fn api_table(subject: &Subject) -> String {
     if subject.observations().is_empty() {
         return String::new();
     }
@@ -168,17 +203,14 @@ fn rows(subject: &Subject) -> String {
 }
 
 fn devices(observation @ Observation { now, .. }: &Observation) -> String {
-    let mut names: Vec<String> = now.devices.iter().take(MAX_DEVICES).map(name).collect();
-    if now.devices.len() > MAX_DEVICES {
-        names.push(format!("and {} more", now.devices.len() - MAX_DEVICES));
-    }
+    let names = at_most(MAX_DEVICES, now.seen.iter().map(name).collect());
     let text = match (now.state.has_failed(), now.has_gpu(), names.join(", ")) {
         (true, ..) => "it fails to start".into(),
         (_, true, names) => names,
         (_, false, names) if names.is_empty() => "no GPU".into(),
         (_, false, names) => format!("no GPU, only {names}"),
     };
-    if observation.is_reasoned() {
+    if observation.is_predicted() {
         text + " (not installed; reasoned from the kernel's GPUs)"
     } else {
         text
