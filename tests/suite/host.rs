@@ -233,7 +233,10 @@ fn the_constructor_touches_no_file() {
         calls.stderr.split_once(&format!("AT_FDCWD, {:?}", library())).unwrap();
     // The dynamic linker itself asks for the size of the file that it has open.
     let is_by_name = |call: &&str| call.contains('"') && !call.contains("\"\"");
-    assert_eq!(after_loading.lines().skip(1).find(is_by_name), None);
+    // It also loads the parts of the C library that glibc 2.17 had apart.
+    let parts = ["/etc/ld.so.cache", "/libdl.so", "/libpthread.so", "/librt.so", "/libutil.so"];
+    let is_ours = |call: &&str| !parts.iter().any(|part| call.contains(part));
+    assert_eq!(after_loading.lines().skip(1).filter(is_ours).find(is_by_name), None);
 }
 
 fn starting_slowly() -> Bed {

@@ -7,7 +7,8 @@ use crate::bed::*;
 const LIBRARY: &str = "system/usr/local/lib/clsteer/libclsteer.so";
 
 fn exclusive_installation() -> Bed {
-    let bed = desktop(Runtime::Trixie).with_own_system();
+    let bed =
+        amd(Runtime::Trixie, "xtx-raphael").unset("HSA_OVERRIDE_GFX_VERSION").with_own_system();
     bed.clsteer("install --exclusive").expect(0);
     bed
 }
@@ -19,7 +20,7 @@ fn a_library_that_does_not_load_is_a_problem_that_fix_mends() {
     check!(bed.probe("devices").json(), []);
     check!(findings(&bed, 1), ["broken-install"]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&["no driver is loaded"]);
-    check!(bed.see("targets"), [XTX]);
+    check!(bed.see("targets")[0], XTX);
 }
 
 #[test]

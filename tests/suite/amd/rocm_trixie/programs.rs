@@ -124,7 +124,7 @@ fn hashcat() {
 /// It looks for HIP under the name that only the development package has.
 #[test]
 fn hashcat_reaches_no_other_gpu_through_hip() {
-    let bed = desktop(Runtime::Trixie).config("hide = 'integrated'");
+    let bed = desktop(Runtime::Trixie).config("hide = 'integrated'\napis = 'all'");
     let link = "ln -s /usr/lib/*/libamdhip64.so.5 libamdhip64.so";
     bed.bare_command("sh").args(["-c", link]).run().expect(0);
     let directory = bed.path("");
