@@ -186,8 +186,8 @@ impl fmt::Display for Verdict {
             Self::Hidden(rule) => write!(f, "hidden by {}", cite("hide", rule)),
             Self::Skipped(rule) => write!(f, "hidden by {}", cite("skip-gpus", rule)),
             Self::NotPinned(origin) => write!(f, "hidden: not in `only` ({origin})"),
-            Self::Incompatible => f.write_str("hidden: it cannot run the code that it would get"),
-            Self::NotAllocated => f.write_str("hidden: not in this job's grant"),
+            Self::Incompatible => f.write_str("hidden: its ISA override is incompatible"),
+            Self::NotAllocated => f.write_str("hidden: not in this job's allocation"),
             Self::NotLeased => f.write_str("hidden: not in this job's lease"),
             Self::PinIsLost(file) => write!(f, "hidden: {file} may hold a pin that cannot be read"),
         }

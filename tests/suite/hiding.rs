@@ -46,7 +46,7 @@ fn a_gpu_that_gets_code_which_it_cannot_run_is_hidden_unless_wanted_or_the_last(
     let beside_cpu = bed("xtx-raphael").with(RealDriver::Pocl3).config("hide = 'dgpu'");
     check!(beside_cpu.probe("devices").json()[0], igpu);
     let listed = bed("xtx-raphael").clsteer("list").expect(0);
-    listed.says(&["0000:15:00.0 - rocm", "hidden: it cannot run the code that it would get"]);
+    listed.says(&["0000:15:00.0 - rocm", "hidden: its ISA override is incompatible"]);
 }
 
 #[test]

@@ -46,9 +46,9 @@ fn a_grant_binds_every_driver_inside_any_schedulers_job_and_not_outside() {
     let bed = job(&node(&[2]), "GPU-5555eeee6666abe3");
     assert_eq!(buses(&bed.see("devices")), ["e3", "e3"]);
     check!(bed.clsteer("list --json").expect(0).json()["grant"], ["0000:e3:00.0"]);
-    bed.clsteer("list").expect(0).quiet().says(&["hidden: not in this job's grant"]);
+    bed.clsteer("list").expect(0).quiet().says(&["hidden: not in this job's allocation"]);
     let without_rusticl = job(&node(&[2]).without("platform.1"), "2").clsteer("list -a").expect(0);
-    assert_eq!(without_rusticl.stdout.matches("not in this job's grant").count(), 3);
+    assert_eq!(without_rusticl.stdout.matches("not in this job's allocation").count(), 3);
     assert_eq!(without_rusticl.stdout.matches("ROCR_VISIBLE_DEVICES=").count(), 1);
     check!(job(&node(&[]), "").see("devices"), []);
 }
