@@ -20,6 +20,7 @@ static MUTEX: RawMutex = RawMutex::INIT;
 /// A value that only the holder of the lock can reach.
 pub struct Locked<T>(UnsafeCell<T>);
 
+// SAFETY: `with` hands the value to one thread at a time.
 unsafe impl<T: Send> Sync for Locked<T> {}
 
 impl<T> Locked<T> {
@@ -78,6 +79,12 @@ pub(crate) fn hold_across_forks() {
 pub struct Latest<T: 'static> {
     value: AtomicPtr<T>,
     shares: PhantomData<&'static T>,
+}
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl<T> Latest<T> {
