@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::{Env, fs};
+use clsteer::sys::{Env, XdgDir, fs};
 
 use crate::sys::key_file::{self, Line};
-use crate::sys::users::{self, Invoker};
+use crate::sys::users::Invoker;
 use crate::systemd::launcher::{Kind, Launcher, is_clsteer, is_mask_or_override};
 use crate::systemd::services;
 use crate::systemd::unit::Setting;
@@ -25,7 +25,7 @@ pub fn find_all(invoker: &Invoker) -> Vec<Launcher> {
 /// One launcher for each `Exec` line that sets a mask or an override. A `.desktop` file hides those
 /// of its name in later directories.
 pub fn menu_entries(user_env: &Env) -> Vec<Launcher> {
-    let mut data = Vec::from_iter(users::data_home(user_env));
+    let mut data = Vec::from_iter(user_env.xdg_dir(XdgDir::Data));
     match user_env.paths("XDG_DATA_DIRS") {
         named if named.is_empty() => data.extend(["/usr/local/share".into(), "/usr/share".into()]),
         named => data.extend(named),
@@ -34,7 +34,7 @@ pub fn menu_entries(user_env: &Env) -> Vec<Launcher> {
     let mut paths: Vec<PathBuf> =
         data.iter().flat_map(|path| fs::sorted_entries(&path.join("applications"))).collect();
     paths.retain(|path| names.insert(file_name(path)));
-    let autostart = users::config_home(user_env).map(|home| home.join("autostart"));
+    let autostart = user_env.xdg_dir(XdgDir::Config).map(|home| home.join("autostart"));
     paths.extend(autostart.iter().flat_map(|directory| fs::sorted_entries(directory)));
     paths.retain(|path| path.extension().is_some_and(|end| end == "desktop"));
 
@@ -64,7 +64,8 @@ fn parse_exec(path: &Path, line: &Line) -> Launcher {
 /// One launcher for each override file that sets a mask or an override. A file is named after its
 /// app, or `global`.
 pub fn flatpak_overrides(user_env: &Env) -> Vec<Launcher> {
-    let installations = [Some("/var/lib".into()), users::data_home(user_env)].into_iter().flatten();
+    let installations =
+        [Some("/var/lib".into()), user_env.xdg_dir(XdgDir::Data)].into_iter().flatten();
     let paths =
         installations.flat_map(|data: PathBuf| fs::sorted_entries(&data.join("flatpak/overrides")));
     // Flatpak applies the global files first, and of each pair the user's last.

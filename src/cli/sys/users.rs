@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clsteer::sys::Env;
 use nix::unistd::{self, Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
@@ -67,16 +67,6 @@ pub fn only_home(env: &Env) -> Env {
         env.raw(name).into_iter().for_each(|value| kept.set(name, value));
     }
     kept
-}
-
-pub fn config_home(env: &Env) -> Option<PathBuf> {
-    let named = env.absolute_path("XDG_CONFIG_HOME").map(Path::to_owned);
-    named.or_else(|| Some(env.home()?.join(".config")))
-}
-
-pub fn data_home(env: &Env) -> Option<PathBuf> {
-    let named = env.absolute_path("XDG_DATA_HOME").map(Path::to_owned);
-    named.or_else(|| Some(env.home()?.join(".local/share")))
 }
 
 /// The user and the groups that a process runs with.
