@@ -61,7 +61,7 @@ fn a_grants_order_stands_and_a_pin_chooses_within_it() {
     assert_eq!(buses(&bed.see("devices")), ["63", "e3", "63", "e3"]);
     let bed = bed.config("only = '43:00.0, e3:00.0 driver=rusticl'");
     assert_eq!(buses(&bed.see("devices")), ["e3"]);
-    let (bed, message) = (bed.config("only = '43:00.0'"), "grant: 0000:e3:00.0, 0000:63:00.0");
+    let (bed, message) = (bed.config("only = '43:00.0'"), "allocation: 0000:e3:00.0, 0000:63:00.0");
     check!(bed.probe("devices").warns(&[message, "ROCR_VISIBLE_DEVICES"]).json(), []);
     bed.clsteer("run true").expect(1).says(&[message]);
 }
@@ -74,7 +74,7 @@ fn under_a_device_cgroup_the_indexes_count_what_is_left() {
     }
     let bed = job(&machine, "1");
     assert_eq!(buses(&bed.see("devices")), ["c3", "c3"]);
-    bed.clsteer("run --lease=2 true").expect(1).says(&["2 of the 1", "grant is 0000:c3:00.0"]);
+    bed.clsteer("run --lease=2 true").expect(1).says(&["2 of the 1", "allocation is 0000:c3:00.0"]);
     // Here the scheduler confines the job, and needs no variable.
     let confined = bed.unset("ROCR_VISIBLE_DEVICES");
     confined.clsteer("run --lease=2 true").expect(0).quiet();
@@ -123,7 +123,7 @@ fn each_launchers_local_rank_picks_a_gpu_in_turn() {
         check!(bed().env(name, "1").clsteer(line).expect(0).json(), ["gfx1100@c3"]);
     }
     check!(bed().env("LOCAL_RANK", "2").clsteer(line).expect(0).json(), ["gfx1100@03"]);
-    bed().env("LOCAL_RANK", "-1").clsteer(line).expect(2).warns(&["LOCAL_RANK", "no rank"]);
+    bed().env("LOCAL_RANK", "-1").clsteer(line).expect(2).warns(&["LOCAL_RANK", "not a rank"]);
     bed().unset("SLURM_LOCALID").clsteer(line).expect(2).warns(&["srun clsteer run"]);
 }
 

@@ -100,7 +100,7 @@ fn the_variables_of_a_lease_that_has_ended_give_no_right_to_its_gpu() {
         command.envs(stale.lines().filter_map(|line| line.split_once('='))).run()
     };
     let mut holder = Job::hold(&bed, "--lease");
-    in_tmux().expect(75).says(&["left from a lease that has ended"]);
+    in_tmux().expect(75).says(&["left over from a lease that has ended"]);
     holder.kill();
     in_tmux().expect(0);
 }
