@@ -262,7 +262,7 @@ fn where_a_login_would_renumber_gpus_the_edit_and_doctor_offer_what_works() {
         let bed = desktop(&chips, "", "");
         bed.clsteer("install").expect(0);
         let offers = ["does not renumber", "clsteer run", "--apis all"];
-        assert!(!bed.clsteer(rule).expect(0).says(&offers).stdout.contains("HIP and CUDA obey"));
+        assert!(!bed.clsteer(rule).expect(0).says(&offers).stdout.contains("CUDA this applies"));
         bed.after_login("clsteer list").expect(0).says(&offers);
         let said = bed.after_login("clsteer doctor --fix --yes").expect(1).says(&offers);
         assert!(!said.stdout.contains("Log in again"), "{}", said.stdout);
