@@ -14,7 +14,7 @@ use crate::error::{self, Failure, Result};
 
 const OVERVIEW: &str = "\
 Examples:
-  sudo clsteer doctor --fix            find what is wrong, and mend it
+  sudo clsteer doctor --fix            find what is wrong, and fix it
   clsteer list                         see every GPU
   clsteer hide integrated              keep programs off the iGPU
   clsteer pin 7900                     give them just this card
@@ -25,8 +25,8 @@ Name a GPU by its # in `clsteer list`, or by terms that must all hold:
   name=7900  gfx1036  vendor=amd  driver=rocm  min-memory=8G  not TERM
 Commas separate several.
 
-Rules come from flags, CLSTEER_* variables, ~/.config/clsteer/config.toml and
-/etc/clsteer/config.toml, in that order.
+Rules come from flags, CLSTEER_* environment variables,
+~/.config/clsteer/config.toml and /etc/clsteer/config.toml, in that order.
 
 Exit status: 0 success, 1 a problem or failure, 2 wrong usage or configuration,
 75 no GPU is free for `run --lease`.";
@@ -93,7 +93,7 @@ impl Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Find what is wrong, and mend it
+    /// Find what is wrong, and fix it
     #[command(
         after_help = "Examples:\n  clsteer doctor\n  sudo clsteer doctor --fix\n  sudo clsteer doctor --service ollama\n  clsteer doctor --machine report.toml"
     )]
@@ -203,12 +203,12 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Print the variables of `run`, for a shell or a container
+    /// Print the environment of `run`, for a shell or a container
     #[command(
         after_help = "Examples:\n  eval \"$(clsteer env --hide integrated)\"\n  clsteer env --format fish | source\n  docker run $(clsteer env --format docker) IMAGE"
     )]
     Env {
-        /// Whom the lines are for
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Sh)]
         format: Format,
         /// Print what a login sets, to bring this shell up to date
@@ -240,13 +240,13 @@ pub enum Command {
         /// Where to write one page for each command
         directory: Option<PathBuf>,
     },
-    /// What the helper unit runs, to write the unit's variables into a file.
+    /// What the helper unit runs, to write the unit's environment into a file.
     #[command(name = "__service", hide = true)]
     ServiceStart {
         /// The unit is a user's own
         #[arg(long)]
         user: bool,
-        /// Become the unit's user, and print its variables
+        /// Become the unit's user, and print its environment
         #[arg(long)]
         child: bool,
         unit: String,
@@ -286,7 +286,7 @@ pub struct Flags {
     /// Name OpenCL's devices: `repair`, `keep`, or a template like '{model}'
     #[arg(long, value_name = "MODE", help_heading = SELDOM)]
     pub names: Option<String>,
-    /// Build for another AMD chip, as in 'gfx1031 as gfx1030', or `keep`
+    /// Compile kernels for another AMD ISA, as in 'gfx1031 as gfx1030', or `keep`
     #[arg(long = "override", value_name = "LIST", help_heading = SELDOM)]
     pub overrides: Vec<String>,
     /// Keep OpenCL and HIP from even opening these GPUs
@@ -362,7 +362,7 @@ impl ShareFlags {
 
 #[derive(Args)]
 pub struct FixFlags {
-    /// Mend the problems, after asking
+    /// Fix the problems, after asking
     #[arg(long)]
     pub fix: bool,
     /// Do not ask
@@ -403,7 +403,7 @@ pub struct Target {
     /// Treat this directory as the root, as for an image or a package
     #[arg(long, help_heading = SELDOM, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub root: Option<PathBuf>,
-    /// Print the steps, and take none
+    /// Print the steps, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }

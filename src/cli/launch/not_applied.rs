@@ -172,7 +172,7 @@ fn stale_override(shell: &Env, Resolved { plan, scan, .. }: &Resolved) -> Option
     }
     let places = shell_files::places(&shell_files::find(shell, |found| found == name), name);
     let place = places.map_or("where it is set".into(), |places| format!("in {places}"));
-    Some(format!("Remove {name} {place}. For this shell: unset {name}"))
+    Some(format!("Remove {name} {place}.\nFor this shell: unset {name}"))
 }
 
 /// Joins the mismatches, as in `OpenCL and HIP have #1, #0; CUDA has no GPU`.

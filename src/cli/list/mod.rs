@@ -91,8 +91,8 @@ pub fn warn_of_problems(resolved: &Resolved) {
     }
     if job::repetition_loses_gpus(&view.gpus, &resolved.scan.machine.environment) {
         output::warn(
-            "AMD's runtime applies this job's list of GPUs twice, and so loses some; `clsteer run` \
-             delivers it once",
+            "AMD's runtime applies this job's visibility mask twice, and so loses some GPUs; \
+             `clsteer run` sets it only once",
         );
     }
     if resolved.has_gpu_for_other_apis() && !resolved.pin_matches_nothing() {
@@ -113,7 +113,10 @@ pub fn warn_of_bad_indexes(resolved: &Resolved) {
 /// Warns a job that did not choose its GPUs itself of those on which no kernel will run.
 pub fn warn_of_incompatible_gpus(resolved: &Resolved) {
     for address in resolved.incompatible_gpus() {
-        output::warn(format!("kernels will not run on {address}; see `clsteer doctor`"));
+        let listed = resolved.gpus.iter().find(|listed| listed.gpu.address == address);
+        let model = listed.and_then(|listed| listed.properties.model.as_deref());
+        let name = model.unwrap_or("the GPU");
+        output::warn(format!("kernels will not run on {name} ({address}); see `clsteer doctor`"));
     }
 }
 

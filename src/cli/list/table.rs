@@ -157,9 +157,9 @@ fn device_row(resolved: &Resolved, device: &Device) -> Row {
     }
     if let (Some(isa), Some(target)) = (properties.isa, device.compiles_for) {
         if device.compat() == Some(Compat::None) {
-            notes.push(format!("incompatible: it is a {isa}, and gets code for {target}"));
+            notes.push(format!("incompatible: it is a {isa}, but compiled as {target}"));
         } else if isa != target {
-            notes.push(format!("it gets code for {target}"));
+            notes.push(format!("compiled as {target}"));
         }
     }
     if properties.is_duplicate() {
@@ -191,7 +191,7 @@ fn gpu_row(resolved: &Resolved, listed: &ListedGpu) -> Row {
     }
     let in_hip = resolved.plan.visible(Api::Hip).into_iter().flatten();
     let isa = in_hip.filter(|seen| seen.address == gpu.address).find_map(|seen| seen.foreign_isa);
-    notes.extend(isa.map(|isa| format!("in HIP it gets code for {isa}")));
+    notes.extend(isa.map(|isa| format!("in HIP, compiled as {isa}")));
     // The kernel tells the memory of a whole card.
     let memory = properties.memory.filter(|_| !gpu.is_partition(&resolved.view.gpus));
     let opencl = (!listed.has_no_driver).then(|| "?".into());
@@ -206,10 +206,10 @@ fn why_no_driver_shows(resolved: &Resolved, ListedGpu { gpu, .. }: &ListedGpu) -
             return Some("this job or container was not given it".into());
         }
         (_, Some(IsaChange { given: Some(isa), .. })) => {
-            format!("; it is given {isa}, which AMD's runtime may not know")
+            format!("; it is compiled as {isa}, which AMD's runtime may not support")
         }
         (_, Some(_)) => {
-            "; it is spared the override, and AMD's runtime may not know its chip".into()
+            "; it is exempt from the override, and AMD's runtime may not support its chip".into()
         }
         // One line for all GPUs says so then.
         (_, None) if resolved.view.devices.is_empty() => return None,
@@ -225,7 +225,8 @@ fn other_api_notes(resolved: &Resolved, listed: &ListedGpu) -> Vec<String> {
     let is_changed = plan.rocr_changes.isa_at(address).is_some() && !plan.amd.hip.is_empty();
     let is_in_opencl = resolved.position(Api::OpenCl, listed).is_some();
     if rules.steers(Api::Hip) && is_changed && is_in_opencl && !has(Api::Hip) {
-        notes.push("not in HIP beside a GPU that keeps the override: launches would fail".into());
+        notes
+            .push("not in HIP beside a GPU that keeps the override: its kernels would fail".into());
     }
     if let Verdict::NotPinned(_) = resolved.verdict_on_gpu(&listed.properties) {
         let own_api = [Api::Hip, Api::Cuda].into_iter().find(|&api| has(api));
@@ -266,12 +267,28 @@ fn column_notes(resolved: &Resolved) -> Vec<String> {
     if rules.steers(Api::Cuda) && plan.changes_cuda && plan.cuda.is_none() {
         notes.push("CUDA cannot be steered, as nothing tells which GPUs it has.".into());
     }
-    if resolved.other_apis().any(|api| api == Api::Vulkan) && orders_vulkan(resolved) {
+    if games_may_differ(resolved) {
         notes.push(
-            "Vulkan's games get this only under `clsteer run`, or by a rule with --app.".into(),
+            "Games get the VULKAN column only under `clsteer run`, or by a rule with --app.".into(),
         );
     }
     notes
+}
+
+/// Whether a game may pick another GPU than the table's first for Vulkan. A login does not steer
+/// games, and they prefer a card anyway, so a rule that only hides an iGPU needs no reminder.
+fn games_may_differ(resolved: &Resolved) -> bool {
+    let Resolved { plan, rules, gpus, .. } = resolved;
+    let is_card = |listed: &&ListedGpu| {
+        listed.properties.kind == Kind::Discrete && graphics::has_vulkan(&listed.gpu)
+    };
+    let is_moved = |(nth, card): (usize, &ListedGpu)| {
+        plan.position(Api::Vulkan, card.gpu.address) != Some(nth)
+    };
+    resolved.other_apis().any(|api| api == Api::Vulkan)
+        && orders_vulkan(resolved)
+        && !rules.has_own_block
+        && gpus.iter().filter(is_card).enumerate().any(is_moved)
 }
 
 /// A line for each driver that `skip-drivers` leaves out.

@@ -28,7 +28,7 @@ fn a_false_name_is_repaired_but_the_compiler_is_not(runtime: Runtime) {
 
 fn list_and_doctor_tell_of_the_false_name(runtime: Runtime) {
     let bed = overridden(runtime, "raphael-xtx");
-    bed.clsteer("list").expect(0).quiet().says(&["it is a gfx1036, and gets code for gfx1100"]);
+    bed.clsteer("list").expect(0).quiet().says(&["it is a gfx1036, but compiled as gfx1100"]);
     check!(findings(&bed, 1), ["incompatible-override"]);
 }
 

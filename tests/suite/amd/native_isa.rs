@@ -110,7 +110,7 @@ fn an_exempt_gpu_is_gone_if_the_runtime_does_not_know_its_chip(runtime: Runtime)
     for api in ["opencl", "hip"] {
         check!(each(&each(&listed["gpus"], "positions"), api), [0, null]);
     }
-    bed.clsteer("list").expect(0).says(&["0000:15:00.0", "spared the override"]);
+    bed.clsteer("list").expect(0).says(&["0000:15:00.0", "exempt from the override"]);
 }
 
 fn no_gpu_gets_a_native_isa_on_which_the_runtime_aborts(runtime: Runtime) {
