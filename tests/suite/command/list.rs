@@ -1,5 +1,6 @@
 use std::process::Stdio;
 
+use insta::assert_snapshot;
 use serde_json::Value;
 
 use super::other_apis::mixed_machine;
@@ -17,48 +18,69 @@ pub fn all_machines() -> Vec<String> {
         .collect()
 }
 
+/// All that `list` prints for a machine file, which does not depend on this system: the file has its
+/// own model names, and the rules are flags.
+fn screen(machine: Machine, flags: &str) -> String {
+    const MODELS: &str = r#"model = [
+        { id = "1002:744c", revision = 0xc8, name = "AMD Radeon RX 7900 XTX" },
+        { id = "10de:2330", name = "GH100 [H100 SXM5 80GB]" },
+    ]"#;
+    let Machine(mut file) = machine;
+    file.extend(MODELS.parse::<toml::Table>().unwrap());
+    let bed = Machine::default().bed();
+    write(&bed.path("machine.toml"), file.to_string());
+    let Output { code, stdout, stderr } =
+        bed.clsteer(format!("list --machine machine.toml {flags}").trim());
+    format!("{stdout}{stderr}exit {code}")
+}
+
 #[test]
 fn the_table_says_what_each_device_is_and_which_rule_decided() {
-    let output = kept_bed("xtx-raphael").clsteer("list --hide igpu").expect(0).quiet();
-    // Whether Vulkan's column follows depends on the system.
-    let expected = [
-        "#  MODEL                   NAME     KIND  MEMORY  PCI           OPENCL    HIP",
-        "0  AMD Radeon RX 7900 XTX  gfx1100  dGPU  24G     0000:03:00.0  0.0 rocm  0",
-    ];
-    let lines = output.stdout.lines().zip(expected);
-    assert_eq!(lines.filter(|(line, start)| line.starts_with(start)).count(), 2, "{output:?}");
-    output.says(&[
-        "gfx1036 iGPU 15G 0000:15:00.0 - rocm -",
-        "hidden by hide `integrated` (--hide)",
-        "the driver reports gfx1100",
-    ]);
+    assert_snapshot!(screen(Machine::named("xtx-raphael"), "--override keep --hide igpu"));
+}
+
+#[test]
+fn a_gpu_that_is_compiled_for_an_incompatible_isa_has_a_note() {
+    assert_snapshot!(screen(Machine::named("xtx-raphael"), "--override keep"));
 }
 
 #[test]
 fn a_machine_with_only_hip_or_cuda_is_no_failure() {
-    let bed = mixed_machine(true).without("platform").bed().config("hide = '41:00.0'");
-    bed.clsteer("list").expect(0).warns(&["no OpenCL driver is installed"]).says(&[
-        "MEMORY PCI HIP CUDA",
-        "dGPU 24G 0000:03:00.0 0 -",
-        "dGPU - 0000:41:00.0 - -",
-        "hidden by hide `0000:41:00.0`",
-        "dGPU - 0000:42:00.0 - 0",
-        "iGPU 512M 0000:15:00.0 1 -",
-        "CUDA has #1, #2",
-    ]);
+    let machine = mixed_machine(true).without("platform");
+    assert_snapshot!(screen(machine.clone(), "--hide 41:00.0"));
+    let output = machine.bed().config("hide = '41:00.0'").clsteer("list").expect(0);
+    output.warns(&["no OpenCL driver is installed"]).says(&["CUDA has #1, #2"]);
 }
 
 #[test]
 fn an_api_that_is_not_steered_shows_what_it_has() {
-    let bed = bed("raphael-xtx").unset("HSA_OVERRIDE_GFX_VERSION");
-    let output = bed.config("apis = 'opencl'\nhide = 'integrated'").clsteer("list").expect(0);
-    assert!(!output.says(&["0.0 rocm 1", "- rocm 0"]).stdout.contains("HIP has"));
+    let machine = Machine::named("raphael-xtx").without("environment");
+    assert_snapshot!(screen(machine.clone(), "--apis opencl --hide integrated"));
+    let bed = machine.bed().config("apis = 'opencl'\nhide = 'integrated'");
+    assert!(!bed.clsteer("list").expect(0).stdout.contains("HIP has"));
 }
 
 #[test]
 fn a_gpu_under_two_drivers_is_in_the_other_apis_once() {
-    let output = bed("clover-and-rocm").clsteer("list").expect(0);
-    output.says(&["0.0 rocm 0", "1.0 clover duplicate"]);
+    assert_snapshot!(screen(Machine::named("clover-and-rocm"), ""));
+}
+
+#[test]
+fn identical_cards_with_no_address_show_their_candidates() {
+    assert_snapshot!(screen(Machine::named("impossible-topology"), "--order cpu --hide 01:00.0"));
+}
+
+#[test]
+fn a_pin_that_matches_nothing_still_shows_what_there_is() {
+    assert_snapshot!(screen(Machine::named("two-xtx"), "--only gfx1201"));
+}
+
+#[test]
+fn games_are_mentioned_only_if_they_would_pick_another_gpu() {
+    let machine = Machine::named("xtx-raphael").without("environment").without("platform");
+    let machine = machine.set("setup.other_apis", vec!["vulkan"]);
+    assert_snapshot!("games_keep_their_card", screen(machine.clone(), "--hide integrated"));
+    assert_snapshot!("games_would_differ", screen(machine, "--only integrated"));
 }
 
 #[test]
@@ -75,7 +97,6 @@ fn json_has_visible_devices_first_and_null_for_what_is_unknown() {
         assert_eq!(devices[2].get(unknown), Some(&Value::Null));
     }
     check!(devices[2]["pci_candidates"], ["0000:05:00.0", "0000:06:00.0"]);
-    bed.clsteer("list").expect(0).says(&["its address is 0000:05:00.0 or 0000:06:00.0"]);
 
     let igpu = &self::devices(&kept_bed("xtx-raphael"), "")[1];
     let fields = [
@@ -235,7 +256,7 @@ fn a_driver_that_crashes_hangs_or_chatters_does_not_spoil_the_list() {
 }
 
 #[test]
-fn a_mistake_gets_the_librarys_message_and_exit_2_and_an_empty_pin_exit_1() {
+fn a_config_error_gets_the_librarys_message_and_exit_2_and_an_empty_pin_exit_1() {
     let broken = kept_bed("xtx-raphael").config("hid = 'igpu'");
     assert_eq!(
         broken.clsteer("list").expect(2).stderr,
