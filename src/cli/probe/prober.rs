@@ -13,7 +13,7 @@ use std::process::{Child, Command};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use clsteer::config::{Api, Driver, Located, Origin, Overrides, Rules};
+use clsteer::config::{Api, ConfigLayer, Driver, Located, Origin, Overrides, Rules};
 use clsteer::gpu::{Isa, PciAddress};
 use clsteer::opencl::ReportedPlatform;
 use clsteer::opencl::loader::Loader;
@@ -245,14 +245,14 @@ impl RocrRules {
             let located = |value| Located { value, origin: Origin::Named("the probe's request") };
             texts.iter().flat_map(|text| text.parse()).map(located).collect()
         }
-        let mut rules = Rules::default();
-        rules.skip_gpus = parse(&self.skip_gpus);
-        rules.overrides = match self.overrides.as_deref() {
+        let overrides = match self.overrides.as_deref() {
             None => Some(Overrides::Keep),
             Some([]) => None,
             Some(texts) => Some(Overrides::Rules(parse(texts))),
         };
-        rules
+        let merged =
+            ConfigLayer { overrides, skip_gpus: parse(&self.skip_gpus), ..ConfigLayer::default() };
+        Rules { merged, ..Rules::default() }
     }
 }
 

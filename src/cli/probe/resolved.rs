@@ -108,7 +108,7 @@ impl Resolved {
 
     /// The same rules and drivers, with other GPUs or environment variables.
     pub fn with_machine(&self, machine: Machine) -> Self {
-        Self::new(&Scan { machine, ..self.scan.clone() }, &&self.rules)
+        Self::new(&Scan { machine, ..self.scan.clone() }, &self.rules)
     }
 
     /// Whether the rules depend on something that only OpenCL's drivers can tell.
