@@ -379,7 +379,7 @@ pub struct LayerRequests {
 }
 
 impl LayerRequests {
-    pub const fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self { waiting: Vec::new(), own_entries: Vec::new(), original_entry: None }
     }
 

@@ -32,7 +32,7 @@ fn this_thread() -> libc::pthread_t {
 }
 
 impl PendingSort {
-    pub const fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self { expected: Vec::new() }
     }
 

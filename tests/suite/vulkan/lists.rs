@@ -110,7 +110,10 @@ fn nvidias_uuid_names_a_device_that_the_kernel_does_not_show() {
 fn a_pin_whose_gpu_has_gone_leaves_no_device() {
     for bed in under_each_loader("164e@e3,744c@43") {
         let script = "clsteer run --only 63:00.0 -- vulkan-program devices groups";
-        assert_eq!(shell(&bed, script).expect(0).warns(&["hide every Vulkan device"]).stdout, "none\n\n");
+        assert_eq!(
+            shell(&bed, script).expect(0).warns(&["hide every Vulkan device"]).stdout,
+            "none\n\n"
+        );
     }
 }
 
