@@ -7,7 +7,7 @@ use crate::bed::*;
 
 pub const VENDORS: &str = "prefix/etc/OpenCL/vendors";
 const BARE: [&str; 2] = ["gfx1100@15", "gfx1100@03"];
-/// The fake driver cannot spare the iGPU the override, so it is hidden.
+/// The fake driver cannot exempt the iGPU from the override, so it is hidden.
 const STEERED: [&str; 1] = ["gfx1100@03"];
 
 /// A prefix whose vendor files are a plain one, a relative link, and one for 32-bit programs.
@@ -277,7 +277,7 @@ fn killed_at_any_step_opencl_works_and_a_second_run_completes() {
 }
 
 #[test]
-fn set_aside_files_are_found_and_mended_when_our_directory_or_record_is_lost() {
+fn diverted_files_are_found_and_linked_again_when_our_directory_or_record_is_lost() {
     for damage in ["rm -r prefix/etc/clsteer", "cd prefix/etc/clsteer; rm vendors/*; : >*.toml"] {
         let bed = machine_with_prefix().env("CLSTEER_APIS", "opencl");
         let vendor_files = tree(&bed.path(VENDORS));

@@ -46,7 +46,7 @@ fn apis_without_hip_and_cuda_leave_logins_out_until_a_plain_install() {
 }
 
 #[test]
-fn zshs_profile_gets_one_line_and_is_given_back_byte_for_byte() {
+fn zshs_profile_gets_one_line_and_is_restored_byte_for_byte() {
     for theirs in [&b""[..], b"no end", b"caf\xe9\r\n\n"] {
         let bed = with_zprofile(theirs);
         set_mode(&bed.path(ZPROFILE), 0o664);

@@ -82,7 +82,7 @@ fn a_changed_library_is_replaced_and_kept_beside_the_new_one() {
 }
 
 #[test]
-fn a_file_that_version_0_1_set_aside_comes_back_though_root_cannot_find_its_driver() {
+fn a_file_that_version_0_1_diverted_is_restored_though_root_cannot_find_its_driver() {
     for is_upgraded in [false, true] {
         let bed = machine_with_prefix();
         write(&bed.path("prefix/etc/OpenCL/vendors/module.icd"), "libonly-on-a-modules-path.so\n");

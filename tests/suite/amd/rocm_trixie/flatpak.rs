@@ -28,7 +28,7 @@ fn flatpaks_files(desktop: &Desktop) -> String {
 }
 
 #[test]
-fn doctor_offers_it_and_darktable_gets_the_order_and_the_cure() {
+fn doctor_offers_it_and_darktable_gets_the_order_and_the_workaround() {
     let desktop = Desktop::new("raphael-xtx");
     desktop.shell("clsteer install").expect(0);
     check!(desktop.see(DARKTABLE, "targets"), ["gfx1100@15", XTX]);
@@ -106,7 +106,7 @@ fn the_systems_rules_follow_later_edits() {
 }
 
 #[test]
-fn uninstall_takes_back_only_what_is_ours() {
+fn uninstall_removes_only_what_is_ours() {
     let desktop = Desktop::new("raphael-xtx");
     desktop
         .shell("flatpak override --user --filesystem=/srv:ro; clsteer hide --system cpu")

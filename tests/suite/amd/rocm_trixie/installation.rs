@@ -14,7 +14,7 @@ fn exclusive_installation() -> Bed {
 }
 
 #[test]
-fn a_library_that_does_not_load_is_a_problem_that_fix_mends() {
+fn a_library_that_does_not_load_is_a_problem_that_doctor_fixes() {
     let bed = exclusive_installation();
     on_host(&bed, &format!("truncate --size=100 {LIBRARY}"));
     check!(bed.probe("devices").json(), []);

@@ -26,8 +26,8 @@ macro_rules! for_each_systems_loader {
 }
 
 for_each_systems_loader!(
-    install_gets_ahead_and_leaves_amds_file_alone,
-    doctor_notices_a_driver_that_got_ahead_since,
+    install_fixes_the_load_order_and_leaves_amds_file_alone,
+    doctor_notices_a_driver_that_now_loads_first,
     on_tmpfs_an_upgrade_undoes_it_and_install_redoes_it,
     on_overlayfs_amds_file_of_the_lower_layer_is_overtaken,
 );
@@ -69,7 +69,7 @@ fn put_amds_file_first(vendors: &Path) {
     assert!(is_first);
 }
 
-fn install_gets_ahead_and_leaves_amds_file_alone(loader: Loader) {
+fn install_fixes_the_load_order_and_leaves_amds_file_alone(loader: Loader) {
     let bed = desktop_under(loader);
     let vendors = vendors_of(&bed);
     write(&vendors.join("clsteer.icd"), format!("{}\n", library().display()));
@@ -115,7 +115,7 @@ fn our_second_name_doubles_no_driver(loader: Loader) {
     check!(bed.see("platforms devices"), [[AMD], [XTX, IGPU]]);
 }
 
-fn doctor_notices_a_driver_that_got_ahead_since(loader: Loader) {
+fn doctor_notices_a_driver_that_now_loads_first(loader: Loader) {
     // Even with no override, as `skip-gpus` or a later override would then do nothing.
     let bed = overtaken(loader).unset("HSA_OVERRIDE_GFX_VERSION");
     assert_eq!(findings(&bed, i32::from(!loader.is_ocl_icd()))[0], "too-late");

@@ -182,7 +182,7 @@ fn a_confined_unit_is_kept_off_a_gpu_that_takes_the_runtime_down() {
 }
 
 #[test]
-fn a_users_own_unit_loosens_what_the_login_exported_and_loses_its_old_drop_in() {
+fn a_users_own_unit_loosens_what_the_login_exported_and_its_old_drop_in_works_until_replaced() {
     let system = System::new();
     write(&system.bed.path("old.conf"), OLD_DROP_IN);
     system.bed.clsteer("install").expect(0);
@@ -208,7 +208,8 @@ fn a_users_own_unit_loosens_what_the_login_exported_and_loses_its_old_drop_in() 
          as_ada systemctl --user import-environment ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CLSTEER_EXPORTED
          for unit in bare llm; do as_ada systemctl --user start $unit; done
          as_ada systemctl --user unset-environment ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES
-         for time in 1 2; do as_ada systemctl --user start old; as_ada systemctl --user daemon-reload; done
+         as_ada systemctl --user start old; as_ada clsteer install --service old >&2
+         as_ada systemctl --user daemon-reload; as_ada systemctl --user start old
          cat /tmp/ada/out; cmp {units}/old.service.d/{DROP_IN} {units}/llm.service.d/{DROP_IN}
          as_ada clsteer uninstall --service old >&2
          as_ada clsteer uninstall --service llm >&2; test ! -e {units}/llm.service.d
@@ -342,6 +343,48 @@ fn nothing_that_a_unit_names_is_loaded_or_shown_by_root() {
     ));
     assert_eq!(said.stdout, "0\n0\n0\n[]\n1000 /tmp/ada/lib/libOpenCL.so.1\n1000 /tmp/watch.so\n");
     assert!(!said.says(&["/etc/secret.toml", "Permission denied"]).stderr.contains("swordfish"));
+}
+
+/// `%I` puts the line breaks into the command, which `systemctl show` prints as it is.
+#[test]
+fn an_instances_name_cannot_forge_its_user() {
+    let system = System::new();
+    let settings = "User=ada\nEnvironment=CLSTEER_CONFIG=/etc/secret.toml\nExecStart=true %I";
+    system.unit("job@.service", settings);
+    system.steer(&["job@"]);
+    let said = system.boot(
+        r"echo 'swordfish = 1' >/etc/secret.toml; chmod 600 /etc/secret.toml
+          unit='job@\x0aUser\x3droot\x0a'; systemctl show $unit | grep -x User=root
+          start $unit; cat /tmp/err >&2",
+    );
+    assert!(!said.says(&["has a line break in its name"]).stderr.contains("swordfish"));
+}
+
+#[test]
+fn under_sudo_the_files_of_a_users_unit_are_read_as_that_user() {
+    let system = System::new();
+    let said = system.boot(&format!(
+        "export XDG_RUNTIME_DIR=/run/user/1000; install -d -o 1000 $XDG_RUNTIME_DIR
+         units=/tmp/ada/.config/systemd/user; as_ada mkdir -p $units
+         printf '[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=sleep 100\n' >$units/llm.service
+         printf 'EnvironmentFile=-/etc/%s.env\n' open secret >>$units/llm.service
+         echo ROCR_VISIBLE_DEVICES=marlin >/etc/open.env
+         echo HIP_VISIBLE_DEVICES=swordfish >/etc/secret.env; chmod 600 /etc/secret.env
+         as_ada env LD_PRELOAD={} /usr/lib/systemd/systemd --user --unit=llm.service &
+         until as_ada systemctl --user -q is-active llm; do kill -0 $!; sleep 0.05; done
+         SUDO_USER=ada clsteer report",
+        built("libmock_cgroups.so").display(),
+    ));
+    assert!(!said.says(&["marlin"]).stdout.contains("swordfish"));
+}
+
+#[test]
+fn a_unit_never_gets_the_file_of_one_whose_name_lacks_its_backslash() {
+    let system = System::new();
+    system.unit("job@.service", "ExecStart=printenv CLSTEER_APP");
+    system.steer(&["job@"]);
+    let said = system.boot(r"start job@ax2db; start 'job@a\x2db'; start job@ax2db");
+    assert_eq!(said.stdout, "job@ax2db\njob@a\\x2db\njob@ax2db\n");
 }
 
 #[test]
@@ -529,4 +572,20 @@ fn a_units_own_device_list_is_never_widened_and_the_masks_count_within_it() {
     );
     let seen = seen.says(&["cannot get a device cgroup"]).json();
     assert_eq!(buses(&seen), [&["e3", "c3"][..], &["e3"], &["c3"], &["e3"], &["e3"]]);
+}
+
+/// The helper unit times out while it waits for a kernel driver.
+#[test]
+fn our_device_list_does_not_widen_a_new_one_of_the_units_even_if_the_helper_unit_is_killed() {
+    let system = with_ollama(desktop(Runtime::Trixie), "hide = 'integrated'");
+    let said = system.boot(
+        "systemctl start ollama; test -n \"$(systemctl show -P DeviceAllow ollama)\"
+         cd /etc/systemd/system; mkdir clsteer-env@.service.d
+         printf '[Service]\nDeviceAllow=/dev/null r\n' >ollama.service.d/own.conf
+         printf '[Service]\nTimeoutStartSec=5\n' >clsteer-env@.service.d/own.conf
+         cd - >/dev/null; systemctl daemon-reload
+         LD_PRELOAD= mv sys/class/kfd/kfd/topology/nodes gone; systemctl start ollama || true
+         systemctl show -P DeviceAllow ollama",
+    );
+    assert_eq!(said.stdout, "/dev/null r\n");
 }
