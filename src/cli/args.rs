@@ -403,9 +403,12 @@ pub struct Target {
     /// Treat this directory as the root, as for an image or a package
     #[arg(long, help_heading = SELDOM, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub root: Option<PathBuf>,
-    /// Print the steps, and change nothing
+    /// Print the changes to files, and make none
     #[arg(long)]
     pub dry_run: bool,
+    /// Print each change to a file as it is made
+    #[arg(long)]
+    pub verbose: bool,
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {

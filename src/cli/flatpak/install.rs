@@ -24,7 +24,7 @@ pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
 /// `clsteer install --flatpak`
 pub fn install(installer: Installer, target: &Target) -> Result {
     let steps = installer.run(&Request { flatpak: true, ..Request::new(target) }, target)?;
-    print_outcome(&steps, target, "Flatpaks get clsteer from their next start.")
+    print_outcome(&steps, target, "Flatpaks are steered from their next start.")
 }
 
 /// `clsteer uninstall --flatpak`, which leaves the rest of the installation.
@@ -47,7 +47,7 @@ pub fn uninstall(context: &Context, target: &Target) -> Result {
         steps.extend(record.store(layout)?);
     }
     run_steps(&steps, target, &context.env)?;
-    print_outcome(&steps, target, "Flatpaks do not get clsteer.")
+    print_outcome(&steps, target, "Flatpaks are not steered.")
 }
 
 /// Updates the extension's copy of the system's rules, if the edited config file is one of those.
@@ -99,7 +99,7 @@ fn add_extension(
 ) -> Result<Vec<Step>> {
     if let Some(other) = extension::conflicting(flatpak) {
         return Err(Failure::new(format!(
-            "Flatpak mounts only one extension GL.host, so ours could hide {}, which may be the \
+            "Flatpak mounts only one GL.host extension, so ours could hide {}, which may be the \
              graphics driver; nothing was changed",
             other.display()
         )));

@@ -63,8 +63,8 @@ pub fn fix(layout: &Layout, apply: impl Fn(&Step) -> Result) -> Result {
     }
     before_us().iter().try_for_each(|file| {
         apply(&Step::Tell(format!(
-            "Khronos' and NVIDIA's loaders still read {} before clsteer, which is too late for \
-             `override` and `skip-gpus`; under those, use `clsteer run`",
+            "Khronos' and NVIDIA's loaders still load {} before clsteer, so `override` and \
+             `skip-gpus` have no effect there; use `clsteer run` for their programs",
             file.display()
         )))
     })

@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use clsteer::config::Apis;
+use clsteer::config::{Api, Apis};
 use clsteer::sys::Env;
 use clsteer::sys::fs::entries;
 
@@ -93,7 +93,13 @@ pub fn install(
         None => Logins::Enabled,
     };
     let steps = installer.run(&Request { exclusive, logins, ..Request::new(target) }, target)?;
-    print_outcome(&steps, target, "clsteer is installed.")
+    let place = target.root.as_ref().or(target.prefix.as_ref());
+    let place = place.map(|path| format!(" in {}", path.display())).unwrap_or_default();
+    print_outcome(&steps, target, &format!("clsteer is installed{place}."))?;
+    if target.dry_run || target.root.is_some() || !steps.iter().any(Step::changes_something) {
+        return Ok(());
+    }
+    print_what_is_steered(installer.context, &Request::new(target).layout()?)
 }
 
 /// `clsteer uninstall`
@@ -175,7 +181,7 @@ impl Installer<'_> {
         Ok(steps)
     }
 
-    /// Applies a request and prints its steps. A dry run only prints them.
+    /// Applies a request as the command line asks: verbosely, or as a dry run.
     pub fn run(&self, request: &Request, target: &Target) -> Result<Vec<Step>> {
         if !target.dry_run {
             return self.apply(request, |step| print_step(step, target));
@@ -186,7 +192,7 @@ impl Installer<'_> {
     }
 }
 
-/// Applies steps and prints them. A dry run only prints them.
+/// Applies steps as the command line asks: verbosely, or as a dry run.
 pub fn run_steps(steps: &[Step], target: &Target, env: &Env) -> Result {
     for step in steps {
         if !target.dry_run {
@@ -203,9 +209,40 @@ fn print_step(step: &Step, target: &Target) -> Result {
         Ok(())
     } else if target.dry_run {
         output::print_line(format!("would {step}"))
-    } else {
+    } else if target.verbose || matches!(step, Step::BackUp { .. }) {
         output::print_line(step)
+    } else {
+        Ok(())
     }
+}
+
+/// Prints a row for each group of APIs that the installation steers, and the next command.
+fn print_what_is_steered(context: &Context, layout: &Layout) -> Result {
+    let (rules, record) = (context.read_rules(), Record::read(layout)?);
+    let has_logins = layout.system.is_some() && !record.without_logins;
+    let (by_login, others): (Vec<Api>, Vec<Api>) = (rules.steered())
+        .filter(|&api| api != Api::OpenCl)
+        .partition(|&api| has_logins && api != Api::OpenGl);
+    let name = |&api: &Api| match api {
+        // A login leaves the GPUs of games and other graphics alone.
+        Api::Vulkan if has_logins => "Vulkan compute".into(),
+        _ => api.to_string(),
+    };
+    for (apis, when) in [
+        (vec![Api::OpenCl], "steered from each program's next start"),
+        (by_login, "steered from the next login"),
+        (others, "steered only under `clsteer run`"),
+    ] {
+        let names = Vec::from_iter(apis.iter().map(name)).join(", ");
+        if !names.is_empty() {
+            output::print_line(format!("  {names:<25}  {when}"))?;
+        }
+    }
+    let diverted = sources::diverted_in(&layout.vendors).into_iter();
+    for file in diverted.map(|file| file.with_extension("")) {
+        output::print_line(format!("{} is diverted; `uninstall` restores it.", file.display()))?;
+    }
+    output::print_line("Next, check the result: clsteer doctor")
 }
 
 /// Prints the state that the steps have led to. A dry run prints it only if it holds already.

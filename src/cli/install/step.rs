@@ -116,14 +116,14 @@ impl fmt::Display for Step {
             Self::Tell(text) | Self::Custom { description: text, .. } => f.write_str(text),
             Self::Leave(path) => write!(
                 f,
-                "{} stays as it is, as `install` did not write what it holds",
+                "{} stays as it is, because `install` did not write its content",
                 path.display()
             ),
             Self::MakeDirectory(path) => write!(f, "create {}", path.display()),
             Self::MakeReadable { path, .. } => write!(f, "let all users read {}", path.display()),
             Self::Write { path, .. } => write!(f, "write {}", path.display()),
             Self::BackUp { path, backup } => {
-                write!(f, "keep the changed {} as {}", path.display(), backup.display())
+                write!(f, "back up the changed {} as {}", path.display(), backup.display())
             }
             Self::FixLoadOrder(files) => {
                 let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
@@ -148,7 +148,5 @@ fn check_library(path: &Path, env: &Env) -> Result {
         return Ok(());
     }
     let cause = answer.detail;
-    Err(Failure::new(format!(
-        "the library does not load, so the drivers stay as they are: {cause}"
-    )))
+    Err(Failure::new(format!("clsteer's library does not load, so no driver is diverted: {cause}")))
 }

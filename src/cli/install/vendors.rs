@@ -75,7 +75,7 @@ pub fn divert(
         if libraries.has_32_bit_build(library) {
             let file = file.display();
             steps.push(Step::Tell(format!(
-                "{file} stays with the loader, as 32-bit programs use it"
+                "{file} is not diverted, because 32-bit programs use it"
             )));
             continue;
         }
@@ -105,7 +105,8 @@ pub fn restore(layout: &Layout, record: &Record) -> Vec<Step> {
     for diverted in sources::diverted_in(&layout.vendors) {
         let file = diverted.with_extension("");
         if !is_there(&file) && Registration::read(&diverted).library().is_some_and(was_removed) {
-            let message = format!("{} does not come back, as its driver is gone", file.display());
+            let message =
+                format!("{} is not restored, because its driver has been removed", file.display());
             steps.push(Step::Tell(message));
             steps.push(Step::Rename { from: diverted, to: sources::backup_name(&file) });
         } else {

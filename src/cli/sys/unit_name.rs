@@ -54,7 +54,9 @@ impl FromStr for UnitName {
             || stem.starts_with(['-', '@', '.'])
             || !stem.chars().all(is_allowed)
         {
-            return Err("no service can have this name; `systemctl list-unit-files` shows theirs");
+            return Err(
+                "no service can have this name; `systemctl list-unit-files` lists the services",
+            );
         }
         Ok(Self(stem.to_owned()))
     }

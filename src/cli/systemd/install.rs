@@ -59,7 +59,7 @@ pub fn uninstall(context: &Context, target: &Target, name: &UnitName) -> Result 
     if let Some(path) = units.find_drop_in(name) {
         return Err(Failure::new(format!("{name} is still steered, by {}", path.display())));
     }
-    print_outcome(&steps, target, &format!("{name} has no drop-in of clsteer's."))?;
+    print_outcome(&steps, target, &format!("{name} has no clsteer drop-in."))?;
     if steps.is_empty() { Ok(()) } else { print_restart_command(&units, name) }
 }
 
@@ -141,7 +141,7 @@ fn write_drop_in(layout: &Layout, record: &mut Record, path: &Path) -> Result<Ve
     }
     match record.files.write(layout, path, text.as_bytes(), 0o644) {
         Some(Step::Leave(_)) => Err(Failure::new(format!(
-            "{} is not as `install` wrote it; delete it first",
+            "{} has been edited, or `install` did not write it; delete it first",
             path.display()
         ))),
         step => Ok(Vec::from_iter(step)),
@@ -195,5 +195,8 @@ fn reload_after(layout: &Layout, steps: &[Step]) -> Option<Step> {
 }
 
 fn print_restart_command(units: &Units, name: &UnitName) -> Result {
-    output::print_line(format!("To restart it: {}", drop_in::restart_command(name, units.manager)))
+    output::print_line(format!(
+        "Next, restart it: {}",
+        drop_in::restart_command(name, units.manager)
+    ))
 }

@@ -73,7 +73,7 @@ pub fn report_edit(path: &Path, app: Option<&str>, context: &Context) -> Result 
     let Some((is_steered, (name, manager))) = furthest else { return Ok(()) };
     let install = drop_in::install_command(&name, manager);
     let mut line = match (reads_it(manager), is_steered) {
-        (true, true) => format!("{name} obeys from its next start"),
+        (true, true) => format!("{name} follows the rule from its next start"),
         (true, false) => format!("For HIP and CUDA in {name}: {install}"),
         (false, true) => {
             format!("{name} does not read that file; repeat this with sudo and --system")

@@ -96,7 +96,9 @@ fn exclusive_keeps_a_skipped_driver_from_loading_and_leaves_32_bit_files_alone()
         &spec,
         fs::read_to_string(&spec).unwrap() + "[platform.fake]\nfaults = ['aborts-on-load']\n",
     );
-    bed.clsteer("install --prefix prefix --exclusive").expect(0).says(&["amdocl32.icd stays"]);
+    bed.clsteer("install --prefix prefix --exclusive")
+        .expect(0)
+        .says(&["amdocl32.icd is not diverted"]);
     check!(see(&bed, "devices"), STEERED);
     assert!(
         bed.path(VENDORS).join("amdocl32.icd").exists()
@@ -147,7 +149,7 @@ fn an_upgrade_does_not_touch_the_library_that_programs_have_mapped() {
     let released = repository().join("tests/released/installation-1.toml");
     fs::copy(released, bed.path("prefix/etc/clsteer/installation.toml")).unwrap();
     fs::hard_link(&library, bed.path("mapped")).unwrap();
-    bed.clsteer("install --prefix prefix").expect(0).says(&["write", "libclsteer.so"]);
+    bed.clsteer("install --prefix prefix --verbose").expect(0).says(&["write", "libclsteer.so"]);
     assert!(fs::read(bed.path("mapped")).unwrap() == older && fs::read(&library).unwrap() != older);
 }
 
@@ -291,7 +293,7 @@ fn diverted_files_are_found_and_linked_again_when_our_directory_or_record_is_los
         bed.clsteer("doctor")
             .expect(1)
             .says(&["amdocl64.icd.clsteer-off", "clsteer install --prefix"]);
-        bed.clsteer("install --prefix prefix")
+        bed.clsteer("install --prefix prefix --verbose")
             .expect(0)
             .says(&["link", "amdocl64.icd.clsteer-off"]);
         check!(see(&bed, "devices"), STEERED);
@@ -306,7 +308,7 @@ fn the_file_of_a_driver_that_was_purged_meanwhile_does_not_come_back() {
     write(&bed.path(VENDORS).join("module.icd"), "libonly-on-a-modules-path.so\n");
     bed.clsteer("install --prefix prefix --exclusive").expect(0);
     fs::remove_file(bed.path("lib/libamdocl64.so")).unwrap();
-    bed.clsteer("uninstall --prefix prefix").expect(0).warns(&["amdocl64.icd does not come back"]);
+    bed.clsteer("uninstall --prefix prefix").expect(0).warns(&["amdocl64.icd is not restored"]);
     let exists = |name| bed.path(VENDORS).join(name).exists();
     let names = ["amdocl64.icd", "amdocl64.icd.clsteer-old", "mesa.icd", "module.icd"];
     assert_eq!(names.map(exists), [false, true, true, true]);

@@ -51,7 +51,7 @@ fn zshs_profile_gets_one_line_and_is_restored_byte_for_byte() {
         let bed = with_zprofile(theirs);
         set_mode(&bed.path(ZPROFILE), 0o664);
         let before = tree(&bed.path("root"));
-        bed.clsteer("install --root root").expect(0).says(&["add a line to"]);
+        bed.clsteer("install --root root --verbose").expect(0).says(&["add a line to"]);
         assert!(fs::read(bed.path(ZPROFILE)).unwrap().starts_with(&[theirs, b"\n[ "].concat()));
         bed.clsteer("uninstall --root root").expect(0).quiet();
         assert_tree(&bed, "root", &before);

@@ -74,7 +74,7 @@ fn a_changed_library_is_replaced_and_kept_beside_the_new_one() {
     bed.clsteer(INSTALL).expect(0);
     let ours = fs::read(bed.path(LIBRARY)).unwrap();
     write(&bed.path(LIBRARY), THEIRS);
-    bed.clsteer(INSTALL).expect(0).says(&["keep the changed"]);
+    bed.clsteer(INSTALL).expect(0).says(&["back up the changed"]);
     assert!(fs::read(bed.path(LIBRARY)).unwrap() == ours);
     bed.clsteer(UNINSTALL).expect(0);
     let backup = bed.path(&format!("{LIBRARY}.clsteer-old"));

@@ -49,3 +49,26 @@ fn uninstall_completes_where_our_directory_is_a_mount_point() {
     on_host(&bed, "rmdir volume");
     on_host(&bed, super::mending::IS_UNCHANGED);
 }
+
+#[test]
+fn install_prints_what_is_steered_and_the_next_command() {
+    let bed = desktop(Runtime::Trixie).with_own_system();
+    assert_eq!(
+        bed.clsteer("install").expect(0).stdout,
+        "Done: clsteer is installed.
+  OpenCL                     steered from each program's next start
+  HIP, CUDA, Vulkan compute  steered from the next login
+  OpenGL                     steered only under `clsteer run`
+Next, check the result: clsteer doctor
+"
+    );
+    assert_eq!(
+        bed.clsteer("install --exclusive --apis opencl").expect(0).stdout,
+        "Done: clsteer is installed.
+  OpenCL                     steered from each program's next start
+/etc/OpenCL/vendors/amdocl64.icd is diverted; `uninstall` restores it.
+Next, check the result: clsteer doctor
+"
+    );
+    assert_eq!(bed.clsteer("uninstall").expect(0).stdout, "Done: clsteer is not installed.\n");
+}

@@ -106,7 +106,7 @@ fn overtaken(loader: Loader) -> Bed {
 
 fn our_second_name_doubles_no_driver(loader: Loader) {
     let bed = overtaken(loader).env("OCL_ICD_VENDORS", format!("{VENDORS}/"));
-    bed.clsteer("install").expect(0).says(&["clsteer-early-"]);
+    bed.clsteer("install --verbose").expect(0).says(&["clsteer-early-"]);
     // This loader needs an empty platform of ours, and lists it for each of our names.
     let empty = vec!["clsteer (no devices)"; if loader == Loader::OclIcd22 { 2 } else { 0 }];
     let platforms = [vec![AMD], empty].concat();

@@ -472,7 +472,7 @@ fn an_upgrade_replaces_every_old_drop_in() {
         write(&drop_in(unit), text);
     }
     let seen = system.boot(
-        "systemctl show -P ExecStartPre llm | grep -q __service; clsteer install --unattended >&2
+        "systemctl show -P ExecStartPre llm | grep -q __service; clsteer install --unattended --verbose >&2
          test -z \"$(systemctl show -P ExecStartPre -P ExecStopPost llm job@a)\"
          start llm; start job@a; clsteer install --unattended >&2",
     );
