@@ -6,7 +6,7 @@ use clsteer::sys::text::printable;
 use serde::Serialize;
 
 use super::fix::{ConfigEdit, Fix};
-use crate::install::Request;
+use crate::install::InstallRequest;
 use crate::sys::output::{quote, sudo_clsteer};
 
 const COMPUTE_VENDORS: [Vendor; 3] = [Vendor::Amd, Vendor::Nvidia, Vendor::Intel];
@@ -132,7 +132,11 @@ impl Finding {
             Some(prefix) => format!("clsteer install{flag} --prefix {}", quote(prefix)),
             None => format!("{} install{flag}", sudo_clsteer()),
         };
-        let request = Request { prefix: prefix.map(Into::into), exclusive, ..Request::default() };
+        let request = InstallRequest {
+            prefix: prefix.map(Into::into),
+            exclusive,
+            ..InstallRequest::default()
+        };
         self.run(command).fix_by_install(request)
     }
 
@@ -141,7 +145,7 @@ impl Finding {
         self
     }
 
-    pub fn fix_by_install(mut self, request: Request) -> Self {
+    pub fn fix_by_install(mut self, request: InstallRequest) -> Self {
         self.fix.install = Some(request);
         self
     }

@@ -13,7 +13,7 @@ use crate::edit::file;
 use crate::error::{Failure, Result};
 use crate::flatpak;
 use crate::install::step::Step;
-use crate::install::{Installer, Request};
+use crate::install::{InstallRequest, Installer};
 use crate::probe::privileges;
 use crate::sys::output::sudo_clsteer;
 use crate::sys::unit_name::UnitName;
@@ -26,7 +26,7 @@ use crate::systemd::{drop_in, user_managers};
 #[derive(Default)]
 pub struct Fix {
     pub edit: Option<ConfigEdit>,
-    pub install: Option<Request>,
+    pub install: Option<InstallRequest>,
     /// A service to give our drop-in. The user must restart it.
     pub service: Option<(UnitName, Manager)>,
 }
@@ -46,7 +46,7 @@ pub struct ConfigEdit {
 #[derive(Default)]
 pub struct FixPlan {
     edits: Vec<(PathBuf, ConfigEdit)>,
-    installs: Vec<Request>,
+    installs: Vec<InstallRequest>,
     user_services: Vec<(Units, UnitName)>,
     /// What will change, for the user to approve.
     pub description: Vec<String>,
@@ -93,7 +93,7 @@ impl FixPlan {
     pub fn new(fixes: &[&Fix], is_installed: bool, installer: Installer) -> Result<Self> {
         let (context, mut plan) = (installer.context, Self::default());
         // One request for each prefix, and `None` for the system.
-        let mut requests = BTreeMap::<Option<PathBuf>, Request>::new();
+        let mut requests = BTreeMap::<Option<PathBuf>, InstallRequest>::new();
         for edit in distinct(fixes.iter().flat_map(|fix| &fix.edit)) {
             if plan.may_change(edit.file.as_deref(), context) {
                 plan.add_edit(edit.path(context)?, edit);
@@ -123,7 +123,7 @@ impl FixPlan {
             }
         }
         for (prefix, request) in requests {
-            plan.add_install(Request { prefix, ..request }, installer)?;
+            plan.add_install(InstallRequest { prefix, ..request }, installer)?;
         }
         for name in user_services {
             if let Err(failure) = plan.add_user_service(name, context) {
@@ -191,7 +191,7 @@ impl FixPlan {
         }
     }
 
-    fn add_install(&mut self, request: Request, installer: Installer) -> Result {
+    fn add_install(&mut self, request: InstallRequest, installer: Installer) -> Result {
         let env = &installer.context.env;
         if let (None, Some(source)) = (&request.prefix, Loader::any().named_source(env)) {
             self.left_to_user.push(format!(

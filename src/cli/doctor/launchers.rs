@@ -8,7 +8,7 @@ use clsteer::sys::{Env, XdgDir, fs};
 
 use crate::sys::key_file::{self, Line};
 use crate::sys::users::Invoker;
-use crate::systemd::launcher::{Kind, Launcher, is_clsteer, is_mask_or_override};
+use crate::systemd::launcher::{Launcher, LauncherKind, is_clsteer, is_mask_or_override};
 use crate::systemd::services;
 use crate::systemd::unit::Setting;
 
@@ -57,7 +57,7 @@ fn parse_exec(path: &Path, line: &Line) -> Launcher {
         .map(|(name, value)| Setting::new(name, value, path, line.number));
     Launcher {
         is_wrapped: words().any(is_clsteer),
-        ..Launcher::new(Kind::MenuEntry, file_name(path), env.collect())
+        ..Launcher::new(LauncherKind::MenuEntry, file_name(path), env.collect())
     }
 }
 
@@ -90,7 +90,7 @@ pub fn flatpak_overrides(user_env: &Env) -> Vec<Launcher> {
             Path::new(&setting.file).ends_with(&name) && is_mask_or_override(&setting.name)
         };
         if env.iter().any(is_own) {
-            found.push(Launcher::new(Kind::Flatpak, name, env));
+            found.push(Launcher::new(LauncherKind::Flatpak, name, env));
         }
     }
     found

@@ -16,20 +16,21 @@ use crate::error::{Failure, Result};
 use crate::install::layout::Layout;
 use crate::install::record::{FileState, Record};
 use crate::install::step::Step;
-use crate::install::{Feature, Installer, Request, print_outcome, run_steps};
+use crate::install::{Feature, InstallRequest, Installer, print_outcome, run_steps};
 use crate::sys::fs::unfinished_in;
 
 pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
 
 /// `clsteer install --flatpak`
 pub fn install(installer: Installer, target: &Target) -> Result {
-    let steps = installer.run(&Request { flatpak: true, ..Request::new(target) }, target)?;
+    let steps =
+        installer.run(&InstallRequest { flatpak: true, ..InstallRequest::new(target) }, target)?;
     print_outcome(&steps, target, "Flatpaks are steered from their next start.")
 }
 
 /// `clsteer uninstall --flatpak`, which leaves the rest of the installation.
 pub fn uninstall(context: &Context, target: &Target) -> Result {
-    let layout = &Request::new(target).layout()?;
+    let layout = &InstallRequest::new(target).layout()?;
     let _lock = layout.lock();
     let (flatpak, mut record) = (system_only(layout), Record::read(layout)?);
     let mut steps = plan_uninstall(layout, &record);
@@ -73,7 +74,7 @@ pub fn update_rules(edited: &Path) -> Result {
 /// Installs the extension if the request asks for it, and otherwise updates one that is there.
 fn plan_install(
     context: &Context,
-    request: &Request,
+    request: &InstallRequest,
     layout: &Layout,
     record: &mut Record,
 ) -> Result<Vec<Step>> {

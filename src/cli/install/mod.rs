@@ -35,7 +35,7 @@ use step::Step;
 /// What to install. Every request includes the plain installation, which is all that the default
 /// asks for. What an earlier request added is kept, and brought up to date.
 #[derive(Clone, Default, PartialEq)]
-pub struct Request {
+pub struct InstallRequest {
     /// A conda environment to install into, in place of the system.
     pub prefix: Option<PathBuf>,
     /// A directory to treat as `/`.
@@ -67,12 +67,12 @@ pub enum Logins {
 pub struct Feature {
     /// Plans what the request asks of this feature, and updates what is installed of it. The files
     /// go on the record, which the caller stores.
-    pub plan_install: fn(&Context, &Request, &Layout, &mut Record) -> Result<Vec<Step>>,
+    pub plan_install: fn(&Context, &InstallRequest, &Layout, &mut Record) -> Result<Vec<Step>>,
     /// Plans what is left to undo once the files on the record are removed.
     pub plan_uninstall: fn(&Layout, &Record) -> Vec<Step>,
 }
 
-/// Plans and applies [`Request`]s. `main` makes it, as only `main` knows all the features.
+/// Plans and applies [`InstallRequest`]s. `main` makes it, as only `main` knows all the features.
 #[derive(Clone, Copy)]
 pub struct Installer<'a> {
     pub context: &'a Context,
@@ -92,19 +92,20 @@ pub fn install(
         None if unattended => Logins::AsBefore,
         None => Logins::Enabled,
     };
-    let steps = installer.run(&Request { exclusive, logins, ..Request::new(target) }, target)?;
+    let steps = installer
+        .run(&InstallRequest { exclusive, logins, ..InstallRequest::new(target) }, target)?;
     let place = target.root.as_ref().or(target.prefix.as_ref());
     let place = place.map(|path| format!(" in {}", path.display())).unwrap_or_default();
     print_outcome(&steps, target, &format!("clsteer is installed{place}."))?;
     if target.dry_run || target.root.is_some() || !steps.iter().any(Step::changes_something) {
         return Ok(());
     }
-    print_what_is_steered(installer.context, &Request::new(target).layout()?)
+    print_what_is_steered(installer.context, &InstallRequest::new(target).layout()?)
 }
 
 /// `clsteer uninstall`
 pub fn uninstall(installer: Installer, target: &Target) -> Result {
-    let layout = Request::new(target).layout()?;
+    let layout = InstallRequest::new(target).layout()?;
     let _lock = layout.lock();
     let steps = plan_uninstall(&layout, installer.features)?;
     run_steps(&steps, target, &installer.context.env)?;
@@ -116,7 +117,7 @@ pub fn uninstall(installer: Installer, target: &Target) -> Result {
     print_outcome(&steps, target, &outcome)
 }
 
-impl Request {
+impl InstallRequest {
     /// The plain installation, in the place that the command line names.
     pub fn new(target: &Target) -> Self {
         Self { prefix: target.prefix.clone(), root: target.root.clone(), ..Self::default() }
@@ -129,7 +130,7 @@ impl Request {
 
 impl Installer<'_> {
     /// Plans the steps that the installation still lacks. This changes nothing.
-    pub fn plan(&self, request: &Request) -> Result<Vec<Step>> {
+    pub fn plan(&self, request: &InstallRequest) -> Result<Vec<Step>> {
         let layout = &request.layout()?;
         let mut record = Record::read(layout)?;
         // Diverted files show an exclusive installation, even if its record is lost.
@@ -160,7 +161,11 @@ impl Installer<'_> {
 
     /// Installs what is missing, under the lock, and calls `report` after each step. Returns the
     /// steps that it planned. Any refusal comes before the first change.
-    pub fn apply(&self, request: &Request, report: impl Fn(&Step) -> Result) -> Result<Vec<Step>> {
+    pub fn apply(
+        &self,
+        request: &InstallRequest,
+        report: impl Fn(&Step) -> Result,
+    ) -> Result<Vec<Step>> {
         let (layout, env) = (&request.layout()?, &self.context.env);
         let _lock = layout.lock();
         let steps = self.plan(request)?;
@@ -182,7 +187,7 @@ impl Installer<'_> {
     }
 
     /// Applies a request as the command line asks: verbosely, or as a dry run.
-    pub fn run(&self, request: &Request, target: &Target) -> Result<Vec<Step>> {
+    pub fn run(&self, request: &InstallRequest, target: &Target) -> Result<Vec<Step>> {
         if !target.dry_run {
             return self.apply(request, |step| print_step(step, target));
         }

@@ -14,7 +14,7 @@ use crate::install::layout::{COMMAND, Layout, PACKAGED_COMMAND};
 use crate::install::migrate::{is_old_drop_in, replace_old_drop_in};
 use crate::install::record::{FileState, Record, missing_directories};
 use crate::install::step::Step;
-use crate::install::{Feature, Installer, Request, print_outcome, run_steps};
+use crate::install::{Feature, InstallRequest, Installer, print_outcome, run_steps};
 use crate::sys::fs;
 use crate::sys::output::{self, sudo_clsteer};
 use crate::sys::unit_name::UnitName;
@@ -23,12 +23,12 @@ pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
 
 /// `clsteer install --service`
 pub fn install(installer: Installer, target: &Target, name: &UnitName) -> Result {
-    let (request, context) = (Request::new(target), installer.context);
+    let (request, context) = (InstallRequest::new(target), installer.context);
     let units = Units::for_unit(name, request.layout()?.root.as_deref(), &context.invoker);
     let name = &units.resolve(name)?;
     let steps = match units.manager {
         Manager::System => {
-            installer.run(&Request { services: vec![name.clone()], ..request }, target)?
+            installer.run(&InstallRequest { services: vec![name.clone()], ..request }, target)?
         }
         Manager::User => {
             let steps = plan_user_service(&units, name)?;
@@ -42,7 +42,7 @@ pub fn install(installer: Installer, target: &Target, name: &UnitName) -> Result
 
 /// `clsteer uninstall --service`
 pub fn uninstall(context: &Context, target: &Target, name: &UnitName) -> Result {
-    let layout = Request::new(target).layout()?;
+    let layout = InstallRequest::new(target).layout()?;
     let units = Units::for_unit(name, layout.root.as_deref(), &context.invoker);
     let name = &match units.resolve(name) {
         Ok(name) => name,
@@ -88,7 +88,7 @@ pub fn plan_user_service(units: &Units, name: &UnitName) -> Result<Vec<Step>> {
 /// Writes the drop-ins of the requested services, and updates the other drop-ins and the helper unit.
 fn plan_install(
     _: &Context,
-    request: &Request,
+    request: &InstallRequest,
     layout: &Layout,
     record: &mut Record,
 ) -> Result<Vec<Step>> {

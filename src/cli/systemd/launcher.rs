@@ -19,7 +19,7 @@ use crate::sys::users::{self, Account};
 /// field may be added but never renamed.
 #[derive(Serialize, Deserialize)]
 pub struct Launcher {
-    pub kind: Kind,
+    pub kind: LauncherKind,
     /// The unit's name, the menu entry's file name, or the app's id.
     pub name: String,
     /// It has our drop-in.
@@ -38,7 +38,7 @@ pub struct Launcher {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum LauncherKind {
     Service,
     UserService,
     MenuEntry,
@@ -46,14 +46,18 @@ pub enum Kind {
 }
 
 impl Launcher {
-    pub fn new(kind: Kind, name: String, mut env: Vec<Setting>) -> Self {
+    pub fn new(kind: LauncherKind, name: String, mut env: Vec<Setting>) -> Self {
         env.retain(|setting| is_reported(&setting.name));
         let (is_steered, is_wrapped, missing_groups) = (false, false, Vec::new());
         Self { kind, name, is_steered, is_wrapped, missing_groups, env }
     }
 
     pub fn from_unit(unit: &Unit) -> Self {
-        let kind = if unit.manager == Manager::User { Kind::UserService } else { Kind::Service };
+        let kind = if unit.manager == Manager::User {
+            LauncherKind::UserService
+        } else {
+            LauncherKind::Service
+        };
         Self {
             is_steered: unit.is_steered,
             is_wrapped: unit.command().into_iter().any(is_clsteer),
@@ -69,9 +73,9 @@ impl Launcher {
     /// Its unit, if it is a service.
     pub fn unit(&self) -> Option<(UnitName, Manager)> {
         let manager = match self.kind {
-            Kind::Service => Manager::System,
-            Kind::UserService => Manager::User,
-            Kind::MenuEntry | Kind::Flatpak => return None,
+            LauncherKind::Service => Manager::System,
+            LauncherKind::UserService => Manager::User,
+            LauncherKind::MenuEntry | LauncherKind::Flatpak => return None,
         };
         Some((self.name.parse().ok()?, manager))
     }

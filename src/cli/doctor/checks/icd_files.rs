@@ -10,7 +10,7 @@ use crate::doctor::finding::{Finding, Id};
 use crate::doctor::packages::{Package, advise_installing};
 use crate::doctor::scan::DeadPath;
 use crate::doctor::subject::Subject;
-use crate::install::Request;
+use crate::install::InstallRequest;
 use crate::probe::prober::{ProbeResult, State};
 use crate::sys::output::quote;
 
@@ -37,9 +37,9 @@ pub fn unregistered_driver(subject: &Subject) -> Option<Finding> {
     }
     Some(match driver.trouble() {
         Some(trouble) => finding.say(format!("First mend this: {trouble}")),
-        None => finding.run_fix().fix_by_install(Request {
+        None => finding.run_fix().fix_by_install(InstallRequest {
             driver: Some(driver.library.clone().into()),
-            ..Request::default()
+            ..InstallRequest::default()
         }),
     })
 }

@@ -8,7 +8,7 @@ use crate::doctor::scan::Setup;
 use crate::doctor::subject::Subject;
 use crate::flatpak::apps::Obstacle;
 use crate::flatpak::status::UnsteeredApp;
-use crate::install::Request;
+use crate::install::InstallRequest;
 use crate::install::status::UnfinishedInstall;
 use crate::probe::prober::{ProbeResult, State};
 use crate::sys::output::{quote, sudo_clsteer};
@@ -125,7 +125,7 @@ pub fn flatpaks_not_reached(subject: &Subject) -> Vec<Finding> {
             (Obstacle::NoLibrary, Some(command), None) => {
                 Finding::problem(Id::FlatpakNotReached, cause)
                     .run(command)
-                    .fix_by_install(Request { flatpak: true, ..Request::default() })
+                    .fix_by_install(InstallRequest { flatpak: true, ..InstallRequest::default() })
             }
             (_, Some(command), _) => Finding::problem(Id::FlatpakNotReached, cause).run(command),
             (_, None, _) => Finding::note(Id::FlatpakNotReached, cause)

@@ -13,7 +13,7 @@ use crate::doctor::fix::{ConfigEdit, Fix};
 use crate::doctor::subject::{LauncherRules, Subject, describe_all};
 use crate::sys::output::{quote, sudo_clsteer};
 use crate::systemd::drop_in;
-use crate::systemd::launcher::{Kind, Launcher};
+use crate::systemd::launcher::{Launcher, LauncherKind};
 use crate::systemd::unit::{Manager, Setting};
 
 pub fn launchers(subject: &Subject) -> Vec<Finding> {
@@ -70,8 +70,8 @@ fn app_name(service: &Launcher) -> &str {
 /// The machine with the environment that the launcher's program starts in, before any drop-in.
 fn machine_for(launcher: &Launcher, subject: &Subject) -> Machine {
     let inherited = match launcher.kind {
-        Kind::MenuEntry | Kind::Flatpak => driver_env(subject.shell_env()),
-        Kind::Service | Kind::UserService => Env::default(),
+        LauncherKind::MenuEntry | LauncherKind::Flatpak => driver_env(subject.shell_env()),
+        LauncherKind::Service | LauncherKind::UserService => Env::default(),
     };
     Machine {
         environment: launcher.add_to_env(inherited),
@@ -84,11 +84,11 @@ fn machine_for(launcher: &Launcher, subject: &Subject) -> Machine {
 /// Names a launcher at the start of a sentence.
 fn title(Launcher { kind, name, .. }: &Launcher) -> String {
     match kind {
-        Kind::Service => format!("The service {name}"),
-        Kind::UserService => format!("Your service {name}"),
-        Kind::MenuEntry => format!("The menu entry {name}"),
-        Kind::Flatpak if name == "global" => "Every Flatpak".into(),
-        Kind::Flatpak => format!("The Flatpak {name}"),
+        LauncherKind::Service => format!("The service {name}"),
+        LauncherKind::UserService => format!("Your service {name}"),
+        LauncherKind::MenuEntry => format!("The menu entry {name}"),
+        LauncherKind::Flatpak if name == "global" => "Every Flatpak".into(),
+        LauncherKind::Flatpak => format!("The Flatpak {name}"),
     }
 }
 
@@ -261,15 +261,17 @@ fn bad_override(
     let mut compatible = addresses(&seen);
     compatible.retain(|gpu| !addresses(&gpus).contains(gpu));
     Some(match launcher.kind {
-        Kind::Service | Kind::UserService if steering_helps && !plan.amd.hip.is_empty() => {
+        LauncherKind::Service | LauncherKind::UserService
+            if steering_helps && !plan.amd.hip.is_empty() =>
+        {
             advise_steering(finding(false), launcher)
         }
         // The installed library takes care of its OpenCL.
-        Kind::MenuEntry if steering_helps => {
+        LauncherKind::MenuEntry if steering_helps => {
             finding(subject.is_installed() && !subject.has_api(Api::Hip))
                 .say("For HIP, put `clsteer run --` before the program in that line.")
         }
-        Kind::Flatpak if !compatible.is_empty() => {
+        LauncherKind::Flatpak if !compatible.is_empty() => {
             let mask = amd::rocr_mask_for(&compatible, &machine.gpus);
             let mut command =
                 format!("flatpak override --user --env={}={mask}", amd::ROCR_VISIBLE_DEVICES);

@@ -17,7 +17,7 @@ use crate::doctor::finding::{Finding, Id, Severity, Symptom};
 use crate::doctor::fix::ConfigEdit;
 use crate::doctor::observe::Observation;
 use crate::doctor::subject::{Subject, describe, describe_all, joined};
-use crate::install::Request;
+use crate::install::InstallRequest;
 use crate::launch::login;
 use crate::sys::output::quote;
 
@@ -273,7 +273,7 @@ fn advise_override_rule(
 ) -> Finding {
     // An installation restores the native ISA in OpenCL, whatever becomes of HIP.
     if !subject.is_installed() && !subject.view.devices.is_empty() {
-        finding = finding.fix_by_install(Request::default());
+        finding = finding.fix_by_install(InstallRequest::default());
     }
     let gpus = amd::numbered(&subject.view.gpus).into_iter();
     let isas = gpus.filter(|gpu| !hip.hidden.contains(&gpu.address)).filter_map(|gpu| gpu.isa);
@@ -376,5 +376,5 @@ fn advise_hiding_igpus(finding: Finding, subject: &Subject) -> Finding {
     finding
         .say("This does `clsteer hide integrated` and `clsteer install`. Then log in again.")
         .run_fix()
-        .fix_by_install(Request::default())
+        .fix_by_install(InstallRequest::default())
 }

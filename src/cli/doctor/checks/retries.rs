@@ -9,7 +9,7 @@ use crate::doctor::finding::{Finding, Id, Severity, Symptom};
 use crate::doctor::fix::ConfigEdit;
 use crate::doctor::retries::{Retry, Workaround};
 use crate::doctor::subject::{Subject, describe};
-use crate::install::Request;
+use crate::install::InstallRequest;
 use crate::probe::prober::{ProbeResult, State};
 use crate::probe::stable_selector;
 
@@ -82,7 +82,7 @@ pub fn recovered(first: &ProbeResult, retry: &Retry, subject: &Subject) -> Optio
         return Some(finding);
     }
     if subject.rocr_starts_first() {
-        finding = finding.fix_by_install(Request::default());
+        finding = finding.fix_by_install(InstallRequest::default());
     }
     Some(finding.run_fix())
 }
