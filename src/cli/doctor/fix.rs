@@ -50,6 +50,8 @@ pub struct FixPlan {
     user_services: Vec<(Units, UnitName)>,
     /// What will change, for the user to approve.
     pub description: Vec<String>,
+    /// The same in one line for each edit and installation, to tell afterwards.
+    pub summary: Vec<String>,
     /// What we cannot do from here, and why.
     pub left_to_user: Vec<String>,
 }
@@ -80,6 +82,16 @@ impl ConfigEdit {
                     users::own_id() == 0 && context.env.path("CLSTEER_CONFIG").is_none();
                 file::file_to_edit(is_for_system, &context.env)
             }
+        }
+    }
+
+    fn summary(&self) -> String {
+        let items = &self.items;
+        let app = self.app.as_ref().map(|app| format!(" for {app}")).unwrap_or_default();
+        match self.change {
+            Change::Add(key) => format!("added {items:?} to `{}`{app}", key.name()),
+            Change::Replace(key) => format!("set `{}` to {items:?}{app}", key.name()),
+            Change::Reset => format!("removed the rules{app}"),
         }
     }
 
@@ -186,6 +198,7 @@ impl FixPlan {
             Ok(diff) => {
                 self.description.push(format!("edit {}", path.display()));
                 self.description.extend(diff.iter().map(|line| format!("  {line}")));
+                self.summary.push(format!("{}, in {}", edit.summary(), path.display()));
                 self.edits.push((path, edit.clone()));
             }
         }
@@ -195,7 +208,7 @@ impl FixPlan {
         let env = &installer.context.env;
         if let (None, Some(source)) = (&request.prefix, Loader::any().named_source(env)) {
             self.left_to_user.push(format!(
-                "a variable sends the loader to {}, which an installation would not reach; unset \
+                "an environment variable sends the loader to {}, which an installation would not reach; unset \
                  OCL_ICD_VENDORS and OPENCL_VENDOR_PATH, or use `clsteer run`",
                 source.display()
             ));
@@ -208,6 +221,7 @@ impl FixPlan {
         }
         if fs::may_write(&layout.registration) {
             self.description.extend(steps.iter().map(Step::to_string));
+            self.summary.extend(install_summary(&request));
             self.installs.push(request);
         } else {
             self.leave_to_root(&layout.vendors);
@@ -224,6 +238,7 @@ impl FixPlan {
         };
         if units.find_drop_in(name).is_none() {
             self.description.extend(plan_user_service(&units, name)?.iter().map(Step::to_string));
+            self.summary.push(format!("gave {name} a drop-in that steers it"));
             self.user_services.push((units, name.clone()));
         }
         Ok(())
@@ -236,6 +251,18 @@ impl FixPlan {
             sudo_clsteer()
         ));
     }
+}
+
+fn install_summary(request: &InstallRequest) -> Vec<String> {
+    let place = request.prefix.as_ref().map_or("the system".into(), |it| it.display().to_string());
+    let how = if request.exclusive { ", with exclusive loading" } else { "" };
+    let mut lines = vec![format!("installed or updated clsteer in {place}{how}")];
+    lines.extend(request.driver.iter().map(|library| format!("registered {}", library.display())));
+    lines.extend(request.flatpak.then(|| "installed the Flatpak extension".into()));
+    lines.extend(
+        request.services.iter().map(|name| format!("gave {name} a drop-in that steers it")),
+    );
+    lines
 }
 
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {

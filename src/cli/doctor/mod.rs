@@ -47,13 +47,13 @@ pub fn check(context: &Context, as_json: bool, machine_file: Option<&Path>) -> R
 /// `clsteer doctor --pid` and `--service`
 pub fn check_program(context: &Context, other: OtherProgram, as_json: bool) -> Result {
     other.enter_cgroup();
-    let user = if other.switch_user()? { "its user" } else { "you, for want of sudo" };
+    let user = if other.switch_user()? { "its user" } else { "you; use sudo to check as its user" };
     let basis = if other.is_running {
         ""
     } else {
         " No process of it could be read, so this goes by its unit."
     };
-    let heading = format!("Judging {} as {user}.{basis}", other.name);
+    let heading = format!("Checking {} as {user}.{basis}", other.name);
     let subject = Subject::for_program(context, other)?;
     if !as_json {
         output::print_line(heading)?;
@@ -63,40 +63,49 @@ pub fn check_program(context: &Context, other: OtherProgram, as_json: bool) -> R
 
 /// `clsteer doctor --fix`
 pub fn fix(installer: Installer, flags: &FixFlags) -> Result {
-    let (mut round, mut restarts) = (0, BTreeSet::new());
+    let (mut round, mut changes, mut restarts) = (0, Vec::new(), BTreeSet::new());
     loop {
         let subject = Subject::for_shell(installer.context)?;
         let findings = checks::run(&subject);
-        output::print(screen::overview(&subject) + &screen::findings(&findings))?;
-        let fixes: Vec<&Fix> = findings.iter().map(|finding| &finding.fix).collect();
+        if round == 0 {
+            output::print(screen::overview(&subject) + &screen::findings(&findings))?;
+        }
+        let fixable = || findings.iter().filter(|finding| !finding.fix.is_empty());
+        let fixes: Vec<&Fix> = fixable().map(|finding| &finding.fix).collect();
         let plan = FixPlan::new(&fixes, subject.is_installed(), installer)?;
+        let is_done = plan.is_empty() || round == MAX_ROUNDS;
+        if round > 0 && !is_done {
+            output::print(screen::findings(fixable()))?;
+        }
+        if !is_done && confirm(&plan, flags)? {
+            plan.apply(installer)?;
+            output::print("Done. Checking again.\n\n")?;
+            changes.extend(plan.summary);
+            let services = fixes.iter().flat_map(|fix| &fix.service);
+            restarts
+                .extend(services.map(|(name, manager)| drop_in::restart_command(name, *manager)));
+            round += 1;
+            continue;
+        }
+
+        if round > 0 {
+            output::print(screen::after_fix(&changes, &restarts, &findings))?;
+        }
         // A problem that the next login ends counts as fixed.
         let is_fixed = findings.iter().all(|finding| !finding.is_problem() || finding.awaits_login);
-        if plan.is_empty() || round == MAX_ROUNDS {
-            if is_fixed && findings.iter().any(Finding::is_problem) {
-                output::print_line("Only a new login is still needed.")?;
-            } else {
-                output::print_line(screen::verdict(&subject, &findings))?;
-            }
-            plan.left_to_user.iter().for_each(output::tell);
-            if round == 0 && plan.left_to_user.is_empty() {
-                output::print_line("Nothing of clsteer's own needs to change.")?;
-            }
-            for command in restarts {
-                output::print_line(format!("The service obeys once you run: {command}"))?;
-            }
-            return succeed_if(is_fixed);
+        if is_fixed && findings.iter().any(Finding::is_problem) {
+            let restart = if restarts.is_empty() { "is" } else { "and the restart are" };
+            output::print_line(format!("Only a new login {restart} still needed."))?;
+        } else {
+            output::print_line(screen::verdict(&subject, &findings))?;
         }
-        if !confirm(&plan, flags)? {
-            plan.left_to_user.iter().for_each(output::tell);
+        plan.left_to_user.iter().for_each(output::tell);
+        if round == 0 && !is_done {
             output::print_line("Nothing was changed.")?;
-            return succeed_if(is_fixed);
+        } else if round == 0 && plan.left_to_user.is_empty() {
+            output::print_line("Nothing of clsteer's own needs to change.")?;
         }
-        plan.apply(installer)?;
-        output::print("Done; `reset --all` and `uninstall` undo it. Checking again.\n\n")?;
-        let services = fixes.iter().flat_map(|fix| &fix.service);
-        restarts.extend(services.map(|(name, manager)| drop_in::restart_command(name, *manager)));
-        round += 1;
+        return succeed_if(is_fixed);
     }
 }
 
@@ -111,7 +120,7 @@ fn print_findings(subject: &Subject, as_json: bool) -> Result {
         let fixable = findings.iter().filter(|finding| !finding.fix.is_empty()).count();
         if fixable > 1 {
             verdict +=
-                &format!(" `{} doctor --fix` can mend {fixable} of the findings.", sudo_clsteer());
+                &format!(" `{} doctor --fix` can fix {fixable} of the findings.", sudo_clsteer());
         }
         output::print_line(verdict)?;
     }

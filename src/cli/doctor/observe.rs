@@ -68,7 +68,7 @@ impl Observation {
     /// A sentence to append to a cause that was not seen with the system's own library.
     pub fn basis(&self) -> String {
         match &self.library {
-            None => ". No HIP is installed, so this is reasoned from the kernel's GPUs, for a \
+            None => ". No HIP is installed, so this is predicted from the kernel's GPUs, for a \
                      program that brings its own, as PyTorch does"
                 .into(),
             Some(path) if path.contains('/') => {

@@ -210,12 +210,12 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
             let version = subject.host().and_then(|host| host.rocm_version.as_deref());
             let rocm = version.map_or("This ROCm".into(), |version| format!("ROCm {version}"));
             return finding
-                .say(format!("{rocm} does not take it. Try a release that supports its chip."));
+                .say(format!("{rocm} does not show it. Try a release that supports its chip."));
         }
         Some(Vendor::Nvidia) if !is_installed => Package::Nvidia,
         Some(Vendor::Nvidia) => {
             return finding
-                .say("NVIDIA's driver is installed. After an upgrade it takes a reboot:")
+                .say("NVIDIA's driver is installed. After an upgrade it needs a reboot:")
                 .run("nvidia-smi");
         }
         _ if !is_installed => Package::Intel,

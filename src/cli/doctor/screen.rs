@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use clsteer::config::error::cite;
 use clsteer::config::{Api, Key, Order, Overrides, Rules};
 use clsteer::policy::env;
-use clsteer::sys::text::quoted;
+use clsteer::sys::text::{printable, quoted};
 use console::style;
 
 use super::finding::{Finding, Severity};
 use super::observe::Observation;
-use super::subject::{Subject, joined};
+use super::subject::{Subject, describe, joined};
 use crate::probe::prober::SeenDevice;
 use crate::sys::output::wrapped;
 use crate::systemd::launcher::Launcher;
@@ -38,8 +38,30 @@ pub fn overview(subject: &Subject) -> String {
     text + "\n" + &api_table(subject) + &left_out(subject)
 }
 
-pub fn findings(findings: &[Finding]) -> String {
-    findings.iter().map(finding).collect()
+pub fn findings<'f>(findings: impl IntoIterator<Item = &'f Finding>) -> String {
+    findings.into_iter().map(finding).collect()
+}
+
+/// The end of a `--fix` that has changed something: what that was, and what the user must still do.
+pub fn after_fix(changes: &[String], restarts: &BTreeSet<String>, remaining: &[Finding]) -> String {
+    let item = |line: &str| wrapped(line, "  ", "    ") + "\n";
+    let mut text = String::from("Changed:\n");
+    text.extend(changes.iter().map(|change| item(change)));
+    text += "`clsteer reset --all` and `clsteer uninstall` undo that.\n\n";
+
+    let login = remaining.iter().find(|finding| finding.awaits_login);
+    let problems = remaining.iter().filter(|finding| finding.is_problem() && !finding.awaits_login);
+    let mut left = findings(problems);
+    if !restarts.is_empty() {
+        left += "    # Restart the service:\n";
+        left.extend(restarts.iter().map(|command| advice_line(command)));
+    }
+    left.extend(login.iter().flat_map(|finding| &finding.advice).map(|line| advice_line(line)));
+    if left.is_empty() {
+        text
+    } else {
+        format!("{text}Left for you to do:\n{}\n\n", left.trim_end())
+    }
 }
 
 pub fn verdict(subject: &Subject, findings: &[Finding]) -> String {
@@ -64,13 +86,15 @@ fn finding(finding: &Finding) -> String {
     // The wrapping must leave room for the label, but not count its colour codes.
     let room = " ".repeat(console::measure_text_width(&label.to_string()));
     let mut text = format!("{label}{}\n", wrapped(&cause, &room, "  ").trim_start());
-    for line in &finding.advice {
-        text += &match line.strip_prefix("# ") {
-            Some(comment) => wrapped(comment, "    # ", "    # ") + "\n",
-            None => format!("    {}\n", style(line).bold()),
-        };
-    }
+    text.extend(finding.advice.iter().map(|line| advice_line(line)));
     text + "\n"
+}
+
+fn advice_line(line: &str) -> String {
+    match line.strip_prefix("# ") {
+        Some(comment) => wrapped(comment, "    # ", "    # ") + "\n",
+        None => format!("    {}\n", style(printable(line)).bold()),
+    }
 }
 
 fn names(apis: impl Iterator<Item = Api>) -> String {
@@ -80,30 +104,11 @@ fn names(apis: impl Iterator<Item = Api>) -> String {
 fn installation(subject: &Subject) -> Vec<String> {
     let is_exclusive = subject.icds().iter().any(|icd| icd.exclusive);
     let state = subject.setup().map(|setup| match (setup.installed, is_exclusive) {
-        (false, _) => "not installed",
-        (true, false) => "installed",
-        (true, true) => "installed, with exclusive loading",
+        (false, _) => "not installed".into(),
+        (true, false) => "installed".into(),
+        (true, true) => "installed, with exclusive loading".into(),
     });
-    state.map(str::to_owned).into_iter().chain([format!("steers {}", reach(subject))]).collect()
-}
-
-/// The steered APIs, by what it takes for them to obey.
-fn reach(subject: &Subject) -> String {
-    const WAYS: [&str; 3] = ["", " after a login", " only under `clsteer run`"];
-    let way = |api| match api {
-        Api::OpenCl if subject.is_installed() => WAYS[0],
-        Api::Hip if subject.no_hip_mask(&subject.rules).is_some() => WAYS[2],
-        Api::Hip | Api::Cuda if subject.has_login_files() => WAYS[1],
-        Api::Vulkan if subject.has_login_files() && subject.has_vulkan_layer() => WAYS[1],
-        _ => WAYS[2],
-    };
-    let groups = WAYS.into_iter().filter_map(|wanted| {
-        let apis = names(subject.rules.steered().filter(|&api| way(api) == wanted));
-        // A login leaves games and compositors alone.
-        let apis = if wanted == WAYS[1] { apis.replace("Vulkan", "Vulkan compute") } else { apis };
-        (!apis.is_empty()).then(|| apis + wanted)
-    });
-    groups.collect::<Vec<_>>().join("; ")
+    Vec::from_iter(state)
 }
 
 fn drivers(subject: &Subject) -> Vec<String> {
@@ -137,7 +142,7 @@ fn surroundings(subject: &Subject) -> Vec<String> {
     }
     if let Some(id) = env::job_id(subject.env()) {
         parts.push(match &subject.unsteered.allocation {
-            Some(allocation) => format!("job {id}, which is granted {allocation}"),
+            Some(allocation) => format!("job {id}, which is allocated {allocation}"),
             None => format!("job {id}"),
         });
     }
@@ -190,37 +195,58 @@ fn left_out(Subject { left_out, .. }: &Subject) -> String {
     wrapped(&text, "", "") + "\n\n"
 }
 
+/// Each API that this machine can have, with how it is steered and the devices that it gets.
 fn api_table(subject: &Subject) -> String {
-    if subject.observations().is_empty() {
-        return String::new();
-    }
-    let row = |observation: &Observation| {
-        let label = format!("  {:8}", format!("{}:", observation.api));
-        wrapped(&devices(observation), &label, "          ") + "\n"
+    let row = |api: &str, steering: &str, device: &str| {
+        wrapped(device, &format!("{api:8}{steering:19}"), &" ".repeat(29)) + "\n"
     };
-    let rows: String = subject.observations().iter().map(row).collect();
-    format!("A program that starts now gets:\n{rows}\n")
+    let mut text = row("API", "Steered", "A program gets now");
+    for api in Api::ALL {
+        let devices = match subject.observation(api) {
+            Some(observation) => devices(observation, subject),
+            None if matches!(api, Api::Hip | Api::Cuda) && !subject.kernel_offers(api) => continue,
+            None => vec!["(not checked)".into()],
+        };
+        text += &row(&api.to_string(), steering(api, subject), &devices[0]);
+        text.extend(devices[1..].iter().map(|device| row("", "", device)));
+    }
+    text + "\n"
 }
 
-fn devices(observation @ Observation { now, .. }: &Observation) -> String {
-    let names = at_most(MAX_DEVICES, now.seen.iter().map(name).collect());
-    let text = match (now.state.has_failed(), now.has_gpu(), names.join(", ")) {
-        (true, ..) => "it fails to start".into(),
-        (_, true, names) => names,
-        (_, false, names) if names.is_empty() => "no GPU".into(),
-        (_, false, names) => format!("no GPU, only {names}"),
-    };
-    if observation.is_predicted() {
-        text + " (not installed; reasoned from the kernel's GPUs)"
-    } else {
-        text
+/// What it takes for an API to follow the rules.
+fn steering(api: Api, subject: &Subject) -> &'static str {
+    match api {
+        _ if !subject.rules.steers(api) => "no",
+        Api::OpenCl if subject.is_installed() => "yes",
+        _ if subject.service().is_some_and(|it| it.is_steered || it.is_wrapped) => "by its unit",
+        Api::Hip if subject.no_hip_mask(&subject.rules).is_some() => "by `clsteer run`",
+        Api::Hip | Api::Cuda if subject.has_login_files() => "by login",
+        // A login leaves games and compositors alone.
+        Api::Vulkan if subject.has_login_files() && subject.has_vulkan_layer() => {
+            "compute, by login"
+        }
+        _ => "by `clsteer run`",
     }
 }
 
-fn name(device: &SeenDevice) -> String {
-    match (device.address, device.isa) {
-        (Some(address), Some(isa)) => format!("{address} as {isa}"),
-        (Some(address), None) => address.to_string(),
-        (None, _) => device.name.clone(),
+/// One line for each device, and at least one.
+fn devices(observation @ Observation { now, .. }: &Observation, subject: &Subject) -> Vec<String> {
+    if now.state.has_failed() {
+        return vec!["nothing: it fails to start".into()];
+    }
+    let mut lines = at_most(MAX_DEVICES, now.seen.iter().map(|it| device(it, subject)).collect());
+    if !now.has_gpu() {
+        lines.insert(0, if lines.is_empty() { "no GPU" } else { "no GPU, only:" }.into());
+    }
+    lines.extend(observation.is_predicted().then(|| "(predicted, as no HIP is installed)".into()));
+    lines
+}
+
+fn device(device: &SeenDevice, subject: &Subject) -> String {
+    let gpu = device.address.and_then(|address| subject.gpu_at(address));
+    let name = gpu.map_or(device.name.clone(), describe);
+    match device.isa.filter(|&isa| Some(isa) != gpu.and_then(|gpu| gpu.isa)) {
+        Some(isa) => format!("{name}, compiled as {isa}"),
+        None => name,
     }
 }

@@ -259,7 +259,7 @@ impl Subject {
     pub fn advise_unsetting(&self, finding: Finding, name: &str) -> Finding {
         if self.is_set_by_scheduler(name) {
             return finding.say(format!(
-                "{name} is this job's grant, so leave it. Ask the scheduler for a GPU, as with \
+                "{name} is this job's allocation, so leave it. Ask the scheduler for a GPU, as with \
                  --gres=gpu:1."
             ));
         }
@@ -291,11 +291,11 @@ impl Subject {
     }
 }
 
-/// Names a GPU in a finding: `0000:03:00.0 (1002:744c, AMD Radeon RX 7900 XTX)`.
+/// Names a GPU by its model and its address: `AMD Radeon RX 7900 XTX (03:00.0)`.
 pub fn describe(gpu: &Gpu) -> String {
-    let details = [gpu.pci_id.map(|id| id.to_string()), gpu.model.clone()];
-    let details: Vec<String> = details.into_iter().flatten().collect();
-    format!("{} ({})", gpu.address, details.join(", "))
+    let model = gpu.model.clone().or(gpu.pci_id.map(|id| format!("GPU {id}")));
+    let address = gpu.address.to_string();
+    format!("{} ({})", model.as_deref().unwrap_or("GPU"), address.trim_start_matches("0000:"))
 }
 
 /// Names the first few GPUs, and counts the rest.

@@ -18,7 +18,7 @@ const HEADER: &str = concat!(
 );
 
 const PLACEHOLDER_NOTE: &str =
-    "# Serial numbers and UUIDs are stand-ins. `clsteer report --keep-ids` has the real ones.\n";
+    "# Serial numbers and UUIDs are placeholders. `clsteer report --keep-ids` has the real ones.\n";
 
 const UUID_SHAPE: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
 

@@ -1,4 +1,4 @@
-//! `doctor` finds causes by trying AMD's runtime, and `--fix` mends them in a throwaway system.
+//! `doctor` finds causes by trying AMD's runtime, and `--fix` fixes them in a throwaway system.
 
 use super::{IGPU, XTX, desktop, findings};
 use crate::bed::*;
@@ -6,11 +6,11 @@ use crate::bed::*;
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 for_each_runtime!(
-    the_override_is_traced_to_its_line_and_fix_cures_it,
-    a_gpu_that_takes_the_others_down_is_found_by_trial_and_skipped,
+    the_override_is_traced_to_its_line_and_fixed,
+    a_gpu_that_takes_the_others_down_is_found_by_a_retry_and_skipped,
     a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family,
-    a_harmful_variable_is_found_by_trial_among_harmless_ones,
-    a_nodes_own_override_is_judged_for_the_runtime_that_is_installed,
+    a_harmful_variable_is_found_by_a_retry_among_harmless_ones,
+    a_nodes_own_override_is_checked_for_the_runtime_that_is_installed,
     a_wrong_rule_is_named_and_not_put_into_force,
     hips_variables_are_checked_too,
     a_job_or_a_pod_with_one_gpu_of_four_is_healthy,
@@ -25,12 +25,13 @@ fn with_unknown_card() -> Machine {
     )
 }
 
-fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
+fn the_override_is_traced_to_its_line_and_fixed(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx").with_own_system();
     write(&bed.path("system/etc/environment"), format!("LANG=C\n{OVERRIDE}=11.0.0\n"));
     let (major, minor) = runtime.version();
     bed.clsteer("doctor").expect(1).says(&[
-        "clsteer: not installed; steers OpenCL, HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
+        "clsteer: not installed",
+        "OpenCL by `clsteer run`",
         &format!("; ROCm {major}.{minor}"),
         "is a gfx1036, but HSA_OVERRIDE_GFX_VERSION (/etc/environment:2) makes OpenCL and HIP",
     ]);
@@ -41,7 +42,7 @@ fn the_override_is_traced_to_its_line_and_fix_cures_it(runtime: Runtime) {
     bed.clsteer("doctor").expect(1).says(&["makes HIP compile for gfx1100"]);
 }
 
-fn a_gpu_that_takes_the_others_down_is_found_by_trial_and_skipped(runtime: Runtime) {
+fn a_gpu_that_takes_the_others_down_is_found_by_a_retry_and_skipped(runtime: Runtime) {
     let mut cases = vec![(with_unknown_card(), "driver-crashes", "Assertion")];
     if runtime.version() == (7, 2) {
         let polaris = Machine::named("polaris-xtx").with_chip("03", "1002:73a3", 100300);
@@ -50,7 +51,7 @@ fn a_gpu_that_takes_the_others_down_is_found_by_trial_and_skipped(runtime: Runti
     for (machine, id, message) in cases {
         let bed = machine.on(runtime).with_own_system();
         let live =
-            bed.clsteer("doctor --json").expect(1).says(&[message, "with 0000:0a:00.0"]).json();
+            bed.clsteer("doctor --json").expect(1).says(&[message, "(0a:00.0) skipped"]).json();
         check!(crate::names::each(&live["findings"], "id"), [id]);
         write(&bed.path("report"), bed.clsteer("report").expect(0).stdout);
         assert_eq!(bed.clsteer("doctor --json --machine report").expect(1).json(), live);
@@ -65,7 +66,7 @@ fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runt
     // No ROCm has a gfx11 of this step. It is the only GPU, and its override does not fit it.
     let apu = Machine::named("raphael-xtx").with_chip("15", "1002:7fff", 110009);
     let bed = apu.without("kfd.2").without("pci.0").on(runtime).env(OVERRIDE, "10.3.0");
-    let output = bed.clsteer("doctor").expect(1).says(&["taken for a gfx1100, it shows 1 device"]);
+    let output = bed.clsteer("doctor").expect(1).says(&["compiled as gfx1100, it shows 1 device"]);
     assert!(
         ["hide", "skip", "unset"].iter().all(|advice| !output.stdout.contains(advice)),
         "{output:?}"
@@ -74,7 +75,7 @@ fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runt
     check!(bed.see("targets"), ["gfx1100@15"]);
 }
 
-fn a_harmful_variable_is_found_by_trial_among_harmless_ones(runtime: Runtime) {
+fn a_harmful_variable_is_found_by_a_retry_among_harmless_ones(runtime: Runtime) {
     let bed = || amd(runtime, "two-xtx").env("GPU_MAX_HEAP_SIZE", "100").env("HSA_XNACK", "0");
     for (name, value, id) in [
         (OVERRIDE, "11.0.9", "variable-hides-gpus"),
@@ -83,14 +84,14 @@ fn a_harmful_variable_is_found_by_trial_among_harmless_ones(runtime: Runtime) {
         let bed = bed().env(name, value);
         write(&bed.path("home/.bashrc"), format!("\nexport {name}={value}\n"));
         check!(findings(&bed, 1), [id]);
-        let cure = format!("Tried again without {name}, it shows 2 devices");
-        bed.clsteer("doctor").says(&[&cure, "home/.bashrc:2", &format!("unset {name}")]);
+        let retry = format!("Tried again without {name}, it shows 2 devices");
+        bed.clsteer("doctor").says(&[&retry, "home/.bashrc:2", &format!("unset {name}")]);
         check!(findings(&bed.unset(name), 0), []);
     }
     check!(findings(&bed().env(OVERRIDE, "gfx1100"), 1), ["malformed-override"]);
 }
 
-fn a_nodes_own_override_is_judged_for_the_runtime_that_is_installed(runtime: Runtime) {
+fn a_nodes_own_override_is_checked_for_the_runtime_that_is_installed(runtime: Runtime) {
     let with = |node, value| desktop(runtime).env(&format!("{OVERRIDE}_{node}"), value);
     if runtime.version() < (6, 3) {
         for bed in [with(1, "11.0.0"), with(2, "nonsense")] {
@@ -116,7 +117,8 @@ fn hips_variables_are_checked_too(runtime: Runtime) {
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "0"), 0), ["gpu-filtered"]);
 
     let hidden = desktop(runtime).config("hide = 'integrated'");
-    let said = ["In HIP, a program still gets 0000:15:00.0", "does not renumber"];
+    let said =
+        ["In HIP, a program still gets", "(15:00.0), which the rules hide", "does not renumber"];
     hidden.clsteer("doctor").expect(1).says(&said);
 }
 
@@ -127,8 +129,9 @@ fn a_job_or_a_pod_with_one_gpu_of_four_is_healthy(runtime: Runtime) {
         amd(runtime, "four-mi210").env("SLURM_JOB_ID", "7").env("ROCR_VISIBLE_DEVICES", grant)
     };
     check!(findings(&job("2"), 0), []);
-    job("2").clsteer("doctor").says(&["job 7, which is granted 0000:e3:00.0"]);
-    let without = job("").clsteer("doctor").expect(1).says(&["is this job's grant, so leave it"]);
+    job("2").clsteer("doctor").says(&["job 7, which is allocated 0000:e3:00.0"]);
+    let without =
+        job("").clsteer("doctor").expect(1).says(&["is this job's allocation, so leave it"]);
     assert!(!without.stdout.contains("unset"));
 }
 

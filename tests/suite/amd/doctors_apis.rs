@@ -12,14 +12,18 @@ const OVERRIDE: &str = "export HSA_OVERRIDE_GFX_VERSION=10.3.0";
 
 fn an_override_in_bashrc_is_a_problem_until_hip_is_right_too(runtime: Runtime) {
     let bed = desktop_of(&[RX_6700, RADEON_780M], runtime, "", OVERRIDE);
-    let said = bed.in_old_session("sudo clsteer doctor --fix --yes").expect(0).says(&[
-        "HIP: 0000:15:00.0 as gfx1030, 0000:03:00.0 as gfx1030",
-        ".bashrc:1) makes OpenCL and HIP compile for gfx1030",
-        "+ hide = [\"integrated\"]",
-        "In HIP, a program gets 0000:03:00.0",
-        "Only a new login is still needed",
-    ]);
-    assert!(!said.stdout.contains("No problem found"), "{}", said.stdout);
+    let said = bed.in_old_session("sudo clsteer doctor --fix --yes").expect(0);
+    let said = said
+        .gives("HIP", &["(15:00.0), compiled as gfx1030", "(03:00.0), compiled as gfx1030"])
+        .says(&[
+            ".bashrc:1) makes OpenCL and HIP compile for gfx1030",
+            "+ hide = [\"integrated\"]",
+            "Changed: added [\"integrated\"] to `hide`, in /etc/clsteer/config.toml",
+            "Left for you to do: # Log in again.",
+            "Only a new login is still needed",
+        ]);
+    let (_, outcome) = said.stdout.split_once("Checking again").unwrap();
+    assert!(!outcome.contains("Problem:") && !outcome.contains("No problem found"), "{outcome}");
     check!(bed.after_login("probe hip").json(), ["gfx1030@15"]);
     bed.after_login("sudo clsteer doctor").expect(0).says(&["No problem found."]);
 }

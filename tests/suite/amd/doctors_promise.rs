@@ -11,7 +11,7 @@ for_each_runtime!(no_problem_means_that_programs_get_good_gpus_under_stress);
 const CARDS: [Chip; 5] = [RX_7900, RX_7800, RX_6700, RX_580, MI210];
 const IGPUS: [Chip; 5] = [RAPHAEL, RAPHAEL, RADEON_780M, RENOIR, UNKNOWN_IGPU];
 const OVERRIDES: [&str; 6] = ["10.3.0", "10.3.0", "11.0.0", "11.0.0", "9.0.0", "gfx1100"];
-const LISTS: [&str; 9] = [
+const MASKS: [&str; 9] = [
     "ROCR_VISIBLE_DEVICES=0",
     "ROCR_VISIBLE_DEVICES=1,0",
     "HIP_VISIBLE_DEVICES=0",
@@ -65,7 +65,7 @@ impl Case {
         }
         let of_override = format!("HSA_OVERRIDE_GFX_VERSION={}", rng.choice(OVERRIDES).unwrap());
         let mut files = [String::new(), String::new()];
-        for (assignment, percent) in [(of_override.as_str(), 60), (rng.choice(LISTS).unwrap(), 30)]
+        for (assignment, percent) in [(of_override.as_str(), 60), (rng.choice(MASKS).unwrap(), 30)]
         {
             if rng.u8(..100) < percent {
                 files[rng.usize(..2)] += &format!("export {assignment}\n");
@@ -96,20 +96,20 @@ impl Case {
         bed
     }
 
-    /// Whether each of an API's GPUs fits its code and is not hidden.
+    /// Whether each of an API's GPUs can run its code and is not hidden.
     fn judge(&self, labels: &[String]) -> Vec<bool> {
         let is_good = |label: &String| {
             let (target, bus) = label.split_once('@').unwrap();
             let chip = &self.chips[BUSES.iter().position(|&other| other == bus).unwrap()];
             let is_hidden = self.rule.is_some_and(|((_, hides), _)| hides(chip, bus));
-            fits(target.split(':').next().unwrap(), chip.isa) && !is_hidden
+            is_compatible(target.split(':').next().unwrap(), chip.isa) && !is_hidden
         };
         labels.iter().map(is_good).collect()
     }
 }
 
 /// For the chips and overrides above. Of a chip with no ISA nothing can be said.
-fn fits(code: &str, chip: &str) -> bool {
+fn is_compatible(code: &str, chip: &str) -> bool {
     let is_in_series = |start| code.starts_with(start) && chip.starts_with(start);
     code == chip
         || chip == UNKNOWN_IGPU.isa

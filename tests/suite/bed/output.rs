@@ -87,6 +87,25 @@ impl Output {
         self
     }
 
+    /// The lines of this API in `doctor`'s table end like these, one for each device.
+    #[track_caller]
+    pub fn gives(self, api: &str, ends: &[&str]) -> Self {
+        let table = self.stdout.lines().skip_while(|line| !line.starts_with("API "));
+        let mut lines = table.skip_while(|line| !line.starts_with(api));
+        let first = lines.next();
+        let mut row: Vec<String> = Vec::new();
+        for line in first.into_iter().chain(lines.take_while(|line| line.starts_with(' '))) {
+            match line.strip_prefix(&" ".repeat(28)) {
+                Some(wrapped) => *row.last_mut().unwrap() += wrapped,
+                None => row.push(line.into()),
+            }
+        }
+        let is_right =
+            row.len() == ends.len() && row.iter().zip(ends).all(|(line, end)| line.ends_with(end));
+        assert!(is_right, "{api} does not get {ends:?}:\n{}{}", self.stdout, self.stderr);
+        self
+    }
+
     /// Standard output as one JSON value, or an array of them if there are several.
     #[track_caller]
     pub fn json(&self) -> Value {

@@ -33,7 +33,11 @@ fn intels_driver_that_has_dropped_a_generation_is_not_to_be_installed_again() {
 
 #[test]
 fn an_unused_igpu_beside_a_card_is_a_note_and_empty_platforms_are_a_problem() {
-    finds(&intel_igpu("8086:a780").bed(), &[], &["Note: The kernel has 0000:00:02.0"]);
+    finds(
+        &intel_igpu("8086:a780").bed(),
+        &[],
+        &["Note: The kernel has", "(00:02.0), and no OpenCL driver"],
+    );
     finds(&alone(intel_igpu("8086:a780")).without("pci").bed(), &["no-device"], &[]);
 }
 
@@ -67,7 +71,7 @@ fn what_cannot_matter_is_at_most_a_note() {
 }
 
 #[test]
-fn while_clsteer_is_turned_off_nothing_is_mended() {
+fn while_clsteer_is_turned_off_nothing_is_fixed() {
     let bed = bed("xtx-raphael").env("CLSTEER_DISABLE", "1");
     bed.clsteer("doctor --fix --yes")
         .expect(1)
@@ -92,7 +96,7 @@ fn a_library_that_only_a_module_puts_on_the_path_is_one_problem() {
 }
 
 #[test]
-fn a_deleted_library_after_env_is_named_and_mended_by_the_fix() {
+fn a_deleted_library_after_env_is_named_and_the_advice_restores_it() {
     let bed = bed("two-xtx").mode(Mode::Absent);
     let script = "eval \"$(clsteer env)\"; rm -r ~/.local/state; clsteer doctor --json";
     let shell = |script: &str| {
@@ -120,7 +124,11 @@ fn a_stale_file_explains_the_gpus_that_lack_its_driver() {
 fn a_card_that_has_moved_is_found_and_pinned_again() {
     for pin in ["0000:07:00.0", "0000:15:00.0 1002:744c"] {
         let bed = bed("raphael-xtx").config(format!("only = '{pin}' # mine\napis = 'opencl'"));
-        finds(&bed, &["rule-matches-nothing"], &["it is now 0000:03:00.0", "clsteer pin GPU-1111"]);
+        finds(
+            &bed,
+            &["rule-matches-nothing"],
+            &["it is now AMD Radeon RX 7900 XTX (03:00.0)", "clsteer pin GPU-1111"],
+        );
         bed.clsteer("doctor --fix --yes").expect(0);
         check!(bed.see("devices"), ["gfx1100@03"]);
     }
@@ -138,7 +146,7 @@ fn a_misspelt_program_is_noticed_everywhere() {
 }
 
 #[test]
-fn without_root_it_mends_the_users_file_and_prints_the_rest() {
+fn without_root_it_edits_the_users_file_and_prints_the_rest() {
     let bed = Machine::named("clover-and-rocm").faulty(0, "aborts-on-load").bed().user_config("");
     let mut fix = bed.unprivileged(&bed.clsteer_line("doctor --fix --yes"));
     set_mode(bed.user_config_path().parent().unwrap(), 0o777);
@@ -201,7 +209,7 @@ fn a_second_driver_for_a_gpu_is_to_be_skipped_as_hiding_would_still_load_it() {
 #[test]
 fn cudas_own_reason_is_given_where_it_does_not_start() {
     let bed = with_cuda(mixed(true));
-    finds(&bed, &[], &["CUDA: 0000:42:00.0, 0000:41:00.0"]);
+    finds(&bed, &[], &[]).gives("CUDA", &["(42:00.0)", "(41:00.0)"]);
     let reason = "In CUDA, a program gets no GPU, as cuInit gives error 803: the versions differ";
     finds(&bed.env("STAND_IN_STATUS", "803"), &["gpu-without-driver", "api-fails"], &[reason]);
 }
@@ -219,7 +227,7 @@ fn an_index_that_names_no_card_is_a_mistake_also_beside_another_vendors_gpu() {
 }
 
 #[test]
-fn cudas_list_is_to_stay_where_only_hip_has_amds_card() {
+fn cudas_mask_is_to_stay_where_only_hip_has_amds_card() {
     let bed = cuda_answering(mixed_machine(true).without("platform"), "100");
     let said = bed.env("CUDA_VISIBLE_DEVICES", "-1").clsteer("doctor").expect(1);
     assert!(!said.says(&["export HIP_VISIBLE_DEVICES=0", "1 problem."]).stdout.contains("unset"));
@@ -228,7 +236,8 @@ fn cudas_list_is_to_stay_where_only_hip_has_amds_card() {
 #[test]
 fn a_processors_own_gpu_beside_cards_for_cuda_needs_no_hip() {
     let machine = mixed_machine(true).without("platform").without("kfd.1").without("pci.0");
-    finds(&with_cuda(machine.bed()).env("CUDA_VISIBLE_DEVICES", "1"), &[], &["CUDA: 0000:41:00.0"]);
+    finds(&with_cuda(machine.bed()).env("CUDA_VISIBLE_DEVICES", "1"), &[], &[])
+        .gives("CUDA", &["(41:00.0)"]);
 }
 
 #[test]
@@ -249,7 +258,7 @@ fn a_cards_missing_driver_is_the_one_problem_unless_the_rules_hide_that_card() {
     let bed = with_cuda(machine.without("pci.0").bed()).config("hide = 'integrated'");
     finds(&bed, &["gpu-without-driver"], &["no OpenCL driver shows them"]);
     let said = bed.config("hide = 'vendor=nvidia'").clsteer("doctor");
-    said.says(&["Note: The kernel has 0000:41:00.0"]);
+    said.says(&["Note: The kernel has", "(41:00.0) and"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use crate::bed::*;
 
 /// The ids of the problems are these, and the text has these parts.
 #[track_caller]
-pub fn finds(bed: &Bed, ids: &[&str], parts: &[&str]) {
+pub fn finds(bed: &Bed, ids: &[&str], parts: &[&str]) -> Output {
     let report = bed.clsteer("doctor --json").expect(i32::from(!ids.is_empty())).json();
     let findings = report["findings"].as_array().unwrap();
     assert!(
@@ -16,7 +16,14 @@ pub fn finds(bed: &Bed, ids: &[&str], parts: &[&str]) {
         ids,
         "{report:#}"
     );
-    bed.clsteer("doctor").expect(i32::from(!ids.is_empty())).quiet().says(parts);
+    bed.clsteer("doctor").expect(i32::from(!ids.is_empty())).quiet().says(parts)
+}
+
+/// What `doctor` printed, without what depends on the machine that runs the tests.
+fn screen(output: Output) -> String {
+    let text = output.stdout.replace(built("clsteer").to_str().unwrap(), "clsteer");
+    let vulkan_row = text.find("Vulkan ").unwrap()..text.find("OpenGL ").unwrap();
+    text.replace(&text[vulkan_row], "").replace("Inside:  a container\n", "")
 }
 
 /// Pastes the fix of every problem into a shell in which `sudo` only runs its command.
@@ -43,11 +50,7 @@ fn with_driver(text: &str) -> Bed {
 
 #[test]
 fn a_healthy_machine_has_no_problem_installed_or_not() {
-    finds(
-        &bed("two-xtx"),
-        &[],
-        &["OpenCL: 0000:03:00.0 as gfx1100, 0000:c3:00.0 as", "No problem found."],
-    );
+    insta::assert_snapshot!("doctor_healthy", screen(finds(&bed("two-xtx"), &[], &[])));
     finds(&bed("two-xtx").mode(Mode::Exclusive), &[], &["No problem found"]);
     finds(&bed("two-xtx").mode(Mode::Absent), &[], &["Note: clsteer is not installed"]);
     finds(
@@ -59,15 +62,16 @@ fn a_healthy_machine_has_no_problem_installed_or_not() {
 }
 
 #[test]
-fn an_igpu_that_cannot_be_spared_is_to_be_hidden_and_never_given_its_own_variable() {
+fn an_igpu_that_must_keep_the_override_is_to_be_hidden_and_never_given_its_own_variable() {
     let bed = bed("xtx-raphael");
-    let cure =
-        ["Its kernels will not run", "clsteer hide integrated", "reasoned from the kernel's GPUs"];
-    finds(&bed, &["incompatible-override"], &cure);
+    insta::assert_snapshot!(
+        "doctor_override",
+        screen(finds(&bed, &["incompatible-override"], &[]))
+    );
     // With the iGPU's own ISA in sight, HIP would fail on the card too.
     assert!(!bed.clsteer("doctor").expect(1).stdout.contains("HSA_OVERRIDE_GFX_VERSION_"));
     // OpenCL's programs need no more than the library.
-    finds(&bed.config("apis = 'opencl'"), &[], &["OpenCL: 0000:03:00.0 as gfx1100 HIP:"]);
+    finds(&bed.config("apis = 'opencl'"), &[], &[]).gives("OpenCL", &["(03:00.0)"]);
 }
 
 #[test]
@@ -105,7 +109,7 @@ fn a_gpu_that_no_driver_shows_is_named() {
     finds(
         &machine.bed(),
         &["gpu-without-driver"],
-        &["0000:c3:00.0 (1002:744c", "RUSTICL_ENABLE=radeonsi"],
+        &["(c3:00.0), and no OpenCL driver shows it", "RUSTICL_ENABLE=radeonsi"],
     );
     finds(&machine.bed().env("ROCR_VISIBLE_DEVICES", "1"), &[], &["ROCR_VISIBLE_DEVICES is set"]);
     let without_intels = Machine::named("intel-and-nvidia").without("platform.0");
@@ -114,6 +118,15 @@ fn a_gpu_that_no_driver_shows_is_named() {
         &["gpu-without-driver"],
         &["intel"],
     );
+}
+
+#[test]
+fn a_report_of_a_real_runtime_shows_each_api() {
+    let bed = Machine::default().bed().env("CLSTEER_HIDE", "integrated");
+    write(&bed.path("report"), include_str!("../../released/machine-0.3.toml"));
+    let output = bed.clsteer("doctor --machine report").expect(1).quiet();
+    let text = output.stdout.replace(built("clsteer").to_str().unwrap(), "clsteer");
+    insta::assert_snapshot!("doctor_report", text);
 }
 
 #[test]
@@ -169,7 +182,7 @@ fn libraries_that_do_not_load_get_their_cause() {
 }
 
 #[test]
-fn stale_doubled_and_malformed_files_are_mended_by_pasting_the_fixes() {
+fn stale_doubled_and_malformed_files_are_fixed_by_pasting_the_fixes() {
     let bed = bed("twins-and-raven2");
     let vendors = bed.path(HOSTILE);
     let files = [
@@ -278,17 +291,14 @@ fn a_conda_environment_needs_its_own_install() {
 #[test]
 fn with_only_a_wheels_hip_the_igpu_that_it_takes_first_is_the_problem() {
     let bed = Machine::named("raphael-xtx").without("platform").without("environment").bed();
-    let said = [
-        "HIP takes the iGPU first",
-        "reasoned from the kernel's GPUs",
-        "hide --apis all integrated",
-    ];
-    finds(&bed, &["igpu-first"], &said);
+    // The advice names packages of the host's distribution, so this screen has no snapshot.
+    finds(&bed, &["igpu-first"], &["HIP takes the iGPU first", "hide --apis all integrated"]);
     bed.clsteer("hide --apis all integrated").expect(0);
     let mut shell = bed.command("sh");
     shell.args(["-c", r#"eval "$("$0" env --login)"; "$0" doctor"#]).arg(built("clsteer"));
     shell
         .run()
         .expect(0)
-        .says(&["HIP: 0000:03:00.0 as gfx1100 (", "Note: No OpenCL driver is installed"]);
+        .gives("HIP", &["(03:00.0)", "no HIP is installed)"])
+        .says(&["Note: No OpenCL driver is installed"]);
 }

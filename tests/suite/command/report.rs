@@ -48,7 +48,7 @@ fn a_report_has_no_serial_number_or_uuid_and_replays_all_the_same() {
 }
 
 #[test]
-fn a_variable_names_a_gpu_by_the_same_stand_in_as_the_rest_of_the_report() {
+fn a_variable_names_a_gpu_by_the_same_placeholder_as_the_rest_of_the_report() {
     let bed = bed("two-xtx").env("ROCR_VISIBLE_DEVICES", "GPU-3333cccc4444dddd,GPU-1111AA");
     let report = bed.clsteer("report").expect(0).stdout;
     assert!(!report.contains("3333cc") && !report.to_lowercase().contains("1111aa"), "{report}");

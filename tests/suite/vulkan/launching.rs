@@ -109,6 +109,7 @@ fn list_gives_the_indexes_that_programs_get() {
 fn doctor_blames_no_variable_for_a_gpu_that_the_layer_hides() {
     let bed = with_manifest(with_stand_ins(machine().bed(), "164e@e3"), &library());
     let bed = bed.config("hide = 'integrated'").env("MESA_SHADER_CACHE_DISABLE", "1");
-    let said = shell(&bed, &format!("{LOG_IN} clsteer doctor")).says(&["Vulkan: no GPU"]);
+    let said =
+        shell(&bed, &format!("{LOG_IN} clsteer doctor")).says(&["Vulkan compute, by login no GPU"]);
     assert!(!said.stdout.contains("Tried again"), "{}", said.stdout);
 }

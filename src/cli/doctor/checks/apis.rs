@@ -91,10 +91,10 @@ pub fn opencl_fails(subject: &Subject) -> Option<Finding> {
         .symptoms([Symptom::UnknownCause]);
     Some(if subject.is_installed() {
         finding
-            .say("Its loader passes over what `run` finds, so start it with:")
+            .say("Its loader ignores drivers that `run` finds, so start it with:")
             .run("clsteer run -- PROGRAM")
     } else {
-        finding.say("clsteer does not reach it. To mend that:").install(None, false)
+        finding.say("clsteer does not reach it. To fix that:").install(None, false)
     })
 }
 
@@ -160,7 +160,7 @@ impl Fault {
             }
             Self::NoGpu if !detail.is_empty() => format!("gets no GPU, as {detail}"),
             Self::NoGpu => "gets no GPU".into(),
-            Self::Incompatible(gpus) => format!("gets {} with code that does not fit", named(gpus)),
+            Self::Incompatible(gpus) => format!("gets {} with incompatible code", named(gpus)),
             Self::Hidden(gpus) => format!("still gets {}, which the rules hide", named(gpus)),
             Self::IgpuFirst(gpu) => format!("takes the iGPU {} first", named(&[*gpu])),
         }
@@ -203,10 +203,10 @@ fn api_fails(observation: &Observation, fault: &Fault, subject: &Subject) -> Fin
         || !result.message.is_empty()
         || result.detail.contains(LAST_WORDS);
     if gives_reason {
-        return finding.say("No trial brought a GPU back. Mend what it names, and check again.");
+        return finding.say("No retry brought a GPU back. Fix the error above, and check again.");
     }
     finding
-        .say("No trial brought a GPU back. For a bug report to its vendor:")
+        .say("No retry brought a GPU back. For a bug report to its vendor:")
         .run("clsteer report")
 }
 
@@ -263,5 +263,5 @@ fn left_with_igpu(hip: &Observation, subject: &Subject) -> Option<Finding> {
         hip.basis()
     );
     let finding = Finding::problem(Id::ApiFails, cause).symptoms([symptom]);
-    Some(finding.say("No trial brought it back. Try a build for a ROCm that supports its chip."))
+    Some(finding.say("No retry brought it back. Try a build for a ROCm that supports its chip."))
 }

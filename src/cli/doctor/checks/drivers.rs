@@ -97,7 +97,7 @@ pub fn duplicate_gpus(subject: &Subject) -> Option<Finding> {
     }
     let name = driver.name();
     let advice = format!(
-        "A program can die in that driver even if its devices are hidden. To keep it out of all, put \
+        "A program can crash in that driver even if its devices are hidden. To keep it out of all, put \
          skip-drivers = [{name:?}] into the config file."
     );
     Some(advise_skipping_once(finding.say(advice), &name))
@@ -180,7 +180,7 @@ fn crashes_or_hangs(icd: &ProbeResult, cause: String, subject: &Subject) -> Find
     }
     let finding = Finding::problem(id, cause).affects_driver(&icd.library);
     let advice = if icd.detail.contains(LAST_WORDS) {
-        "Mend what it names"
+        "Fix the error above"
     } else {
         "Reinstall or upgrade it"
     };

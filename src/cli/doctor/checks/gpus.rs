@@ -34,8 +34,10 @@ pub fn no_permission(subject: &Subject) -> Option<Finding> {
     } else {
         "no driver can use that GPU"
     };
-    let cause =
-        format!("You may not open {}, so {effect}. That takes the {groups} group", paths(&denied));
+    let cause = format!(
+        "You may not open {}, so {effect}. You need to be in the {groups} group",
+        paths(&denied)
+    );
     let severity = Severity::problem_if(stops_rocm || !subject.has_opencl_gpu());
     let finding = Finding::new(Id::NoPermission, severity, cause)
         .run(format!("sudo usermod -aG {} \"$USER\"", quote(groups)))
@@ -115,7 +117,7 @@ pub fn no_device(subject: &Subject) -> Option<Finding> {
         finding = advise_driver(finding.say(format!("For {}:", describe(gpu))), gpu, subject);
     }
     if missing.is_empty() {
-        finding = finding.say("No GPU is to be had here. A job or a container must be given one.");
+        finding = finding.say("No GPU is available here. A job or a container must be given one.");
         if !subject.has_driver(|driver| driver.is(Family::Pocl)) {
             finding =
                 advise_installing(finding.say("To compute on the CPU:"), Package::Pocl, subject);
@@ -135,7 +137,7 @@ pub fn unknown_addresses(subject: &Subject) -> Vec<Finding> {
     }
     let finding = |(addresses, twins): (String, Vec<String>)| {
         let cause = format!(
-            "The address of {} is {addresses}; nothing tells which, so no rule or lease can go by it",
+            "The address of {} is {addresses}; the driver does not say which, so no rule or lease can use the address",
             twins.join(" and of ")
         );
         Finding::note(Id::UnknownAddress, cause)
@@ -197,14 +199,14 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
     let message = driver_message(gpu, subject);
     cause.extend(message.map(|message| format!(". Its driver says: {message}")));
     if subject.machine().amd_runtime.keeps_native_isa(gpu.address) {
-        cause += ". Under clsteer it is spared an override that does not fit it";
+        cause += ". clsteer exempts it from an incompatible override";
     }
     let severity = Severity::problem_if(!are_dispensable(gpus, subject));
     let finding = Finding::new(Id::GpuWithoutDriver, severity, cause)
         .affects(gpu.vendor())
         .symptoms([Symptom::MissingGpu(gpu.address)]);
     match message {
-        Some(_) => finding.say("Mend what the driver names, and check again."),
+        Some(_) => finding.say("Fix the driver's error, and check again."),
         None => advise_driver(finding, gpu, subject),
     }
 }

@@ -36,7 +36,7 @@ pub fn unregistered_driver(subject: &Subject) -> Option<Finding> {
         finding = advise_disabling(finding.say(advice), old);
     }
     Some(match driver.trouble() {
-        Some(trouble) => finding.say(format!("First mend this: {trouble}")),
+        Some(trouble) => finding.say(format!("Fix this first: {trouble}")),
         None => finding.run_fix().fix_by_install(InstallRequest {
             driver: Some(driver.library.clone().into()),
             ..InstallRequest::default()
@@ -75,7 +75,7 @@ pub fn diverted_drivers(subject: &Subject) -> Vec<Finding> {
         subject.setup().filter(|_| !subject.icds().iter().any(ProbeResult::is_lost_clsteer));
     let finding = |file: &String| {
         let cause = format!(
-            "An exclusive install set {file} aside, and clsteer's link to it is gone, so nothing \
+            "An exclusive install diverted {file}, and clsteer's link to it is gone, so nothing \
              loads that driver"
         );
         Finding::problem(Id::DivertedDriver, cause)
@@ -103,7 +103,7 @@ pub fn advise_disabling(finding: Finding, icd: &ProbeResult) -> Finding {
             finding.run(format!("sudo mv {} {}", quote(file), quote(format!("{file}.disabled"))))
         }
         None => finding.say(format!(
-            "Take {} out of the variable that names it: OCL_ICD_VENDORS, OCL_ICD_FILENAMES or \
+            "Take {} out of the environment variable that names it: OCL_ICD_VENDORS, OCL_ICD_FILENAMES or \
              CLSTEER_VENDORS.",
             icd.library
         )),
@@ -163,7 +163,7 @@ fn malformed(icd: &ProbeResult) -> Option<Finding> {
     let file = icd.file.as_ref()?;
     let cause = format!(
         "{file} has more than a library's name in it (a CR, a space, a comment or another line), so \
-         {loaders} pass it over"
+         {loaders} ignore it"
     );
     Some(Finding::problem(Id::MalformedIcd, cause).run(write_command(&icd.library, file)))
 }

@@ -37,7 +37,7 @@ pub fn load_order(subject: &Subject) -> Option<Finding> {
     let cause = format!(
         "{file} comes before clsteer in its directory, as can happen when a driver is installed or \
          upgraded. Under Khronos' and NVIDIA's loaders, AMD's runtime then starts before clsteer \
-         can spare a GPU the override, or skip one"
+         can exempt a GPU from the override, or skip one"
     );
     let finding =
         Finding::new(Id::LoadOrder, Severity::problem_if(subject.rocr_starts_first()), cause);
@@ -113,8 +113,8 @@ pub fn flatpaks_not_reached(subject: &Subject) -> Vec<Finding> {
         let lacks = match (has_rules, needs_workaround) {
             (false, false) => return None,
             (true, false) => "Your rules do not reach",
-            (false, true) => "What clsteer mends in AMD's runtime does not reach",
-            (true, true) => "Neither your rules nor what clsteer mends in AMD's runtime reach",
+            (false, true) => "clsteer's workarounds for AMD's runtime do not reach",
+            (true, true) => "Neither your rules nor clsteer's workarounds for AMD's runtime reach",
         };
         let cause = format!("{lacks} the Flatpak {id}: {obstacle}");
         Some(match (obstacle, obstacle.fix(id), &flatpaks.conflicting_extension) {
@@ -161,14 +161,14 @@ fn unreadable_files(setup: &Setup) -> Option<Finding> {
         return None;
     }
     let cause = format!(
-        "Not every user may read {}, so in the others' programs {}",
+        "Not every user may read {}, so in other users' programs {}",
         paths.join(" and "),
         effect(setup)
     );
     let quoted: Vec<String> = paths.iter().map(quote).collect();
     let finding = Finding::problem(Id::UnreadableInstall, cause)
         .install(None, false)
-        .say("That opens what `install` made. For anything else:")
+        .say("That makes the files of `install` readable. For any others:")
         .run(format!("sudo chmod a+rX {}", quoted.join(" ")));
     Some(finding)
 }
@@ -178,10 +178,9 @@ fn unusable_library(setup: &Setup) -> Option<Finding> {
     let prefix = icd.file.as_deref().and_then(install_prefix);
     let finding = if icd.is_lost_clsteer() {
         let cause = format!("clsteer's own {} is missing, so {}", icd.title(), effect(setup));
-        Finding::problem(Id::MissingLibrary, cause).install(prefix, false).say(
-            "A container needs more of its host than /etc/OpenCL; see \"Servers and clusters\" in \
-             the manual.",
-        )
+        Finding::problem(Id::MissingLibrary, cause)
+            .install(prefix, false)
+            .say("A container needs more of its host than /etc/OpenCL; see docs/clusters.md.")
     } else {
         let cause = format!("clsteer's own {}. So {}", icd.trouble()?, effect(setup));
         let uninstall = match prefix {

@@ -60,7 +60,7 @@ pub fn advise_hiding_igpus(finding: Finding, service: &Launcher) -> Finding {
 
 fn advise_hiding(finding: Finding, service: &Launcher, selector: &str) -> Finding {
     let command = format!("{} hide --app {} {selector}", sudo_clsteer(), quote(app_name(service)));
-    advise_steering(finding.say("If it is to go without:").run(command), service)
+    advise_steering(finding.say("To hide that from the service:").run(command), service)
 }
 
 fn app_name(service: &Launcher) -> &str {
@@ -96,7 +96,7 @@ fn no_permission(service: &Launcher, machine: &Machine) -> Option<Finding> {
     let (name, _) = service.unit().filter(|_| !service.missing_groups.is_empty())?;
     let groups = service.missing_groups.join(" ");
     let cause = format!(
-        "{} runs as a user who may not open the GPUs' device files, for want of a group",
+        "{} runs as a user who may not open the GPUs' device files, as that user lacks a group",
         title(service)
     );
     // NVIDIA's device files are open to all, and the service may use only those.
@@ -205,7 +205,7 @@ fn bad_mask(setting: &Setting, owner: &LauncherRules, machine: &Machine) -> Opti
         return None;
     }
     let cause = format!(
-        "{}. The list ends at the first entry that names no GPU, so {api} has {} of its {offered}",
+        "{}. A visibility mask ends at the first entry that names no GPU, so {api} has {} of its {offered}",
         opening(setting, &owner.launcher),
         if left == 0 { "none".into() } else { left.to_string() }
     );
@@ -279,7 +279,7 @@ fn bad_override(
                 command += &format!(" -- {}", quote(&launcher.name));
             }
             finding(steering_helps && loads_clsteer(launcher, subject))
-                .say("To leave it only the GPUs that the override fits:")
+                .say("To leave it only the GPUs that are compatible with the override:")
                 .run(command)
         }
         _ => advise_editing(finding(false), "Remove it there.", launcher),

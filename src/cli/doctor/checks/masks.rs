@@ -82,7 +82,7 @@ fn meant_for_nvidia(from_rocr: &[&Gpu], subject: &Subject) -> Option<Finding> {
     );
     let indexes = amd::indexes_of(&addresses(&wanted), &addresses(from_rocr));
     let finding = Finding::problem(Id::VariableHidesGpus, cause)
-        .say("Leave it, and set HIP's own list wherever it is set:")
+        .say("Leave it, and set HIP's own visibility mask wherever it is set:")
         .run(format!("export {HIP_VISIBLE_DEVICES}={indexes}"));
     Some(finding.about_env_var(CUDA_VISIBLE_DEVICES))
 }
@@ -95,15 +95,15 @@ fn repeated_mask(subject: &Subject) -> Option<Finding> {
     }
     let is_harmful = job::repetition_loses_gpus(&subject.view.gpus, subject.env());
     let cause = format!(
-        "{ROCR_VISIBLE_DEVICES} and {} hold the same list. AMD's runtime applies it twice, so {} \
-         GPUs of its grant",
+        "{ROCR_VISIBLE_DEVICES} and {} hold the same visibility mask. AMD's runtime applies it twice, so \
+         {} GPUs of its allocation",
         names.join(" and "),
-        if is_harmful { "this job loses" } else { "a job whose list does not start at 0 loses" }
+        if is_harmful { "this job loses" } else { "a job whose mask does not start at 0 loses" }
     );
     let finding = Finding::new(Id::ClashingFilters, Severity::problem_if(is_harmful), cause)
         .say(
-            "Either a start-up script of the job or of its image copies the list, or Slurm sets them \
-             all, as it does unless gres.conf has Flags=amd_gpu_env. Until that is mended:",
+            "Either a start-up script of the job or of its image copies the mask, or Slurm sets them \
+             all, as it does unless gres.conf has Flags=amd_gpu_env. Until that is fixed:",
         )
         .run("clsteer run -- PROGRAM");
     Some(finding.affects(is_harmful.then_some(Vendor::Amd)))

@@ -8,7 +8,7 @@ use super::apis::{Fault, runtime_fails};
 use super::launchers;
 use crate::doctor::finding::{Finding, Id, Severity, Symptom};
 use crate::doctor::observe::Observation;
-use crate::doctor::subject::{Subject, joined};
+use crate::doctor::subject::{Subject, describe, joined};
 use crate::launch::login::{command_for_this_shell, explain};
 use crate::sys::output::{quote, sudo_clsteer};
 
@@ -71,7 +71,7 @@ impl<'s> NotApplied<'s> {
             Some(fault) => fault.effect(now, subject),
             None if now.addresses() == later.addresses() => return None,
             None if Fault::find(later, observation, subject).is_some() => return None,
-            None => difference(&now.addresses(), &later.addresses()),
+            None => difference(&now.addresses(), &later.addresses(), subject),
         };
         let is_incompatible = matches!(fault, Some(Fault::Incompatible(_)));
         Some(Self {
@@ -90,7 +90,7 @@ impl<'s> NotApplied<'s> {
             return None;
         }
         subject.no_hip_mask(&subject.rules)?;
-        let effect = difference(&seen, &hip.expected);
+        let effect = difference(&seen, &hip.expected, subject);
         Some(Self { observation: hip, needs: Needs::Run, effect, is_problem: false, symptom: None })
     }
 }
@@ -109,9 +109,12 @@ impl Needs {
     }
 }
 
-fn difference(seen: &[PciAddress], expected: &[PciAddress]) -> String {
-    let list = |gpus: &[PciAddress]| if gpus.is_empty() { "no GPU".into() } else { joined(gpus) };
-    format!("gets {}, and by the rules {}", list(seen), list(expected))
+fn difference(seen: &[PciAddress], expected: &[PciAddress], subject: &Subject) -> String {
+    let list = |gpus: &[PciAddress]| match gpus {
+        [] => "no GPU".into(),
+        _ => joined(&Vec::from_iter(subject.gpus_at(gpus).into_iter().map(describe))),
+    };
+    format!("gets {}, where the rules give {}", list(seen), list(expected))
 }
 
 fn merged(apis: &[&NotApplied]) -> Finding {

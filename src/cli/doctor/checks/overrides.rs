@@ -52,7 +52,7 @@ pub fn partly_compatible_code(subject: &Subject) -> Vec<Finding> {
             }
         };
         let cause = format!(
-            "{name} is a {isa}, and gets code for {target}. Most of that runs, but {exception}"
+            "{name} is a {isa}, compiled as {target}. Most of that code runs, but {exception}"
         );
         let finding =
             Finding::note(Id::PartlyCompatibleIsa, cause).say("If a program fails on it, try:");
@@ -114,7 +114,7 @@ pub fn needless_override(subject: &Subject) -> Option<Finding> {
         return None;
     }
     let cause = format!(
-        "No GPU here needs {}, and it does not fit {}",
+        "No GPU here needs {}, and it is incompatible with {}",
         amd::OVERRIDE,
         describe_all(&harmed)
     );
@@ -251,7 +251,7 @@ fn incompatible(target: Isa, gpus: &[IncompatibleGpu], subject: &Subject) -> Opt
         let finding = finding.say("clsteer is turned off, so it cannot help.");
         subject.advise_unsetting(finding, "CLSTEER_DISABLE")
     } else if let Some(Overrides::Keep) = rules.overrides {
-        finding.say("Without override = \"keep\", clsteer spares this GPU the override.")
+        finding.say("Without override = \"keep\", clsteer exempts this GPU from the override.")
     } else if let Some(hip) = hip {
         let are_igpus = gpus.iter().all(|gpu| gpu.properties.kind == Kind::Integrated);
         if are_igpus && can_hide_igpus(subject) {
@@ -293,7 +293,7 @@ fn advise_override_rule(
     }
     let items = [old, new].concat();
     let finding = finding
-        .say(format!("A rule can stand in for the variable, and spares the other GPUs. This saves override = {items:?}:"))
+        .say(format!("A rule can replace the variable, and leaves the other GPUs alone. This saves override = {items:?}:"))
         .run_fix()
         .fix_by_edit(ConfigEdit::replace(Key::Override, items));
     subject.advise_unsetting(finding, amd::OVERRIDE)
@@ -302,7 +302,7 @@ fn advise_override_rule(
 fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
     if subject.rocr_starts_first() {
         return finding
-            .say("The loader starts AMD's runtime before clsteer, which is too late to spare this GPU. To be in time:")
+            .say("The loader starts AMD's runtime before clsteer, so this GPU gets the override. To fix the load order:")
             .install(None, false);
     }
     let is_incompatible = |device: &Device| device.compat() == Some(Compat::None);
@@ -318,7 +318,7 @@ fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
             .run("clsteer hide incompatible")
             .fix_by_edit(ConfigEdit::add(Key::Hide, ["incompatible"]));
     }
-    subject.advise_unsetting(finding.say("It fits no GPU that is shown."), amd::OVERRIDE)
+    subject.advise_unsetting(finding.say("It is compatible with no visible GPU."), amd::OVERRIDE)
 }
 
 /// Adds a warning too: HIP fails even on the good card if a program lacks code for another GPU.

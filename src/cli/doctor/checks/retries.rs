@@ -105,14 +105,14 @@ fn cause(first: &ProbeResult, retry: &Retry, subject: &Subject) -> String {
     let phrase = |workaround: &Workaround| match workaround {
         Workaround::Unset(_) => workaround.to_string(),
         Workaround::Skip(gpu) => format!("with {} skipped", name(gpu)),
-        Workaround::Override { gpu, isa } => format!("with {} taken for a {isa}", name(gpu)),
+        Workaround::Override { gpu, isa } => format!("with {} compiled as {isa}", name(gpu)),
     };
     let had_native_isa = |workaround: &Workaround| match workaround {
         Workaround::Override { gpu, .. } => subject.machine().amd_runtime.keeps_native_isa(*gpu),
         _ => false,
     };
     let opening = if retry.workarounds.iter().any(had_native_isa) {
-        "An override does not fit a GPU, so clsteer gives that its own ISA. "
+        "An override is incompatible with a GPU, so clsteer keeps its native ISA. "
     } else {
         ""
     };

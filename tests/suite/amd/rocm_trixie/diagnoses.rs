@@ -56,7 +56,7 @@ fn under_sudo_the_igpu_that_the_user_has_chosen_is_not_hidden() {
 }
 
 #[test]
-fn with_no_opencl_the_trials_are_run_on_hip_and_a_report_holds_them() {
+fn with_no_opencl_the_retries_are_run_on_hip_and_a_report_holds_them() {
     let bed = without_opencl(desktop(&[RX_7900], "export HSA_OVERRIDE_GFX_VERSION=11.0.9", ""));
     let live = bed.in_old_session("clsteer doctor --json").expect(1).says(&[
         "HIP shows no device",
@@ -126,7 +126,7 @@ fn an_index_that_counts_the_whole_node_is_told_from_a_job_without_a_gpu() {
 }
 
 #[test]
-fn a_list_that_hides_nvidias_card_is_to_stay() {
+fn a_mask_that_hides_nvidias_card_is_to_stay() {
     let mut machine = machine_of(&[RAPHAEL, RX_7900]);
     let card = toml::toml! { address = "0000:41:00.0" id = "10de:2330" kernel_driver = "nvidia" };
     machine.list("pci").push(card.into());
@@ -141,11 +141,11 @@ fn a_list_that_hides_nvidias_card_is_to_stay() {
 }
 
 #[test]
-fn a_list_that_an_image_has_copied_is_not_blamed_on_slurm_alone() {
+fn a_mask_that_an_image_has_copied_is_not_blamed_on_slurm_alone() {
     let bed = amd(Runtime::Trixie, "four-mi210").env("SLURM_JOB_ID", "7");
     let bed = bed.env("ROCR_VISIBLE_DEVICES", "2").env("HIP_VISIBLE_DEVICES", "2");
     bed.clsteer("doctor").expect(1).says(&[
-        "ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES hold the same list",
+        "ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES hold the same visibility mask",
         "of its image",
         "gres.conf",
         "1 problem.",
@@ -161,7 +161,7 @@ fn a_rule_that_skips_the_last_gpu_is_not_put_into_force_beside_another_problem()
 }
 
 #[test]
-fn opencls_own_list_is_blamed_where_it_names_only_a_skipped_gpu() {
+fn opencls_own_mask_is_blamed_where_it_names_only_a_skipped_gpu() {
     let bed = desktop(&[RX_7900, RX_580], "", "").user_config("skip-gpus = 'gfx803'");
     bed.clsteer("install").expect(0);
     check!(findings(&bed.env("GPU_DEVICE_ORDINAL", "1"), 1), ["variable-hides-gpus"]);
@@ -179,16 +179,18 @@ fn a_stale_file_beside_amds_own_package_is_part_of_one_finding() {
 }
 
 #[test]
-fn a_wheels_hip_is_judged_beside_the_systems() {
+fn a_wheels_hip_is_checked_beside_the_systems() {
     let bed = desktop(&[RAPHAEL, RX_7900], "", "");
     let (environment, hip) =
         (bed.path("venv"), bed.path("venv/lib/python3.13/site-packages/torch/lib/libamdhip64.so"));
     let bed = bed.env("VIRTUAL_ENV", environment);
     write(&hip, "");
     let basis = format!("That is with the HIP in {}", hip.display());
-    bed.clsteer("doctor").expect(1).says(&["file too short", &basis, "Mend what it names"]);
+    bed.clsteer("doctor").expect(1).says(&["file too short", &basis, "Fix the error above"]);
     std::fs::copy(compiled("hip_runtime.c", "hip-stand-in.so", &["-shared"]), &hip).unwrap();
-    bed.clsteer("doctor").expect(1).says(&["only the iGPU, and not 0000:03:00.0", &basis]);
+    bed.clsteer("doctor")
+        .expect(1)
+        .says(&["only the iGPU, and not AMD Radeon RX 7900 XTX (03:00.0)", &basis]);
 }
 
 #[test]
@@ -200,10 +202,10 @@ fn a_programs_own_rule_is_not_said_to_await_a_login() {
 }
 
 #[test]
-fn the_list_that_keeps_a_job_to_its_gpus_is_not_to_be_unset() {
+fn the_mask_that_keeps_a_job_to_its_gpus_is_not_to_be_unset() {
     let bed = desktop(&[RX_7900, RX_7800], "", "");
     let said = bed.in_old_session("clsteer run --only 1 -- clsteer doctor");
-    assert!(!said.says(&["HIP: 0000:15:00.0 as gfx1100 "]).stdout.contains("unset"));
+    assert!(!said.gives("HIP", &["(15:00.0)"]).stdout.contains("unset"));
 }
 
 #[test]
@@ -212,11 +214,11 @@ fn a_replay_under_other_rules_says_what_it_leaves_out_and_keeps_a_crash() {
     let bed = desktop(&[RX_7900, RAPHAEL], "", "").user_config("hide = 'integrated'");
     bed.in_old_session(replay).expect(0).says(&["is left out", "No problem found in the rest."]);
     let bed = desktop(&[UNKNOWN_IGPU, RX_7900], "", "").user_config("skip-gpus = '15:00.0'");
-    bed.in_old_session(replay).expect(1).says(&["HIP: it fails to start"]);
+    bed.in_old_session(replay).expect(1).gives("HIP", &["it fails to start"]);
 }
 
 #[test]
-fn a_list_that_names_only_what_the_rules_hide_is_a_problem() {
+fn a_mask_that_names_only_what_the_rules_hide_is_a_problem() {
     let bed = desktop(&[RAPHAEL, RX_7900], "export HIP_VISIBLE_DEVICES=0", "");
     let bed = bed.user_config("hide = 'integrated'");
     bed.clsteer("install").expect(0);

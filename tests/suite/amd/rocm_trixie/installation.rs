@@ -1,6 +1,6 @@
 //! A system's installation that is damaged, or lies in an unusual place.
 
-use super::mending::on_host;
+use super::doctor_fix::on_host;
 use crate::amd::{XTX, desktop, findings};
 use crate::bed::*;
 
@@ -47,7 +47,7 @@ fn uninstall_completes_where_our_directory_is_a_mount_point() {
         bed.clsteer("uninstall").expect(0).quiet();
     }
     on_host(&bed, "rmdir volume");
-    on_host(&bed, super::mending::IS_UNCHANGED);
+    on_host(&bed, super::doctor_fix::IS_UNCHANGED);
 }
 
 #[test]

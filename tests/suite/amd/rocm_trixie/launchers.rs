@@ -55,14 +55,11 @@ fn a_list_from_another_machine_is_named_with_the_line_that_counts() {
         ids(&system.beside_systemd("clsteer doctor --service llm --json").expect(1)),
         ["variable-hides-gpus"]
     );
-    system
-        .beside_systemd("clsteer doctor --service job@1")
-        .expect(0)
-        .says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
+    system.beside_systemd("clsteer doctor --service job@1").expect(0).gives("HIP", &["(03:00.0)"]);
 }
 
 #[test]
-fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
+fn an_override_is_checked_wherever_it_stands_and_the_report_replays_that() {
     let mut system = installed();
     // This shell's own HIP is not at issue.
     system.bed = system.bed.env("HIP_VISIBLE_DEVICES", "1,0");
@@ -78,7 +75,8 @@ fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
     );
     let said = system.beside_systemd("clsteer doctor").expect(1).says(&[
         "llm.service gets HSA_OVERRIDE_GFX_VERSION=`11.0.0` from /etc/systemd/system/llm.service:3",
-        "does not run on 0000:15:00.0",
+        "does not run on",
+        "(15:00.0), and a program",
         "applications/blender.desktop:3",
         "overrides/org.darktable.Darktable:2",
         "3 problems",
@@ -91,7 +89,8 @@ fn an_override_is_judged_wherever_it_stands_and_the_report_replays_that() {
     system
         .beside_systemd("clsteer doctor --fix --yes")
         .expect(1)
-        .says(&["llm.service (steered)", "2 problems"]);
+        .says(&["gave llm.service a drop-in", "2 problems"]);
+    system.beside_systemd("clsteer doctor").says(&["llm.service (steered)"]);
     std::fs::remove_dir_all(bed.path(UNITS)).unwrap();
     let replayed = bed.clsteer("doctor --json --machine report.toml").expect(1);
     assert_eq!(ids(&replayed), serde_json::json!(vec!["incompatible-override"; 3]));
@@ -118,7 +117,7 @@ fn fix_takes_no_card_from_a_service() {
                   SUDO_USER=ada clsteer doctor --fix --yes";
     system.beside_systemd(script).expect(0).says(&[
         "boinc-client.service does not read that file",
-        "Note: The service boinc-client.service gets 0000:03:00.0",
+        "Note: The service boinc-client.service gets AMD Radeon RX 7900 XTX (03:00.0)",
         "Nothing of clsteer's own needs to change",
     ]);
     system.rules("[[app]]\nmatch = 'boinc-client'\nonly = '0000:77:00.0'");
@@ -129,10 +128,11 @@ fn fix_takes_no_card_from_a_service() {
     assert!(!system.bed.path(&format!("{UNITS}/boinc-client.service.d")).exists());
 
     system.rules("hide = 'integrated'\napis = 'all'");
-    system
-        .beside_systemd("clsteer doctor --fix --yes")
-        .expect(0)
-        .says(&["is not steered, so in HIP", "(steered)"]);
+    system.beside_systemd("clsteer doctor --fix --yes").expect(0).says(&[
+        "is not steered, so in HIP",
+        "gave boinc-client.service a drop-in",
+        "# Restart the service:",
+    ]);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_service_and_a_process_are_judged_as_their_users() {
     system.unit("member.service", "User=ollama\nSupplementaryGroups=video");
     let close = "chgrp video dev/kfd dev/dri/*; chmod 660 dev/kfd dev/dri/*";
     let said = system.beside_systemd(&format!("{close}; clsteer doctor --service ollama"));
-    said.expect(1).says(&["as its user.", "HIP: no GPU", "SupplementaryGroups=video"]);
+    said.expect(1).says(&["as its user.", "SupplementaryGroups=video"]).gives("HIP", &["no GPU"]);
     system.beside_systemd("clsteer doctor --service member").expect(1).says(&[
         "HIP takes the iGPU first",
         "hide --app member integrated",
@@ -155,8 +155,8 @@ fn a_service_and_a_process_are_judged_as_their_users() {
              clsteer doctor --pid $(cat /tmp/pid)"
         ))
     };
-    of_process("as_ada").expect(1).says(&["(sh) as its user", "OpenCL: no GPU"]);
-    of_process("HIP_VISIBLE_DEVICES=1").expect(0).says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
+    of_process("as_ada").expect(1).says(&["(sh) as its user"]).gives("OpenCL", &["no GPU"]);
+    of_process("HIP_VISIBLE_DEVICES=1").expect(0).gives("HIP", &["(03:00.0)"]);
     system.shell("as_ada clsteer doctor --pid $$").expect(1).says(&["is another user's"]);
     system.bed.clsteer("doctor --pid 99999").expect(2).says(&["there is no process 99999"]);
 }
@@ -192,6 +192,6 @@ fn a_running_service_is_judged_by_its_process_and_not_by_its_unit() {
     system.unit("llm.service.d/z.conf", &format!("Type=exec\n{command}"));
     let script =
         "mkfifo -m 666 /tmp/ready; start llm; cat /tmp/ready; clsteer doctor --service llm";
-    let said = system.boot(script).says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
+    let said = system.boot(script).gives("HIP", &["(03:00.0)"]);
     assert!(!said.stdout.contains("goes by its unit"), "{said:?}");
 }

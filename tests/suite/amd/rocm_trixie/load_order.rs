@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::mending::{IS_UNCHANGED, on_host};
+use super::doctor_fix::{IS_UNCHANGED, on_host};
 use crate::amd::{IGPU, XTX, findings};
 use crate::bed::*;
 

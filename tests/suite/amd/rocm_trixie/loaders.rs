@@ -35,7 +35,7 @@ fn we_load_before_rocr_or_say_how_to(loader: Loader) {
     let bed = bed.unset("CLSTEER_LOG").env("LD_LIBRARY_PATH", directory);
     // HIP gets only the card, so that OpenCL alone is at issue.
     let bed = bed.env("HIP_VISIBLE_DEVICES", "1");
-    bed.clsteer("doctor").expect(1).says(&["too late to spare", "clsteer install"]);
+    bed.clsteer("doctor").expect(1).says(&["To fix the load order", "clsteer install"]);
     check!(bed.clsteer("run -- PROBE targets").expect(0).quiet().json(), [XTX, IGPU]);
     bed.mode(Mode::Exclusive).clsteer("doctor").expect(0);
 }

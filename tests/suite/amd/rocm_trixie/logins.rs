@@ -102,12 +102,14 @@ fn doctor_says_whether_hip_obeys_and_fix_sets_logins_up() {
     fs::remove_file(bed.path("system/etc/profile.d/zz-clsteer.sh")).unwrap();
     bed.clsteer("hide -a --system integrated").expect(0).says(&["install` sets up logins"]);
     bed.clsteer("doctor --fix --yes").expect(0).says(&[
-        "steers OpenCL; HIP, CUDA, Vulkan, OpenGL only under `clsteer run`",
-        "In HIP, a program still gets 0000:15:00.0",
+        "OpenCL yes",
+        "HIP by `clsteer run`",
+        "In HIP, a program still gets",
+        "(15:00.0), which the rules hide",
         "write /etc/profile.d/zz-clsteer.sh",
-        "steers OpenCL; HIP, CUDA, Vulkan compute after a login;",
-        "Log in again",
+        "Left for you to do: # Log in again",
     ]);
+    bed.clsteer("doctor").says(&["HIP by login", "Vulkan compute, by login"]);
     let findings = in_login(&bed, SHELLS[0], "clsteer doctor --json").json();
     check!(findings["findings"], []);
     // This shell still has only the card, whatever a later login will have.

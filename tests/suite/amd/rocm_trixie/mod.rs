@@ -2,6 +2,7 @@
 
 mod containers;
 mod diagnoses;
+mod doctor_fix;
 mod flatpak;
 mod installation;
 mod launchers;
@@ -9,7 +10,6 @@ mod listing;
 mod load_order;
 mod loaders;
 mod logins;
-mod mending;
 mod privileges;
 mod programs;
 mod services;

@@ -65,7 +65,7 @@ fn a_root_process_in_another_mount_namespace_chooses_no_library() {
     let script = "install -D $LIBRARY /opt/lib/libamdhip64.so; mkfifo /tmp/pid
         LD_LIBRARY_PATH=/opt/lib HIP_VISIBLE_DEVICES=1 unshare --mount \
             sh -c 'echo $$ >/tmp/pid; sleep 60; :' &
-        clsteer doctor --pid $(cat /tmp/pid) | grep 'HIP: *0000:03:00.0 as gfx1100$'";
+        clsteer doctor --pid $(cat /tmp/pid) | grep '^HIP .*(03:00.0)$'";
     assert_eq!(users_who_load(script), "");
 }
 

@@ -238,8 +238,8 @@ fn fix_steers_a_service_that_gets_the_igpu_which_the_user_has_hidden() {
     let seen = seen.says(&[
         "ollama.service does not read that file; repeat this with sudo and --system, and run: sudo \
          clsteer install --service ollama",
-        "The service ollama.service gets 0000:15:00.0",
-        "obeys once you run: sudo systemctl daemon-reload && sudo systemctl restart ollama.service",
+        "The service ollama.service gets", "(15:00.0), which",
+        "Left for you to do: # Restart the service: sudo systemctl daemon-reload && sudo systemctl restart ollama.service",
         "ollama.service (steered)",
     ]);
     check!(seen.json(), [[IGPU, XTX], [XTX]]);
@@ -541,7 +541,7 @@ fn doctor_counts_ollamas_mask_within_its_cgroup() {
          members=/sys/fs/cgroup$(systemctl show -P ControlGroup ollama)/cgroup.procs; : >$members
          clsteer doctor --service ollama >/dev/null || true; test -s $members",
     );
-    said.says(&["HIP: 0000:03:00.0 as gfx1100 Vulkan"]);
+    said.gives("HIP", &["(03:00.0)"]);
 }
 
 #[test]

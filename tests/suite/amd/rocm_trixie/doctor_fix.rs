@@ -86,10 +86,10 @@ fn killed_at_any_step_it_is_completed_by_a_second_run() {
 }
 
 #[test]
-fn under_sudo_it_judges_the_callers_environment() {
+fn under_sudo_it_checks_the_invokers_environment() {
     let bed = desktop_of(&[RAPHAEL, RX_7900], Runtime::Trixie, "", "");
     let line = "HSA_OVERRIDE_GFX_VERSION=11.0.0 HIP_VISIBLE_DEVICES=0 sudo clsteer doctor";
-    bed.in_old_session(line).expect(1).says(&["HIP: 0000:15:00.0 as gfx1100 Vulkan"]);
+    bed.in_old_session(line).expect(1).gives("HIP", &["(15:00.0), compiled as gfx1100"]);
 }
 
 #[test]
