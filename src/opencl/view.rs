@@ -244,7 +244,7 @@ impl View {
         if let Some(origin) = &naming.chosen_by {
             steps.push(format!("renamed from {reported} ({origin})"));
         } else if naming.is_repaired() {
-            steps.push(format!("name repaired: the driver reports {reported}"));
+            steps.push(format!("name repaired: the driver claims {reported}"));
         }
         steps
     }
