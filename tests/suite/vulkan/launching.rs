@@ -83,13 +83,13 @@ fn a_flatpak_gets_it_from_run_or_from_the_extension() {
 
 #[test]
 fn doctor_tells_while_vulkan_sees_a_hidden_gpu() {
-    const CAUSE: &str = "In Vulkan, a program still gets 0000:43:00.0";
+    const CAUSE: &str = "In Vulkan, a program still gets AMD Radeon RX 7900 XTX (43:00.0)";
     let bed = installed().user_config("hide = '43:00.0'\napis = 'vulkan'");
     let doctor = |before: &str| shell(&bed, &format!("{before} clsteer doctor"));
-    doctor("").says(&["Vulkan compute after a login", CAUSE, "Log in again"]);
-    assert!(!doctor(LOG_IN).stdout.contains(CAUSE));
+    doctor("").says(&["Vulkan compute, by login", CAUSE, "Log in again"]);
+    assert!(!doctor(LOG_IN).stdout.contains("In Vulkan"));
     std::fs::remove_file(bed.path(MANIFEST)).unwrap();
-    doctor(LOG_IN).says(&["Vulkan only under `clsteer run`", CAUSE, "install"]);
+    doctor(LOG_IN).says(&["Vulkan by `clsteer run`", CAUSE, "install"]);
 }
 
 #[test]
@@ -109,7 +109,6 @@ fn list_gives_the_indexes_that_programs_get() {
 fn doctor_blames_no_variable_for_a_gpu_that_the_layer_hides() {
     let bed = with_manifest(with_stand_ins(machine().bed(), "164e@e3"), &library());
     let bed = bed.config("hide = 'integrated'").env("MESA_SHADER_CACHE_DISABLE", "1");
-    let said =
-        shell(&bed, &format!("{LOG_IN} clsteer doctor")).says(&["Vulkan compute, by login no GPU"]);
+    let said = shell(&bed, &format!("{LOG_IN} clsteer doctor")).gives("Vulkan", &["no GPU"]);
     assert!(!said.stdout.contains("Tried again"), "{}", said.stdout);
 }
