@@ -10,7 +10,7 @@
 //!    `matching.rs`. If only a driver knows the property, list the test in `Selector::may_match`
 //!    too.
 //! 4. If it needs a new field of [`super::Properties`], fill that in `Properties::from_gpu` for
-//!    GPUs, and in `opencl/identify.rs` for OpenCL's devices.
+//!    GPUs, and in `opencl/properties.rs` for OpenCL's devices.
 //! 5. Add it to the table in `docs/configuration.md`, to `tests/suite/selectors.rs`, and to `TERMS`
 //!    in `tests/suite/properties.rs`.
 
