@@ -87,7 +87,9 @@ fn execute(command: &Command) -> Result {
     if !matches!(command, Command::Probe) {
         logging::init_for_command(&Env::current());
     }
-    let context = &Context::new(command, Invoker::new(Env::current()));
+    let mut context = Context::new(command, Invoker::new(Env::current()));
+    probe::flags::resolve(&mut context, command)?;
+    let context = &context;
     let features = &[systemd::install::FEATURE, flatpak::install::FEATURE];
     let installer = install::Installer { context, features };
     match command {

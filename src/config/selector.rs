@@ -167,6 +167,14 @@ impl Selector {
         self.tests().any(Test::is_about_opencl)
     }
 
+    /// Whether it has an id that may be an NVIDIA GPU's UUID. AMD's unique ids have 16 digits.
+    pub fn may_have_nvidia_uuid(&self) -> bool {
+        self.tests().any(|test| match test {
+            Test::Serial(digits) => digits.len() != 16,
+            _ => matches!(test, Test::Uuid(_)),
+        })
+    }
+
     pub fn needs_models(&self) -> bool {
         self.tests().any(|test| matches!(test, Test::Name(_)))
     }

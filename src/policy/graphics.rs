@@ -6,10 +6,10 @@
 
 use super::job::JobLimits;
 use super::machine::Machine;
-use super::select::{Candidate, RuntimeIndex, Selection, decide};
-use super::{env, env_journal};
+use super::select::{Candidate, RuntimeIndex, Selection, Verdict, decide};
+use super::{amd, env, env_journal, intel, nvidia};
 use crate::config::{Api, Apis, Properties, Rules};
-use crate::gpu::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor};
+use crate::gpu::{Detail, Gpu, Kind, PciAddress, PciId, Uuid, Vendor, addresses};
 use crate::sys::{Env, EnvDiff};
 
 /// The environment variable that makes the loader load our layer. The manifest names it, with the
@@ -17,6 +17,10 @@ use crate::sys::{Env, EnvDiff};
 pub const ENABLE_LAYER: &str = "CLSTEER_VULKAN";
 
 pub const LAYER_ENABLED: &str = "1";
+
+/// The PCI addresses that the layer hides because the user's own visibility masks exclude them. It
+/// cannot work those out itself, as only NVIDIA's driver knows what an index means.
+pub const MASKED_GPUS: &str = "CLSTEER_VULKAN_MASKED";
 
 pub const MESA_GPU: &str = "DRI_PRIME";
 const MESA_VULKAN_GPU: &str = "MESA_VK_DEVICE_SELECT";
@@ -35,7 +39,7 @@ const GPU_CHOICE_VARIABLES: [&str; 6] = [
 ];
 
 /// AMD's Instinct chips from the MI100 on have no graphics engine.
-const COMPUTE_ONLY: [&str; 4] = ["gfx908", "gfx90a", "gfx94", "gfx95"];
+const COMPUTE_ONLY: [&str; 5] = ["gfx908", "gfx90a", "gfx94", "gfx95", "gfx125"];
 
 /// The environment variable by which the user has chosen a GPU, if there is one.
 pub fn users_choice(env: &Env) -> Option<&'static str> {
@@ -45,12 +49,36 @@ pub fn users_choice(env: &Env) -> Option<&'static str> {
 
 pub fn can_render(gpu: &Gpu) -> bool {
     let isa = gpu.isa.map(|isa| isa.to_string()).unwrap_or_default();
-    !COMPUTE_ONLY.iter().any(|start| isa.starts_with(start))
+    // Nor have Intel's Max cards.
+    let is_max = |id: PciId| id.is_by(Vendor::Intel) && matches!(id.device, 0x0bd0..=0x0bdf);
+    !gpu.pci_id.is_some_and(is_max) && !COMPUTE_ONLY.iter().any(|start| isa.starts_with(start))
 }
 
 /// Whether Vulkan lists the GPU. We presume a driver for each GPU that can render.
 pub fn has_vulkan(gpu: &Gpu) -> bool {
     gpu.is_available() && can_render(gpu)
+}
+
+/// The GPUs of Vulkan that a visibility mask in the machine's environment excludes.
+pub fn masked_gpus(machine: &Machine, rules: &Rules) -> Vec<PciAddress> {
+    let Machine { gpus, environment: env, .. } = machine;
+    let hip_mask =
+        amd::hip_mask_name(env).filter(|name| amd::api_masks(gpus).any(|it| it == *name));
+    let picks = |name: Option<&str>| {
+        let mask = env.get(name?)?;
+        Some(addresses(&amd::apply_mask(&machine.rocr_gpus(), Some(mask))))
+    };
+    let by_rocr = addresses(&amd::visible_to_rocr(gpus, env));
+    let by_amd = [Some(by_rocr), picks(hip_mask), picks(Some(amd::GPU_DEVICE_ORDINAL))];
+    let by_cuda = env.has(nvidia::CUDA_VISIBLE_DEVICES).then(|| machine.cuda_gpus(rules)).flatten();
+    let by_intel = intel::mask(env).map(|_| intel::visible(gpus, env));
+    let is_masked = |gpu: &&Gpu| match gpu.vendor() {
+        _ if gpu.kfd_node.is_some() => by_amd.iter().flatten().any(|it| !it.contains(&gpu.address)),
+        Some(Vendor::Intel) => by_intel.as_ref().is_some_and(|it| !it.contains(&gpu.address)),
+        _ if !gpu.has_nvidia_driver() => false,
+        _ => by_cuda.as_ref().is_some_and(|it| it.iter().all(|it| it.address != gpu.address)),
+    };
+    gpus.iter().filter(is_masked).filter(|gpu| has_vulkan(gpu)).map(|gpu| gpu.address).collect()
 }
 
 /// The value of `DRI_PRIME` for a GPU, which is udev's name for it. A final `!` would hide the
@@ -129,7 +157,15 @@ pub fn select_vulkan_devices(
         Candidate { is_for_graphics: true, ..Candidate::new(&properties[position], index, status) }
     };
     let candidates: Vec<Candidate> = by_default.iter().map(candidate).collect();
-    let Selection { decisions, visible, is_ranked } = decide(&candidates, rules);
+    let Selection { mut decisions, mut visible, is_ranked } = decide(&candidates, rules);
+    let masked = machine.environment.get(MASKED_GPUS).unwrap_or_default();
+    let masked: Vec<PciAddress> = masked.split(',').flat_map(str::parse).collect();
+    for (candidate, decision) in candidates.iter().zip(&mut decisions) {
+        if candidate.properties.address.is_some_and(|address| masked.contains(&address)) {
+            decision.verdict = Verdict::Masked;
+        }
+    }
+    visible.retain(|&number| decisions[number].verdict.is_visible());
 
     let mut decisions: Vec<_> = by_default.iter().zip(decisions).collect();
     decisions.sort_by_key(|&(&number, _)| number);

@@ -8,7 +8,7 @@ use super::amd::{self, AmdLists};
 use super::machine::Machine;
 use super::plan::Plan;
 use super::{env, graphics, nvidia};
-use crate::config::{Api, Apis, Rules};
+use crate::config::{Api, Apis, Key, Rule, Rules};
 use crate::gpu::{Compat, Gpu, Isa, Kind, Vendor};
 use crate::sys::{Env, EnvDiff};
 
@@ -199,7 +199,14 @@ pub fn needs_nvidia_uuids(machine: &Machine, rules: &Rules) -> bool {
         return false;
     }
     let plan = Plan::new(machine, rules, None);
-    plan.needs_drivers || rules.needs_models() || (plan.changes_cuda && plan.cuda.is_none())
+    let may_name_one = |rule: &Rule| {
+        let matches = |gpu| rule.value.matches(&machine.properties_of(gpu));
+        rule.value.may_have_nvidia_uuid() && !machine.gpus.iter().any(matches)
+    };
+    plan.needs_drivers
+        || rules.needs_models()
+        || (plan.changes_cuda && plan.cuda.is_none())
+        || rules.selectors().iter().any(|(key, rule)| *key != Key::Rename && may_name_one(rule))
 }
 
 /// Whether CUDA has this GPU, or will once its kernel driver has started.
@@ -231,7 +238,7 @@ fn is_awaited(gpu: &Gpu, vendor: Vendor, plan: &Plan, machine: &Machine, rules: 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::fixtures::{CARD, IGPU, NVIDIA, machine, rules, words};
+    use crate::policy::fixtures::{CARD, IGPU, NVIDIA, at, machine, rules, words};
 
     /// The exports, but for the one that enables the Vulkan layer.
     fn login(machine: &Machine, config: &str, is_submit_host: bool) -> (String, Option<NoMask>) {
@@ -262,6 +269,20 @@ mod tests {
             let login = login(&machine(gpus, variables), "hide = 'igpu'", is_submit_host);
             assert_eq!(login, (String::new(), Some(reason)));
         }
+    }
+
+    #[test]
+    fn nvidias_uuids_are_read_only_for_a_rule_that_may_name_one_of_several_cards() {
+        let mut machine = machine(&[CARD, NVIDIA], "");
+        let needs = |machine: &Machine, id: &str| {
+            needs_nvidia_uuids(machine, &rules(&[&format!("hide = 'GPU-{id}'")]))
+        };
+        let uuid = "42424242-4242-4242-4242-424242424242";
+        assert!(!needs(&machine, uuid));
+        let first = machine.gpu_at(at(NVIDIA)).unwrap().clone();
+        machine.gpus.push(Gpu { address: at("c1:00.0"), ..first });
+        assert!(needs(&machine, uuid));
+        assert!(!needs(&machine, "0000000000000abc") && !needs(&machine, "1111aaaa2222bbbb"));
     }
 
     #[test]

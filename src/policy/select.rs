@@ -114,6 +114,8 @@ pub enum Verdict {
     Incompatible,
     NotAllocated,
     NotLeased,
+    /// In Vulkan, the user's visibility mask for another API excludes it.
+    Masked,
     /// This file may hold a pin that could not be read or parsed.
     PinIsLost(Origin),
 }
@@ -189,6 +191,7 @@ impl fmt::Display for Verdict {
             Self::Incompatible => f.write_str("hidden: its ISA override is incompatible"),
             Self::NotAllocated => f.write_str("hidden: not in this job's allocation"),
             Self::NotLeased => f.write_str("hidden: not in this job's lease"),
+            Self::Masked => f.write_str("hidden: a visibility mask excludes it"),
             Self::PinIsLost(file) => write!(f, "hidden: {file} may hold a pin that cannot be read"),
         }
     }

@@ -40,7 +40,9 @@ impl InstanceNames<'_> {
 /// Whether the rules apply to the instance with these names.
 pub fn is_steered(names: &InstanceNames, Settings { rules, env }: &Settings) -> bool {
     // The default order alone is no reason to change a program's list.
-    let has_work = graphics::is_concerned_by(rules) || env::job_id(env).is_some();
+    let has_work = graphics::is_concerned_by(rules)
+        || env::job_id(env).is_some()
+        || env.has(graphics::MASKED_GPUS);
     let applies_to_instance = match env_journal::set_by(graphics::ENABLE_LAYER, env) {
         Some(SetBy::Job) => true,
         _ if names.is_any_of(&DESKTOP) => false,

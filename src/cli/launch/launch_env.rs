@@ -8,8 +8,9 @@ use std::path::Path;
 use clsteer::config::load::FORCE_HIDE_VARIABLE;
 use clsteer::config::selector::split_list;
 use clsteer::config::{Api, Apis, Key, Origin, Rules, Selector};
+use clsteer::gpu::PciAddress;
 use clsteer::policy::env_journal::{PRELOAD, SetBy, VULKAN_DRIVERS};
-use clsteer::policy::graphics::ENABLE_LAYER;
+use clsteer::policy::graphics::{ENABLE_LAYER, LAYER_ENABLED, MASKED_GPUS};
 use clsteer::policy::{amd, nvidia};
 use clsteer::sys::text::quoted;
 use clsteer::sys::{Env, EnvDiff};
@@ -86,6 +87,15 @@ impl<'a> LaunchEnv<'a> {
             ));
         }
         Ok(())
+    }
+
+    /// Has the Vulkan layer hide the GPUs that the user's own visibility masks exclude.
+    pub fn add_masked_gpus(&mut self, gpus: &[PciAddress]) {
+        if self.context.rules.steers(Api::Vulkan) && !gpus.is_empty() {
+            let addresses: Vec<String> = gpus.iter().map(PciAddress::to_string).collect();
+            self.vendors.set(MASKED_GPUS, addresses.join(","));
+            self.vendors.set(ENABLE_LAYER, LAYER_ENABLED);
+        }
     }
 
     /// Makes the Vulkan loader find our layer, if the plan enables it.

@@ -8,6 +8,7 @@ use std::process::{self, Command};
 
 use clsteer::config::{Api, Rules};
 use clsteer::policy::env_journal::SetBy;
+use clsteer::policy::graphics;
 use clsteer::sys::text::{decimal, quoted};
 use clsteer::sys::{Env, EnvDiff};
 
@@ -106,6 +107,7 @@ fn prepare(
         list::warn_of_incompatible_gpus(&resolved);
     }
     launch_env.add_plan(&resolved)?;
+    launch_env.add_masked_gpus(&graphics::masked_gpus(&resolved.scan.machine, &resolved.rules));
     launch_env.add_layer()?;
     if resolved.rules.steers(Api::Hip) && resolved.plan.needs_hooks(&resolved.scan.machine) {
         launch_env.add_stub()?;

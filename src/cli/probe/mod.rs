@@ -2,6 +2,8 @@
 
 pub mod apis;
 pub mod child;
+pub mod flags;
+pub mod model_words;
 pub mod privileges;
 pub mod prober;
 pub mod resolved;

@@ -212,7 +212,10 @@ fn starts_rocr_first(loader: &Loader, sources: &Sources, env: &Env) -> bool {
 pub fn probe_runtimes(machine: &mut Machine, rules: &Rules, env: &Env) -> Result {
     let may_change_cuda =
         rules.concerns_gpus() || rules.apis.is_some() || env::job_id(env).is_some();
-    if rules.steers(Api::Cuda) && may_change_cuda && machine.cuda_gpus(rules).is_none() {
+    let limits_vulkan = rules.steers(Api::Vulkan) && env.has(nvidia::CUDA_VISIBLE_DEVICES);
+    let needs_cuda = (rules.steers(Api::Cuda) && may_change_cuda)
+        || (limits_vulkan && machine.has_nvidia_gpus());
+    if needs_cuda && machine.cuda_gpus(rules).is_none() {
         machine.cuda = Prober::new(env)?.cuda_gpus()?;
     }
     probe_node_overrides(machine, rules, env)?;

@@ -109,3 +109,10 @@ pub fn following(selector: &Selector, gpu: &Gpu, all: &[Gpu]) -> Selector {
     selector.0.extend(rest.0.into_iter().filter(|term| !matches!(term.test, Test::Id(_))));
     selector
 }
+
+/// A selector of [`for_slot`] without its address, if no other GPU has this one's PCI id.
+pub fn by_pci_id_alone(selector: &Selector, gpu: &Gpu, all: &[Gpu]) -> Option<Selector> {
+    let id = gpu.pci_id?;
+    let is_unique = all.iter().filter(|other| other.pci_id == Some(id)).count() == 1;
+    split_address(selector).map(|(_, rest)| rest).filter(|_| is_unique)
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clsteer::config::Api;
 use clsteer::gpu::{Access, RenderNode, addresses};
 use clsteer::policy::env_journal::SetBy;
-use clsteer::policy::{AmdLists, Machine, amd, nvidia};
+use clsteer::policy::{AmdLists, Machine, amd, graphics, nvidia};
 use clsteer::sys::text::file_name;
 use clsteer::sys::{Env, EnvDiff};
 
@@ -43,6 +43,7 @@ impl ServiceEnv {
             true => Err(list::before_failing(&resolved, Failure::reported())),
             false => Ok(()),
         };
+        let masked = graphics::masked_gpus(&resolved.scan.machine, &resolved.rules);
         let mut withheld = Vec::new();
         if is_ollama(unit) && resolved.rules.steers(Api::Hip) {
             let may_withhold = unit.manager == Manager::System && own_list.is_none();
@@ -57,6 +58,7 @@ impl ServiceEnv {
             resolved.scan.machine = machine;
         }
         let outcome = pin_outcome.and(launch_env.add_plan(&resolved));
+        launch_env.add_masked_gpus(&masked);
 
         let mut keeps_override = false;
         let wanted = launch_env.planned_env();

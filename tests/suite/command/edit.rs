@@ -213,7 +213,7 @@ fn show_by_number_undoes_hide_by_number_also_under_two_drivers() {
     let bed = bed("clover-and-rocm").user_config("");
     bed.clsteer("hide 0").expect(0);
     bed.clsteer("show 0").expect(0).quiet();
-    assert_eq!(text(&bed), "show = [\"0000:0c:00.0\"]\n");
+    assert_eq!(text(&bed), "show = [\"1002:731f\"]\n");
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn a_gpu_that_no_driver_shows_is_numbered_after_all_devices() {
     bed.clsteer("hide 1").expect(0);
     assert_eq!(
         std::fs::read_to_string(bed.path("config.toml")).unwrap(),
-        "hide = [\"0000:03:00.0\"]\n"
+        "hide = [\"GPU-1111aaaa2222bbbb\"]\n"
     );
 }
 

@@ -185,3 +185,11 @@ fn graphics_variables_follow_a_rule_and_never_replace_the_users() {
     // An Instinct card cannot draw.
     assert_eq!(under(&crate::bed::bed("four-mi210"), "-a --only 43:00.0", mesa), None);
 }
+
+#[test]
+fn cudas_mask_excludes_only_nvidias_gpus_from_vulkan_and_its_driver_says_which() {
+    let bed = with_cuda(mixed(true).env("CUDA_VISIBLE_DEVICES", "0"));
+    assert_eq!(under(&bed, "-a", "CLSTEER_VULKAN_MASKED").unwrap(), "0000:41:00.0");
+    assert_eq!(under(&bed, "--names keep", "CLSTEER_VULKAN_MASKED").unwrap(), "0000:41:00.0");
+    assert_eq!(under(&bed, "--apis cuda", "CLSTEER_VULKAN_MASKED"), None);
+}

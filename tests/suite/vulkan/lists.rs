@@ -136,3 +136,24 @@ fn an_index_names_the_gpu_that_list_numbers_so() {
     assert_eq!(under(&bed, "--only 1", "devices"), "c3");
     assert_eq!(under(&bed.env("CLSTEER_ONLY", "1"), "", "devices"), "c3");
 }
+
+#[test]
+fn under_run_a_gpu_that_the_users_own_mask_excludes_is_excluded_too() {
+    for (name, mask, expected) in [
+        ("ROCR_VISIBLE_DEVICES", "0,1,2,3", ALL),
+        ("ROCR_VISIBLE_DEVICES", "GPU-ffff", "none"),
+        ("HIP_VISIBLE_DEVICES", "0", "63"),
+        ("CUDA_VISIBLE_DEVICES", "3,1", "43 c3"),
+    ] {
+        let bed = four_gpus().env(name, mask);
+        let output = shell(&bed, "clsteer run -- clsteer run -- vulkan-program devices");
+        assert_eq!(output.stdout.trim(), expected, "{name}={mask}");
+        assert_eq!(seen(&bed, r#"eval "$(clsteer env)"; vulkan-program devices"#), ALL);
+    }
+}
+
+#[test]
+fn a_chip_that_cannot_draw_is_not_preferred_for_graphics() {
+    let bed = machine().with_chip("43", "1002:75c1", 120500).bed();
+    assert!(!bed.clsteer("run --only 43:00.0 -- env").expect(0).stdout.contains("DRI_PRIME"));
+}

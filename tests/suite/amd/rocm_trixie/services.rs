@@ -312,6 +312,22 @@ fn a_units_block_reaches_vulkan() {
     assert_eq!(system.boot("start bare; start ollama").stdout, "03 15\n03\n");
 }
 
+#[test]
+fn a_units_own_mask_reaches_vulkan() {
+    let system = System::new();
+    let driver = system.bed.path("system/etc/stand-in.json");
+    write(&driver, vulkan::driver_manifest(&vulkan::stand_in_driver()));
+    let settings = format!(
+        "ExecStart={} devices\nUser=ollama\n\
+         Environment=VK_DRIVER_FILES=/etc/stand-in.json STAND_IN_GPUS=164e@15,744c@03 \
+         ROCR_VISIBLE_DEVICES=GPU-1111aaaa2222bbbb",
+        vulkan::program().display()
+    );
+    system.unit("ollama.service", &settings);
+    system.steer(&["ollama"]);
+    assert_eq!(system.boot("start ollama").stdout, "03\n");
+}
+
 /// Each unit's settings lead to a library of its user's, which notes who loads it.
 #[test]
 fn nothing_that_a_unit_names_is_loaded_or_shown_by_root() {
