@@ -1,18 +1,7 @@
 //! Selectors such as `discrete not vendor=amd`: their syntax tree, parsing and printing. A parse
 //! error is one short sentence, with the likely fix.
 //!
-//! # Adding a selector
-//!
-//! 1. Add a variant to [`Test`], or to [`Keyword`] for a bare word.
-//! 2. Give it a row in `KEYS` (for `key=value`) or in `KEYWORDS`. A value that stands alone, as a
-//!    PCI address does, goes in `parse_test`.
-//! 3. Follow the compiler to `Display for Term` here, and to `Test::result` or `Keyword::result` in
-//!    `matching.rs`. If only a driver knows the property, list the test in `Selector::may_match`
-//!    too.
-//! 4. If it needs a new field of [`super::Properties`], fill that in `Properties::from_gpu` for
-//!    GPUs, and in `opencl/properties.rs` for OpenCL's devices.
-//! 5. Add it to the table in `docs/configuration.md`, to `tests/suite/selectors.rs`, and to `TERMS`
-//!    in `tests/suite/properties.rs`.
+//! `docs/extending.md` has the steps for adding a selector.
 
 use std::fmt;
 use std::str::FromStr;
@@ -87,9 +76,9 @@ const KEYWORDS: [(&str, Keyword); 12] = [
 ];
 
 /// The keys of `key=value` terms.
-const KEYS: [(&str, ValueParser); 10] = {
+const KEYS: &[(&str, ValueParser)] = {
     use ValueParser::{Compares, Equals};
-    [
+    &[
         ("name", Equals(|value| Ok(Test::Name(value.to_owned())))),
         ("vendor", Equals(parse_vendor)),
         ("driver", Equals(|value| DriverPattern::new(value.to_owned()).map(Test::Driver))),
@@ -389,7 +378,7 @@ fn unknown_key(key: &str) -> ParseError {
     let meant = match key {
         "model" => Some("name"),
         "mem" | "vram" => Some("memory"),
-        _ => closest(key, KEYS.map(|(name, _)| name)),
+        _ => closest(key, KEYS.iter().map(|(name, _)| *name)),
     };
     match meant {
         Some(meant) => error.meaning(format!("{meant}=")),

@@ -24,13 +24,14 @@ pub struct Gpu {
     pub address: PciAddress,
     pub vendor_id: u16,
     pub pci_id: Option<PciId>,
+    /// The PCI revision, for AMD's GPUs only.
     pub revision: Option<u8>,
     pub chip: Option<&'static Chip>,
     pub kind: Kind,
     pub model: Option<String>,
     pub isa: Option<Isa>,
     pub compute_units: Option<u32>,
-    /// The whole card's memory in bytes, even for a partition.
+    /// The whole card's memory in bytes, even for a partition. For AMD's GPUs only.
     pub vram: Option<u64>,
     pub kernel_driver: Option<String>,
     pub render_node: Option<RenderNode>,

@@ -106,7 +106,9 @@ pub struct PciDevice {
     /// Its class is that of a processing accelerator, not of a display controller.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub accelerator: bool,
+    /// The PCI revision. Read only for AMD's devices.
     pub revision: Option<u8>,
+    /// The memory in bytes. Read only for AMD's devices.
     pub vram: Option<u64>,
     /// What amdgpu's `board_info` and sensors suggest.
     pub integrated: Option<bool>,

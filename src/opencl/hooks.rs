@@ -129,7 +129,8 @@ fn answer_device_ids(number: usize, call: &DeviceIdsCall, mut reply: ListReply) 
     send_visible(platform, call.device_type, reply)
 }
 
-/// Answers the call with a rank if it belongs to ocl-icd's platform sort. Returns whether it did.
+/// Answers the call with a rank if it belongs to ocl-icd's platform sort, which
+/// [`super::ocl_icd`] explains. Returns whether it did.
 fn answer_loader_sort(call: &DeviceIdsCall, reply: &mut ListReply) -> bool {
     let Some(platform) = call.platform() else { return false };
     if !reply.wants_only_the_count() {

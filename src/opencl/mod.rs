@@ -33,8 +33,8 @@
 //! - An *exclusive* driver is one that only clsteer loads, from `CLSTEER_VENDORS`. The loader gets
 //!   its platforms from us.
 //! - A *tagged* table is that of an ICD 2.0 driver; see [`patch`].
-//! - A *pin* is a rule that confines a program to some GPUs (`only`, or a lease). Where we cannot
-//!   hook a driver, a pin makes us drop its platform rather than show too many devices.
+//! - A *pin* is the `only` rule. Where we cannot hook a driver, a pin or a lease makes us drop its
+//!   platform rather than show too many devices.
 
 // The functions that loaders and programs call.
 pub mod hooks;

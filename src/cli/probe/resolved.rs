@@ -24,7 +24,7 @@ pub struct Resolved {
     pub rules: Rules,
     /// What OpenCL gets.
     pub view: View,
-    /// In the default order.
+    /// Every GPU, hidden ones too, in the default order. `plan.usable` has the visible ones.
     pub gpus: Vec<ListedGpu>,
     /// What the other APIs get, if they are steered.
     pub plan: Plan,

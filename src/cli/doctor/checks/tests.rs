@@ -76,8 +76,13 @@ fn retry(devices: usize, workaround: &str) -> String {
 }
 
 fn desktop(parts: &[String], config: &str) -> Subject {
+    subject_of(&(DESKTOP.to_owned() + &parts.concat()), config)
+}
+
+/// The subject for the text of a machine file and that of a config file.
+fn subject_of(machine: &str, config: &str) -> Subject {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, DESKTOP.to_owned() + &parts.concat()).unwrap();
+    std::fs::write(&file, machine).unwrap();
     let mut rules = Rules::default();
     rules.add_lower(ConfigFile::parse(Path::new("config.toml"), config, &mut Vec::new()).top);
     Subject::new(FullScan::read(file.path()).unwrap(), &rules)
