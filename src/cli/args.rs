@@ -78,7 +78,7 @@ impl Arguments {
         };
         let first = std::env::args_os().nth(1).unwrap_or_default();
         let advice = match first.to_str().unwrap_or_default() {
-            "unpin" | "unhide" | "undo" => "`clsteer reset` undoes `hide`, `pin` and `show`",
+            "unpin" | "unhide" | "undo" => "`clsteer reset` undoes `hide`, `pin`, `show` and `override`",
             "--only" | "--hide" | "--show" | "--order" | "--lease" | "clinfo" => {
                 "to steer one program: clsteer run [flags] -- CMD"
             }
@@ -155,7 +155,12 @@ pub enum Command {
         after_help = "Examples:\n  clsteer show integrated\n  clsteer show --app ffmpeg integrated"
     )]
     Show(RuleArguments),
-    /// Undo `hide`, `pin` and `show`
+    /// Treat one AMD GPU as another chip, in place of HSA_OVERRIDE_GFX_VERSION
+    #[command(
+        after_help = "Examples:\n  clsteer override 6700 gfx1030\n  clsteer override --app darktable 6700 native\n  sudo clsteer override 6700 gfx1030    # for all users"
+    )]
+    Override(OverrideArguments),
+    /// Undo `hide`, `pin`, `show` and `override`
     #[command(
         after_help = "Examples:\n  clsteer reset\n  clsteer reset --app hashcat\n  sudo clsteer reset --all"
     )]
@@ -383,6 +388,18 @@ pub struct RuleArguments {
     pub scope: Scope,
     #[command(flatten)]
     pub apis: ApiFlags,
+}
+
+#[derive(Args)]
+pub struct OverrideArguments {
+    /// A # from `clsteer list`, part of a model's name, or a term like `gfx1031`
+    #[arg(required = true, value_name = "GPU")]
+    pub selector: Vec<String>,
+    /// The ISA to compile for, such as gfx1030 or 10.3.0, or `native` for the GPU's own
+    #[arg(required = true, value_name = "ISA")]
+    pub isa: String,
+    #[command(flatten)]
+    pub scope: Scope,
 }
 
 #[derive(Args)]

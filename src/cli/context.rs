@@ -7,7 +7,7 @@ use clsteer::policy::job;
 use clsteer::sys::process::boot_id;
 use clsteer::sys::{Env, EnvDiff, Program};
 
-use crate::args::{Command, Flags, Format, RuleArguments, ShareFlags};
+use crate::args::{Command, Flags, Format, OverrideArguments, RuleArguments, ShareFlags};
 use crate::error::{Failure, Result};
 use crate::sys::process;
 use crate::sys::users::Invoker;
@@ -44,6 +44,7 @@ impl Context {
             Command::Hide(RuleArguments { scope, .. })
             | Command::Pin(RuleArguments { scope, .. })
             | Command::Show(RuleArguments { scope, .. })
+            | Command::Override(OverrideArguments { scope, .. })
             | Command::Reset { scope, .. } => Flags { app: scope.app.clone(), ..Flags::default() },
             _ => Flags::default(),
         };

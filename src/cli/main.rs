@@ -111,6 +111,7 @@ fn execute(command: &Command) -> Result {
         Command::Hide(rule) => after_edit(context, edit::save(context, Key::Hide, rule)?),
         Command::Pin(rule) => after_edit(context, edit::save(context, Key::Only, rule)?),
         Command::Show(rule) => after_edit(context, edit::save(context, Key::Show, rule)?),
+        Command::Override(rule) => after_edit(context, edit::save_override(context, rule)?),
         Command::Reset { all: false, scope } => after_edit(context, edit::reset(context, scope)?),
         Command::Reset { all: true, scope } => {
             after_edit(context, edit::reset_all(context, scope)?)

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::machine::Machine;
 use super::nvidia;
-use super::plan::{Chooser, Purpose};
+use super::plan::{Chooser, ChosenGpus, Purpose};
 use crate::config::{IsaTarget, Properties, Rules};
-use crate::gpu::{Access, Compat, Gpu, Hardware, Isa, KfdNode, PciAddress, addresses};
+use crate::gpu::{Access, Compat, Gpu, Hardware, Isa, KfdNode, Kind, PciAddress, addresses};
 use crate::sys::Env;
 use crate::sys::text::decimal;
 
@@ -61,7 +61,8 @@ impl AmdLists {
         let mut offered = opencl_gpus.clone();
         offered.extend(hip_gpus.iter().filter(|gpu| !opencl_gpus.contains(gpu)));
         let mut rocr = chooser.among(&offered, is_users_order, Purpose::Rocr).gpus;
-        let chosen = chooser.among(&hip_gpus, true, Purpose::VendorsApi).gpus;
+        let ChosenGpus { gpus: chosen, is_ranked, .. } =
+            chooser.among(&hip_gpus, true, Purpose::VendorsApi);
         rocr.retain(|gpu| opencl_gpus.contains(gpu) || chosen.contains(gpu));
 
         let within = |gpus: &[PciAddress], others: &[PciAddress]| -> Vec<PciAddress> {
@@ -74,7 +75,7 @@ impl AmdLists {
         };
         Self {
             opencl: within(&rocr, &opencl_gpus),
-            hip: without_mixed_isas(hip, machine, changes),
+            hip: without_mixed_isas(hip, is_ranked, machine, changes),
             rocr,
         }
     }
@@ -200,10 +201,14 @@ fn aborts_on(isa: Isa, machine: &Machine) -> bool {
     }
 }
 
-/// Drops each GPU whose ISA is changed, if another keeps the override. HIP fails a launch on any
-/// GPU, or crashes, if the program lacks code for another that it sees.
+/// Leaves either the GPUs that keep the override, or those whose ISA is changed. HIP fails a launch
+/// on any GPU, or crashes, if the program lacks code for another that it sees.
+///
+/// The first GPU decides if a rule has ranked it, or if it is a card before iGPUs. Between equals,
+/// the override shows which GPU the user's programs have run on.
 fn without_mixed_isas(
     mut gpus: Vec<PciAddress>,
+    is_ranked: bool,
     machine: &Machine,
     changes: &RocrChanges,
 ) -> Vec<PciAddress> {
@@ -211,7 +216,15 @@ fn without_mixed_isas(
         let asked = machine.gpu_at(address).and_then(|gpu| machine.asked_isa(gpu));
         asked.is_some() && changes.isa_at(address).is_none()
     };
-    if gpus.iter().any(keeps_override) {
+    let overridden: Vec<PciAddress> = gpus.iter().copied().filter(keeps_override).collect();
+    if overridden.is_empty() {
+        return gpus;
+    }
+    let is_igpu = |&gpu: &PciAddress| machine.gpu_at(gpu).is_some_and(|it| it.kind == Kind::Integrated);
+    let first_decides = is_ranked || (!is_igpu(&gpus[0]) && overridden.iter().all(is_igpu));
+    if first_decides && changes.isa_at(gpus[0]).is_some() {
+        gpus.retain(|gpu| !overridden.contains(gpu));
+    } else {
         gpus.retain(|&gpu| changes.isa_at(gpu).is_none());
     }
     gpus

@@ -8,7 +8,7 @@ use super::machine::Machine;
 use super::plan::Plan;
 use super::{graphics, nvidia};
 use crate::config::{Api, Apis};
-use crate::gpu::{Gpu, Isa, PciAddress};
+use crate::gpu::{Gpu, Isa, Kind, PciAddress};
 use crate::sys::{Env, EnvDiff};
 
 /// The environment variable that holds the [journal](super::env_journal) of what we have exported.
@@ -127,10 +127,20 @@ impl Plan {
         [gpus.first().and_then(|gpu| wanted(gpu)), None].into_iter().find(serves_all)
     }
 
-    /// Sets the ISA overrides. It sets the global one too where one value serves, as older runtimes
-    /// and ollama read only that.
+    /// The ISA that a rule gives HIP's cards, where per-node overrides can keep that from its iGPUs.
+    fn override_for_cards(&self, machine: &Machine) -> Option<Isa> {
+        let mut cards = gpus_at(&self.amd.hip, machine);
+        cards.retain(|gpu| gpu.kind != Kind::Integrated);
+        let isa = self.rocr_changes.isa_at(cards.first()?.address)?.given?;
+        let serves_all = cards.iter().all(|gpu| self.rocr_changes.isa_of(gpu, machine) == Some(isa));
+        (serves_all && machine.reads_node_overrides()).then_some(isa)
+    }
+
+    /// Sets the ISA overrides. It sets the global one too where one value serves, or serves every
+    /// card, as older runtimes and ollama read only that.
     fn set_overrides(&self, machine: &Machine, changes: &mut EnvDiff) {
         let global = self.global_override(machine).filter(|_| self.changes_hip_isas());
+        let global = global.or(self.override_for_cards(machine).map(Some));
         if let Some(value) = global {
             changes.set_or_unset(amd::OVERRIDE, value.map(Isa::as_override));
         }
@@ -138,7 +148,7 @@ impl Plan {
             let wanted = self.rocr_changes.isa_of(gpu, machine);
             let given = match self.rocr_changes.isa_at(gpu.address) {
                 Some(change) => change.given,
-                // It is not among HIP's, and must not get their override.
+                // The global override is not meant for it.
                 None if global.is_some_and(|value| value.or(gpu.isa) != wanted) => {
                     machine.asked_isa(gpu)
                 }
@@ -197,6 +207,13 @@ mod tests {
     fn a_single_gpu_gets_hips_mask_too() {
         let expected = "HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=GPU-0000000000000abc";
         assert_eq!(exports(&[IGPU, CARD], "hide = 'igpu'"), expected);
+    }
+
+    #[test]
+    fn a_cards_isa_is_the_global_override_beside_an_igpu_too() {
+        let expected = "HSA_OVERRIDE_GFX_VERSION=11.0.2 HSA_OVERRIDE_GFX_VERSION_1=11.0.2 \
+                        HSA_OVERRIDE_GFX_VERSION_2=0.0.0";
+        assert_eq!(exports(&[CARD, IGPU], "override = 'discrete as gfx1102'"), expected);
     }
 
     #[test]

@@ -88,7 +88,13 @@ impl Login {
 
     /// Hides the last of AMD's GPUs from HIP, which leaves every other its index.
     fn mask_amd(&mut self, plan: &Plan, machine: &Machine, rules: &Rules) {
-        let (unsteered, wanted) = (AmdLists::unsteered(machine).hip, &plan.amd.hip);
+        let (unsteered, mut wanted) = (AmdLists::unsteered(machine).hip, plan.amd.hip.clone());
+        // A login exempts no GPU from an override, so it must not hide another to make way for one.
+        let exempt = wanted.iter().filter(|&&gpu| plan.rocr_changes.isa_at(gpu).is_some());
+        if exempt.count() > ruled_isas(plan, machine, rules).len() {
+            wanted = plan.amd.rocr.iter().copied().filter(|gpu| unsteered.contains(gpu)).collect();
+        }
+        let wanted = &wanted;
         if *wanted == unsteered {
             return;
         }
@@ -283,6 +289,12 @@ mod tests {
         machine.gpus.push(Gpu { address: at("c1:00.0"), ..first });
         assert!(needs(&machine, uuid));
         assert!(!needs(&machine, "0000000000000abc") && !needs(&machine, "1111aaaa2222bbbb"));
+    }
+
+    #[test]
+    fn the_only_gpu_that_runs_the_overrides_code_stays_visible() {
+        let machine = machine(&[CARD, IGPU], "HSA_OVERRIDE_GFX_VERSION=10.3.0");
+        assert_eq!(login(&machine, "order = 'discrete'", false), (String::new(), None));
     }
 
     #[test]

@@ -339,6 +339,15 @@ mod tests {
     }
 
     #[test]
+    fn of_two_gpus_that_hip_cannot_have_at_once_it_gets_the_first_by_the_rules() {
+        for value in ["10.3.0", "11.0.0"] {
+            let variable = format!("HSA_OVERRIDE_GFX_VERSION={value}");
+            assert_eq!(visible(Api::Hip, &variable, ""), [at(CARD)]);
+            assert_eq!(visible(Api::Hip, &variable, "order = 'igpu'"), [at(IGPU)]);
+        }
+    }
+
+    #[test]
     fn a_visible_gpu_has_the_isa_of_its_rule() {
         let plan =
             Plan::new(&machine(&[IGPU], ""), &rules(&["override = 'igpu as gfx1030'"]), None);

@@ -9,15 +9,16 @@
 use log::{info, warn};
 
 use super::startup::StartupPlan;
+use crate::config::Rules;
 use crate::gpu::{Gpu, PciAddress, addresses};
 use crate::policy::env::driver_env;
-use crate::policy::{AmdLists, IsaChange, Machine, RocrChanges, amd};
+use crate::policy::{AmdLists, IsaChange, Machine, Plan, RocrChanges, amd};
 use crate::sys::Env;
 use crate::sys::dl::LoadedObject;
 
 /// Drops any ISA change that the `real` environment does not show, if HIP would see that GPU.
 ///
-/// Returns the GPUs that keep such a change. The tool must hide those from HIP.
+/// Returns the GPUs that keep such a change. The tool must not list those to HIP beside others.
 pub fn revert_unexpected_isas(
     changes: &mut RocrChanges,
     offered: &[PciAddress],
@@ -51,14 +52,28 @@ pub fn revert_unexpected_isas(
     addresses(&kept)
 }
 
+/// The GPUs to list to HIP only if it would get no other. They are those with an `unexpected` ISA,
+/// unless the rules give HIP just these.
+pub fn last_resort(
+    unexpected: &[PciAddress],
+    offered: &[PciAddress],
+    machine: &Machine,
+    rules: &Rules,
+) -> Vec<PciAddress> {
+    if unexpected.is_empty() {
+        return Vec::new();
+    }
+    let planned = Plan::new(machine, rules, None).amd.hip;
+    let prefers_them = !planned.is_empty() && planned.iter().all(|gpu| unexpected.contains(gpu));
+    offered.iter().copied().filter(|gpu| unexpected.contains(gpu) != prefers_them).collect()
+}
+
 /// The GPUs to list to HIP, out of those that the runtime has, which are `present`.
-///
-/// A GPU whose ISA the environment does not show is listed only if HIP would get no other.
 pub fn for_hip(plan: &StartupPlan, present: &[PciAddress]) -> Vec<PciAddress> {
     // A program may set HIP's mask at any time before HIP starts.
     let environment = driver_env(&Env::current());
     let mask = amd::hip_mask(&environment);
-    list_for("HIP", mask, &plan.unexpected_isa, plan, present)
+    list_for("HIP", mask, &plan.last_for_hip, plan, present)
 }
 
 /// The GPUs to list to OpenCL. `None` if the runtime's own list is right.

@@ -28,7 +28,9 @@ pub struct StartupPlan {
     /// The GPUs that `ROCR_VISIBLE_DEVICES` names, skipped ones too. The other masks count in these.
     pub listed: Vec<PciAddress>,
     /// The GPUs that get another ISA than the environment says.
-    pub unexpected_isa: Vec<PciAddress>,
+    unexpected_isa: Vec<PciAddress>,
+    /// The GPUs that HIP gets only if it has no other, as their ISAs do not go with the others'.
+    pub last_for_hip: Vec<PciAddress>,
     /// What `getenv` returns for `ROCR_VISIBLE_DEVICES` and for the overrides.
     values: BTreeMap<Vec<u8>, CString>,
     /// For a runtime without per-node overrides: the value of the global one for each KFD node.
@@ -89,6 +91,7 @@ impl StartupPlan {
             real.has_node_overrides = Some(true);
         }
         let unexpected_isa = hip::revert_unexpected_isas(&mut changes, &listed, &machine, &real);
+        let last_for_hip = hip::last_resort(&unexpected_isa, &listed, &machine, rules);
         log_changes(&changes);
         machine.amd_runtime = changes;
 
@@ -102,7 +105,7 @@ impl StartupPlan {
         }
         let values = getenv_values(&machine, &listed);
         let environment = real.environment;
-        Self { environment, machine, listed, unexpected_isa, values, override_by_node }
+        Self { environment, machine, listed, unexpected_isa, last_for_hip, values, override_by_node }
     }
 
     /// Whether the tool must correct the list of GPUs that HIP or OpenCL gets.

@@ -6,18 +6,18 @@
 use clsteer::config::layer::key_name;
 use clsteer::config::parse::{app_globs, app_matches, too_deep_at};
 use clsteer::config::selector::split_list;
-use clsteer::config::{Api, Apis, Key, Selector};
+use clsteer::config::{Api, Apis, IsaRule, Key, Selector};
 use clsteer::sys::Program;
 use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, RawString, Table, Value};
 
 /// What an edit does to a table.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
-    /// Adds the items to the list of this key.
+    /// Adds the items to the list of this key. Those of `override` go first, as the first match counts.
     Add(Key),
     /// Makes the items the whole list of this key.
     Replace(Key),
-    /// Removes `hide`, `only` and `show`.
+    /// Removes `hide`, `only`, `show` and the rules of `override`.
     Reset,
 }
 
@@ -81,7 +81,7 @@ pub fn apply(text: &str, edit: &Edit, app: Option<&TargetApp>) -> Result<String,
 
 fn change_top_level(document: &mut DocumentMut, edit: &Edit) {
     if edit.change == Change::Reset {
-        let comments = remove_rules(document.as_table_mut(), &[Key::Hide, Key::Only, Key::Show]);
+        let comments = reset_rules(document.as_table_mut());
         return keep_comments(document, &comments);
     }
     let length = document.len();
@@ -98,6 +98,7 @@ fn set_rule(table: &mut Table, &Edit { change, items, apis }: &Edit) {
     match change {
         Change::Add(Key::Hide) => move_to_list(table, Key::Show, Key::Hide, items),
         Change::Add(Key::Show) => move_to_list(table, Key::Hide, Key::Show, items),
+        Change::Add(Key::Override) => put_overrides_first(table, items),
         Change::Add(key) => add_to_list(table, key.name(), items),
         Change::Replace(key) => replace_list(table, key.name(), items),
         Change::Reset => {}
@@ -198,7 +199,7 @@ fn copy_for(shared: &Table, app: &TargetApp) -> Table {
     own
 }
 
-/// Removes the rules of `hide`, `pin` and `show` from the program's block, and the block itself if
+/// Removes the rules of the edit commands from the program's block, and the block itself if
 /// only its `match` is left.
 fn reset_app(document: &mut DocumentMut, app: &TargetApp) -> Result<(), EditError> {
     let blocks = app_blocks(document)?;
@@ -213,7 +214,7 @@ fn reset_app(document: &mut DocumentMut, app: &TargetApp) -> Result<(), EditErro
     };
     let Some(position) = position else { return Ok(()) };
     let block = blocks.get_mut(position).ok_or(EditError::NotEditable)?;
-    let mut comments = remove_rules(block, &[Key::Hide, Key::Only, Key::Show]);
+    let mut comments = reset_rules(block);
     let mut next = position + 1;
     // An empty block would still keep later ones from matching.
     if block.len() == 1 {
@@ -292,6 +293,37 @@ fn add_to_list(table: &mut Table, name: &str, items: &[String]) {
         }
         None => table[&key] = toml_edit::value(Array::from_iter(added)),
     }
+}
+
+/// Puts the items at the start of `override`. They replace `keep`, and any rule with the same selector.
+fn put_overrides_first(table: &mut Table, items: &[String]) {
+    let name = Key::Override.name();
+    let present = Vec::from_iter(strings(table, name).into_iter().flat_map(split_list));
+    let selector = |text: &str| text.parse().ok().map(|rule: IsaRule| rule.gpus);
+    let mut list: Vec<String> = Vec::new();
+    for text in items.iter().map(String::as_str).chain(present.iter().copied()) {
+        let own = selector(text);
+        let is_replaced = own.is_some() && list.iter().any(|earlier| selector(earlier) == own);
+        if !is_replaced && !is_keep(text) {
+            list.push(text.to_owned());
+        }
+    }
+    if list != present {
+        replace_list(table, name, &list);
+    }
+}
+
+fn is_keep(text: &str) -> bool {
+    text.trim().eq_ignore_ascii_case("keep")
+}
+
+/// Removes what the edit commands write, as [`remove_rules`] does. None writes `override = "keep"`.
+fn reset_rules(table: &mut Table) -> String {
+    let mut keys = vec![Key::Hide, Key::Only, Key::Show];
+    if !strings(table, Key::Override.name()).into_iter().any(is_keep) {
+        keys.push(Key::Override);
+    }
+    remove_rules(table, &keys)
 }
 
 /// Sets the list, and keeps the comments of the old one above it.

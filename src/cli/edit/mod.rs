@@ -1,4 +1,4 @@
-//! `clsteer hide`, `pin`, `show` and `reset`, which edit config files.
+//! `clsteer hide`, `pin`, `show`, `override` and `reset`, which edit config files.
 //!
 //! Each command writes one file and returns an [`Edited`]. The caller passes that on to whatever
 //! keeps a copy of the rules, and then has [`report::effect`] say what the new rules do.
@@ -6,6 +6,7 @@
 pub mod apps;
 pub mod document;
 pub mod file;
+pub mod overrides;
 pub mod report;
 mod selectors;
 
@@ -13,9 +14,9 @@ use std::path::{Path, PathBuf};
 
 use clsteer::config::{Key, Rules, Selector, load};
 
-use crate::args::{RuleArguments, Scope, parse_apis};
+use crate::args::{OverrideArguments, RuleArguments, Scope, parse_apis};
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Failure, Result};
 use crate::list;
 use crate::probe::resolved::Resolved;
 use crate::probe::scan::Scan;
@@ -75,7 +76,23 @@ pub fn save(context: &Context, key: Key, arguments: &RuleArguments) -> Result<Ed
     Ok(Edited { path, scope, action: Action::Save { key, selectors, scan, has_changed_file } })
 }
 
-/// `clsteer reset`, which removes the rules of `hide`, `pin` and `show`.
+/// `clsteer override`
+pub fn save_override(context: &Context, arguments: &OverrideArguments) -> Result<Edited> {
+    let target = arguments.isa.to_lowercase().parse().map_err(Failure::usage)?;
+    let (key, scope) = (Key::Override, effective_scope(&arguments.scope, &context.invoker));
+    let (path, scan) = (file::file_to_edit(scope.system, &context.env)?, Scan::current(context)?);
+    let before = Resolved::new(&scan, &context.rules);
+    let selectors = selectors::to_save(key, &arguments.selector.join(" "), &scope, &before)
+        .map_err(|failure| list::before_failing(&before, failure))?;
+    let new = overrides::to_save(&selectors, target, &scan.machine)?;
+
+    let items = overrides::before_present(&new, &overrides::stored_rules(&scope, &context.env));
+    let has_changed_file =
+        rewrite(&path, &Edit { change: Change::Add(key), items: &items, apis: None }, &scope)?;
+    Ok(Edited { path, scope, action: Action::Save { key, selectors, scan, has_changed_file } })
+}
+
+/// `clsteer reset`, which removes the rules of `hide`, `pin`, `show` and `override`.
 pub fn reset(context: &Context, scope: &Scope) -> Result<Edited> {
     let scope = effective_scope(scope, &context.invoker);
     let (path, scan) = (file::file_to_edit(scope.system, &context.env)?, Scan::current(context)?);

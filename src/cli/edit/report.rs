@@ -6,9 +6,9 @@ use std::path::Path;
 use clsteer::config::error::cite;
 use clsteer::config::load::{self, SYSTEM_FILE, user_file};
 use clsteer::config::{
-    Api, AssumeTrue, ConfigLayer, Key, Origin, ParseError, Problem, Rule, Rules, Selector,
+    Api, AssumeTrue, ConfigLayer, Key, Origin, Overrides, ParseError, Problem, Rule, Rules, Selector,
 };
-use clsteer::policy::Verdict;
+use clsteer::policy::{Verdict, amd};
 use clsteer::sys::text::quoted;
 use clsteer::sys::{Env, Program};
 
@@ -32,6 +32,9 @@ pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Res
             if *key == Key::Only {
                 pinned_gpus(&after)?;
                 vendors_outside_pin(&after)?;
+            }
+            if *key == Key::Override {
+                new_isas(selectors, path, &after)?;
             }
             warn_if_overruled(*key, selectors, &after);
         }
@@ -129,6 +132,27 @@ fn pinned_gpus(Resolved { gpus, plan, .. }: &Resolved) -> Result {
     output::print_line(format!("Pinned: {}", names.join(", ")))
 }
 
+/// Names the ISA of each GPU that the new rules in this file match, and warns of what outranks them.
+fn new_isas(selectors: &[Selector], path: &Path, resolved: &Resolved) -> Result {
+    let Resolved { scan, plan, rules, .. } = resolved;
+    for gpu in amd::numbered(&scan.machine.gpus) {
+        let properties = scan.machine.properties_of(gpu);
+        let is_named = selectors.iter().any(|selector| selector.matches(&properties));
+        let Some(isa) = plan.rocr_changes.isa_of(gpu, &scan.machine).filter(|_| is_named) else {
+            continue;
+        };
+        let name = format!("{} ({})", gpu.model.as_deref().unwrap_or("GPU"), gpu.address);
+        if scan.machine.node_override_for(gpu).is_some() {
+            output::warn(format!("{name} stays a {isa}, by your own {}_<n>", amd::OVERRIDE));
+        } else if rules.isa_rule_for(&properties).is_some_and(|rule| is_in(&rule.origin, path)) {
+            output::print_line(format!("{name} now compiles for {isa}"))?;
+        } else {
+            output::warn(format!("{name} stays a {isa}, as a setting with higher priority applies"));
+        }
+    }
+    Ok(())
+}
+
 /// Says that HIP or CUDA keeps its GPUs, if a per-vendor pin names none of them.
 fn vendors_outside_pin(Resolved { plan, rules, gpus, .. }: &Resolved) -> Result {
     if !rules.pin_is_per_vendor() {
@@ -198,7 +222,7 @@ fn remaining_invoker_rules(invoker: &Invoker) {
 fn remaining_app_rules(path: &Path) {
     let mut blocks = AppBlock::all_in(path);
     blocks.retain(|AppBlock { app, .. }| {
-        app.layer.only.is_some() || app.layer.show.is_some() || !app.layer.hide.is_empty()
+        matches!(app.layer.overrides, Some(Overrides::Rules(_))) || app.layer.only.is_some() || app.layer.show.is_some() || !app.layer.hide.is_empty()
     });
     let Some(first) = blocks.first() else { return };
     let command = format!("clsteer reset --app {}", quote(&first.name));
@@ -210,10 +234,10 @@ fn remaining_app_rules(path: &Path) {
     });
 }
 
-/// The first `hide`, `show` or `only` rule with a wanted origin, and its citation.
+/// The first `hide`, `show`, `only` or `override` rule with a wanted origin, and its citation.
 fn first_rule(rules: &Rules, is_wanted: impl Fn(&Origin) -> bool) -> Option<(String, Rule)> {
     let (key, rule) = rules.selectors().into_iter().find(|(key, rule)| {
-        matches!(key, Key::Hide | Key::Show | Key::Only) && is_wanted(&rule.origin)
+        matches!(key, Key::Hide | Key::Show | Key::Only | Key::Override) && is_wanted(&rule.origin)
     })?;
     Some((cite(key.name(), &rule), rule))
 }

@@ -25,6 +25,37 @@ fn hide_pin_and_reset_change_what_programs_see_and_show_it() {
 }
 
 #[test]
+fn override_saves_a_rule_before_the_others_and_reset_removes_it() {
+    let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let bed = bed.user_config("# mine\noverride = 'gfx1036 as gfx1030'\n");
+    let rules = |first| format!("# mine\noverride = [{first}, \"gfx1036 as gfx1030\"]\n");
+    bed.clsteer("override gfx1100 11.0.2").expect(0).says(&["now compiles for gfx1102"]);
+    assert_eq!(text(&bed), rules("\"gfx1100 as gfx1102\""));
+    bed.clsteer("override gfx1100 native").expect(0).says(&["now compiles for gfx1100"]);
+    bed.clsteer("override gfx1100 NATIVE").expect(0).says(&["Nothing to change"]);
+    for (line, code, reason) in [
+        ("override 7900 gfx1030", 1, "a gfx1100, which cannot run code for gfx1030"),
+        ("override 7900 1102", 2, "gfx1102"),
+        ("override driver=rocm gfx1102", 2, "not known before AMD's runtime starts"),
+    ] {
+        bed.clsteer(line).expect(code).says(&[reason]);
+    }
+    assert_eq!(text(&bed), rules("\"gfx1100 as native\""));
+
+    // A block's list replaces the top level's, so it starts as a copy.
+    bed.clsteer("override --app sh 7900 xtx gfx1102").expect(0).says(&["compiles for gfx1102"]);
+    assert_eq!(text(&bed).matches("gfx1036 as gfx1030").count(), 2);
+    bed.clsteer("reset").expect(0).says(&["clsteer reset --app sh"]);
+    bed.clsteer("reset --app sh").expect(0);
+    assert_eq!(text(&bed).trim(), "# mine");
+
+    let bed = bed.user_config("override = 'keep'\n");
+    bed.clsteer("reset").expect(0).says(&["Nothing to change"]);
+    bed.clsteer("override integrated gfx1030").expect(0);
+    assert_eq!(text(&bed), "override = [\"integrated as gfx1030\"]\n");
+}
+
+#[test]
 fn everything_but_the_changed_key_stays_as_it_was() {
     for (before, line, after) in [
         (

@@ -97,6 +97,7 @@ fn help_man_pages_and_completions_cover_every_command() {
         "hide",
         "pin",
         "show",
+        "override",
         "reset",
         "doctor",
         "install",
