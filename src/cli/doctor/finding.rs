@@ -211,6 +211,8 @@ pub enum Id {
     ApiFails,
     IgpuFirst,
     KernelDoesNotBuild,
+    MixedIsas,
+    RocblasLacksIsa,
 
     // `.icd` files.
     MissingLibrary,

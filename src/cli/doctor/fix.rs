@@ -191,9 +191,12 @@ impl FixPlan {
     }
 
     fn add_edit(&mut self, path: PathBuf, edit: &ConfigEdit) {
+        let is_planned = self.edits.iter().any(|(other, it)| {
+            (other, it.change, &it.items, &it.app) == (&path, edit.change, &edit.items, &edit.app)
+        });
         match file::preview(&path, |text| edit.apply_to(text)) {
             Err(failure) => self.left_to_user.extend(failure.lines),
-            Ok(diff) if diff.is_empty() => {}
+            Ok(diff) if diff.is_empty() || is_planned => {}
             Ok(_) if !fs::may_write(&path) => self.leave_to_root(&path),
             Ok(diff) => {
                 self.description.push(format!("edit {}", path.display()));

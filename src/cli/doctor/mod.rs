@@ -13,6 +13,7 @@ pub mod observe;
 pub mod other_program;
 mod packages;
 mod retries;
+mod rocblas;
 pub mod scan;
 mod screen;
 mod subject;

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::observe::{Observation, Observer};
 use super::retries::{self, Retry};
+use super::rocblas::Rocblas;
 use super::{env_vars, launchers};
 use crate::context::Context;
 use crate::edit;
@@ -56,6 +57,8 @@ pub struct Setup {
     pub device_nodes: Vec<DeviceNode>,
     #[serde(rename = "api", skip_serializing_if = "Vec::is_empty")]
     pub observations: Vec<Observation>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rocblas: Vec<Rocblas>,
     #[serde(rename = "trial", skip_serializing_if = "Vec::is_empty")]
     pub retries: Vec<Retry>,
     #[serde(rename = "launcher", skip_serializing_if = "Vec::is_empty")]
@@ -161,6 +164,7 @@ pub(super) fn scan_full(
     setup.drivers.has_node_overrides = scan.machine.has_node_overrides;
     if scan.machine.gpus.iter().any(|gpu| gpu.kfd_node.is_some()) {
         setup.unregistered = unregistered_driver(&setup, &prober, env)?;
+        setup.rocblas = Rocblas::find_all(env);
     }
     setup.misses_unversioned_loader = misses_unversioned_loader(&setup, &prober, env)?;
     drop(progress);
@@ -256,6 +260,7 @@ impl Setup {
         texts.extend(self.device_nodes.iter_mut().flat_map(|node| &mut node.group));
         texts
             .extend(self.flatpak.iter_mut().flat_map(|flatpak| &mut flatpak.conflicting_extension));
+        texts.extend(self.rocblas.iter_mut().map(|copy| &mut copy.directory));
         texts.extend(self.dead_path.as_mut().map(|dead| &mut dead.path));
         texts.extend(self.host.assignments.iter_mut().map(|found| &mut found.file));
         texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));

@@ -74,6 +74,13 @@ pub fn named(name: &Path, env: &Env) -> Vec<PathBuf> {
     files
 }
 
+/// The directories of `LD_LIBRARY_PATH` and of the cache with a library whose name has this prefix.
+pub fn directories_of(start: &str, env: &Env) -> Vec<PathBuf> {
+    let cached = CACHE.search(format!("/{start}").as_bytes()).into_iter().map(Path::to_owned);
+    let files = find_in(env.paths("LD_LIBRARY_PATH"), start).into_iter().chain(cached);
+    files.filter_map(|file| Some(file.parent()?.to_owned())).collect()
+}
+
 /// The file that a 32-bit program gets for this path or bare name.
 pub fn for_32_bits(library: &Path, env: &Env) -> Option<PathBuf> {
     let mut files = vec![library.to_owned()];
@@ -140,7 +147,7 @@ pub fn site_packages(prefix: Option<&Path>, env: &Env) -> Vec<PathBuf> {
 /// The system's library for HIP, CUDA or Vulkan, as a name or a path for `dlopen`.
 pub fn for_api(api: Api, env: &Env) -> Option<PathBuf> {
     let (name, further) = match api {
-        Api::Hip => (HIP, rocm_prefixes(env)),
+        Api::Hip => (HIP, rocm_directories(env)),
         Api::Cuda => ("libcuda.so.1", Vec::new()),
         Api::Vulkan => ("libvulkan.so.1", Vec::new()),
         Api::OpenCl | Api::OpenGl => return None,
@@ -149,7 +156,7 @@ pub fn for_api(api: Api, env: &Env) -> Option<PathBuf> {
     let on_path =
         find_in(env.paths("LD_LIBRARY_PATH"), name).or(CACHE.newest(name).map(Into::into));
     let by_name = on_path.and_then(|path| path.file_name().map(PathBuf::from));
-    by_name.or_else(|| find_in(further.iter().map(|prefix| prefix.join("lib")), name))
+    by_name.or_else(|| find_in(further, name))
 }
 
 /// The HIP of a Python wheel. Python programs use that one, whichever the system has.
@@ -188,6 +195,11 @@ fn rocm_prefixes(env: &Env) -> Vec<PathBuf> {
         versioned(Path::new("/opt"), "rocm-"),
     ]
     .concat()
+}
+
+/// Where AMD's own packages may have their libraries, the likeliest first.
+pub fn rocm_directories(env: &Env) -> Vec<PathBuf> {
+    rocm_prefixes(env).iter().map(|prefix| prefix.join("lib")).collect()
 }
 
 fn numbers_in(text: &str) -> Vec<u32> {

@@ -92,7 +92,16 @@ pub fn desktop_of(chips: &[Chip], runtime: Runtime, site: &str, bashrc: &str) ->
     bed.env("PATH", "/usr/local/sbin:/usr/bin:/bin")
 }
 
+/// The file names of Debian's rocBLAS 6.4.4, which has code for gfx1030 and none for gfx1031.
+pub const ROCBLAS_FILES: &str = include_str!("../../rocblas/debian-6.4.4.txt");
+
 impl Bed {
+    /// Puts empty files of those names where a rocBLAS in this directory of the bed has its code.
+    pub fn add_rocblas(&self, directory: &str) {
+        let library = self.path(directory).join("rocblas/library");
+        ROCBLAS_FILES.lines().for_each(|name| write(&library.join(name), ""));
+    }
+
     /// In a shell that has read the user's files, and has none of a login's exports.
     #[track_caller]
     pub fn in_old_session(&self, script: &str) -> Output {

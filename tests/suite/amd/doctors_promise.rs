@@ -45,6 +45,9 @@ const INSTALLATIONS: [&str; 6] = [
     "clsteer install; rm /etc/profile.d/zz-clsteer.sh",
 ];
 
+const ROCBLAS_PLACES: [&str; 2] =
+    ["system/usr/local/lib/ollama/rocm", "home/.local/lib/python3/site-packages/torch/lib"];
+
 #[derive(Debug)]
 struct Case {
     chips: Vec<Chip>,
@@ -54,6 +57,8 @@ struct Case {
     installation: &'static str,
     has_logged_in: bool,
     fix: &'static str,
+    /// Where Debian's rocBLAS is, in the bed.
+    rocblas: Option<&'static str>,
 }
 
 impl Case {
@@ -84,6 +89,7 @@ impl Case {
             fix: rng
                 .choice(["sudo clsteer doctor --fix --yes", "clsteer doctor --fix --yes"])
                 .unwrap(),
+            rocblas: rng.choice(ROCBLAS_PLACES).filter(|_| rng.bool()),
         }
     }
 
@@ -93,14 +99,28 @@ impl Case {
         if let Some(((text, _), file)) = self.rule {
             write(&bed.path(file), text);
         }
+        self.rocblas.iter().for_each(|directory| bed.add_rocblas(directory));
         bed
+    }
+
+    fn chip_of(&self, label: &str) -> &Chip {
+        &self.chips[BUSES.iter().position(|bus| label.ends_with(bus)).unwrap()]
+    }
+
+    /// Whether rocBLAS, if there is one, has code for each of HIP's cards.
+    fn has_code(&self, labels: &[String]) -> bool {
+        let is_served = |label: &String| {
+            ROCBLAS_FILES.contains(&format!("lazy_{}.dat", label.split([':', '@']).next().unwrap()))
+        };
+        self.rocblas.is_none()
+            || labels.iter().all(|label| self.chip_of(label).is_integrated || is_served(label))
     }
 
     /// Whether each of an API's GPUs can run its code and is not hidden.
     fn judge(&self, labels: &[String]) -> Vec<bool> {
         let is_good = |label: &String| {
             let (target, bus) = label.split_once('@').unwrap();
-            let chip = &self.chips[BUSES.iter().position(|&other| other == bus).unwrap()];
+            let chip = self.chip_of(label);
             let is_hidden = self.rule.is_some_and(|((_, hides), _)| hides(chip, bus));
             is_compatible(target.split(':').next().unwrap(), chip.isa) && !is_hidden
         };
@@ -149,7 +169,10 @@ fn check_seed(seed: u64, runtime: Runtime) {
         let is_well =
             |labels: &Vec<String>| !labels.is_empty() && !case.judge(labels).contains(&false);
         assert!(doctor.code == 1 || apis.iter().all(is_well), "a broken promise, {story}");
+        assert!(doctor.code == 1 || case.has_code(&apis[1]), "rocBLAS lacks a card, {story}");
     }
+    let has_failed_to_fix = fixing.code == 0 && !case.has_code(&after.1[1]);
+    assert!(!has_failed_to_fix, "the fix left a card without code, {story}");
     for (then, now) in before.1.iter().zip(&after.1) {
         let has_good_gpu = |labels| case.judge(labels).contains(&true);
         assert!(has_good_gpu(now) || !has_good_gpu(then), "the last GPU is lost, {story}");

@@ -24,6 +24,7 @@ mod logins_variables;
 mod native_isa;
 mod never_worse;
 mod restarts;
+mod rocblas;
 mod rocm_trixie;
 mod skipped_gpus;
 mod steering;
@@ -50,7 +51,7 @@ fn findings(bed: &Bed, code: i32) -> serde_json::Value {
     all.retain(|found| {
         let is_sids =
             found["cause"].as_str().unwrap().contains("undeclared identifier 'write_imagef'");
-        !is_sids && found["id"] != "apis-disagree" && found["id"] != "igpu-first"
+        !is_sids && ["apis-disagree", "igpu-first", "mixed-isas"].iter().all(|id| found["id"] != *id)
     });
     assert_eq!(code, i32::from(has_problem(&all)), "{}", output.stdout);
     each(&all.into(), "id")

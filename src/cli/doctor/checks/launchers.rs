@@ -63,12 +63,19 @@ fn advise_hiding(finding: Finding, service: &Launcher, selector: &str) -> Findin
     advise_steering(finding.say("To hide that from the service:").run(command), service)
 }
 
-fn app_name(service: &Launcher) -> &str {
+pub fn app_name(service: &Launcher) -> &str {
     service.name.strip_suffix(".service").unwrap_or(&service.name)
 }
 
+/// The services of ollama and llama.cpp, which are known to use HIP and rocBLAS.
+pub fn llm_services(subject: &Subject) -> impl Iterator<Item = &LauncherRules> {
+    let is_one = |it: &Launcher| it.unit().is_some() && it.name.contains("llama") && !it.is_wrapped;
+    // A service that is itself the subject is judged by what its APIs got.
+    subject.launchers.iter().filter(move |it| is_one(&it.launcher) && !subject.is_service)
+}
+
 /// The machine with the environment that the launcher's program starts in, before any drop-in.
-fn machine_for(launcher: &Launcher, subject: &Subject) -> Machine {
+pub fn machine_for(launcher: &Launcher, subject: &Subject) -> Machine {
     let inherited = match launcher.kind {
         LauncherKind::MenuEntry | LauncherKind::Flatpak => driver_env(subject.shell_env()),
         LauncherKind::Service | LauncherKind::UserService => Env::default(),
@@ -82,7 +89,7 @@ fn machine_for(launcher: &Launcher, subject: &Subject) -> Machine {
 }
 
 /// Names a launcher at the start of a sentence.
-fn title(Launcher { kind, name, .. }: &Launcher) -> String {
+pub fn title(Launcher { kind, name, .. }: &Launcher) -> String {
     match kind {
         LauncherKind::Service => format!("The service {name}"),
         LauncherKind::UserService => format!("Your service {name}"),

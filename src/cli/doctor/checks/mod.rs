@@ -14,6 +14,7 @@ mod masks;
 mod not_applied;
 mod overrides;
 mod retries;
+mod rocblas;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -69,7 +70,10 @@ const CHECKS: &[&dyn Check] = &[
     &apis::hip_opens_skipped_gpus,
     &apis::opencl_fails,
     &apis::kernel_does_not_build,
+    &overrides::mixed_isas,
+    &rocblas::missing_code,
     &overrides::needless_override,
+    &rocblas::needless_override,
     &launchers::launchers,
 ];
 

@@ -8,7 +8,7 @@ use clsteer::config::{
 };
 use clsteer::gpu::{Compat, Gpu, Isa, Kind, Needs, PciAddress, Vendor};
 use clsteer::opencl::Device;
-use clsteer::policy::{Verdict, amd};
+use clsteer::policy::{Plan, Verdict, amd};
 use clsteer::sys::text::quoted;
 
 use super::apis::incompatible_gpus;
@@ -16,7 +16,7 @@ use super::{launchers, retries};
 use crate::doctor::finding::{Finding, Id, Severity, Symptom};
 use crate::doctor::fix::ConfigEdit;
 use crate::doctor::observe::Observation;
-use crate::doctor::subject::{Subject, describe, describe_all, joined};
+use crate::doctor::subject::{LauncherRules, Subject, describe, describe_all, joined};
 use crate::install::InstallRequest;
 use crate::launch::login;
 use crate::sys::output::quote;
@@ -131,17 +131,71 @@ pub fn igpu_first(igpu: PciAddress, hip: &Observation, subject: &Subject) -> Opt
         describe(card),
         hip.basis()
     );
+    Some(igpu_in_the_way(Finding::note(Id::IgpuFirst, cause), igpu, card, hip, subject))
+}
+
+/// Finds an iGPU beside a card in ROCm 5, whose HIP needs a program to have code for both.
+pub fn mixed_isas(subject: &Subject) -> Vec<Finding> {
+    let is_rocm_5 = subject.host().and_then(|host| host.rocm_version.as_ref()).is_some_and(|it| it.starts_with("5."));
+    let is_systems =
+        |hip: &&Observation| hip.library.as_ref().is_some_and(|path| !path.contains("site-packages"));
+    let Some(hip) = subject.observation(Api::Hip).filter(is_systems).filter(|_| is_rocm_5) else {
+        return Vec::new();
+    };
+    let cause = |who: &str, card, igpu| {
+        format!(
+            "{who} gets {} beside {}. In ROCm 5, a launch on the card then fails with error 98, \
+             invalid device function, unless the program has code for the iGPU too",
+            describe(igpu),
+            describe(card)
+        )
+    };
+    let gpus = hip.settled().gpus().filter_map(|it| Some((subject.gpu_at(it.address?)?, it.isa?)));
+    let gpus = Vec::from_iter(gpus.filter(|(gpu, _)| hip.expected.contains(&gpu.address)));
+    let Some((card, igpu)) = card_and_igpu(&gpus) else { return Vec::new() };
+    if gpus[0].0.kind != Kind::Integrated {
+        let finding = Finding::note(Id::MixedIsas, cause("A HIP program", card, igpu));
+        return vec![igpu_in_the_way(finding, igpu, card, hip, subject)];
+    }
+    // `igpu_first` reports this order. A login cannot hide that iGPU, but a service's drop-in can.
+    let for_service = |LauncherRules { launcher, rules, .. }: &LauncherRules| {
+        let plan = Plan::new(&launchers::machine_for(launcher, subject), rules, None);
+        let has_both = [card, igpu].iter().all(|gpu| plan.amd.hip.contains(&gpu.address));
+        let finding = Finding::problem(Id::MixedIsas, cause(&launchers::title(launcher), card, igpu));
+        (has_both && !is_strong(igpu)).then(|| launchers::advise_hiding_igpus(finding, launcher))
+    };
+    launchers::llm_services(subject).filter_map(for_service).collect()
+}
+
+/// The first card, and an iGPU that has another ISA.
+fn card_and_igpu<'s>(gpus: &[(&'s Gpu, Isa)]) -> Option<(&'s Gpu, &'s Gpu)> {
+    let &(card, cards_isa) = gpus.iter().find(|(gpu, _)| gpu.kind != Kind::Integrated)?;
+    let igpu = gpus.iter().find(|&&(gpu, isa)| gpu.kind == Kind::Integrated && isa != cards_isa)?;
+    Some((card, igpu.0))
+}
+
+fn is_strong(igpu: &Gpu) -> bool {
+    igpu.compute_units.is_some_and(|units| units > MAX_WEAK_IGPU_UNITS)
+}
+
+/// Completes a finding about an iGPU that keeps HIP programs from a card.
+fn igpu_in_the_way(
+    finding: Finding,
+    igpu: &Gpu,
+    card: &Gpu,
+    hip: &Observation,
+    subject: &Subject,
+) -> Finding {
     let can_hide = can_hide_igpus(subject);
-    let is_strong = igpu.compute_units.is_some_and(|units| units > MAX_WEAK_IGPU_UNITS);
-    let severity = Severity::problem_if(can_hide && !is_strong && subject.is_in_use(hip));
-    let finding = Finding::new(Id::IgpuFirst, severity, cause).symptoms([Symptom::IgpuFirst]);
-    Some(if can_hide {
+    let severity = Severity::problem_if(can_hide && !is_strong(igpu) && subject.is_in_use(hip));
+    let finding = Finding { severity, ..finding }.symptoms([Symptom::IgpuFirst]);
+    if can_hide {
         advise_hiding_igpus(finding, subject)
     } else {
         finding
             .say("To use the card:")
             .run(format!("clsteer run --only {} -- PROGRAM", card.address))
-    })
+    }
 }
 
 /// The finding for a per-node override that ROCr never reads.
@@ -255,13 +309,31 @@ fn incompatible(target: Isa, gpus: &[IncompatibleGpu], subject: &Subject) -> Opt
     } else if let Some(hip) = hip {
         let are_igpus = gpus.iter().all(|gpu| gpu.properties.kind == Kind::Integrated);
         if are_igpus && can_hide_igpus(subject) {
-            advise_hiding_igpus(finding, subject)
+            advise_if_idle_for_cards(advise_hiding_igpus(finding, subject), target, hip, subject)
         } else {
             advise_override_rule(finding, target, hip, subject)
         }
     } else {
         advise_for_opencl(finding, subject)
     })
+}
+
+/// Adds that the global override can go, if it only names the ISA that HIP's cards have anyway.
+fn advise_if_idle_for_cards(
+    finding: Finding,
+    target: Isa,
+    hip: &Observation,
+    subject: &Subject,
+) -> Finding {
+    let mut cards = subject.gpus_at(&hip.settled().addresses());
+    cards.retain(|gpu| gpu.kind != Kind::Integrated);
+    let is_global = subject.env().get(amd::OVERRIDE).and_then(Isa::from_override) == Some(target);
+    if !is_global || cards.iter().any(|gpu| gpu.isa != Some(target)) {
+        return finding;
+    }
+    let names = describe_all(&cards);
+    let reason = format!("The override does nothing for {names}, whose own ISA is {target}.");
+    subject.advise_unsetting(finding.say(reason).say("Once the iGPU is hidden, it can go."), amd::OVERRIDE)
 }
 
 /// Advises to replace the global override with a rule for the GPUs that need it.

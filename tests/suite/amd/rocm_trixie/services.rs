@@ -1,5 +1,6 @@
 //! Services under a real systemd, which has mock cgroups.
 
+use crate::amd::desktops::{RAPHAEL, RX_6700, RX_7900, machine_of};
 use crate::amd::hip::buses;
 use crate::amd::{IGPU, XTX, desktop};
 use crate::bed::*;
@@ -125,6 +126,24 @@ fn a_unit_gets_the_systems_rules_whoever_runs_it_and_however_it_is_confined() {
     system.steer(&["root", "user.service", "dynamic"]);
     let seen = system.boot("for unit in bare root user dynamic; do start $unit; done").json();
     check!(seen, [[IGPU, XTX], [XTX], [XTX], [XTX], [XTX]]);
+}
+
+#[test]
+fn doctor_gives_ollama_its_card_alone_and_an_isa_that_its_rocblas_has() {
+    for (chips, expected) in [
+        ([RX_6700, RAPHAEL], "10.3.0 [\"gfx1030@15\"]"),
+        ([RX_7900, RAPHAEL], "[\"gfx1100@15\"]"),
+        ([RAPHAEL, RX_7900], "[\"gfx1100@03\"]"),
+    ] {
+        let system = System::on(machine_of(&chips).on(Runtime::Trixie));
+        system.bed.add_rocblas("system/usr/local/lib/ollama/rocm");
+        let probe = built("examples/probe");
+        let script = format!("echo $HSA_OVERRIDE_GFX_VERSION $({} libOpenCL.so.1 hip)", probe.display());
+        write(&system.bed.path("system/etc/serve"), script);
+        system.unit("ollama.service", "ExecStart=sh /etc/serve");
+        let seen = system.boot("clsteer doctor --fix --yes >&2 || :; start ollama");
+        assert_eq!(seen.stdout.trim(), expected, "{seen:?}");
+    }
 }
 
 #[test]
