@@ -78,7 +78,9 @@ impl Arguments {
         };
         let first = std::env::args_os().nth(1).unwrap_or_default();
         let advice = match first.to_str().unwrap_or_default() {
-            "unpin" | "unhide" | "undo" => "`clsteer reset` undoes `hide`, `pin`, `show` and `override`",
+            "unpin" | "unhide" | "undo" => {
+                "`clsteer reset` undoes `hide`, `pin`, `show` and `override`"
+            }
             "--only" | "--hide" | "--show" | "--order" | "--lease" | "clinfo" => {
                 "to steer one program: clsteer run [flags] -- CMD"
             }

@@ -220,7 +220,8 @@ fn without_mixed_isas(
     if overridden.is_empty() {
         return gpus;
     }
-    let is_igpu = |&gpu: &PciAddress| machine.gpu_at(gpu).is_some_and(|it| it.kind == Kind::Integrated);
+    let is_igpu =
+        |&gpu: &PciAddress| machine.gpu_at(gpu).is_some_and(|it| it.kind == Kind::Integrated);
     let first_decides = is_ranked || (!is_igpu(&gpus[0]) && overridden.iter().all(is_igpu));
     if first_decides && changes.isa_at(gpus[0]).is_some() {
         gpus.retain(|gpu| !overridden.contains(gpu));

@@ -132,7 +132,8 @@ impl Plan {
         let mut cards = gpus_at(&self.amd.hip, machine);
         cards.retain(|gpu| gpu.kind != Kind::Integrated);
         let isa = self.rocr_changes.isa_at(cards.first()?.address)?.given?;
-        let serves_all = cards.iter().all(|gpu| self.rocr_changes.isa_of(gpu, machine) == Some(isa));
+        let serves_all =
+            cards.iter().all(|gpu| self.rocr_changes.isa_of(gpu, machine) == Some(isa));
         (serves_all && machine.reads_node_overrides()).then_some(isa)
     }
 

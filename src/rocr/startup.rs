@@ -105,7 +105,15 @@ impl StartupPlan {
         }
         let values = getenv_values(&machine, &listed);
         let environment = real.environment;
-        Self { environment, machine, listed, unexpected_isa, last_for_hip, values, override_by_node }
+        Self {
+            environment,
+            machine,
+            listed,
+            unexpected_isa,
+            last_for_hip,
+            values,
+            override_by_node,
+        }
     }
 
     /// Whether the tool must correct the list of GPUs that HIP or OpenCL gets.

@@ -60,7 +60,8 @@ impl Rocblas {
     pub fn serves(&self, isa: Isa) -> bool {
         // Debian patched this version, with its HIP, to take the code of a family's first chip.
         let has_fallbacks = self.directory.ends_with("/rocblas/2.47.0/library") && isa.major < 11;
-        let fallback = isa.fallback().filter(|it| has_fallbacks && it.compat_with(isa) == Compat::Full);
+        let fallback =
+            isa.fallback().filter(|it| has_fallbacks && it.compat_with(isa) == Compat::Full);
         self.isas.contains(&isa) || fallback.is_some_and(|it| self.isas.contains(&it))
     }
 }

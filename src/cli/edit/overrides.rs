@@ -24,7 +24,9 @@ pub fn to_save(
             machine.gpus.iter().filter(is_named).partition(|gpu| gpu.vendor() == Some(Vendor::Amd));
         if amd.is_empty() && !others.is_empty() {
             let shown = quoted(&selector.to_string());
-            return Err(Failure::new(format!("{shown} is no AMD GPU, and only those have an override")));
+            return Err(Failure::new(format!(
+                "{shown} is no AMD GPU, and only those have an override"
+            )));
         }
         amd.into_iter().try_for_each(|gpu| check_compatible(gpu, target))?;
         Ok(rule)

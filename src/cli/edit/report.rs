@@ -6,7 +6,8 @@ use std::path::Path;
 use clsteer::config::error::cite;
 use clsteer::config::load::{self, SYSTEM_FILE, user_file};
 use clsteer::config::{
-    Api, AssumeTrue, ConfigLayer, Key, Origin, Overrides, ParseError, Problem, Rule, Rules, Selector,
+    Api, AssumeTrue, ConfigLayer, Key, Origin, Overrides, ParseError, Problem, Rule, Rules,
+    Selector,
 };
 use clsteer::policy::{Verdict, amd};
 use clsteer::sys::text::quoted;
@@ -147,7 +148,9 @@ fn new_isas(selectors: &[Selector], path: &Path, resolved: &Resolved) -> Result 
         } else if rules.isa_rule_for(&properties).is_some_and(|rule| is_in(&rule.origin, path)) {
             output::print_line(format!("{name} now compiles for {isa}"))?;
         } else {
-            output::warn(format!("{name} stays a {isa}, as a setting with higher priority applies"));
+            output::warn(format!(
+                "{name} stays a {isa}, as a setting with higher priority applies"
+            ));
         }
     }
     Ok(())
@@ -222,7 +225,10 @@ fn remaining_invoker_rules(invoker: &Invoker) {
 fn remaining_app_rules(path: &Path) {
     let mut blocks = AppBlock::all_in(path);
     blocks.retain(|AppBlock { app, .. }| {
-        matches!(app.layer.overrides, Some(Overrides::Rules(_))) || app.layer.only.is_some() || app.layer.show.is_some() || !app.layer.hide.is_empty()
+        matches!(app.layer.overrides, Some(Overrides::Rules(_)))
+            || app.layer.only.is_some()
+            || app.layer.show.is_some()
+            || !app.layer.hide.is_empty()
     });
     let Some(first) = blocks.first() else { return };
     let command = format!("clsteer reset --app {}", quote(&first.name));

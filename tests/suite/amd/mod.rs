@@ -51,7 +51,8 @@ fn findings(bed: &Bed, code: i32) -> serde_json::Value {
     all.retain(|found| {
         let is_sids =
             found["cause"].as_str().unwrap().contains("undeclared identifier 'write_imagef'");
-        !is_sids && ["apis-disagree", "igpu-first", "mixed-isas"].iter().all(|id| found["id"] != *id)
+        !is_sids
+            && ["apis-disagree", "igpu-first", "mixed-isas"].iter().all(|id| found["id"] != *id)
     });
     assert_eq!(code, i32::from(has_problem(&all)), "{}", output.stdout);
     each(&all.into(), "id")

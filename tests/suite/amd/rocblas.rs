@@ -39,7 +39,8 @@ fn a_card_that_rocblas_lacks_gets_a_compatible_isa_until_that_is_needless(runtim
 }
 
 fn each_copy_is_found_and_one_without_compatible_code_is_named(runtime: Runtime) {
-    let bed = desktop_of(&[RX_6700], runtime, "", "export VIRTUAL_ENV=~/venv LD_LIBRARY_PATH=~/lib");
+    let bed =
+        desktop_of(&[RX_6700], runtime, "", "export VIRTUAL_ENV=~/venv LD_LIBRARY_PATH=~/lib");
     let torch = "home/venv/lib/python3.13/site-packages/torch/lib";
     for directory in [&format!("{torch}/rocblas"), "home/lib/rocblas/4.4.1"] {
         write(&bed.path(directory).join("library/TensileLibrary_lazy_gfx1100.dat"), "");
@@ -68,7 +69,8 @@ fn an_igpu_behind_the_card_is_hidden_where_it_fails_the_cards_launches(runtime: 
 }
 
 fn an_override_that_names_the_cards_own_isa_is_to_be_removed(runtime: Runtime) {
-    let bed = desktop_of(&[RX_7900, RAPHAEL], runtime, "", "export HSA_OVERRIDE_GFX_VERSION=11.0.0");
+    let bed =
+        desktop_of(&[RX_7900, RAPHAEL], runtime, "", "export HSA_OVERRIDE_GFX_VERSION=11.0.0");
     bed.in_old_session("clsteer doctor").expect(1).says(&[
         "clsteer hide integrated",
         "The override does nothing for",

@@ -26,7 +26,7 @@ fn hide_pin_and_reset_change_what_programs_see_and_show_it() {
 
 #[test]
 fn override_saves_a_rule_before_the_others_and_reset_removes_it() {
-    let bed = kept_bed("xtx-raphael").unset("CLSTEER_CONFIG");
+    let bed = bed("xtx-raphael").unset("CLSTEER_CONFIG");
     let bed = bed.user_config("# mine\noverride = 'gfx1036 as gfx1030'\n");
     let rules = |first| format!("# mine\noverride = [{first}, \"gfx1036 as gfx1030\"]\n");
     bed.clsteer("override gfx1100 11.0.2").expect(0).says(&["now compiles for gfx1102"]);

@@ -136,9 +136,13 @@ pub fn igpu_first(igpu: PciAddress, hip: &Observation, subject: &Subject) -> Opt
 
 /// Finds an iGPU beside a card in ROCm 5, whose HIP needs a program to have code for both.
 pub fn mixed_isas(subject: &Subject) -> Vec<Finding> {
-    let is_rocm_5 = subject.host().and_then(|host| host.rocm_version.as_ref()).is_some_and(|it| it.starts_with("5."));
-    let is_systems =
-        |hip: &&Observation| hip.library.as_ref().is_some_and(|path| !path.contains("site-packages"));
+    let is_rocm_5 = subject
+        .host()
+        .and_then(|host| host.rocm_version.as_ref())
+        .is_some_and(|it| it.starts_with("5."));
+    let is_systems = |hip: &&Observation| {
+        hip.library.as_ref().is_some_and(|path| !path.contains("site-packages"))
+    };
     let Some(hip) = subject.observation(Api::Hip).filter(is_systems).filter(|_| is_rocm_5) else {
         return Vec::new();
     };
@@ -153,18 +157,24 @@ pub fn mixed_isas(subject: &Subject) -> Vec<Finding> {
     let gpus = hip.settled().gpus().filter_map(|it| Some((subject.gpu_at(it.address?)?, it.isa?)));
     let gpus = Vec::from_iter(gpus.filter(|(gpu, _)| hip.expected.contains(&gpu.address)));
     let Some((card, igpu)) = card_and_igpu(&gpus) else { return Vec::new() };
+    let mut findings = Vec::new();
+    // `igpu_first` reports the other order.
     if gpus[0].0.kind != Kind::Integrated {
         let finding = Finding::note(Id::MixedIsas, cause("A HIP program", card, igpu));
-        return vec![igpu_in_the_way(finding, igpu, card, hip, subject)];
+        findings.push(igpu_in_the_way(finding, igpu, card, hip, subject));
     }
-    // `igpu_first` reports this order. A login cannot hide that iGPU, but a service's drop-in can.
+    // Where a login cannot hide the iGPU, a service's drop-in still can.
     let for_service = |LauncherRules { launcher, rules, .. }: &LauncherRules| {
         let plan = Plan::new(&launchers::machine_for(launcher, subject), rules, None);
         let has_both = [card, igpu].iter().all(|gpu| plan.amd.hip.contains(&gpu.address));
-        let finding = Finding::problem(Id::MixedIsas, cause(&launchers::title(launcher), card, igpu));
+        let finding =
+            Finding::problem(Id::MixedIsas, cause(&launchers::title(launcher), card, igpu));
         (has_both && !is_strong(igpu)).then(|| launchers::advise_hiding_igpus(finding, launcher))
     };
-    launchers::llm_services(subject).filter_map(for_service).collect()
+    if findings.iter().all(|finding| finding.fix.is_empty()) {
+        findings.extend(launchers::llm_services(subject).filter_map(for_service));
+    }
+    findings
 }
 
 /// The first card, and an iGPU that has another ISA.
@@ -332,8 +342,10 @@ fn advise_if_idle_for_cards(
         return finding;
     }
     let names = describe_all(&cards);
-    let reason = format!("The override does nothing for {names}, whose own ISA is {target}.");
-    subject.advise_unsetting(finding.say(reason).say("Once the iGPU is hidden, it can go."), amd::OVERRIDE)
+    let reason = format!(
+        "The override does nothing for {names}, whose own ISA is {target}, so it can go as well."
+    );
+    subject.advise_unsetting(finding.say(reason), amd::OVERRIDE)
 }
 
 /// Advises to replace the global override with a rule for the GPUs that need it.

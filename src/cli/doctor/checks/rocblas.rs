@@ -46,7 +46,9 @@ pub fn missing_code(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
     for programs in Programs::all(subject) {
         let mut chips = BTreeSet::new();
-        for (gpu, _) in programs.now.by_runtime.iter().filter(|(gpu, _)| programs.is_for(gpu, subject)) {
+        for (gpu, _) in
+            programs.now.by_runtime.iter().filter(|(gpu, _)| programs.is_for(gpu, subject))
+        {
             if gpu.isa.is_some_and(|own| chips.insert(own)) {
                 findings.extend(check_gpu(gpu, &programs, subject));
             }
@@ -79,7 +81,8 @@ pub fn needless_override(subject: &Subject) -> Option<Finding> {
         // The override is then only left over from the last login.
         Some(rule) if rule.value.target == IsaTarget::Native => None,
         Some(rule) if rule.origin.line().is_some() => {
-            let is_systems = matches!(&rule.origin, Origin::Line(path, _) if path.starts_with("/etc/clsteer"));
+            let is_systems =
+                matches!(&rule.origin, Origin::Line(path, _) if path.starts_with("/etc/clsteer"));
             let command = if is_systems { sudo_clsteer() } else { "clsteer".into() };
             Some(finding.run(format!("{command} override {} native", gpu.isa?)))
         }
@@ -113,7 +116,11 @@ fn check_gpu(gpu: &Gpu, programs: &Programs, subject: &Subject) -> Option<Findin
         return None;
     }
     let are_ollamas = lacking.iter().all(|copy| copy.owner == Owner::Ollama);
-    let effect = if are_ollamas { "ollama does not use it through ROCm" } else { "programs such as llama.cpp and PyTorch abort on it" };
+    let effect = if are_ollamas {
+        "ollama does not use it through ROCm"
+    } else {
+        "programs such as llama.cpp and PyTorch abort on it"
+    };
     let cause = format!(
         "{} gets {} as a {isa}, which the rocBLAS in {} has no code for. So {effect}",
         programs.service.map_or("A program".into(), |it| launchers::title(&it.launcher)),
@@ -145,12 +152,16 @@ fn check_gpu(gpu: &Gpu, programs: &Programs, subject: &Subject) -> Option<Findin
         });
     }
     // The rule reaches every program, so it must not cost another copy its code.
-    let all = Vec::from_iter(copies(subject).iter().filter(|copy| best_isa(own, &[copy]).is_some()));
+    let all =
+        Vec::from_iter(copies(subject).iter().filter(|copy| best_isa(own, &[copy]).is_some()));
     Some(match best_isa(own, &all) {
         Some(best) => advise_rule(finding, gpu, best, programs, subject)?,
-        None => finding.say("No ISA suits every installed rocBLAS. For the programs of this one:").run(
-            format!("clsteer run --override '{own} as {}' -- PROGRAM", best_isa(own, &curable[..1])?),
-        ),
+        None => finding
+            .say("No ISA suits every installed rocBLAS. For the programs of this one:")
+            .run(format!(
+                "clsteer run --override '{own} as {}' -- PROGRAM",
+                best_isa(own, &curable[..1])?
+            )),
     })
 }
 
@@ -188,10 +199,14 @@ fn advise_rule(
     subject: &Subject,
 ) -> Option<Finding> {
     let Programs { machine, rules, service, .. } = programs;
-    let (own, finding) = (gpu.isa?, finding.say(format!("It has code for {isa}, which this GPU runs.")));
+    let (own, finding) =
+        (gpu.isa?, finding.say(format!("It has code for {isa}, which this GPU runs.")));
     if rules.leaves_overrides_alone() || !rules.steers(Api::Hip) {
         let value = isa.as_override();
-        return Some(finding.say(format!("Your settings leave HIP's ISAs to you, so set {}={value}.", amd::OVERRIDE)));
+        return Some(finding.say(format!(
+            "Your settings leave HIP's ISAs to you, so set {}={value}.",
+            amd::OVERRIDE
+        )));
     }
     // A per-node variable outranks any rule, and no rule is needed to undo the global one.
     let has_rule = rules.isa_rule_for(&machine.properties_of(gpu)).is_some();
@@ -242,10 +257,15 @@ impl<'s> Programs<'s> {
                 let has_ollama_service = launchers::llm_services(subject).any(is_ollama);
                 let is_used = |copy: &&Rocblas| copy.owner != Owner::Ollama || !has_ollama_service;
                 let env = match hip.after_login {
-                    Some(_) => subject.env().with(&Login::new(&machine, &subject.rules, false).changes),
+                    Some(_) => {
+                        subject.env().with(&Login::new(&machine, &subject.rules, false).changes)
+                    }
                     None => subject.shell_env().clone(),
                 };
-                (copies(subject).iter().filter(is_used).collect(), Isas::seen(hip.settled(), &env, subject))
+                (
+                    copies(subject).iter().filter(is_used).collect(),
+                    Isas::seen(hip.settled(), &env, subject),
+                )
             }
         };
         Some(Self { copies, machine, rules: &subject.rules, service, now, later })
@@ -259,7 +279,14 @@ impl<'s> Programs<'s> {
             false => Isas::unsteered(&machine),
         };
         let later = Isas::planned(&machine, rules);
-        Self { copies: used_by(service, subject), machine, rules, service: Some(service), now, later }
+        Self {
+            copies: used_by(service, subject),
+            machine,
+            rules,
+            service: Some(service),
+            now,
+            later,
+        }
     }
 
     /// Whether people compute on this GPU: it is a card, or they have none.
@@ -288,15 +315,22 @@ fn used_by<'s>(service: &LauncherRules, subject: &'s Subject) -> Vec<&'s Rocblas
 
 impl Isas {
     fn seen(result: &ProbeResult, env: &Env, subject: &Subject) -> Self {
-        let gpus = result.gpus().filter_map(|it| Some((subject.gpu_at(it.address?)?.clone(), it.isa?)));
-        Self { by_runtime: gpus.collect(), global: env.get(amd::OVERRIDE).and_then(Isa::from_override) }
+        let gpus =
+            result.gpus().filter_map(|it| Some((subject.gpu_at(it.address?)?.clone(), it.isa?)));
+        Self {
+            by_runtime: gpus.collect(),
+            global: env.get(amd::OVERRIDE).and_then(Isa::from_override),
+        }
     }
 
     fn unsteered(machine: &Machine) -> Self {
         let env = &machine.environment;
         let gpus = amd::visible_to_hip(&machine.rocr_gpus(), env).into_iter();
         let gpus = gpus.filter_map(|gpu| Some((gpu.clone(), machine.asked_isa(gpu).or(gpu.isa)?)));
-        Self { by_runtime: gpus.collect(), global: env.get(amd::OVERRIDE).and_then(Isa::from_override) }
+        Self {
+            by_runtime: gpus.collect(),
+            global: env.get(amd::OVERRIDE).and_then(Isa::from_override),
+        }
     }
 
     /// What a service gets with our drop-in.

@@ -138,7 +138,8 @@ fn doctor_gives_ollama_its_card_alone_and_an_isa_that_its_rocblas_has() {
         let system = System::on(machine_of(&chips).on(Runtime::Trixie));
         system.bed.add_rocblas("system/usr/local/lib/ollama/rocm");
         let probe = built("examples/probe");
-        let script = format!("echo $HSA_OVERRIDE_GFX_VERSION $({} libOpenCL.so.1 hip)", probe.display());
+        let script =
+            format!("echo $HSA_OVERRIDE_GFX_VERSION $({} libOpenCL.so.1 hip)", probe.display());
         write(&system.bed.path("system/etc/serve"), script);
         system.unit("ollama.service", "ExecStart=sh /etc/serve");
         let seen = system.boot("clsteer doctor --fix --yes >&2 || :; start ollama");
