@@ -157,7 +157,7 @@ pub enum Command {
         after_help = "Examples:\n  clsteer show integrated\n  clsteer show --app ffmpeg integrated"
     )]
     Show(RuleArguments),
-    /// Treat one AMD GPU as another chip, in place of HSA_OVERRIDE_GFX_VERSION
+    /// Treat one AMD GPU as another chip, from now on
     #[command(
         after_help = "Examples:\n  clsteer override 6700 gfx1030\n  clsteer override --app darktable 6700 native\n  sudo clsteer override 6700 gfx1030    # for all users"
     )]

@@ -12,10 +12,10 @@ fn installed() -> System {
     system
 }
 
-/// But for the note on HIP's order.
+/// But for the notes on the iGPU in this shell's HIP.
 fn ids(output: &Output) -> serde_json::Value {
     let mut ids = each(&output.json()["findings"], "id");
-    ids.as_array_mut().unwrap().retain(|id| id != "apis-disagree");
+    ids.as_array_mut().unwrap().retain(|id| id != "apis-disagree" && id != "mixed-isas");
     ids
 }
 

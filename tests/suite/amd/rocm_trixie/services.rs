@@ -142,7 +142,7 @@ fn doctor_gives_ollama_its_card_alone_and_an_isa_that_its_rocblas_has() {
             format!("echo $HSA_OVERRIDE_GFX_VERSION $({} libOpenCL.so.1 hip)", probe.display());
         write(&system.bed.path("system/etc/serve"), script);
         system.unit("ollama.service", "ExecStart=sh /etc/serve");
-        let seen = system.boot("clsteer doctor --fix --yes >&2 || :; start ollama");
+        let seen = system.boot("clsteer doctor --fix --yes >&2 || :; systemctl daemon-reload; start ollama");
         assert_eq!(seen.stdout.trim(), expected, "{seen:?}");
     }
 }
