@@ -17,7 +17,7 @@ fn it_is_hidden_if_hip_has_started_first(runtime: Runtime) {
     check!(seen[1], null);
     check!(seen[2], ALL_RIGHT);
     assert_eq!(bed.take_saxpy_gpus(), [XTX]);
-    bed.env("CLSTEER_LOG", "info").probe("hip devices").says(&["it cannot run the code"]);
+    bed.env("CLSTEER_LOG", "info").probe("hip devices").says(&["its ISA override is incompatible"]);
 }
 
 fn it_stays_if_the_user_asks_for_it_or_it_is_the_last(runtime: Runtime) {
