@@ -109,6 +109,25 @@ impl Finding {
         self.severity == Severity::Problem
     }
 
+    /// Whether it says that some program fails or lacks a GPU, even if it is only a note.
+    pub fn says_programs_fail(&self) -> bool {
+        use Id::*;
+        matches!(
+            self.id,
+            ApiFails
+                | KernelDoesNotBuild
+                | MixedIsas
+                | RocblasLacksIsa
+                | NoUnversionedLoader
+                | NoPermission
+                | MissingDeviceNode
+                | IncompatibleOverride
+                | VariableHidesGpus
+                | StartedBeforeDriver
+                | FlatpakWithoutDriver
+        )
+    }
+
     /// Adds a command to the advice.
     pub fn run(mut self, command: impl AsRef<str>) -> Self {
         self.advice.push(printable(command.as_ref()));
@@ -213,6 +232,13 @@ pub enum Id {
     KernelDoesNotBuild,
     MixedIsas,
     RocblasLacksIsa,
+    CudaOrder,
+
+    // A process or a service.
+    Confined,
+    StartedBeforeDriver,
+    UncheckedLibrary,
+    ProcessNotSteered,
 
     // `.icd` files.
     MissingLibrary,
@@ -273,6 +299,7 @@ pub enum Id {
 
     // Flatpaks.
     FlatpakNotReached,
+    FlatpakWithoutDriver,
     FlatpakStaleRules,
     FlatpakExtensionsClash,
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Key;
 use clsteer::config::load::SYSTEM_FILE;
+use clsteer::config::{ConfigFile, ConfigLayer, Key};
 use clsteer::opencl::loader::Loader;
 
 use crate::context::Context;
@@ -147,6 +147,14 @@ impl FixPlan {
 
     pub fn is_empty(&self) -> bool {
         self.edits.is_empty() && self.installs.is_empty() && self.user_services.is_empty()
+    }
+
+    /// The rules that the edits add for all programs, each with its file.
+    pub fn new_rules(&self) -> impl Iterator<Item = (&Path, ConfigLayer)> {
+        self.edits.iter().filter(|(_, edit)| edit.app.is_none()).filter_map(|(path, edit)| {
+            let text = edit.apply_to("").ok()?;
+            Some((path.as_path(), ConfigFile::parse(path, &text, &mut Vec::new()).top))
+        })
     }
 
     /// Makes the changes. Each is atomic or can be repeated, so being killed does no harm. The steps

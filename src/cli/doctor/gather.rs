@@ -59,7 +59,7 @@ impl Subject {
 
     /// Scans this machine in the environment of a process or a service.
     pub fn for_program(own: &Context, other: OtherProgram) -> Result<Self> {
-        let OtherProgram { mut env, program, launcher, is_running, .. } = other;
+        let OtherProgram { mut env, program, launcher, is_running, inspection, .. } = other;
         // Our library in the probes is to apply the program's `[[app]]` block.
         if let (Some(name), false) = (program.names.last(), env.has("CLSTEER_APP")) {
             env.set("CLSTEER_APP", name);
@@ -75,7 +75,8 @@ impl Subject {
             }
         }
         let is_service = launcher.is_some();
-        let mut scan = scan::scan_full(context, rules, &now, !is_service)?;
+        let mut scan =
+            scan::scan_full(context, rules, &now, !is_service, &inspection.api_libraries())?;
         if let (Some(setup), Some(service)) = (&mut scan.setup, launcher) {
             setup.launchers = vec![service];
             // No shell's start-up file reaches a service.
@@ -83,6 +84,7 @@ impl Subject {
         }
         let mut subject = Self::new(scan, rules);
         (subject.shell, subject.is_service) = (Some(context.inherited.clone()), is_service);
+        subject.inspection = Some(inspection);
         subject.read_launchers(&own.invoker.env);
         Ok(subject)
     }

@@ -8,6 +8,7 @@ mod env_vars;
 mod finding;
 mod fix;
 mod gather;
+mod inspection;
 pub mod launchers;
 pub mod observe;
 pub mod other_program;
@@ -66,14 +67,22 @@ pub fn check_program(context: &Context, other: OtherProgram, as_json: bool) -> R
 pub fn fix(installer: Installer, flags: &FixFlags) -> Result {
     let (mut round, mut changes, mut restarts) = (0, Vec::new(), BTreeSet::new());
     loop {
-        let subject = Subject::for_shell(installer.context)?;
+        let mut subject = Subject::for_shell(installer.context)?;
         let findings = checks::run(&subject);
         if round == 0 {
             output::print(screen::overview(&subject) + &screen::findings(&findings))?;
         }
         let fixable = || findings.iter().filter(|finding| !finding.fix.is_empty());
-        let fixes: Vec<&Fix> = fixable().map(|finding| &finding.fix).collect();
-        let plan = FixPlan::new(&fixes, subject.is_installed(), installer)?;
+        let mut fixes: Vec<&Fix> = fixable().map(|finding| &finding.fix).collect();
+        let mut plan = FixPlan::new(&fixes, subject.is_installed(), installer)?;
+        // A new rule must reach services and Flatpaks too, so that is part of the same plan.
+        plan.new_rules().for_each(|(path, layer)| subject.assume_rules(path, &layer));
+        let consequences =
+            if plan.is_empty() { Vec::new() } else { checks::out_of_reach(&subject) };
+        if !consequences.is_empty() {
+            fixes.extend(consequences.iter().map(|finding| &finding.fix));
+            plan = FixPlan::new(&fixes, subject.is_installed(), installer)?;
+        }
         let is_done = plan.is_empty() || round == MAX_ROUNDS;
         if round > 0 && !is_done {
             output::print(screen::findings(fixable()))?;

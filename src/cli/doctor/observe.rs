@@ -16,6 +16,11 @@ use crate::probe::scan::DriverSetup;
 use crate::sys::libraries;
 use crate::sys::output::Progress;
 
+/// AMD's OpenCL adds this variable's value to the options of every build.
+pub const BUILD_OPTIONS: &str = "AMD_OCL_BUILD_OPTIONS_APPEND";
+/// The options to try on a failed build. Debian's ROCm 6.4 declares images only in OpenCL C 2.0.
+const BUILD_WORKAROUNDS: [&str; 1] = ["-cl-std=CL2.0"];
+
 /// What a program got from one API. This is a `[[setup.api]]` of a machine file, so a key may be
 /// added but never renamed.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +40,8 @@ pub struct Observation {
     pub after_login: Option<ProbeResult>,
     /// Taken as under `clsteer run`, if HIP lacks a GPU even after a login.
     pub under_run: Option<ProbeResult>,
+    /// The value of [`BUILD_OPTIONS`] under which AMD's compiler built a kernel that had failed.
+    pub builds_with: Option<String>,
 }
 
 /// Starts the APIs in each environment that a program can have.
@@ -44,6 +51,8 @@ pub struct Observer<'a> {
     pub now: &'a Env,
     /// `None` if a new login would change nothing.
     pub after_login: Option<Env>,
+    /// The libraries of a running process, which take the place of the system's.
+    pub mapped: &'a [(Api, PathBuf)],
     /// Its environment has none of clsteer's exports.
     pub prober: &'a Prober,
 }
@@ -136,6 +145,12 @@ impl Observer<'_> {
             let library = libraries::for_api(api, env).filter(|_| has_gpu);
             apis.extend(library.map(|library| (api, Some(library))));
         }
+        for (api, library) in self.mapped {
+            // A program may load the runtime of a vendor that has no GPU here.
+            let Some(place) = apis.iter().position(|(other, _)| other == api) else { continue };
+            apis.retain(|(other, _)| other != api);
+            apis.insert(place, (*api, Some(library.clone())));
+        }
         apis
     }
 
@@ -155,13 +170,37 @@ impl Observer<'_> {
             now: start_in(self.now)?,
             after_login: after_login.map(start_in).transpose()?,
             under_run: None,
+            builds_with: None,
         };
+        observation.builds_with = self.options_that_build(&observation.now, start_in)?;
         let lacks_gpus = observation.settled().gpus().count() < observation.expected.len();
         let rules = self.resolved.rules_without_indexes();
         if let (Api::Hip, Some(library), true) = (api, &library, lacks_gpus && rules.steers(api)) {
             observation.under_run = Some(self.prober.hip_under_run(library, machine, &rules)?);
         }
         Ok(observation)
+    }
+
+    /// Tries each known workaround on the kernels that AMD's compiler did not build.
+    fn options_that_build(
+        &self,
+        first: &ProbeResult,
+        start_in: impl Fn(&Env) -> Result<ProbeResult>,
+    ) -> Result<Option<String>> {
+        let fails = |result: &ProbeResult| {
+            result.gpus().any(|gpu| gpu.isa.is_some() && gpu.build_failure.is_some())
+        };
+        for option in BUILD_WORKAROUNDS.into_iter().filter(|_| fails(first)) {
+            let own = self.now.text(BUILD_OPTIONS);
+            let options = own.map_or(option.into(), |own| format!("{own} {option}"));
+            let mut env = self.now.clone();
+            env.set(BUILD_OPTIONS, &options);
+            let retry = start_in(&env)?;
+            if retry.seen.len() == first.seen.len() && !fails(&retry) {
+                return Ok(Some(options));
+            }
+        }
+        Ok(None)
     }
 
     /// How well an API fares: by its working cards, then by having any GPU, and then by having few

@@ -8,6 +8,7 @@ use clsteer::sys::{Env, Program};
 use nix::unistd::User;
 
 use super::env_vars::concerns_gpus;
+use super::inspection::Inspection;
 use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::sys::output::{self, sudo_clsteer};
@@ -15,7 +16,7 @@ use crate::sys::process;
 use crate::sys::unit_name::UnitName;
 use crate::sys::users::{self, Account};
 use crate::systemd::launcher::Launcher;
-use crate::systemd::unit::{Manager, Units};
+use crate::systemd::unit::{Manager, Unit, Units};
 use crate::systemd::{devices, drop_in, services};
 
 /// The `PATH` that systemd gives a service.
@@ -30,12 +31,27 @@ pub struct OtherProgram {
     pub launcher: Option<Launcher>,
     /// `env` was read from a process, so it has the exports of our drop-in already.
     pub is_running: bool,
+    pub inspection: Inspection,
     /// `None` is root.
     account: Option<Account>,
 }
 
 impl OtherProgram {
     pub fn from_pid(pid: u32, own: &Context) -> Result<Self> {
+        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        let unit = services::unit_in(&cgroups).and_then(|(name, manager)| match manager {
+            Manager::System => Units::for_system(Path::new("/")).find(&name),
+            Manager::User => Units::for_user(&own.invoker)?.find(&name),
+        });
+        let mut process = Self::from_process(pid, unit.as_ref(), own)?;
+        let unit = unit.map(|unit| (unit.name, unit.manager));
+        let mut services = services::with_gpus(&own.invoker).into_iter();
+        process.launcher = services.find(|service| service.unit() == unit);
+        Ok(process)
+    }
+
+    /// The caller adds the launcher.
+    fn from_process(pid: u32, unit: Option<&Unit>, own: &Context) -> Result<Self> {
         let directory = PathBuf::from(format!("/proc/{pid}"));
         let read = |name| {
             fs::read(directory.join(name)).map_err(|error| match error.kind() {
@@ -51,19 +67,19 @@ impl OtherProgram {
         let mut env = process::parse_environ(&read("environ")?);
         let account = Account::from_proc_status(&text("status")?)
             .ok_or_else(|| Failure::new(format!("cannot tell the user of process {pid}")))?;
+        let inspection = Inspection::new(Some(&directory), unit, &env, own.env.sysfs());
         let mounts = |process: &Path| process.join("ns/mnt").read_link().ok();
         if account.user.is_root() && mounts(&directory) != mounts(Path::new("/proc/self")) {
             env = with_gpu_settings(&own.env, &env);
         }
         let (arguments, executable) = (text("cmdline")?, directory.join("exe").read_link());
         let arguments: Vec<&str> = arguments.split_terminator('\0').collect();
-        let unit = services::unit_in(&text("cgroup").unwrap_or_default());
-        let mut services = services::with_gpus(&own.invoker).into_iter();
         Ok(Self {
             name: format!("process {pid} ({})", text("comm")?.trim_end()),
             env,
             program: Program::new(&executable.unwrap_or_default(), &arguments),
-            launcher: services.find(|service| service.unit() == unit),
+            launcher: None,
+            inspection,
             is_running: true,
             account: Some(account),
         })
@@ -74,7 +90,7 @@ impl OtherProgram {
         let unit = Units::for_unit(name, None, &own.invoker).get(name)?;
         // A service that is stopped has the process id 0.
         let pid = unit.value("MainPID").parse().ok();
-        if let Some(Ok(process)) = pid.map(|pid| Self::from_pid(pid, own)) {
+        if let Some(Ok(process)) = pid.map(|pid| Self::from_process(pid, Some(&unit), own)) {
             let (name, launcher) = (unit.name.to_string(), Some(Launcher::from_unit(&unit)));
             return Ok(Self { name, launcher, ..process });
         }
@@ -97,6 +113,7 @@ impl OtherProgram {
         let command = unit.command();
         Ok(Self {
             name: unit.name.to_string(),
+            inspection: Inspection::new(None, Some(&unit), &env, own.env.sysfs()),
             env,
             program: Program::new(Path::new(command.first().unwrap_or(&"")), &command),
             launcher: Some(Launcher::from_unit(&unit)),

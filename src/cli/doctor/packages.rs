@@ -29,6 +29,16 @@ enum Distribution {
     Arch,
 }
 
+/// The releases whose package of a vendor's driver is old enough to have the chips dropped since.
+const WITH_ROCM_5: &[(Distribution, &str)] =
+    &[(Distribution::Debian, "13"), (Distribution::Ubuntu, "24.04")];
+const WITH_INTELS_OLD_DRIVER: &[(Distribution, &str)] = &[
+    (Distribution::Debian, "11"),
+    (Distribution::Debian, "12"),
+    (Distribution::Ubuntu, "22.04"),
+    (Distribution::Ubuntu, "24.04"),
+];
+
 /// The family of the distribution. A machine file that does not say counts as Debian.
 fn distribution(subject: &Subject) -> Option<Distribution> {
     let ids = subject.host().and_then(|host| host.distribution.as_deref()).unwrap_or("debian");
@@ -94,8 +104,58 @@ impl Package {
     }
 }
 
-pub fn advise_installing(finding: Finding, package: Package, subject: &Subject) -> Finding {
-    let version = subject.host().and_then(|host| host.distribution_version.as_deref());
+fn version(subject: &Subject) -> Option<&str> {
+    subject.host()?.distribution_version.as_deref()
+}
+
+/// Whether this is one of these releases.
+fn is_release(releases: &[(Distribution, &str)], subject: &Subject) -> bool {
+    distribution(subject).zip(version(subject)).is_some_and(|own| releases.contains(&own))
+}
+
+/// The installed packages that installing this one would remove, each with whether its driver has
+/// a device. Debian's package of ROCm's driver conflicts with Mesa's and PoCL's.
+fn removed_by(package: Package, subject: &Subject) -> Vec<(&'static str, bool)> {
+    let name = |package: Package| {
+        let is_debians = |own: &_| matches!(own, Distribution::Debian | Distribution::Ubuntu);
+        package.name(distribution(subject).filter(is_debians)?, version(subject))
+    };
+    let rivals: &[Package] = match package {
+        Package::Rocm if name(package).is_some() => &[Package::Mesa, Package::Pocl],
+        Package::Mesa | Package::Pocl => &[Package::Rocm],
+        _ => &[],
+    };
+    let if_installed = |&rival: &Package| {
+        let is_its = |driver: &Driver| match rival {
+            // AMD's own packages conflict with nothing.
+            _ if driver.library.starts_with("/opt/") => false,
+            Package::Rocm => driver.may_be_rocm(),
+            Package::Mesa => driver.is(Family::Rusticl) || driver.is(Family::Clover),
+            _ => driver.is(Family::Pocl),
+        };
+        let works = subject.unsteered.devices.iter().any(|device| is_its(&device.driver));
+        let name = name(rival)?;
+        subject.has_driver(is_its).then_some((name, works))
+    };
+    rivals.iter().filter_map(if_installed).collect()
+}
+
+fn removes_working_driver(package: Package, subject: &Subject) -> bool {
+    removed_by(package, subject).iter().any(|&(_, works)| works)
+}
+
+/// Adds the command that installs a package, unless that would remove a working driver.
+pub fn advise_installing(mut finding: Finding, package: Package, subject: &Subject) -> Finding {
+    let (version, removed) = (version(subject), removed_by(package, subject));
+    if let Some((rival, _)) = removed.iter().find(|&&(_, works)| works) {
+        return finding.say(format!(
+            "Install {}, but not the distribution's package: that removes {rival}, which works.",
+            package.description()
+        ));
+    }
+    for (rival, _) in removed {
+        finding = finding.say(format!("This removes {rival}, which shows no device here."));
+    }
     let command = |distribution| {
         let manager = match distribution {
             Distribution::Debian | Distribution::Ubuntu => "apt install",
@@ -176,7 +236,7 @@ pub fn advise_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> Find
             finding = enable(finding.say("Turn it on, here and in your login files:"), gallium);
             advise_vendors_driver(finding.say("Or use the vendor's own driver."), gpu, subject)
         }
-        Some(gallium) if !has_rusticl => {
+        Some(gallium) if !has_rusticl && !removes_working_driver(Package::Mesa, subject) => {
             finding = advise_vendors_driver(finding, gpu, subject).say("Or use Mesa's driver:");
             enable(advise_installing(finding, Package::Mesa, subject), gallium)
         }
@@ -202,6 +262,11 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
     }
     let is_installed = subject.has_driver(|driver| is_vendors_driver(driver, gpu.vendor()));
     let package = match gpu.vendor() {
+        Some(Vendor::Amd)
+            if is_dropped_by_rocm(gpu) && (is_installed || !is_release(WITH_ROCM_5, subject)) =>
+        {
+            return finding.say("ROCm's OpenCL has dropped this chip. The older ROCm 5.7 has it.");
+        }
         Some(Vendor::Amd) if !is_installed => Package::Rocm,
         Some(Vendor::Amd) if gpu.kfd_node.is_none() => {
             return finding.say("The kernel's compute driver does not have it, so ROCm cannot; see `dmesg | grep kfd`.");
@@ -218,17 +283,29 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
                 .say("NVIDIA's driver is installed. After an upgrade it needs a reboot:")
                 .run("nvidia-smi");
         }
-        _ if !is_installed => Package::Intel,
-        _ if needs_intels_legacy_driver(gpu) => {
-            finding = finding.say("Intel's driver is installed, but has dropped this generation.");
+        _ if needs_intels_legacy_driver(gpu)
+            && (is_installed || !is_release(WITH_INTELS_OLD_DRIVER, subject)) =>
+        {
+            finding = finding.say("Intel's current driver has dropped this generation.");
             Package::IntelLegacy
         }
+        _ if !is_installed => Package::Intel,
         _ => {
             return finding
                 .say("Intel's driver is installed, but may be older than this GPU. Upgrade it.");
         }
     };
     advise_installing(finding, package, subject)
+}
+
+/// Whether its vendor's current driver no longer supports the GPU.
+pub fn is_dropped(gpu: &Gpu) -> bool {
+    is_dropped_by_rocm(gpu) || needs_intels_legacy_driver(gpu) || is_too_old(gpu)
+}
+
+/// Whether it is older than Vega. ROCm 6.4 offers such a GPU to HIP alone, and 7.2 to no API.
+pub fn is_dropped_by_rocm(gpu: &Gpu) -> bool {
+    gpu.isa.is_some_and(|isa| (1..9).contains(&isa.major))
 }
 
 /// Whether no current driver supports the GPU: AMD's before GCN, which our table of chips lacks,
@@ -246,5 +323,6 @@ fn is_too_old(gpu: &Gpu) -> bool {
 fn needs_intels_legacy_driver(gpu: &Gpu) -> bool {
     const HIGH_BYTES: [u16; 12] =
         [0x16, 0x19, 0x1a, 0x31, 0x3e, 0x45, 0x4e, 0x59, 0x5a, 0x8a, 0x98, 0x9b];
-    gpu.pci_id.is_some_and(|id| HIGH_BYTES.contains(&(id.device >> 8)) || id.device == 0x0a84)
+    let id = gpu.pci_id.filter(|id| id.is_by(Vendor::Intel));
+    id.is_some_and(|id| HIGH_BYTES.contains(&(id.device >> 8)) || id.device == 0x0a84)
 }

@@ -4,7 +4,7 @@
 use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clsteer::config::{Api, Driver, Rules};
 use clsteer::gpu::{Access, Gpu, Hardware, SystemRoot, Vendor};
@@ -123,18 +123,20 @@ pub fn scan_as_invoker<T>(
 
     let context = &Context::for_program(environment, Program::default());
     let rules = &current_rules(context);
-    let mut scan = scan_full(context, rules, &context.inherited, true)?;
+    let mut scan = scan_full(context, rules, &context.inherited, true, &[])?;
     scan.setup.get_or_insert_default().launchers = launchers;
     then(context, rules, scan)
 }
 
 /// Starts every driver, skipped ones too, and each API in the environment `now`. With `has_login`,
-/// the APIs are started with a new login's exports as well. The caller adds the launchers.
+/// the APIs are started with a new login's exports as well. `mapped` are a process's own libraries,
+/// which take the place of the system's. The caller adds the launchers.
 pub(super) fn scan_full(
     context: &Context,
     rules: &Rules,
     now: &Env,
     has_login: bool,
+    mapped: &[(Api, PathBuf)],
 ) -> Result<FullScan> {
     let env = &context.env;
     let progress = Progress::show("Starting the drivers");
@@ -171,7 +173,7 @@ pub(super) fn scan_full(
 
     let after_login = login::renewed_environment(context, &scan.machine).filter(|_| has_login);
     let resolved = &Resolved::new(&scan, rules);
-    let observer = Observer { resolved, now, after_login, prober: &prober };
+    let observer = Observer { resolved, now, after_login, mapped, prober: &prober };
     setup.observations = observer.observe_all(&setup)?;
     setup.retries = retries::retry_all(&scan, &setup, rules, env)?;
     Ok(FullScan { setup: Some(setup), ..scan })
@@ -266,8 +268,10 @@ impl Setup {
         texts.extend(self.launchers.iter_mut().flat_map(Launcher::texts_mut));
         let mut results =
             Vec::from_iter(self.drivers.entries.iter_mut().chain(&mut self.unregistered));
-        for Observation { library, now, after_login, under_run, .. } in &mut self.observations {
-            texts.extend(library);
+        for Observation { library, now, after_login, under_run, builds_with, .. } in
+            &mut self.observations
+        {
+            texts.extend(library.iter_mut().chain(builds_with));
             results.extend([now].into_iter().chain(after_login).chain(under_run));
         }
         results.extend(self.retries.iter_mut().map(|retry| &mut retry.result));

@@ -8,7 +8,7 @@ use clsteer::policy::env;
 use clsteer::sys::text::{printable, quoted};
 use console::style;
 
-use super::finding::{Finding, Severity};
+use super::finding::{Finding, Id, Severity};
 use super::observe::Observation;
 use super::subject::{Subject, describe, joined};
 use crate::probe::prober::SeenDevice;
@@ -23,6 +23,7 @@ pub fn overview(subject: &Subject) -> String {
     let rows = [
         ("clsteer:", installation(subject)),
         ("Found:", drivers(subject)),
+        ("Loaded:", mapped_libraries(subject)),
         ("Units:", services(subject)),
         ("Inside:", surroundings(subject)),
     ];
@@ -66,6 +67,12 @@ pub fn after_fix(changes: &[String], restarts: &BTreeSet<String>, remaining: &[F
 
 pub fn verdict(subject: &Subject, findings: &[Finding]) -> String {
     match findings.iter().filter(|finding| finding.is_problem()).count() {
+        0 if findings.iter().any(Finding::says_programs_fail) => {
+            "Some programs may fail, as noted above.".into()
+        }
+        0 if findings.iter().any(|finding| finding.id == Id::UncheckedLibrary) => {
+            "No problem found with the installed libraries, which are not the ones it runs.".into()
+        }
         0 if subject.host().is_some_and(|host| !host.lost_variables.is_empty()) => {
             "No problem found in root's environment, which is not yours.".into()
         }
@@ -124,6 +131,12 @@ fn drivers(subject: &Subject) -> Vec<String> {
         list("kernel drivers:", gpus.filter_map(|gpu| gpu.kernel_driver.clone()).collect()),
     ];
     parts.into_iter().flatten().collect()
+}
+
+/// The GPU libraries of the process that is checked.
+fn mapped_libraries(subject: &Subject) -> Vec<String> {
+    let libraries = subject.inspection.iter().flat_map(|program| program.gpu_libraries());
+    libraries.map(|library| printable(&library.path)).collect()
 }
 
 fn services(subject: &Subject) -> Vec<String> {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
+use std::path::Path;
 
-use clsteer::config::{Api, Driver, Origin, Properties, Rules};
+use clsteer::config::{Api, ConfigLayer, Driver, Origin, Properties, Rules};
 use clsteer::gpu::{Gpu, Kind, PciAddress};
 use clsteer::opencl::View;
 use clsteer::opencl::vendors::SYSTEM_VENDORS;
@@ -13,6 +14,7 @@ use clsteer::policy::login::{Login, NoMask};
 use clsteer::sys::Env;
 
 use super::finding::Finding;
+use super::inspection::Inspection;
 use super::observe::Observation;
 use super::retries::Retry;
 use super::scan::{FullScan, Host, Setup};
@@ -22,7 +24,7 @@ use crate::probe::resolved::Resolved;
 use crate::probe::shell_files;
 use crate::sys::output::quote;
 use crate::systemd::drop_in;
-use crate::systemd::launcher::Launcher;
+use crate::systemd::launcher::{Launcher, LauncherKind};
 
 /// A machine under some rules, with all else that `doctor` has gathered. It is plain data, and
 /// dereferences to the [`Resolved`].
@@ -42,6 +44,8 @@ pub struct Subject {
     pub invokers_rules: Rules,
     /// The environment is that of the only launcher, a service, and not a shell's.
     pub is_service: bool,
+    /// What we know of the program that `--pid` or `--service` names.
+    pub inspection: Option<Inspection>,
     /// The APIs whose results a report took under other rules, and that are therefore ignored.
     pub left_out: Vec<Api>,
 }
@@ -85,7 +89,20 @@ impl Subject {
             launchers: Vec::new(),
             invokers_rules: Rules::default(),
             is_service: false,
+            inspection: None,
             left_out: Vec::new(),
+        }
+    }
+
+    /// Adds rules as if they had been saved in this file. What the APIs got stays as it was.
+    pub fn assume_rules(&mut self, path: &Path, layer: &ConfigLayer) {
+        let reads_it = |it: &&mut LauncherRules| {
+            path.starts_with("/etc/clsteer") || it.launcher.kind != LauncherKind::Service
+        };
+        let launchers = self.launchers.iter_mut().filter(reads_it).map(|it| &mut it.rules);
+        for rules in launchers.chain([&mut self.resolved.rules, &mut self.invokers_rules]) {
+            let old = std::mem::replace(&mut rules.merged, layer.clone());
+            rules.add_lower(old);
         }
     }
 
@@ -175,7 +192,8 @@ impl Subject {
 
     /// Whether such an OpenCL driver is registered, be it working or not.
     pub fn has_driver(&self, is_wanted: impl Fn(&Driver) -> bool) -> bool {
-        let registered = self.icds().iter().map(|icd| Driver::for_library(&icd.library));
+        let icds = self.icds().iter().filter(|icd| icd.state != State::OtherClass);
+        let registered = icds.map(|icd| Driver::for_library(&icd.library));
         let working = self.scan.platforms.iter().map(|platform| platform.driver());
         registered.chain(working).any(|driver| is_wanted(&driver))
     }
@@ -185,10 +203,15 @@ impl Subject {
         self.unsteered.devices.iter().any(|device| device.properties.kind.is_gpu())
     }
 
-    /// Whether OpenCL has no device at all, while the rules leave HIP or CUDA a GPU.
+    /// Whether OpenCL has no device at all, while the rules leave another API a GPU.
     pub fn computes_without_opencl(&self) -> bool {
         let has_gpu = |api| self.observation(api).is_some_and(|it| !it.expected.is_empty());
-        self.unsteered.devices.is_empty() && (has_gpu(Api::Hip) || has_gpu(Api::Cuda))
+        self.unsteered.devices.is_empty()
+            && (has_gpu(Api::Hip) || has_gpu(Api::Cuda) || self.has_vulkan_gpu())
+    }
+
+    pub fn has_vulkan_gpu(&self) -> bool {
+        self.observation(Api::Vulkan).is_some_and(|vulkan| vulkan.settled().has_gpu())
     }
 
     /// Whether a fault in this API matters. A HIP that is not installed matters only if a program's

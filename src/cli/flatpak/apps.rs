@@ -1,12 +1,13 @@
 //! Flatpak's installations and their apps, and what keeps the rules from reaching an app.
 
+use std::env::consts::ARCH;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use clsteer::config::load::user_file;
 use clsteer::config::parse::app_matches;
 use clsteer::sys::fs::{self, below};
-use clsteer::sys::text::decimal;
+use clsteer::sys::text::{decimal, file_name};
 use clsteer::sys::{Env, XdgDir, process};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,10 @@ use crate::sys::users::Invoker;
 use crate::sys::{embedded, key_file};
 
 const SYSTEM: &str = "/var/lib/flatpak";
+const GL: &str = "org.freedesktop.Platform.GL";
+/// The apps that are known to compute with OpenCL by default.
+const KNOWN: [&str; 3] =
+    ["org.darktable.Darktable", "edu.berkeley.BOINC", "com.blackmagic.Resolve"];
 const IN_HOME: &str = ".local/share/flatpak";
 
 /// The directories in which Flatpak keeps apps, runtimes and extensions.
@@ -115,15 +120,41 @@ impl FlatpakApp {
         }
     }
 
+    pub fn is_known_to_use_opencl(&self) -> bool {
+        KNOWN.contains(&self.id.as_str())
+    }
+
+    /// Whether it is known to use OpenCL, and neither it, its runtime nor a GL extension for that
+    /// registers a driver.
+    pub fn lacks_opencl_driver(&self, flatpak: &Installations) -> bool {
+        let Some(runtime) = self.runtime_directory(flatpak) else { return false };
+        let metadata = key_file::read(&runtime.join("metadata"));
+        let versions = key_file::value(&metadata, &format!("Extension {GL}"), "versions");
+        let app = self.installation.join("app").join(&self.id).join("current/active");
+        let mut places = vec![app.join("files/etc"), runtime.join("files/etc")];
+        // An installed extension has its files below `active`, and one that was copied in does not.
+        for (kind, files) in [("runtime", "active/files"), ("extension", "")] {
+            let all =
+                flatpak.in_use().into_iter().flat_map(|it| fs::sorted_entries(&it.join(kind)));
+            for extension in all.filter(|path| file_name(&path.to_string_lossy()).starts_with(GL)) {
+                let branches = versions.iter().flat_map(|versions| versions.split(';'));
+                places.extend(branches.map(|branch| extension.join(ARCH).join(branch).join(files)));
+            }
+        }
+        let mut files = places.iter().flat_map(|it| fs::sorted_entries(&it.join("OpenCL/vendors")));
+        self.is_known_to_use_opencl() && files.all(|file| file.ends_with("clsteer.icd"))
+    }
+
+    fn runtime_directory(&self, flatpak: &Installations) -> Option<PathBuf> {
+        let deployed = |within: PathBuf| within.join("runtime").join(&self.runtime).join("active");
+        flatpak.in_use().into_iter().map(deployed).find(|path| path.exists())
+    }
+
     /// Why its runtime cannot load our library, if it cannot.
     pub fn runtime_problem(&self, flatpak: &Installations) -> Option<String> {
-        let name = &self.runtime;
-        let deployed =
-            |installation: PathBuf| installation.join("runtime").join(name).join("active");
-        let runtime = flatpak.in_use().into_iter().map(deployed).find(|path| path.exists())?;
+        let (name, runtime) = (&self.runtime, self.runtime_directory(flatpak)?);
         let metadata = key_file::read(&runtime.join("metadata"));
-        let place =
-            key_file::value(&metadata, "Extension org.freedesktop.Platform.GL", "directory");
+        let place = key_file::value(&metadata, &format!("Extension {GL}"), "directory");
         if place.map(PathBuf::from) != Some(process::flatpak_libraries().join("GL")) {
             return Some(format!("its runtime {name} does not take freedesktop's GL extensions"));
         }

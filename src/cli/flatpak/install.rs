@@ -120,6 +120,12 @@ fn add_extension(
     for app in FlatpakApp::all(flatpak) {
         let problem = app.runtime_problem(flatpak);
         steps.extend(problem.map(|why| Step::Tell(format!("{} is not steered: {why}", app.id))));
+        steps.extend(app.lacks_opencl_driver(flatpak).then(|| {
+            Step::Tell(format!(
+                "{} still has no OpenCL driver: its runtime brings none, and clsteer adds none",
+                app.id
+            ))
+        }));
     }
     Ok(steps)
 }

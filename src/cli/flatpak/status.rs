@@ -8,10 +8,6 @@ use super::extension;
 use crate::edit::apps::AppBlock;
 use crate::sys::users::Invoker;
 
-/// The apps that are known to compute with OpenCL by default.
-const KNOWN: [&str; 3] =
-    ["org.darktable.Darktable", "edu.berkeley.BOINC", "com.blackmagic.Resolve"];
-
 /// The `[setup.flatpak]` of a machine file, so a stored name must never change.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +20,9 @@ pub struct FlatpakStatus {
     /// The unsteered apps that are known, or that an `[[app]]` block names. A report lists no other.
     #[serde(rename = "unreached", skip_serializing_if = "Vec::is_empty")]
     pub unsteered: Vec<UnsteeredApp>,
+    /// The ids of the known apps that have no OpenCL driver in their sandbox.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub without_driver: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,12 +39,14 @@ impl FlatpakStatus {
         let (flatpak, blocks) = (Installations::new(None, Some(invoker)), AppBlock::all(env));
         let unsteered = |app: FlatpakApp| {
             let has_block = blocks.iter().any(|block| block.app.spells_out(&app.id));
-            let matters = has_block || KNOWN.contains(&app.id.as_str());
+            let matters = has_block || app.is_known_to_use_opencl();
             let obstacle = matters.then(|| app.obstacle(&flatpak))??;
             Some(UnsteeredApp { id: app.id, has_block, obstacle })
         };
-        let unsteered: Vec<_> =
-            FlatpakApp::all(&flatpak).into_iter().filter_map(unsteered).collect();
+        let apps = FlatpakApp::all(&flatpak);
+        let lacking = apps.iter().filter(|app| app.lacks_opencl_driver(&flatpak));
+        let without_driver = lacking.map(|app| app.id.clone()).collect();
+        let unsteered: Vec<_> = apps.into_iter().filter_map(unsteered).collect();
         let has_extension = extension::is_installed(&flatpak);
         (has_extension || !unsteered.is_empty()).then(|| Self {
             has_extension,
@@ -53,6 +54,7 @@ impl FlatpakStatus {
             conflicting_extension: extension::conflicting(&flatpak)
                 .map(|path| path.display().to_string()),
             unsteered,
+            without_driver,
         })
     }
 }

@@ -22,6 +22,7 @@ use super::sources::{self, Sources, is_amd};
 use crate::context::Context;
 use crate::error::{Failure, Result};
 use crate::sys::fs::parse;
+use crate::sys::libraries;
 
 /// The version of the machine file's format.
 const VERSION: u32 = 1;
@@ -179,7 +180,12 @@ pub fn scan_drivers<S>(
         for found in registrations {
             let result = found.library().and_then(|library| results.get(library));
             let entry = result.cloned().unwrap_or(ProbeResult::failed(State::Skipped, ""));
-            let entry = entry.for_registration(found, is_exclusive);
+            let mut entry = entry.for_registration(found, is_exclusive);
+            // The dynamic linker does not look in the directories of 32-bit libraries.
+            let is_missing = entry.missing_file() == Some(&entry.library);
+            if is_missing && libraries::for_32_bits(entry.library.as_ref(), env).is_some() {
+                entry = ProbeResult { state: State::OtherClass, detail: String::new(), ..entry };
+            }
             let is_new = setup.entries.iter().all(|earlier| earlier.resolved != entry.resolved);
             if is_new {
                 platforms.extend(entry.info.platforms.iter().cloned());

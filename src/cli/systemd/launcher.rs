@@ -10,8 +10,8 @@ use clsteer::sys::fs::entries;
 use clsteer::sys::text::file_name;
 use serde::{Deserialize, Serialize};
 
-use super::drop_in;
 use super::unit::{Manager, Setting, Unit};
+use super::{devices, drop_in, service_env};
 use crate::sys::unit_name::UnitName;
 use crate::sys::users::{self, Account};
 
@@ -28,6 +28,12 @@ pub struct Launcher {
     /// Its command is `clsteer run`.
     #[serde(default)]
     pub is_wrapped: bool,
+    /// It runs ollama, whose AMD GPUs our drop-in never renumbers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ollama: bool,
+    /// It has a device list of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_device_list: bool,
     /// The groups of the GPUs' device files that its user may not open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_groups: Vec<String>,
@@ -49,7 +55,8 @@ impl Launcher {
     pub fn new(kind: LauncherKind, name: String, mut env: Vec<Setting>) -> Self {
         env.retain(|setting| is_reported(&setting.name));
         let (is_steered, is_wrapped, missing_groups) = (false, false, Vec::new());
-        Self { kind, name, is_steered, is_wrapped, missing_groups, env }
+        let (is_ollama, has_device_list) = (false, false);
+        Self { kind, name, is_steered, is_wrapped, is_ollama, has_device_list, missing_groups, env }
     }
 
     pub fn from_unit(unit: &Unit) -> Self {
@@ -61,6 +68,8 @@ impl Launcher {
         Self {
             is_steered: unit.is_steered,
             is_wrapped: unit.command().into_iter().any(is_clsteer),
+            is_ollama: service_env::is_ollama(unit),
+            has_device_list: devices::own_list(unit).is_some(),
             missing_groups: unit.account().map(missing_groups).unwrap_or_default(),
             ..Self::new(kind, unit.name.to_string(), unit.assignments(is_reported))
         }

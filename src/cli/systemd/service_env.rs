@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clsteer::config::Api;
-use clsteer::gpu::{Access, RenderNode, addresses};
+use clsteer::gpu::{Access, PciAddress, RenderNode, addresses};
 use clsteer::policy::env_journal::SetBy;
 use clsteer::policy::{AmdLists, Machine, amd, graphics, nvidia};
 use clsteer::sys::text::file_name;
@@ -78,7 +78,7 @@ impl ServiceEnv {
     }
 }
 
-fn is_ollama(unit: &Unit) -> bool {
+pub fn is_ollama(unit: &Unit) -> bool {
     let serves = |words: &[&str]| file_name(words[0]) == "ollama" && words[1] == "serve";
     unit.name.prefix() == "ollama" || unit.command().windows(2).any(serves)
 }
@@ -91,25 +91,45 @@ fn is_ollama(unit: &Unit) -> bool {
 fn avoid_renumbering(resolved: &mut Resolved, may_withhold: bool) -> Vec<RenderNode> {
     let (machine, masks) = (&resolved.scan.machine, &mut resolved.plan.amd);
     let (unsteered, all) = (AmdLists::unsteered(machine), amd::numbered(&machine.gpus));
-    let (kept, hidden): (Vec<_>, Vec<_>) =
-        all.iter().copied().partition(|gpu| masks.hip.contains(&gpu.address));
-    let kept = addresses(&kept);
-    let renumbers = !addresses(&all).starts_with(&kept);
+    match ollamas_gpus(machine, &masks.hip, may_withhold) {
+        Some(kept) if kept == unsteered.hip => *masks = unsteered,
+        Some(kept) => {
+            let renumbers = !addresses(&all).starts_with(&kept);
+            let withheld = all.iter().filter(|gpu| renumbers && !kept.contains(&gpu.address));
+            let withheld = withheld.filter_map(|gpu| gpu.render_node).collect();
+            *masks = AmdLists { rocr: kept.clone(), opencl: kept.clone(), hip: kept };
+            return withheld;
+        }
+        None if resolved.rules.is_pinned() => {
+            output::tell("this unit cannot get a device cgroup, so ollama may drop the pinned GPU");
+        }
+        None => {
+            output::tell(
+                "this unit cannot get a device cgroup, so ollama's HIP keeps the hidden GPUs",
+            );
+            *masks = unsteered;
+        }
+    }
+    Vec::new()
+}
+
+/// The AMD GPUs that ollama gets where the rules give HIP the `planned` ones. `None` if that would
+/// take a device cgroup, and the unit cannot get one.
+pub fn ollamas_gpus(
+    machine: &Machine,
+    planned: &[PciAddress],
+    may_withhold: bool,
+) -> Option<Vec<PciAddress>> {
+    let (unsteered, all) =
+        (AmdLists::unsteered(machine).hip, addresses(&amd::numbered(&machine.gpus)));
+    let kept = Vec::from_iter(all.iter().copied().filter(|gpu| planned.contains(gpu)));
+    if kept.len() == unsteered.len() {
+        return Some(unsteered);
+    }
     // A cgroup would also renumber the unit's own per-node overrides.
     let may_withhold =
         may_withhold && amd::overrides(&machine.environment).all(|own| own.0 == amd::OVERRIDE);
-    if kept.len() == unsteered.hip.len() {
-        *masks = unsteered;
-    } else if !renumbers || may_withhold {
-        *masks = AmdLists { rocr: kept.clone(), opencl: kept.clone(), hip: kept };
-        return hidden.iter().filter(|_| renumbers).filter_map(|gpu| gpu.render_node).collect();
-    } else if resolved.rules.is_pinned() {
-        output::tell("this unit cannot get a device cgroup, so ollama may drop the pinned GPU");
-    } else {
-        output::tell("this unit cannot get a device cgroup, so ollama's HIP keeps the hidden GPUs");
-        *masks = unsteered;
-    }
-    Vec::new()
+    (may_withhold || all.starts_with(&kept)).then_some(kept)
 }
 
 /// The machine as a process sees it in a device cgroup. `allows` takes a device file, and its

@@ -18,7 +18,8 @@ use crate::sys::users::{self, Account, Invoker, NOBODY};
 
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,\
     ExecStart,Environment,EnvironmentFiles,UnsetEnvironment,User,Group,SupplementaryGroups,\
-    DynamicUser,DevicePolicy,DeviceAllow,ControlGroup";
+    DynamicUser,DevicePolicy,DeviceAllow,ControlGroup,PrivateDevices,PrivateTmp,ProtectSystem,\
+    ReadWritePaths,ReadOnlyPaths,InaccessiblePaths,BindPaths,TemporaryFileSystem";
 
 /// The system's systemd, or a user's own.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,11 +1,13 @@
 //! `doctor` finds causes by trying AMD's runtime, and `--fix` fixes them in a throwaway system.
 
+use super::desktops::{RX_580, desktop_of};
 use super::{IGPU, XTX, desktop, findings};
 use crate::bed::*;
 
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 for_each_runtime!(
+    a_chip_that_rocm_has_dropped_is_sent_to_another_driver,
     the_override_is_traced_to_its_line_and_fixed,
     a_gpu_that_takes_the_others_down_is_found_by_a_retry_and_skipped,
     a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family,
@@ -73,6 +75,19 @@ fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runt
     );
     bed.clsteer("doctor --fix --yes").expect(1).says(&["unset HSA_OVERRIDE_GFX_VERSION"]);
     check!(bed.see("targets"), ["gfx1100@15"]);
+}
+
+fn a_chip_that_rocm_has_dropped_is_sent_to_another_driver(runtime: Runtime) {
+    let said = desktop_of(&[RX_580], runtime, "", "").clsteer("doctor");
+    if runtime.version() == (5, 7) {
+        said.expect(0);
+    } else {
+        said.expect(1).says(&[
+            "has dropped this chip",
+            "removes rocm-opencl-icd",
+            "RUSTICL_ENABLE",
+        ]);
+    }
 }
 
 fn a_harmful_variable_is_found_by_a_retry_among_harmless_ones(runtime: Runtime) {

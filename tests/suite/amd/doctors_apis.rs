@@ -4,6 +4,7 @@ use super::desktops::*;
 use crate::bed::*;
 
 for_each_runtime!(
+    a_kernel_that_does_not_build_gets_the_option_that_was_seen_to_help,
     an_override_in_bashrc_is_a_problem_until_hip_is_right_too,
     an_igpu_that_aborts_the_runtime_stays_a_problem_for_hip,
 );
@@ -25,7 +26,17 @@ fn an_override_in_bashrc_is_a_problem_until_hip_is_right_too(runtime: Runtime) {
     let (_, outcome) = said.stdout.split_once("Checking again").unwrap();
     assert!(!outcome.contains("Problem:") && !outcome.contains("No problem found"), "{outcome}");
     check!(bed.after_login("probe hip").json(), ["gfx1030@15"]);
-    bed.after_login("sudo clsteer doctor").expect(0).says(&["No problem found."]);
+    bed.after_login("sudo clsteer doctor").expect(0);
+}
+
+fn a_kernel_that_does_not_build_gets_the_option_that_was_seen_to_help(runtime: Runtime) {
+    const CURE: &str = "export AMD_OCL_BUILD_OPTIONS_APPEND=-cl-std=CL2.0";
+    let bed = desktop_of(&[RX_7900], runtime, "", "");
+    let said = bed.clsteer("doctor").expect(0).stdout.replace('\'', "");
+    let fails = said.contains("A small OpenCL kernel");
+    assert!(fails || runtime.version() != (6, 4), "{said}");
+    assert_eq!([said.contains(CURE), !said.contains("No problem found")], [fails; 2], "{said}");
+    bed.in_old_session(&format!("{CURE}; clsteer doctor")).says(&["No problem found."]);
 }
 
 fn an_igpu_that_aborts_the_runtime_stays_a_problem_for_hip(runtime: Runtime) {

@@ -4,6 +4,7 @@
 use fastrand::Rng;
 
 use super::desktops::*;
+use super::planned_changes;
 use crate::bed::*;
 
 for_each_runtime!(no_problem_means_that_programs_get_good_gpus_under_stress);
@@ -36,6 +37,7 @@ const RULES: [Rule; 9] = [
     ("override = 'gfx1031 as gfx1030'", |_, _| false),
     ("override = 'keep'", |_, _| false),
 ];
+const FAILURES: [&str; 4] = ["A small OpenCL kernel", "may crash", "gets no GPU", "crashes as it"];
 const INSTALLATIONS: [&str; 6] = [
     ":",
     ":",
@@ -155,6 +157,7 @@ fn check_seed(seed: u64, runtime: Runtime) {
         false => bed.in_old_session(script),
     };
     let before = look(at_first);
+    let dry_run = at_first(&case.fix.replace("--yes", "--dry-run"));
     let fixing = at_first(case.fix);
     let after = look(|script| bed.after_login(script));
     let story = format!(
@@ -162,10 +165,16 @@ fn check_seed(seed: u64, runtime: Runtime) {
         before.1, before.0.stdout, fixing.stdout, fixing.stderr, after.1, after.0.stdout
     );
     assert!(!fixing.stdout.contains("+ apis"), "{story}");
+    assert_eq!(planned_changes(&dry_run), planned_changes(&fixing), "{story}");
     let advises_login = after.0.stdout.contains("Log in again");
     assert!(!advises_login, "a login is advised right after one, {story}");
     for (doctor, apis) in [&before, &after] {
         assert!(doctor.code <= 1 && fixing.code <= 1, "{story}");
+        let has = |words: &&str| doctor.stdout.contains(words);
+        let is_content = has(&"No problem found") && FAILURES.iter().any(has);
+        // This root has Debian's package of ROCm's driver, which Mesa's would remove.
+        let removes_driver = has(&"apt install mesa-opencl-icd") && !apis[0].is_empty();
+        assert!(!is_content && !removes_driver, "a wrong verdict or advice, {story}");
         let is_well =
             |labels: &Vec<String>| !labels.is_empty() && !case.judge(labels).contains(&false);
         assert!(doctor.code == 1 || apis.iter().all(is_well), "a broken promise, {story}");

@@ -58,6 +58,12 @@ fn findings(bed: &Bed, code: i32) -> serde_json::Value {
     each(&all.into(), "id")
 }
 
+/// The lines of all that `doctor --fix` says it would change.
+fn planned_changes(output: &Output) -> Vec<&str> {
+    let plans = output.stdout.split("clsteer would:\n").skip(1);
+    plans.flat_map(|plan| plan.lines().take_while(|line| line.starts_with("  "))).collect()
+}
+
 /// The iGPU is found before the card. No override is set, so both have their true names.
 fn desktop(runtime: Runtime) -> Bed {
     amd(runtime, "raphael-xtx").unset("HSA_OVERRIDE_GFX_VERSION")

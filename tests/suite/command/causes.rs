@@ -273,3 +273,34 @@ fn a_driver_that_only_an_ignored_variable_names_is_to_be_registered() {
         &["ignores that variable", "sudo tee /etc/OpenCL/vendors/"],
     );
 }
+
+#[test]
+fn no_package_is_advised_that_removes_a_working_driver_or_has_dropped_the_chip() {
+    let bed = Machine::default().bed();
+    let advice = |machine: Machine, distribution, version| {
+        let machine = machine.set("setup.host.distribution", distribution);
+        let machine = machine.set("setup.host.distribution_version", version);
+        write(&bed.path("report"), machine.0.to_string());
+        bed.clsteer("doctor --machine report").expect(1).stdout
+    };
+    let one_of_two = || Machine::named("two-xtx").without("platform.0.device.0");
+    assert!(!advice(one_of_two(), "debian", "13").contains("mesa-opencl-icd"));
+    assert!(advice(one_of_two(), "fedora", "43").contains("dnf install mesa-libOpenCL"));
+    let from_amd = one_of_two().set("platform.0.library", "/opt/rocm/lib/libamdocl64.so");
+    assert!(advice(from_amd, "debian", "13").contains("apt install mesa-opencl-icd"));
+
+    let hd_530 = || alone(intel_igpu("8086:1912")).without("platform");
+    assert!(advice(hd_530(), "debian", "12").contains("apt install intel-opencl-icd"));
+    let said = advice(hd_530(), "arch", "");
+    assert!(said.contains("legacy") && !said.contains("-S intel-compute-runtime"), "{said}");
+}
+
+#[test]
+fn cudas_order_is_noted_where_it_is_not_nvidia_smis() {
+    let bed = || with_cuda(mixed(true));
+    let note = ["otherwise than nvidia-smi", "export CUDA_DEVICE_ORDER=PCI_BUS_ID"];
+    bed().clsteer("doctor").says(&note);
+    bed().env("CUDA_VISIBLE_DEVICES", "1").clsteer("doctor").says(&note).says(&["Index 1 is"]);
+    let said = bed().env("CUDA_DEVICE_ORDER", "PCI_BUS_ID").clsteer("doctor").stdout;
+    assert!(!said.contains("otherwise than"), "{said}");
+}

@@ -7,10 +7,11 @@ use clsteer::policy::amd;
 use super::not_applied::{self, Needs, NotApplied};
 use super::{overrides, retries};
 use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::observe::Observation;
-use crate::doctor::packages::advise_on_build;
+use crate::doctor::observe::{BUILD_OPTIONS, Observation};
+use crate::doctor::packages::{advise_on_build, is_dropped_by_rocm};
 use crate::doctor::subject::{Subject, describe_all, joined};
 use crate::probe::prober::{LAST_WORDS, ProbeResult, State};
+use crate::sys::output::quote;
 
 /// What is wrong with what a program got from one API, the gravest first.
 pub enum Fault {
@@ -87,8 +88,9 @@ pub fn hip_opens_skipped_gpus(subject: &Subject) -> Option<Finding> {
 pub fn opencl_fails(subject: &Subject) -> Option<Finding> {
     let opencl = subject.observation(Api::OpenCl)?;
     let effect = Fault::find(&opencl.now, opencl, subject)?.effect(&opencl.now, subject);
-    let finding = Finding::problem(Id::ApiFails, format!("In OpenCL, a program {effect}"))
-        .symptoms([Symptom::UnknownCause]);
+    let finding =
+        Finding::problem(Id::ApiFails, format!("In OpenCL, a program {effect}{}", opencl.basis()))
+            .symptoms([Symptom::UnknownCause]);
     Some(if subject.is_installed() {
         finding
             .say("Its loader ignores drivers that `run` finds, so start it with:")
@@ -99,7 +101,8 @@ pub fn opencl_fails(subject: &Subject) -> Option<Finding> {
 }
 
 pub fn kernel_does_not_build(subject: &Subject) -> Option<Finding> {
-    let devices = subject.observation(Api::OpenCl)?.now.seen.iter();
+    let opencl = subject.observation(Api::OpenCl)?;
+    let devices = opencl.now.seen.iter();
     let (names, errors): (Vec<_>, Vec<_>) =
         devices.filter_map(|device| Some((&device.name, device.build_failure.as_ref()?))).unzip();
     let error = errors.first()?;
@@ -107,7 +110,14 @@ pub fn kernel_does_not_build(subject: &Subject) -> Option<Finding> {
         "A small OpenCL kernel that reads an image, as darktable's do, does not build for {}: {error}",
         joined(&names)
     );
-    Some(advise_on_build(Finding::note(Id::KernelDoesNotBuild, cause), error, subject))
+    let finding = Finding::note(Id::KernelDoesNotBuild, cause);
+    let Some(options) = &opencl.builds_with else {
+        return Some(advise_on_build(finding, error, subject));
+    };
+    let finding =
+        finding.say("Tried again with this variable, it builds. Set it wherever you log in:");
+    let command = format!("export {BUILD_OPTIONS}={}", quote(options));
+    Some(subject.advise_changing(finding, BUILD_OPTIONS, &command))
 }
 
 impl Fault {
@@ -199,6 +209,11 @@ fn api_fails(observation: &Observation, fault: &Fault, subject: &Subject) -> Fin
         format!("In {api}, a program {}{}", fault.effect(result, subject), observation.basis());
     let severity = Severity::problem_if(subject.is_in_use(observation));
     let finding = Finding::new(Id::ApiFails, severity, cause).symptoms(runtime_fails(api));
+    let wanted = subject.gpus_at(&observation.expected);
+    if api == Api::Hip && !wanted.is_empty() && wanted.iter().all(|gpu| is_dropped_by_rocm(gpu)) {
+        return finding
+            .say("Newer releases of ROCm have dropped this chip. Use Vulkan, or ROCm 5.7.");
+    }
     let gives_reason = matches!(result.state, State::NoPlatform | State::DoesNotLoad)
         || !result.message.is_empty()
         || result.detail.contains(LAST_WORDS);

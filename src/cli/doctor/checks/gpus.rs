@@ -8,13 +8,14 @@ use clsteer::opencl::Location;
 use clsteer::policy::{amd, intel, nvidia};
 
 use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::packages::{Package, advise_driver, advise_installing, is_vendors_driver};
+use crate::doctor::inspection::KFD;
+use crate::doctor::packages::{
+    Package, advise_driver, advise_installing, is_dropped, is_vendors_driver,
+};
 use crate::doctor::scan::DeviceNode;
 use crate::doctor::subject::{Subject, describe, describe_all};
 use crate::probe::prober::{ProbeResult, State};
 use crate::sys::output::quote;
-
-const KFD: &str = "/dev/kfd";
 
 pub fn no_permission(subject: &Subject) -> Option<Finding> {
     let denied = Vec::from_iter(subject.setup()?.device_nodes.iter().filter(|node| node.denied));
@@ -78,7 +79,10 @@ pub fn missing_device_nodes(subject: &Subject) -> Option<Finding> {
 /// some, and one for each model that lacks a driver.
 pub fn missing_gpus(subject: &Subject) -> Vec<Finding> {
     let has_any_driver = !subject.scan.platforms.is_empty()
-        || subject.icds().iter().any(|icd| icd.state != State::Clsteer);
+        || subject
+            .icds()
+            .iter()
+            .any(|icd| !matches!(icd.state, State::Clsteer | State::OtherClass));
     if !has_any_driver {
         return Vec::new();
     }
@@ -206,8 +210,8 @@ fn without_driver(gpus: &[&Gpu], subject: &Subject) -> Finding {
         .affects(gpu.vendor())
         .symptoms([Symptom::MissingGpu(gpu.address)]);
     match message {
-        Some(_) => finding.say("Fix the driver's error, and check again."),
-        None => advise_driver(finding, gpu, subject),
+        Some(_) if !is_dropped(gpu) => finding.say("Fix the driver's error, and check again."),
+        _ => advise_driver(finding, gpu, subject),
     }
 }
 

@@ -135,6 +135,19 @@ pub fn flatpaks_not_reached(subject: &Subject) -> Vec<Finding> {
     flatpaks.unsteered.iter().filter_map(check).collect()
 }
 
+pub fn flatpaks_without_driver(subject: &Subject) -> Vec<Finding> {
+    let finding = |id: &String| {
+        let cause = format!(
+            "The Flatpak {id} has no OpenCL driver, as its runtime brings none and it cannot load \
+             the system's. So it computes on the CPU"
+        );
+        Finding::note(Id::FlatpakWithoutDriver, cause)
+            .say("Install the program outside Flatpak, or see whether a newer runtime has one:")
+            .run("flatpak update")
+    };
+    subject.flatpaks().iter().flat_map(|flatpaks| &flatpaks.without_driver).map(finding).collect()
+}
+
 pub fn stale_flatpak_rules(subject: &Subject) -> Option<Finding> {
     subject.flatpaks().filter(|flatpaks| flatpaks.has_stale_rules)?;
     let cause =

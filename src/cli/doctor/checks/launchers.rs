@@ -2,7 +2,7 @@
 //! their own.
 
 use clsteer::config::{Api, Key, Rules};
-use clsteer::gpu::{Compat, Gpu, Isa, PciAddress, addresses};
+use clsteer::gpu::{Compat, Gpu, Isa, Kind, PciAddress, addresses};
 use clsteer::policy::env::driver_env;
 use clsteer::policy::{AmdLists, Machine, Plan, RocrChanges, amd, nvidia};
 use clsteer::sys::Env;
@@ -14,6 +14,7 @@ use crate::doctor::subject::{LauncherRules, Subject, describe_all};
 use crate::sys::output::{quote, sudo_clsteer};
 use crate::systemd::drop_in;
 use crate::systemd::launcher::{Launcher, LauncherKind};
+use crate::systemd::service_env::ollamas_gpus;
 use crate::systemd::unit::{Manager, Setting};
 
 pub fn launchers(subject: &Subject) -> Vec<Finding> {
@@ -52,10 +53,34 @@ pub fn advise_steering(mut finding: Finding, service: &Launcher) -> Finding {
 }
 
 /// Adds the commands and the fix that hide the iGPUs from one service.
-pub fn advise_hiding_igpus(finding: Finding, service: &Launcher) -> Finding {
+pub fn advise_hiding_igpus(finding: Finding, service: &Launcher, machine: &Machine) -> Finding {
+    let mut cards = AmdLists::unsteered(machine).hip;
+    cards.retain(|&gpu| machine.gpu_at(gpu).is_some_and(|gpu| gpu.kind != Kind::Integrated));
+    if hip_under_drop_in(service, cards, machine).is_none() {
+        return explain_missing_cgroup(finding);
+    }
     let app = Some(app_name(service).to_owned());
     let edit = ConfigEdit { app, ..ConfigEdit::add(Key::Hide, ["integrated"]) };
     advise_hiding(finding, service, "integrated").fix_by_edit(edit)
+}
+
+/// The GPUs that our drop-in gives a service's HIP, where the rules give the `planned` ones. `None`
+/// if it cannot hide the others.
+pub fn hip_under_drop_in(
+    service: &Launcher,
+    planned: Vec<PciAddress>,
+    machine: &Machine,
+) -> Option<Vec<PciAddress>> {
+    let may_withhold = service.kind == LauncherKind::Service && !service.has_device_list;
+    if service.is_ollama { ollamas_gpus(machine, &planned, may_withhold) } else { Some(planned) }
+}
+
+/// Adds why [`hip_under_drop_in`] gave `None`, and what to do.
+pub fn explain_missing_cgroup(finding: Finding) -> Finding {
+    finding.say(
+        "ollama drops a card under a mask that renumbers GPUs, so only a device cgroup can hide \
+         that one. Run ollama as a system service, and leave that GPU out of its DeviceAllow= list.",
+    )
 }
 
 fn advise_hiding(finding: Finding, service: &Launcher, selector: &str) -> Finding {
@@ -118,16 +143,17 @@ fn no_permission(service: &Launcher, machine: &Machine) -> Option<Finding> {
 fn not_steered(service: &LauncherRules, machine: &Machine, invokers: &Rules) -> Option<Finding> {
     let LauncherRules { launcher, rules, has_block } = service;
     let (_, manager) = launcher.unit().filter(|_| !rules.is_disabled)?;
-    let expected = compute_gpus(rules, machine);
+    let expected = compute_gpus(launcher, rules, machine);
     // A block of its own shows that someone has chosen its GPUs.
     if manager == Manager::System && !has_block && !launcher.is_wrapped && invokers.concerns_gpus()
     {
-        let unwanted = without(&expected, &compute_gpus(invokers, machine), machine);
+        let unwanted = without(&expected, &compute_gpus(launcher, invokers, machine), machine);
         if !unwanted.is_empty() {
             return Some(ignores_users_rules(launcher, &unwanted, &expected, machine));
         }
     }
-    let bare = compute_gpus(&Rules::default().with_apis(Some(Default::default())), machine);
+    let bare =
+        compute_gpus(launcher, &Rules::default().with_apis(Some(Default::default())), machine);
     if launcher.is_steered || launcher.is_wrapped || !rules.concerns_gpus() || expected == bare {
         return None;
     }
@@ -145,16 +171,15 @@ fn not_steered(service: &LauncherRules, machine: &Machine, invokers: &Rules) -> 
     Some(finding)
 }
 
-/// The GPUs of HIP and then of CUDA, under these rules.
-fn compute_gpus(rules: &Rules, machine: &Machine) -> Vec<PciAddress> {
+/// The GPUs of HIP and then of CUDA, as our drop-in gives them to a service under these rules.
+fn compute_gpus(service: &Launcher, rules: &Rules, machine: &Machine) -> Vec<PciAddress> {
     let plan = Plan::new(machine, rules, None);
     let visible = |api| plan.visible(api).into_iter().flatten().map(|gpu| gpu.address);
     // An unsteered HIP's `visible` is empty if we may not open a GPU, which the service's user may.
-    let hip = if rules.steers(Api::Hip) {
-        visible(Api::Hip).collect()
-    } else {
-        AmdLists::unsteered(machine).hip
-    };
+    let planned = rules.steers(Api::Hip).then(|| Vec::from_iter(visible(Api::Hip)));
+    let hip = planned.clone().and_then(|planned| hip_under_drop_in(service, planned, machine));
+    let hip = hip.or(planned.filter(|_| rules.is_pinned()));
+    let hip = hip.unwrap_or_else(|| AmdLists::unsteered(machine).hip);
     hip.into_iter().chain(visible(Api::Cuda)).collect()
 }
 
@@ -178,7 +203,11 @@ fn ignores_users_rules(
     let is_igpu = |gpu: &Gpu| machine.properties_of(gpu).kind.is_integrated() == Some(true);
     let has_card = expected.iter().filter_map(|&gpu| machine.gpu_at(gpu)).any(|gpu| !is_igpu(gpu));
     if has_card && unwanted.iter().all(|gpu| is_igpu(gpu)) {
-        return advise_hiding_igpus(Finding::problem(Id::ServiceNotSteered, cause), service);
+        return advise_hiding_igpus(
+            Finding::problem(Id::ServiceNotSteered, cause),
+            service,
+            machine,
+        );
     }
     let addresses: Vec<String> = unwanted.iter().map(|gpu| gpu.address.to_string()).collect();
     advise_hiding(Finding::note(Id::ServiceNotSteered, cause), service, &addresses.join(","))

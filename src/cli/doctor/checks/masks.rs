@@ -1,10 +1,10 @@
 //! Checks of visibility masks such as `ROCR_VISIBLE_DEVICES`. No runtime reports a mistake in one.
 
 use clsteer::config::Api;
-use clsteer::gpu::{Gpu, Kind, Vendor, addresses};
+use clsteer::gpu::{Gpu, Kind, PciAddress, Vendor, addresses};
 use clsteer::policy::amd::{self, GPU_DEVICE_ORDINAL, HIP_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES};
-use clsteer::policy::job;
 use clsteer::policy::nvidia::CUDA_VISIBLE_DEVICES;
+use clsteer::policy::{job, nvidia};
 use clsteer::sys::text::quoted;
 
 use crate::doctor::finding::{Finding, Id, Severity};
@@ -22,6 +22,31 @@ pub fn bad_masks(subject: &Subject) -> Vec<Finding> {
     findings
         .retain(|finding| !finding.tags.env_vars.iter().any(|name| subject.is_set_by_run(name)));
     findings
+}
+
+/// Finds that CUDA's indexes name other GPUs than those of `nvidia-smi` do.
+pub fn cuda_order(subject: &Subject) -> Option<Finding> {
+    let (machine, env) = (subject.machine(), subject.env());
+    let all: Vec<PciAddress> = machine.nvidia_gpus().map(|gpu| gpu.address).collect();
+    let by_index = |entry: &str| all.get(entry.parse::<usize>().ok()?).copied();
+    let meant: Vec<PciAddress> = match env.get(CUDA_VISIBLE_DEVICES) {
+        Some(mask) => mask.split(',').map(by_index).collect::<Option<_>>()?,
+        None => all.clone(),
+    };
+    let seen: Vec<PciAddress> = machine.cuda.as_ref()?.iter().map(|gpu| gpu.address).collect();
+    if nvidia::is_in_address_order(all.len(), env) || seen.len() != meant.len() {
+        return None;
+    }
+    let (meant, seen) = meant.into_iter().zip(seen).find(|(meant, seen)| meant != seen)?;
+    let cause = format!(
+        "CUDA numbers the GPUs otherwise than nvidia-smi does. Index {} is {} there, but {} in CUDA",
+        all.iter().position(|&gpu| gpu == meant)?,
+        describe_all(&subject.gpus_at(&[meant])),
+        describe_all(&subject.gpus_at(&[seen]))
+    );
+    let finding = Finding::note(Id::CudaOrder, cause).say("If you take indexes from nvidia-smi:");
+    let name = "CUDA_DEVICE_ORDER";
+    Some(subject.advise_changing(finding, name, &format!("export {name}=PCI_BUS_ID")))
 }
 
 fn amd_masks(subject: &Subject) -> Vec<Finding> {

@@ -13,6 +13,7 @@ mod launchers;
 mod masks;
 mod not_applied;
 mod overrides;
+mod program;
 mod retries;
 mod rocblas;
 mod rules;
@@ -31,6 +32,9 @@ use super::subject::Subject;
 /// Every check, in the order of the output. A cause must come before the checks whose findings it
 /// [`explains`].
 const CHECKS: &[&dyn Check] = &[
+    &program::blocked_device_files,
+    &program::read_only_temp,
+    &program::started_before_driver,
     &icd_files::no_loader,
     &icd_files::unregistered_driver,
     &icd_files::no_unversioned_loader,
@@ -60,10 +64,13 @@ const CHECKS: &[&dyn Check] = &[
     &rules::disabled,
     &rules::unknown_programs,
     &installation::not_installed,
+    &program::runs_without_clsteer,
+    &program::other_libraries,
     &installation::conda_not_reached,
     &installation::loader_without_layers,
     &installation::variables_dropped_by_sudo,
     &installation::flatpaks_not_reached,
+    &installation::flatpaks_without_driver,
     &installation::stale_flatpak_rules,
     &installation::flatpak_extensions_clash,
     &apis::other_apis,
@@ -72,6 +79,7 @@ const CHECKS: &[&dyn Check] = &[
     &apis::kernel_does_not_build,
     &overrides::mixed_isas,
     &rocblas::missing_code,
+    &masks::cuda_order,
     &overrides::needless_override,
     &rocblas::needless_override,
     &launchers::launchers,
@@ -102,6 +110,15 @@ pub fn run(subject: &Subject) -> Vec<Finding> {
     findings
 }
 
+/// The problems of the services and Flatpaks that the rules do not reach. These checks start from
+/// the rules alone, so they also hold for rules that are not saved yet.
+pub fn out_of_reach(subject: &Subject) -> Vec<Finding> {
+    let mut findings = launchers::launchers(subject);
+    findings.extend(installation::flatpaks_not_reached(subject));
+    findings.retain(is_worth_fixing);
+    findings
+}
+
 /// Which finding of an earlier check explains which symptom.
 fn explains(cause: &Finding, symptom: &Symptom, subject: &Subject) -> bool {
     use Id::*;
@@ -109,6 +126,8 @@ fn explains(cause: &Finding, symptom: &Symptom, subject: &Subject) -> bool {
     let affects =
         |gpu| subject.gpu_at(gpu).and_then(Gpu::vendor).is_some_and(|it| tags.has_vendor(it));
     match *symptom {
+        // Our probes are outside the program's sandbox, and as new as the drivers.
+        _ if matches!(id, Confined | StartedBeforeDriver | ProcessNotSteered) => false,
         Symptom::UnknownCause => is_problem,
         // We load the drivers ourselves, so a missing loader takes no device from us.
         Symptom::NoDevice => is_problem && !matches!(id, NoLoader | IncompatibleOverride),
@@ -194,7 +213,7 @@ fn may_fix(subject: &Subject, findings: &[Finding]) -> bool {
     !subject.rules.is_disabled && (subject.is_installed() || !findings.iter().any(costs_gpus))
 }
 
-/// Turns a missing OpenCL driver and loader into one note, for a user of HIP or CUDA alone.
+/// Turns a missing OpenCL driver and loader into one note, for a user of the other APIs alone.
 fn downgrade_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
     let is_installed = |api| subject.observation(api).is_some_and(|it| !it.is_predicted());
     let is_about_hip = |finding: &Finding| {
@@ -202,6 +221,7 @@ fn downgrade_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
     };
     let uses_another_api = is_installed(Api::Hip)
         || is_installed(Api::Cuda)
+        || subject.has_vulkan_gpu()
         || findings.iter().any(is_about_hip)
         || subject.rules.concerns_gpus();
     if !uses_another_api || !subject.computes_without_opencl() {
@@ -211,8 +231,8 @@ fn downgrade_absent_opencl(findings: &mut Vec<Finding>, subject: &Subject) {
     let loader_advice: Vec<String> = no_loader.flat_map(|it| it.advice.clone()).collect();
     if let Some(no_driver) = findings.iter_mut().find(|finding| finding.id == Id::NoDriver) {
         no_driver.severity = Severity::Note;
-        no_driver.cause = "No OpenCL driver is installed. HIP and CUDA need none, but darktable, \
-                           hashcat and their like do"
+        no_driver.cause = "No OpenCL driver is installed. HIP, CUDA and Vulkan need none, but \
+                           darktable, hashcat and their like do"
             .into();
         no_driver.advice.splice(0..0, loader_advice);
         findings.retain(|finding| finding.id != Id::NoLoader);

@@ -138,7 +138,18 @@ fn advise(finding: Finding, apis: &[&NotApplied], subject: &Subject) -> Finding 
         (Needs::Setting, _) => finding
             .say("The setting `apis` asks for that. For one program:")
             .run("clsteer run --apis all -- PROGRAM"),
-        (_, Some(service)) => launchers::advise_steering(finding, service),
+        (_, Some(service)) => {
+            let can_steer = |NotApplied { observation, .. }: &&NotApplied| {
+                let planned = observation.expected.clone();
+                observation.api != Api::Hip
+                    || subject.rules.is_pinned()
+                    || launchers::hip_under_drop_in(service, planned, subject.machine()).is_some()
+            };
+            match apis.iter().any(can_steer) {
+                true => launchers::advise_steering(finding, service),
+                false => launchers::explain_missing_cgroup(finding),
+            }
+        }
         (Needs::Installation, _) => {
             let finding = finding
                 .say("Logins are not set up to steer that. Set them up, and then log in again:");

@@ -169,7 +169,13 @@ pub fn mixed_isas(subject: &Subject) -> Vec<Finding> {
         let has_both = [card, igpu].iter().all(|gpu| plan.amd.hip.contains(&gpu.address));
         let finding =
             Finding::problem(Id::MixedIsas, cause(&launchers::title(launcher), card, igpu));
-        (has_both && !is_strong(igpu)).then(|| launchers::advise_hiding_igpus(finding, launcher))
+        (has_both && !is_strong(igpu)).then(|| {
+            launchers::advise_hiding_igpus(
+                finding,
+                launcher,
+                &launchers::machine_for(launcher, subject),
+            )
+        })
     };
     if findings.iter().all(|finding| finding.fix.is_empty()) {
         findings.extend(launchers::llm_services(subject).filter_map(for_service));
@@ -439,7 +445,7 @@ fn can_hide_igpus(subject: &Subject) -> bool {
 /// Advises `hide integrated`. No other rule keeps an iGPU from HIP wherever the override is set.
 fn advise_hiding_igpus(finding: Finding, subject: &Subject) -> Finding {
     if let Some(service) = subject.service() {
-        return launchers::advise_hiding_igpus(finding, service);
+        return launchers::advise_hiding_igpus(finding, service, subject.machine());
     }
     let mut rules = subject.rules.clone();
     let hide = "integrated".parse().map(|value| Rule { value, origin: Origin::Named("doctor") });

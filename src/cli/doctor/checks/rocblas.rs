@@ -299,7 +299,7 @@ impl<'s> Programs<'s> {
 }
 
 fn is_ollama(service: &LauncherRules) -> bool {
-    service.launcher.name.starts_with("ollama")
+    service.launcher.is_ollama || service.launcher.name.starts_with("ollama")
 }
 
 /// ollama uses its own copy if it has one. Any other service uses one of the others.

@@ -188,3 +188,11 @@ fn a_user_of_hip_alone_gets_one_note_about_opencl() {
     assert_eq!(findings[0].advice[0], "sudo apt install ocl-icd-libopencl1");
     assert_eq!(ids(findings), [Id::NoDriver]);
 }
+
+#[test]
+fn a_user_of_vulkan_alone_gets_one_note_about_opencl() {
+    let vulkan = hip(&[CARD, IGPU]).replace("'hip'", "'vulkan'");
+    let findings = run(&desktop(&[vulkan], ""));
+    assert_eq!(findings[0].severity, Severity::Note);
+    assert_eq!(ids(findings), [Id::NoDriver]);
+}

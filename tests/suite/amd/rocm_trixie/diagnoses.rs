@@ -291,3 +291,15 @@ fn no_login_is_advised_against_an_override_that_is_set_after_it() {
     let said = bed.after_login("clsteer doctor").expect(1).says(&[advice]);
     assert!(!said.stdout.contains("Log in again"), "{}", said.stdout);
 }
+
+#[test]
+fn a_driver_for_32_bit_programs_alone_is_left_alone() {
+    let bed = desktop(&[RX_7900], "", "");
+    write(&bed.path("system/etc/OpenCL/vendors/pocl.icd"), "libpocl.so.2\n");
+    check!(findings(&bed, 1), ["missing-library", "not-installed"]);
+    let library = "/usr/local/lib/i386-linux-gnu/libpocl.so.2";
+    crate::discovery::write_32_bit_library(&bed.path(&format!("system{library}")));
+    // This adds the path to the linker's cache, for which ldconfig would want a whole library.
+    bed.in_old_session(&format!("printf '\\0%s\\0' {library} >>/etc/ld.so.cache")).expect(0);
+    check!(findings(&bed, 0), ["not-installed"]);
+}

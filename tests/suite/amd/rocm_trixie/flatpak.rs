@@ -184,3 +184,14 @@ fn racing_edits_of_the_systems_rules_all_succeed_and_reach_the_copy() {
     assert_eq!(rules.matches("integrated").count(), 24);
     check!(findings(&desktop), []);
 }
+
+#[test]
+fn an_app_whose_runtime_has_no_driver_is_said_to_still_have_none() {
+    let desktop = Desktop::new("raphael-xtx");
+    let mesa = "var/lib/flatpak/extension/org.freedesktop.Platform.GL.default";
+    fs::remove_dir_all(desktop.path(mesa)).unwrap();
+    let warning = format!("{DARKTABLE} still has no OpenCL driver");
+    desktop.shell("clsteer install --flatpak").expect(0).warns(&[&warning]);
+    check!(desktop.see(DARKTABLE, "devices"), []);
+    check!(findings(&desktop), ["flatpak-without-driver"]);
+}

@@ -11,6 +11,7 @@ mod load_order;
 mod loaders;
 mod logins;
 mod privileges;
+mod processes;
 mod programs;
 mod services;
 mod shells;

@@ -21,7 +21,7 @@ impl System {
         Self::on(desktop(Runtime::Trixie))
     }
 
-    fn on(bed: Bed) -> Self {
+    pub fn on(bed: Bed) -> Self {
         let users = ManyUsers::new();
         let bed = bed.with_own_system().with_daemons().with_users(&users);
         let system = Self { bed: bed.env("PROBE", built("examples/probe")), _users: users };
@@ -142,7 +142,8 @@ fn doctor_gives_ollama_its_card_alone_and_an_isa_that_its_rocblas_has() {
             format!("echo $HSA_OVERRIDE_GFX_VERSION $({} libOpenCL.so.1 hip)", probe.display());
         write(&system.bed.path("system/etc/serve"), script);
         system.unit("ollama.service", "ExecStart=sh /etc/serve");
-        let seen = system.boot("clsteer doctor --fix --yes >&2 || :; systemctl daemon-reload; start ollama");
+        let seen = system
+            .boot("clsteer doctor --fix --yes >&2 || :; systemctl daemon-reload; start ollama");
         assert_eq!(seen.stdout.trim(), expected, "{seen:?}");
     }
 }
