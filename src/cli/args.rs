@@ -94,6 +94,8 @@ impl Arguments {
 }
 
 #[derive(Subcommand)]
+// Building every command's arguments would be a third of the instructions of a `run`.
+#[command(defer = true)]
 pub enum Command {
     /// Find what is wrong, and fix it
     #[command(

@@ -1,9 +1,11 @@
 //! What every command starts from: the environment, the flags, and the rules that they lead to.
 
+use std::cell::Cell;
+
 use clsteer::config::{ConfigLayer, Rules, load};
 use clsteer::gpu::{Detail, Gpu, Hardware};
 use clsteer::policy::env_journal::{self, SetBy};
-use clsteer::policy::job;
+use clsteer::policy::{Machine, job};
 use clsteer::sys::process::boot_id;
 use clsteer::sys::{Env, EnvDiff, Program};
 
@@ -31,7 +33,9 @@ pub struct Context {
     /// Flags and leases outrank `CLSTEER_DISABLE`.
     pub ignores_disable: bool,
     takes_lease: bool,
-    /// The config files' bytes from just before `rules` were read.
+    /// The machine, if it was read for the flags' sake, so that `run` need not read it again.
+    pub machine: Cell<Option<Machine>>,
+    /// The config files' bytes from just before `rules` were read. Empty unless we take a lease.
     pub config_files: Vec<Vec<u8>>,
 }
 
@@ -90,12 +94,15 @@ impl Context {
             boot: boot_id(),
             ignores_disable: share.is_some_and(ShareFlags::takes_gpus) || flags.steer(),
             takes_lease: share.is_some_and(|share| share.lease.is_some()),
+            machine: Cell::default(),
             flags,
             program,
             rules: Rules::default(),
             config_files: Vec::new(),
         };
-        context.config_files = context.read_config_files();
+        if context.takes_lease {
+            context.config_files = context.read_config_files();
+        }
         context.rules = context.read_rules();
         context
             .correct(env_journal::undo(&context.env, context.boot.as_deref(), || context.gpus()));

@@ -2,6 +2,7 @@
 //! `pci.ids`.
 
 use std::collections::BTreeSet;
+use std::io::Read;
 use std::path::Path;
 
 use super::ids::{PciId, Vendor};
@@ -24,7 +25,7 @@ pub fn names_for(wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
         return Vec::new();
     }
     let mut names = parse_amdgpu_ids(&first_readable(&AMDGPU_IDS), wanted);
-    names.extend(parse_pci_ids(&first_readable(&PCI_IDS), wanted));
+    names.extend(parse_pci_ids(&read_pci_ids(wanted), wanted));
     names
 }
 
@@ -64,7 +65,7 @@ pub fn parse_amdgpu_ids(bytes: &[u8], wanted: &BTreeSet<PciId>) -> Vec<ModelName
         let revision = hex(fields.next()?)?;
         if_wanted(id, Some(revision), fields.next()?, wanted)
     };
-    lines(bytes).filter_map(parse).collect()
+    lines_about(lines(bytes), 0, wanted).filter_map(parse).collect()
 }
 
 /// Lines such as `<tab>744c  Navi 31 [Radeon RX 7900 XT/7900 XTX]`, under their vendor's line. The
@@ -77,7 +78,7 @@ pub fn parse_pci_ids(bytes: &[u8], wanted: &BTreeSet<PciId>) -> Vec<ModelName> {
             let (device, name) = line.strip_prefix('\t')?.split_once(' ')?;
             if_wanted(PciId { vendor, device: hex(device)? }, None, name, wanted)
         };
-        names.extend(vendor_section(vendor, bytes).filter_map(parse));
+        names.extend(lines_about(vendor_section(vendor, bytes), 1, wanted).filter_map(parse));
     }
     names
 }
@@ -86,8 +87,38 @@ fn first_readable(paths: &[&str]) -> Vec<u8> {
     paths.iter().find_map(|path| fs::read(Path::new(path), 16 * 1024).ok()).unwrap_or_default()
 }
 
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &str> {
-    bytes.split(|&byte| byte == b'\n').filter_map(|line| std::str::from_utf8(line).ok())
+/// Reads `pci.ids`, or only its start if that is enough. It is sorted by vendor, and AMD's is early.
+fn read_pci_ids(wanted: &BTreeSet<PciId>) -> Vec<u8> {
+    const START: usize = 224 * 1024;
+    let file = PCI_IDS.iter().find_map(|path| fs::open(Path::new(path)).ok());
+    if let Some(file) = file.filter(|_| wanted.iter().all(|id| id.is_by(Vendor::Amd))) {
+        let mut start = Vec::with_capacity(START);
+        let is_read = file.take(START as u64).read_to_end(&mut start).is_ok();
+        if is_read && memchr::memmem::rfind(&start, b"\n1003 ").is_some() {
+            return start;
+        }
+    }
+    first_readable(&PCI_IDS)
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]);
+    ends.map(move |end| &bytes[std::mem::replace(&mut start, end + 1)..end])
+}
+
+/// The lines that have a wanted device id at this column. Parsing all would slow `run` down.
+fn lines_about<'a>(
+    lines: impl Iterator<Item = &'a [u8]>,
+    column: usize,
+    wanted: &BTreeSet<PciId>,
+) -> impl Iterator<Item = &'a str> {
+    let ids: Vec<String> = wanted.iter().map(|id| format!("{:04x}", id.device)).collect();
+    let is_wanted = move |line: &&[u8]| {
+        let found = line.get(column..column + 4).unwrap_or_default();
+        ids.iter().any(|id| found.eq_ignore_ascii_case(id.as_bytes()))
+    };
+    lines.filter(is_wanted).filter_map(|line| std::str::from_utf8(line).ok())
 }
 
 fn if_wanted(
@@ -104,10 +135,11 @@ fn if_wanted(
     })
 }
 
-fn vendor_section(vendor: u16, bytes: &[u8]) -> impl Iterator<Item = &str> {
+fn vendor_section(vendor: u16, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let heading = format!("\n{vendor:04x} ");
     let start = memchr::memmem::find(bytes, heading.as_bytes()).map_or(bytes.len(), |at| at + 1);
-    let is_in_section = |line: &&str| line.trim().is_empty() || line.starts_with(['\t', '#']);
+    let is_in_section =
+        |line: &&[u8]| matches!(line.first(), None | Some(b'\t' | b'#' | b'\r' | b' '));
     lines(&bytes[start..]).skip(1).take_while(is_in_section)
 }
 

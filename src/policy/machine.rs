@@ -142,6 +142,8 @@ impl Machine {
     }
 
     fn node_override_in<'e>(&self, gpu: &Gpu, env: &'e Env) -> Option<&'e str> {
+        // Finding the number takes a pass over all nodes, and most environments have no such variable.
+        amd::overrides(env).find(|(name, _)| *name != amd::OVERRIDE)?;
         let number = amd::node_number(&self.hardware, gpu.address)?;
         env.get(&amd::node_override(number)).filter(|_| self.reads_node_overrides())
     }

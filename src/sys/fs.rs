@@ -13,15 +13,24 @@ pub fn open_without_waiting(path: &Path) -> io::Result<File> {
 
 /// Opens a regular file, and refuses a FIFO or a device at once.
 pub fn open(path: &Path) -> io::Result<File> {
+    Ok(open_with_size(path)?.0)
+}
+
+fn open_with_size(path: &Path) -> io::Result<(File, u64)> {
     let file = open_without_waiting(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+    match file.metadata()? {
+        found if found.is_file() => Ok((file, found.len())),
+        _ => Err(io::Error::other("not a regular file")),
+    }
 }
 
 /// Reads a regular file of at most `limit_kib` KiB.
 pub fn read(path: &Path, limit_kib: u64) -> io::Result<Vec<u8>> {
     let limit = limit_kib * 1024;
-    let mut bytes = Vec::with_capacity(4096);
-    open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    let (file, size) = open_with_size(path)?;
+    // A file of procfs has the size 0.
+    let mut bytes = Vec::with_capacity((size.min(limit) as usize + 1).max(4096));
+    file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 <= limit {
         Ok(bytes)
     } else if limit_kib % 1024 == 0 {

@@ -82,7 +82,9 @@ fn prepare(
     let rank = share.per_rank.then(|| local_rank(env)).transpose()?;
     let needs_drivers =
         |by_kernel: &Resolved| share.takes_gpus() && choice::needs_opencl_devices(by_kernel);
-    let resolve = |rules: &Rules| Resolved::for_job(executable, rules, env, needs_drivers);
+    let resolve = |rules: &Rules| {
+        Resolved::for_job(executable, rules, env, context.machine.take(), needs_drivers)
+    };
     let mut resolved = resolve(rules)?;
     if resolved.pin_fails() {
         return Err(list::before_failing(&resolved, Failure::reported()));

@@ -81,6 +81,7 @@ pub fn resolve(context: &mut Context, command: &Command) -> Result {
             });
         }
     }
+    context.machine.set(machine.filter(|_| has_words || !context.rules.needs_models()));
     context.flags = flags;
     context.rules = context.read_rules();
     if !problems.is_empty() {

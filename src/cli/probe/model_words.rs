@@ -73,8 +73,10 @@ pub fn find_by_kernel(item: &str, gpus: &[Gpu]) -> Option<Vec<PciAddress>> {
     let model = found.first()?.model.as_ref()?;
     // `pci.ids` joins the boards of one chip by slashes, and the GPU may be any of them.
     let has_words = |board: &str| wanted.iter().all(|word| board.to_lowercase().contains(word));
+    let board = |gpu: &Gpu| (gpu.pci_id, gpu.revision, gpu.compute_units);
+    let is_same_board = |gpu: &&Gpu| board(gpu) == board(found[0]);
     let is_one_model = match model.contains('/') {
-        true => found.len() == 1 && model.split('/').all(has_words),
+        true => found.iter().all(is_same_board) && model.split('/').all(has_words),
         false => found.iter().all(|gpu| gpu.model.as_ref() == Some(model)),
     };
     (is_one_model && may_be_words(item, gpus.len())).then(|| addresses(&found))

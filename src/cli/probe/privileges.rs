@@ -103,7 +103,7 @@ fn add_writers(path: &Path, links_left: usize, users: &mut BTreeSet<u32>) {
         if !is_root_id(found.uid()) {
             users.insert(found.uid());
         }
-        if let Ok(target) = walked.read_link() {
+        if let Some(Ok(target)) = found.is_symlink().then(|| walked.read_link()) {
             walked.pop();
             let resolved = walked.join(target).join(components.as_path());
             return links_left

@@ -74,18 +74,19 @@ impl Resolved {
     /// Scans for a program that is about to start. OpenCL's drivers are started only if the rules
     /// need them, as that doubles the program's start-up time.
     pub fn for_program(executable: &Path, rules: &Rules, env: &Env) -> Result<Self> {
-        Self::for_job(executable, rules, env, |_| false)
+        Self::for_job(executable, rules, env, None, |_| false)
     }
 
     /// Like [`Self::for_program`], but also starts the drivers if `needs_drivers` says so of what
-    /// the kernel alone shows.
+    /// the kernel alone shows. `machine` is that, if it has been read already.
     pub fn for_job(
         executable: &Path,
         rules: &Rules,
         env: &Env,
+        machine: Option<Machine>,
         needs_drivers: impl Fn(&Self) -> bool,
     ) -> Result<Self> {
-        let mut scan = scan::scan_kernel(rules, env);
+        let mut scan = machine.map_or_else(|| scan::scan_kernel(rules, env), Scan::without_drivers);
         scan::probe_runtimes(&mut scan.machine, rules, env)?;
         let by_kernel = Self::new(&scan, rules);
         if !by_kernel.rules_need_drivers() && !needs_drivers(&by_kernel) {

@@ -83,6 +83,10 @@ impl Conflict {
 }
 
 impl Scan {
+    pub fn without_drivers(machine: Machine) -> Self {
+        Self { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
+    }
+
     /// What a steered program would find on this machine.
     pub fn current(Context { rules, env, .. }: &Context) -> Result<Self> {
         let mut scan = scan(&Sources::for_programs(env), rules, env)?;
@@ -140,8 +144,7 @@ pub fn scan(sources: &Sources, rules: &Rules, env: &Env) -> Result<Scan> {
 /// Scans only the kernel's GPUs, and starts no driver.
 pub fn scan_kernel(rules: &Rules, env: &Env) -> Scan {
     let detail = if rules.needs_models() { Detail::WithNames } else { Detail::WithUuids };
-    let machine = read_machine(&[], env, detail);
-    Scan { machine, has_asked_drivers: false, platforms: Vec::new(), setup: None }
+    Scan::without_drivers(read_machine(&[], env, detail))
 }
 
 /// The parts of [`scan`], for a caller that adds to the setup: the scan without one, the setup, and

@@ -139,9 +139,14 @@ pub fn site_packages(prefix: Option<&Path>, env: &Env) -> Vec<PathBuf> {
     let users = env.path("HOME").map(|home| home.join(".local"));
     let prefixes =
         [prefix, env.path("VIRTUAL_ENV"), env.absolute_path("CONDA_PREFIX"), users.as_deref()];
-    let entries =
-        prefixes.into_iter().flatten().flat_map(|prefix| fs::sorted_entries(&prefix.join("lib")));
-    entries.filter(|path| path.is_dir()).map(|python| python.join("site-packages")).collect()
+    let in_prefix = |prefix: &Path| {
+        let is_pythons = |name: &OsStr| name.as_bytes().starts_with(b"py");
+        let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
+        let pythons = entries.filter(|entry| is_pythons(&entry.file_name()));
+        BTreeSet::from_iter(pythons.map(|entry| entry.path()).filter(|path| path.is_dir()))
+    };
+    let pythons = prefixes.into_iter().flatten().flat_map(in_prefix);
+    pythons.map(|python| python.join("site-packages")).collect()
 }
 
 /// The system's library for HIP, CUDA or Vulkan, as a name or a path for `dlopen`.
