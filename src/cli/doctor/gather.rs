@@ -9,6 +9,7 @@ use clsteer::sys::{Env, Program};
 
 use super::observe::expected_and_hidden;
 use super::other_program::OtherProgram;
+use super::rocblas::Rocblas;
 use super::scan::{self, FullScan};
 use super::subject::{AppRules, LauncherRules, Subject};
 use crate::context::Context;
@@ -77,6 +78,9 @@ impl Subject {
         let is_service = launcher.is_some();
         let mut scan =
             scan::scan_full(context, rules, &now, !is_service, &inspection.api_libraries())?;
+        if let (Some(setup), Some(own)) = (&mut scan.setup, inspection.loadable("librocblas.so")) {
+            setup.rocblas = Vec::from_iter(Rocblas::for_library(own, &context.env));
+        }
         if let (Some(setup), Some(service)) = (&mut scan.setup, launcher) {
             setup.launchers = vec![service];
             // No shell's start-up file reaches a service.

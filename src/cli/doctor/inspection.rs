@@ -114,11 +114,14 @@ impl Inspection {
 
     /// For each API that it has mapped, the library that a probe is to start.
     pub fn api_libraries(&self) -> Vec<(Api, PathBuf)> {
-        let find = |(api, start)| {
-            let library = self.library(start).filter(|it| it.state == LibraryState::Current)?;
-            Some((api, library.path.clone().into()))
-        };
+        let find = |(api, start)| Some((api, self.loadable(start)?.to_owned()));
         API_LIBRARIES.into_iter().filter_map(find).collect()
+    }
+
+    /// Like [`Self::library`], but only if its path names the same file for us.
+    pub fn loadable(&self, start: &str) -> Option<&Path> {
+        let library = self.library(start).filter(|it| it.state == LibraryState::Current)?;
+        Some(Path::new(&library.path))
     }
 
     /// A mapped library whose file name has this start.

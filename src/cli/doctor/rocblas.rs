@@ -50,6 +50,12 @@ impl Rocblas {
         all
     }
 
+    /// The copy that this library file belongs to.
+    pub fn for_library(library: &Path, env: &Env) -> Option<Self> {
+        let directories = code_directories(library.parent()?, env);
+        directories.iter().find_map(|directory| Self::read(Owner::System, directory))
+    }
+
     fn read(owner: Owner, directory: &Path) -> Option<Self> {
         let names = Vec::from_iter(fs::entries(directory).map(|path| name_of(&path)));
         let isas = isas_in(&names)?;

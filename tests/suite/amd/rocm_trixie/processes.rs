@@ -44,6 +44,19 @@ fn the_hip_that_a_process_has_mapped_is_the_one_that_is_tried() {
 }
 
 #[test]
+fn the_rocblas_that_a_process_has_mapped_is_the_one_that_counts() {
+    let any_library = compiled("hip_runtime.c", "hip-stand-in.so", &["-shared"]);
+    let said = healthy().shell(&format!(
+        "{MAPPING}; install -D {} /tmp/app/librocblas.so.5; code=/tmp/app/rocblas/library
+         mkdir -p $code; touch $code/TensileLibrary_lazy_gfx90a.dat
+         mapping /tmp/app/librocblas.so.5; clsteer doctor --pid $! && exit 1
+         touch $code/TensileLibrary_lazy_gfx1100.dat; clsteer doctor --pid $! >&2",
+        any_library.display()
+    ));
+    said.expect(0).says(&["/tmp/app/rocblas/library", "1 problem."]);
+}
+
+#[test]
 fn root_loads_a_mapped_library_only_as_the_user_who_controls_it() {
     let library = compiled("record_user.c", "librecord-user.so", &["-shared"]);
     let said = healthy().shell(&format!(
