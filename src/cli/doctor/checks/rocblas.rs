@@ -119,7 +119,7 @@ fn check_gpu(gpu: &Gpu, programs: &Programs, subject: &Subject) -> Option<Findin
     let effect = if are_ollamas {
         "ollama does not use it through ROCm"
     } else {
-        "programs such as llama.cpp and PyTorch abort on it"
+        "programs such as llama.cpp and PyTorch fail on it"
     };
     let cause = format!(
         "{} gets {} as a {isa}, which the rocBLAS in {} has no code for. So {effect}",
