@@ -73,7 +73,8 @@ fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runt
         ["hide", "skip", "unset"].iter().all(|advice| !output.stdout.contains(advice)),
         "{output:?}"
     );
-    bed.clsteer("doctor --fix --yes").expect(1).says(&["unset HSA_OVERRIDE_GFX_VERSION"]);
+    bed.clsteer("doctor --fix --yes").expect(1);
+    bed.clsteer("doctor").expect(1).says(&["unset HSA_OVERRIDE_GFX_VERSION"]);
     check!(bed.see("targets"), ["gfx1100@15"]);
 }
 
