@@ -60,6 +60,12 @@ fn a_later_releases_config_and_report_give_its_list_and_its_findings() {
             |line: &str| bed.clsteer(&format!("{line} --json --machine machine-{version}.toml"));
         let listed = replay("list").expect(0).quiet().json();
         let released = sample(&bed, &format!("list-{version}.json"));
+        // A `reason` is free text, and this part of it was reworded.
+        let released = released.to_string().replace(
+            "spared the override: it gets code for",
+            "exempt from the override: compiled as",
+        );
+        let released: serde_json::Value = serde_json::from_str(&released).unwrap();
         for part in ["devices", "gpus"] {
             for field in released[part][0].as_object().unwrap().keys() {
                 assert_eq!(each(&listed[part], field), each(&released[part], field), "{field}");

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use clsteer::opencl::vendors::{SONAME, icd_file_text};
-use clsteer::sys::Env;
+use clsteer::sys::{Env, XdgDir};
 
 use crate::error::{Failure, Result};
 use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
@@ -115,10 +115,10 @@ fn in_first_usable_directory(
 /// environment names our files for as long as it lives.
 fn directories_to_try(env: &Env) -> Vec<PathBuf> {
     let mut directories = Vec::new();
-    if let Some(state) = env.absolute_path("XDG_STATE_HOME") {
+    if let Some(state) = env.absolute_path(XdgDir::State.variable()) {
         directories.push(state.join("clsteer"));
     } else if let Some(home) = env.absolute_path("HOME").filter(|home| home.is_dir()) {
-        directories.push(home.join(".local/state/clsteer"));
+        directories.push(XdgDir::State.default_in(home).join("clsteer"));
     }
     if is_root() {
         directories.push(ROOT_STATE_DIRECTORY.into());
