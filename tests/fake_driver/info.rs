@@ -7,7 +7,7 @@ const COMMON_ANSWERS: &str = include_str!("common-answers.txt");
 const NAME: u32 = 0x102B;
 const P2P_DEVICES: u32 = 0x4089;
 
-/// As AMD's runtime: the size is told even on failure, and spare room is zeroed.
+/// As AMD's runtime: the size is told even on failure, and the rest of the buffer is zeroed.
 pub unsafe fn reply(answer: Option<Vec<u8>>, room: usize, value: *mut u8, size: *mut usize) -> i32 {
     let Some(answer) = answer else { return -30 };
     if let Some(size) = size.as_mut() {

@@ -33,7 +33,7 @@ fn named(name: &str) -> &'static Target {
     all().find(|target| target.name == name).expect("no such target")
 }
 
-fn assert_fit_to_show(text: &str, longest: usize) {
+fn assert_printable(text: &str, longest: usize) {
     assert!(text.chars().count() <= longest && !text.contains(is_unprintable), "{text:?}");
 }
 

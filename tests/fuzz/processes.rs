@@ -9,7 +9,7 @@ use clsteer::policy::env::RECORD;
 use clsteer::policy::env_journal::{self, PRELOAD, SetBy};
 use clsteer::sys::{Env, EnvDiff};
 
-use super::{Scratch, Target, assert_fit_to_show};
+use super::{Scratch, Target, assert_printable};
 use crate::lease::holders::Leases;
 use crate::lease::lock_file::{LockFile, make_file};
 use crate::probe::resolved::Resolved;
@@ -50,7 +50,7 @@ LD_PRELOAD=a:b"#,
     },
 ];
 
-static SURVEY: LazyLock<Scan> = LazyLock::new(|| {
+static SCAN: LazyLock<Scan> = LazyLock::new(|| {
     Scan::read(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/machines/two-xtx.toml")))
         .unwrap()
 });
@@ -61,7 +61,7 @@ fn record(bytes: &[u8]) {
     for line in String::from_utf8_lossy(bytes).split(['\n', '\0']) {
         line.split_once('=').inspect(|(name, value)| env.set(name, value));
     }
-    let undo = |env: &Env| env_journal::undo(env, Some("b"), || SURVEY.machine.gpus.clone());
+    let undo = |env: &Env| env_journal::undo(env, Some("b"), || SCAN.machine.gpus.clone());
     let undoing = undo(&env);
     for (name, value) in undoing.iter() {
         assert!(name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'), "{name}");
@@ -108,10 +108,10 @@ fn locks(bytes: &[u8]) {
         }
     }
     let rules = Rules::default();
-    let resolved = Resolved::new(&SURVEY, &rules);
+    let resolved = Resolved::new(&SCAN, &rules);
     let Leases { holders, waiters } = Leases::read(&resolved, &env);
     assert!(holders.keys().all(|&index| index < resolved.numbered().len()));
     for job in holders.values().chain(waiters.iter().map(|waiter| &waiter.job)) {
-        assert_fit_to_show(&job.to_string(), 200);
+        assert_printable(&job.to_string(), 200);
     }
 }

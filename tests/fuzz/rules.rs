@@ -16,7 +16,7 @@ use clsteer::opencl::{ReportedPlatform, View};
 use clsteer::policy::{Machine, Plan};
 use clsteer::sys::text::decode;
 
-use super::{Scratch, Target, assert_fit_to_show};
+use super::{Scratch, Target, assert_printable};
 use crate::doctor::scan::FullScan;
 use crate::edit::document::{self, Change, Edit, TargetApp};
 
@@ -107,7 +107,7 @@ fn check_view(MachineFile { machine, platforms }: &MachineFile, config: &Rules) 
     Plan::new(machine, config, Some(&all)).env(machine, &config.steered().collect());
     for device in &view.devices {
         assert_eq!(view.position(device).is_some(), view.verdict(device).is_visible());
-        assert_fit_to_show(&view.describe(device), 300);
+        assert_printable(&view.describe(device), 300);
         if let Some(selector) = stable_selector(&device.properties, &all) {
             let reread = selector.to_string().parse::<Selector>().unwrap();
             assert!(
@@ -127,7 +127,7 @@ fn selector(bytes: &[u8]) {
                 selector.matches(&VIEW.devices[0].properties);
                 assert_eq!(selector.to_string().parse::<Selector>(), Ok(selector));
             }
-            Err(mistake) => assert_fit_to_show(&mistake.to_string(), 200),
+            Err(mistake) => assert_printable(&mistake.to_string(), 200),
         }
     }
 }
@@ -144,7 +144,7 @@ fn isa_rule(bytes: &[u8]) {
                 }
                 assert_eq!(rule.to_string().parse(), Ok(rule));
             }
-            Err(mistake) => assert_fit_to_show(&mistake.to_string(), 200),
+            Err(mistake) => assert_printable(&mistake.to_string(), 200),
         }
     }
 }
@@ -152,16 +152,16 @@ fn isa_rule(bytes: &[u8]) {
 fn template(bytes: &[u8]) {
     match String::from_utf8_lossy(bytes).parse::<Template>() {
         Ok(template) => {
-            assert_fit_to_show(&template.fill(&VIEW.devices[0].properties).unwrap(), 2000)
+            assert_printable(&template.fill(&VIEW.devices[0].properties).unwrap(), 2000)
         }
-        Err(mistake) => assert_fit_to_show(&mistake.to_string(), 200),
+        Err(mistake) => assert_printable(&mistake.to_string(), 200),
     }
 }
 
 fn config(bytes: &[u8]) {
     let (mut config, mut problems) = (Rules::default(), Vec::new());
     let file = ConfigFile::parse(Path::new("c"), &decode(bytes), &mut problems);
-    problems.iter().for_each(|problem| assert_fit_to_show(&problem.to_string(), 300));
+    problems.iter().for_each(|problem| assert_printable(&problem.to_string(), 300));
     file.apps
         .into_iter()
         .filter(|app| app.matches(&["ffmpeg".into()]))

@@ -1,6 +1,6 @@
 // Stands in for libcuda.so.1, with GPUs on the buses 0x42 and 0x41, in that order. Every byte of a
 // GPU's UUID is its bus. Of CUDA_VISIBLE_DEVICES it understands one index, or one MIG instance,
-// which is on the first GPU. STAND_IN_STATUS is what it answers to a start.
+// which is on the first GPU. FAKE_STATUS is what it answers to a start.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@ static const char *visible(void) {
 }
 
 int cuInit(unsigned) {
-    const char *status = getenv("STAND_IN_STATUS");
+    const char *status = getenv("FAKE_STATUS");
     return status ? atoi(status) : 0;
 }
 

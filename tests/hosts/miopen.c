@@ -1,4 +1,4 @@
-// A stand-in for MIOpen. Only its OpenCL back end asks for a device's name.
+// A fake MIOpen. Only its OpenCL back end asks for a device's name.
 
 #include <stddef.h>
 #include <stdint.h>

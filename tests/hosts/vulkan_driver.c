@@ -1,4 +1,4 @@
-// A Vulkan driver whose GPUs can only be listed. STAND_IN_GPUS has each one's device id and bus in
+// A Vulkan driver whose GPUs can only be listed. FAKE_GPUS has each one's device id and bus in
 // hexadecimal, as in `164e@15,744c@03+744c@43`, where a plus joins GPUs into a group. The bus is
 // also a GPU's name and each byte of its UUID, and one on bus ff tells no address. A 2330 is
 // NVIDIA's and the rest are AMD's. Only a 164e is integrated.
@@ -26,7 +26,7 @@ static VkResult create_instance(const void *, const void *, struct instance **cr
     if (!instance)
         return VK_ERROR_OUT_OF_HOST_MEMORY;
     set_loader_magic_value(instance);
-    const char *rest = getenv("STAND_IN_GPUS");
+    const char *rest = getenv("FAKE_GPUS");
     for (char before = ','; rest && before && instance->gpu_count < MOST_GPUS; before = *rest++) {
         struct gpu *gpu = &instance->gpus[instance->gpu_count];
         int length = 0;

@@ -1,4 +1,4 @@
-// A stand-in for the amdgpu and KFD kernel drivers, preloaded into a program that uses AMD's real
+// A simulator of the amdgpu and KFD kernel drivers, preloaded into a program that uses AMD's real
 // runtime. It serves the tree that KFD_SIM_ROOT names. Nothing here reaches a real device.
 #pragma once
 

@@ -1,5 +1,5 @@
 //! On random machines, each API sees exactly the plan's GPUs, through any nesting of a login, a
-//! grant and `run`. `amd/hip_variables.rs` checks the model of the variables against AMD's runtime.
+//! allocation and `run`. `amd/hip_variables.rs` checks the model of the variables against AMD's runtime.
 
 use clsteer::config::{Api, ConfigLayer, Key, Rules};
 use clsteer::gpu::{Gpu, Hardware, PciAddress};
@@ -216,12 +216,13 @@ fn on_another_machine_all_that_we_exported_is_taken_back() {
 }
 
 #[test]
-fn a_grant_holds_whatever_sbatch_carries_into_the_job() {
+fn an_allocation_holds_whatever_sbatch_carries_into_the_job() {
     for_each_seed(|random, hardware, _| {
         let route = random.choice([SetBy::Login, SetBy::Shell, SetBy::Job]).unwrap();
         let mut job = deliver(route, hardware, &random_rules(random), &Env::default());
-        let (mut grant, list) = (Env::default(), random.choice(["0", "1", "0,1", "1,2"]).unwrap());
-        grant.set(amd::ROCR_VISIBLE_DEVICES, list);
+        let (mut allocation, list) =
+            (Env::default(), random.choice(["0", "1", "0,1", "1,2"]).unwrap());
+        allocation.set(amd::ROCR_VISIBLE_DEVICES, list);
         job.set("SLURM_JOB_ID", "7");
         for name in
             [amd::ROCR_VISIBLE_DEVICES, amd::GPU_DEVICE_ORDINAL, nvidia::CUDA_VISIBLE_DEVICES]
@@ -229,11 +230,11 @@ fn a_grant_holds_whatever_sbatch_carries_into_the_job() {
             job.set(name, list);
         }
         job.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-        let [granted, ..] = lists(hardware, &grant);
+        let [allocated, ..] = lists(hardware, &allocation);
         let [whole, ..] = lists(hardware, &deliver(SetBy::Job, hardware, &Rules::default(), &job));
-        assert_eq!(whole, granted);
+        assert_eq!(whole, allocated);
         let [part, ..] =
             lists(hardware, &deliver(SetBy::Job, hardware, &random_rules(random), &job));
-        assert!(part.iter().all(|gpu| granted.contains(gpu)));
+        assert!(part.iter().all(|gpu| allocated.contains(gpu)));
     });
 }

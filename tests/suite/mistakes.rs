@@ -69,11 +69,11 @@ fn a_file_that_does_not_parse_is_ignored_unless_it_pins() {
     };
     let output = broken("hide = 'dgpu'\n# only = 'gpu'\nnames = keep\n");
     check!(output.warns(&["config.toml:3", "is ignored"]).json(), ["gfx1036@15", "gfx1100@03"]);
-    for (text, mended) in [
+    for (text, fixed) in [
         ("hide = integrated", "`hide = \"integrated\"`"),
         ("hide = [igpu, cpu] # mine", "`hide = [\"igpu\", \"cpu\"]`"),
     ] {
-        broken(text).warns(&["config.toml:1: text needs quotes", mended]);
+        broken(text).warns(&["config.toml:1: text needs quotes", fixed]);
     }
     for text in [
         "only = ['gpu'",

@@ -106,8 +106,8 @@ fn installed_by_0_2() -> Bed {
         write(&path(binary), "\x7fELF of version 0.2");
     }
     fs::create_dir(path("etc/clsteer/vendors")).unwrap();
-    let set_aside = "/etc/OpenCL/vendors/amdocl64.icd.clsteer-off";
-    std::os::unix::fs::symlink(set_aside, path("etc/clsteer/vendors/amdocl64.icd")).unwrap();
+    let diverted = "/etc/OpenCL/vendors/amdocl64.icd.clsteer-off";
+    std::os::unix::fs::symlink(diverted, path("etc/clsteer/vendors/amdocl64.icd")).unwrap();
     bed
 }
 

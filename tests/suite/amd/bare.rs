@@ -8,7 +8,7 @@ use crate::bed::*;
 for_each_runtime!(
     starts,
     the_override_changes_the_compiler_and_hip,
-    one_gpu_can_be_spared_the_override_since_rocm_6_3,
+    one_gpu_can_be_exempt_from_the_override_since_rocm_6_3,
     hip_launches_beside_an_igpu_only_if_that_is_overridden_or_hidden,
     a_polaris_card_costs_newer_runtimes_their_gpus,
 );
@@ -28,7 +28,7 @@ fn the_override_changes_the_compiler_and_hip(runtime: Runtime) {
     check!(bed.see("devices targets hip"), [both, both, both]);
 }
 
-fn one_gpu_can_be_spared_the_override_since_rocm_6_3(runtime: Runtime) {
+fn one_gpu_can_be_exempt_from_the_override_since_rocm_6_3(runtime: Runtime) {
     let bed = amd(runtime, "raphael-7800xt").mode(Mode::Absent);
     let igpu = if runtime.version() >= (6, 3) { IGPU } else { "gfx1100@15" };
     let both = [igpu, "gfx1100@03"];
@@ -73,7 +73,7 @@ fn a_polaris_card_costs_newer_runtimes_their_gpus(runtime: Runtime) {
 }
 
 /// Checks a fault of AMD's against what each version is known to do, oldest first. Another version
-/// is held to the one before it. If it differs AMD may have mended the fault, so that is a skip.
+/// is held to the one before it. If it differs AMD may have fixed the fault, so that is a skip.
 #[track_caller]
 fn behaves_as_known(runtime: Runtime, seen: Value, known: &[((u32, u32), Value)]) {
     let version @ (major, minor) = runtime.version();

@@ -54,9 +54,9 @@ fn install_steers_the_system_and_uninstall_restores_it(runtime: Runtime) {
         bed.clsteer(install).expect(0);
         assert!(bed.path("system/usr/local/lib/clsteer/libclsteer.so").exists());
         let mut vendor_files = bed.path("system/etc/OpenCL/vendors").read_dir().unwrap();
-        let is_set_aside =
+        let is_diverted =
             vendor_files.any(|file| file.unwrap().path().extension().unwrap() == "clsteer-off");
-        assert_eq!(is_set_aside, is_exclusive);
+        assert_eq!(is_diverted, is_exclusive);
         check!(bed.see("platforms devices"), [[AMD], [XTX, IGPU]]);
         bed.clsteer("hide --system integrated").expect(0);
         check!(bed.see("reachable"), [XTX]);

@@ -87,7 +87,7 @@ fn the_order_and_the_overrides_count_within_the_container(runtime: Runtime) {
         let host = docker_host(machine, runtime).config(config);
         container(machine, runtime, &host, rules).see("targets hip")
     };
-    // The host's override fits only the card, which needs none.
+    // The host's override is compatible only with the card, which needs none.
     let desktop = Machine::named("raphael-xtx");
     check!(seen(&desktop, "", ""), [[XTX], [XTX]]);
     check!(seen(&desktop.without("environment"), "", ""), [[XTX, IGPU], [XTX, IGPU]]);

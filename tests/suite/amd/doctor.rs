@@ -65,7 +65,7 @@ fn a_gpu_that_takes_the_others_down_is_found_by_a_retry_and_skipped(runtime: Run
 }
 
 fn a_chip_that_the_runtime_does_not_know_gets_an_isa_of_its_family(runtime: Runtime) {
-    // No ROCm has a gfx11 of this step. It is the only GPU, and its override does not fit it.
+    // No ROCm has a gfx11 of this step. It is the only GPU, and its override is incompatible.
     let apu = Machine::named("raphael-xtx").with_chip("15", "1002:7fff", 110009);
     let bed = apu.without("kfd.2").without("pci.0").on(runtime).env(OVERRIDE, "10.3.0");
     let output = bed.clsteer("doctor").expect(1).says(&["compiled as gfx1100, it shows 1 device"]);
@@ -141,8 +141,8 @@ fn hips_variables_are_checked_too(runtime: Runtime) {
 fn a_job_or_a_pod_with_one_gpu_of_four_is_healthy(runtime: Runtime) {
     let pod = amd(runtime, "four-mi210").env("KFD_SIM_CGROUP", "130");
     check!(findings(&pod, 0), []);
-    let job = |grant| {
-        amd(runtime, "four-mi210").env("SLURM_JOB_ID", "7").env("ROCR_VISIBLE_DEVICES", grant)
+    let job = |allocation| {
+        amd(runtime, "four-mi210").env("SLURM_JOB_ID", "7").env("ROCR_VISIBLE_DEVICES", allocation)
     };
     check!(findings(&job("2"), 0), []);
     job("2").clsteer("doctor").says(&["job 7, which is allocated 0000:e3:00.0"]);

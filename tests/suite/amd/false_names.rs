@@ -11,7 +11,7 @@ for_each_runtime!(
     a_repair_changes_only_the_listed_answers,
 );
 
-/// A bed on which the machine's override reaches every GPU, also one that it does not fit.
+/// A bed on which the machine's override reaches every GPU, also one for which it is incompatible.
 fn overridden(runtime: Runtime, machine: &str) -> Bed {
     amd(runtime, machine).config("override = 'keep'")
 }

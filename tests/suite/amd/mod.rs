@@ -4,6 +4,7 @@
 mod bare;
 mod binaries;
 mod command;
+mod compatibility;
 mod container_flags;
 mod desktops;
 mod differential;
@@ -12,7 +13,6 @@ mod doctors_apis;
 mod doctors_promise;
 mod execution;
 mod false_names;
-mod fits;
 mod got;
 mod hip;
 mod hip_trap;

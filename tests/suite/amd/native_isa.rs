@@ -8,7 +8,7 @@ use crate::names::each;
 
 for_each_runtime!(
     the_igpu_keeps_its_native_isa_whichever_file_comes_first,
-    each_gpu_keeps_an_override_that_fits_it,
+    each_gpu_keeps_a_compatible_override,
     a_rule_gives_each_gpu_its_isa,
     an_apu_is_exempt_from_the_override_for_a_compute_card,
     a_borrowed_isa_is_left_alone,
@@ -33,7 +33,7 @@ fn the_igpu_keeps_its_native_isa_whichever_file_comes_first(runtime: Runtime) {
     }
 }
 
-fn each_gpu_keeps_an_override_that_fits_it(runtime: Runtime) {
+fn each_gpu_keeps_a_compatible_override(runtime: Runtime) {
     let under = |value| amd(runtime, "raphael-7800xt").env(OVERRIDE, value).see("targets");
     check!(under("11.0.0"), ["gfx1100@03", "gfx1036@15"]);
     check!(under("10.3.0"), ["gfx1101@03", "gfx1030@15"]);

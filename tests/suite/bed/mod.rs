@@ -114,7 +114,7 @@ impl Machine {
         Bed::new(directory, staged, None)
     }
 
-    /// The fake driver cannot be spared an override, so a GPU that it does not fit is hidden. This
+    /// The fake driver keeps an override, so a GPU for which it is incompatible is hidden. This
     /// bed has `override = "keep"`, for tests that need all its GPUs.
     pub fn kept_bed(&self) -> Bed {
         self.bed().env("CLSTEER_OVERRIDE", "keep")

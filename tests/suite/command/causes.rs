@@ -211,11 +211,11 @@ fn cudas_own_reason_is_given_where_it_does_not_start() {
     let bed = with_cuda(mixed(true));
     finds(&bed, &[], &[]).gives("CUDA", &["(42:00.0)", "(41:00.0)"]);
     let reason = "In CUDA, a program gets no GPU, as cuInit gives error 803: the versions differ";
-    finds(&bed.env("STAND_IN_STATUS", "803"), &["gpu-without-driver", "api-fails"], &[reason]);
+    finds(&bed.env("FAKE_STATUS", "803"), &["gpu-without-driver", "api-fails"], &[reason]);
 }
 
 fn cuda_answering(machine: Machine, status: &str) -> Bed {
-    with_cuda(machine.bed()).env("STAND_IN_STATUS", status)
+    with_cuda(machine.bed()).env("FAKE_STATUS", status)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Grants, ranks and the formats of `env`. `amd/rocm_trixie/slurm.rs` has a real scheduler.
+//! Allocations, ranks and the formats of `env`. `amd/rocm_trixie/slurm.rs` has a real scheduler.
 
 use serde_json::Value;
 
@@ -25,9 +25,9 @@ fn node(places: &[usize]) -> Machine {
     machine
 }
 
-fn job(machine: &Machine, grant: &str) -> Bed {
+fn job(machine: &Machine, allocation: &str) -> Bed {
     let bed = machine.bed().env("CLSTEER_NAMES", "{pci}").env("CLSTEER_LOCKS", "locks");
-    bed.env("SLURM_JOB_ID", "7").env("ROCR_VISIBLE_DEVICES", grant)
+    bed.env("SLURM_JOB_ID", "7").env("ROCR_VISIBLE_DEVICES", allocation)
 }
 
 fn buses(devices: &Value) -> Vec<&str> {
@@ -35,7 +35,7 @@ fn buses(devices: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn a_grant_binds_every_driver_inside_any_schedulers_job_and_not_outside() {
+fn an_allocation_binds_every_driver_inside_any_schedulers_job_and_not_outside() {
     let outside = || job(&node(&[2]), "2").unset("SLURM_JOB_ID");
     assert_eq!(buses(&outside().see("devices")), ["e3", "43", "63", "c3", "e3"]);
     for id in ["SLURM_JOB_ID", "FLUX_JOB_ID", "PBS_JOBID"] {
@@ -54,7 +54,7 @@ fn a_grant_binds_every_driver_inside_any_schedulers_job_and_not_outside() {
 }
 
 #[test]
-fn a_grants_order_stands_and_a_pin_chooses_within_it() {
+fn an_allocations_order_stands_and_a_pin_chooses_within_it() {
     let bed = job(&node(&[2, 0]), "2,0");
     assert_eq!(buses(&bed.see("devices")), ["e3", "63", "e3", "63"]);
     let bed = bed.config("order = '63:00.0'");
@@ -82,7 +82,7 @@ fn under_a_device_cgroup_the_indexes_count_what_is_left() {
 }
 
 #[test]
-fn partitions_and_nvidias_gpus_are_granted_one_by_one() {
+fn partitions_and_nvidias_gpus_are_allocated_one_by_one() {
     let machine = Machine::named("mi300x-partitions").without("platform.0.device.0");
     let listed = job(&machine, "1").clsteer("list --json").expect(0).json();
     check!(listed["grant"], ["0000:05:00.1"]);

@@ -27,7 +27,7 @@ pub fn mixed(kernel_tells_uuids: bool) -> Bed {
 }
 
 pub(super) fn with_cuda(bed: Bed) -> Bed {
-    let driver = compiled("cuda_driver.c", "cuda-stand-in.so", &["-shared"]);
+    let driver = compiled("cuda_driver.c", "cuda-fake.so", &["-shared"]);
     fs::copy(driver, bed.path("libcuda.so.1")).unwrap();
     let directory = bed.path("");
     bed.env("LD_LIBRARY_PATH", directory)

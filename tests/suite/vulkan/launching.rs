@@ -8,7 +8,7 @@ const MANIFEST: &str = "system/etc/vulkan/implicit_layer.d/clsteer.json";
 /// A system of its own, on which `install` has run.
 fn installed() -> Bed {
     let bed = machine().on(Runtime::Trixie).with_own_system();
-    let bed = with_stand_ins(bed, GPUS);
+    let bed = with_fake_gpus(bed, GPUS);
     shell(&bed, "clsteer install").expect(0);
     bed
 }
@@ -41,8 +41,8 @@ fn an_env_that_fails_under_a_pin_leaves_no_driver_until_one_succeeds() {
     let fail = r#"eval "$(OCL_ICD_VENDORS=a:b clsteer env 2>/dev/null)";"#;
     let closed = shell(&bed, &format!("{fail} vulkan-program devices"));
     assert!(closed.code != 0 && closed.stderr.contains("VK_SUCCESS"), "{closed:?}");
-    let mended = r#"unset OCL_ICD_VENDORS; eval "$(clsteer env)"; vulkan-program devices"#;
-    assert_eq!(seen(&bed, &format!("{fail} {mended}")), "63");
+    let fixed = r#"unset OCL_ICD_VENDORS; eval "$(clsteer env)"; vulkan-program devices"#;
+    assert_eq!(seen(&bed, &format!("{fail} {fixed}")), "63");
 }
 
 #[test]
@@ -67,9 +67,9 @@ fn install_brings_the_manifest_and_uninstall_takes_it_away() {
 fn a_flatpak_gets_it_from_run_or_from_the_extension() {
     let desktop = Desktop::new("raphael-xtx");
     let path = desktop.path("kernel/driver.json");
-    write(&path, driver_manifest(&stand_in_driver()));
+    write(&path, driver_manifest(&fake_vulkan_driver()));
     let app = format!(
-        "flatpak run --env=VK_DRIVER_FILES={} --env=STAND_IN_GPUS=164e@15,744c@03 --command={} \
+        "flatpak run --env=VK_DRIVER_FILES={} --env=FAKE_GPUS=164e@15,744c@03 --command={} \
          {DARKTABLE} devices name=ggml-vulkan devices",
         path.display(),
         program().display()
@@ -107,7 +107,7 @@ fn list_gives_the_indexes_that_programs_get() {
 
 #[test]
 fn doctor_blames_no_variable_for_a_gpu_that_the_layer_hides() {
-    let bed = with_manifest(with_stand_ins(machine().bed(), "164e@e3"), &library());
+    let bed = with_manifest(with_fake_gpus(machine().bed(), "164e@e3"), &library());
     let bed = bed.config("hide = 'integrated'").env("MESA_SHADER_CACHE_DISABLE", "1");
     let said = shell(&bed, &format!("{LOG_IN} clsteer doctor")).gives("Vulkan", &["no GPU"]);
     assert!(!said.stdout.contains("Tried again"), "{}", said.stdout);

@@ -62,7 +62,7 @@ fn racing_threads_all_get_the_list() {
 
 #[test]
 fn a_users_own_choice_orders_or_narrows_but_shows_no_hidden_gpu() {
-    let bed = with_stand_ins(machine().on(Runtime::Trixie), GPUS);
+    let bed = with_fake_gpus(machine().on(Runtime::Trixie), GPUS);
     let bed = bed.env("DRI_PRIME", "pci-0000_c3_00_0");
     assert_eq!(seen(&bed, "vulkan-program devices"), "c3 43 63 e3");
     assert_eq!(under(&bed, "--hide 43:00.0", "devices"), "c3 63 e3");
@@ -94,14 +94,14 @@ fn a_device_with_no_address_is_known_by_its_id_unless_it_has_a_twin() {
         assert_eq!(under(&bed, "--hide e3:00.0", "devices"), "43");
         assert_eq!(under(&bed, "--only e3:00.0", "devices"), "ff");
     }
-    let bed = with_stand_ins(machine().bed(), "744c@ff,744c@43");
+    let bed = with_fake_gpus(machine().bed(), "744c@ff,744c@43");
     assert_eq!(under(&bed, "--hide 63:00.0", "devices"), "43 ff");
     assert_eq!(under(&bed, "--only 63:00.0,43:00.0", "devices"), "43");
 }
 
 #[test]
 fn nvidias_uuid_names_a_device_that_the_kernel_does_not_show() {
-    let bed = with_stand_ins(mixed(true), "2330@41,2330@42,744c@03");
+    let bed = with_fake_gpus(mixed(true), "2330@41,2330@42,744c@03");
     let script = format!("clsteer run --only {SECOND} -- env CLSTEER_SYSFS=. vulkan-program");
     assert_eq!(seen(&bed, &format!("{script} devices 1.0 devices")), "42 | 42");
 }
@@ -118,7 +118,7 @@ fn a_pin_whose_gpu_has_gone_leaves_no_device() {
 }
 
 #[test]
-fn leases_ranks_and_grants_bind_it() {
+fn leases_ranks_and_allocations_bind_it() {
     let bed = four_gpus();
     let next = "env -i PATH=$PATH $(cat outside) clsteer run --lease -- vulkan-program devices";
     let script =
@@ -132,7 +132,7 @@ fn leases_ranks_and_grants_bind_it() {
 
 #[test]
 fn an_index_names_the_gpu_that_list_numbers_so() {
-    let bed = with_stand_ins(bed("two-xtx"), "744c@03,744c@c3");
+    let bed = with_fake_gpus(bed("two-xtx"), "744c@03,744c@c3");
     assert_eq!(under(&bed, "--only 1", "devices"), "c3");
     assert_eq!(under(&bed.env("CLSTEER_ONLY", "1"), "", "devices"), "c3");
 }

@@ -47,22 +47,22 @@ pub fn driver_manifest(library: &Path) -> String {
     json!({"file_format_version": "1.0.0", "ICD": driver}).to_string()
 }
 
-pub fn stand_in_driver() -> PathBuf {
-    compiled("vulkan_driver.c", "vulkan-stand-in.so", &["-shared"])
+pub fn fake_vulkan_driver() -> PathBuf {
+    compiled("vulkan_driver.c", "vulkan-fake.so", &["-shared"])
 }
 
-fn with_stand_ins(bed: Bed, gpus: &str) -> Bed {
-    with_drivers(bed, &[stand_in_driver()]).env("STAND_IN_GPUS", gpus)
+fn with_fake_gpus(bed: Bed, gpus: &str) -> Bed {
+    with_drivers(bed, &[fake_vulkan_driver()]).env("FAKE_GPUS", gpus)
 }
 
 /// Under this system's loader.
 fn four_gpus() -> Bed {
-    with_stand_ins(machine().bed(), GPUS)
+    with_fake_gpus(machine().bed(), GPUS)
 }
 
 /// Under this system's loader, and under Debian 13's.
 fn under_each_loader(gpus: &str) -> [Bed; 2] {
-    [machine().bed(), machine().on(Runtime::Trixie)].map(|bed| with_stand_ins(bed, gpus))
+    [machine().bed(), machine().on(Runtime::Trixie)].map(|bed| with_fake_gpus(bed, gpus))
 }
 
 /// Registers the layer for the bed's user, as `install` does for a system.

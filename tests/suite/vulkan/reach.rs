@@ -114,7 +114,7 @@ fn programs_run_while_the_library_is_missing_or_is_none() {
 fn a_32_bit_program_runs_unsteered_and_hears_nothing_of_us() {
     let loader = dependency("vulkan-i386/usr/lib/i386-linux-gnu/libvulkan.so.1");
     compiled("vulkan_program.c", "vulkan-program-32", &["-m32", loader.to_str().unwrap()]);
-    let driver = compiled("vulkan_driver.c", "vulkan-stand-in-32.so", &["-m32", "-shared"]);
+    let driver = compiled("vulkan_driver.c", "vulkan-fake-32.so", &["-m32", "-shared"]);
     let bed = with_drivers(registered(), &[driver]).env("NODEVICE_SELECT", "1");
     let bed = bed.env("LD_LIBRARY_PATH", loader.with_file_name("")).env("VK_LOADER_DEBUG", "error");
     for way in [LOG_IN, "clsteer run --"] {

@@ -187,7 +187,7 @@ fn a_wheels_hip_is_checked_beside_the_systems() {
     write(&hip, "");
     let basis = format!("That is with the HIP in {}", hip.display());
     bed.clsteer("doctor").expect(1).says(&["file too short", &basis, "Fix the error above"]);
-    std::fs::copy(compiled("hip_runtime.c", "hip-stand-in.so", &["-shared"]), &hip).unwrap();
+    std::fs::copy(compiled("hip_runtime.c", "hip-fake.so", &["-shared"]), &hip).unwrap();
     bed.clsteer("doctor")
         .expect(1)
         .says(&["only the iGPU, and not AMD Radeon RX 7900 XTX (03:00.0)", &basis]);

@@ -65,7 +65,7 @@ fn an_override_is_checked_wherever_it_stands_and_the_report_replays_that() {
     system.bed = system.bed.env("HIP_VISIBLE_DEVICES", "1,0");
     let (bed, home) = (&system.bed, system.bed.path("home/.local/share"));
     system.unit("llm.service", &format!("User=ollama\nEnvironment=TOKEN=secret {OVERRIDE}"));
-    system.unit("fits.service", &format!("Environment={OVERRIDE} ROCR_VISIBLE_DEVICES=1"));
+    system.unit("compatible.service", &format!("Environment={OVERRIDE} ROCR_VISIBLE_DEVICES=1"));
     let entry = |command| format!("[Desktop Entry]\nName=A\nExec=env {OVERRIDE} {command} %U\n");
     write(&home.join("applications/blender.desktop"), entry("blender"));
     write(&home.join("applications/wrapped.desktop"), entry("clsteer run -- blender"));

@@ -16,13 +16,13 @@ fn listed_and_seen(bed: &Bed, shell_flags: &str) -> (String, serde_json::Value) 
 
 #[test]
 fn list_says_what_programs_get_until_they_get_its_table() {
-    const UNFIT: &str = "gfx1100@15";
+    const INCOMPATIBLE: &str = "gfx1100@15";
     let bed = amd(Runtime::Trixie, "raphael-xtx").with_own_system();
     let (said, seen) = listed_and_seen(&bed, "-ec");
     let start = "Programs do not get this yet, as clsteer is not installed: OpenCL and HIP have #1 \
                  (compiled as gfx1100), #0. Run `sudo ";
     assert!(said.starts_with(start), "{said}");
-    check!(seen, [[UNFIT, XTX], [UNFIT, XTX]]);
+    check!(seen, [[INCOMPATIBLE, XTX], [INCOMPATIBLE, XTX]]);
 
     bed.clsteer("install").expect(0);
     bed.clsteer("hide integrated").expect(0);
@@ -35,7 +35,7 @@ fn list_says_what_programs_get_until_they_get_its_table() {
                     gfx1100), #0; Vulkan has #0, #1. Log in again, or run: \
                     eval \"$(clsteer env --login)\"";
     assert_eq!(said, expected);
-    check!(seen, [[XTX], [UNFIT, XTX]]);
+    check!(seen, [[XTX], [INCOMPATIBLE, XTX]]);
 
     let (said, seen) = listed_and_seen(&bed, "-lec");
     assert_eq!(said, "");

@@ -28,7 +28,7 @@ fn serve(system: &System, name: &str, settings: &str) {
 
 #[test]
 fn the_hip_that_a_process_has_mapped_is_the_one_that_is_tried() {
-    let hip = compiled("hip_runtime.c", "hip-stand-in.so", &["-shared"]);
+    let hip = compiled("hip_runtime.c", "hip-fake.so", &["-shared"]);
     let said = healthy().shell(&format!(
         "{MAPPING}; unset HIP_VISIBLE_DEVICES; install -D {} /tmp/rocm/libamdhip64.so.9
          mapping /tmp/rocm/libamdhip64.so.9; clsteer doctor --pid $! && exit 1
@@ -45,7 +45,7 @@ fn the_hip_that_a_process_has_mapped_is_the_one_that_is_tried() {
 
 #[test]
 fn the_rocblas_that_a_process_has_mapped_is_the_one_that_counts() {
-    let any_library = compiled("hip_runtime.c", "hip-stand-in.so", &["-shared"]);
+    let any_library = compiled("hip_runtime.c", "hip-fake.so", &["-shared"]);
     let said = healthy().shell(&format!(
         "{MAPPING}; install -D {} /tmp/app/librocblas.so.5; code=/tmp/app/rocblas/library
          mkdir -p $code; touch $code/TensileLibrary_lazy_gfx90a.dat

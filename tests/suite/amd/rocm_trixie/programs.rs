@@ -79,7 +79,7 @@ print(sum(result == 3 * x + y), "of", len(result))
     faults(&bed.env("CLSTEER_DISABLE", "1"));
 }
 
-/// One cache serves the iGPU without clsteer, with its name repaired, and then spared.
+/// One cache serves the iGPU without clsteer, with its name repaired, and then with its native ISA.
 #[test]
 fn pyopencl_never_loads_a_kernel_that_was_cached_under_the_override() {
     let script = r#"
@@ -158,7 +158,7 @@ fn darktable() {
 }
 
 #[test]
-fn darktables_kernels_all_build_for_the_spared_igpu() {
+fn darktables_kernels_all_build_for_the_igpus_native_isa() {
     let bed = amd(Runtime::Trixie, "raphael-xtx").config("only = 'integrated'");
     bed.command("darktable-cltest").run().expect(0).says(&["is AVAILABLE and ENABLED"]);
 

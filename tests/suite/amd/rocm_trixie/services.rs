@@ -178,7 +178,7 @@ fn an_instance_takes_its_own_block_or_else_its_templates() {
 }
 
 #[test]
-fn an_override_that_does_not_fit_is_replaced_as_it_cannot_be_unset() {
+fn an_incompatible_override_is_replaced_as_it_cannot_be_unset() {
     let system = System::new();
     system.rules("[[app]]\nmatch = 'one'\nonly = 'integrated'");
     let wrong = "DynamicUser=yes\nEnvironment=HSA_OVERRIDE_GFX_VERSION=9.0.0";
@@ -319,11 +319,11 @@ fn a_name_that_is_no_units_is_refused_and_nothing_is_installed() {
 fn a_units_block_reaches_vulkan() {
     let system = System::new();
     system.rules("[[app]]\nmatch = 'ollama'\nhide = 'integrated'");
-    let driver = system.bed.path("system/etc/stand-in.json");
-    write(&driver, vulkan::driver_manifest(&vulkan::stand_in_driver()));
+    let driver = system.bed.path("system/etc/fake.json");
+    write(&driver, vulkan::driver_manifest(&vulkan::fake_vulkan_driver()));
     let settings = format!(
         "ExecStart={} devices\nUser=ollama\n\
-         Environment=VK_DRIVER_FILES=/etc/stand-in.json STAND_IN_GPUS=164e@15,744c@03 \
+         Environment=VK_DRIVER_FILES=/etc/fake.json FAKE_GPUS=164e@15,744c@03 \
          CLSTEER_DISABLE=0",
         vulkan::program().display()
     );
@@ -336,11 +336,11 @@ fn a_units_block_reaches_vulkan() {
 #[test]
 fn a_units_own_mask_reaches_vulkan() {
     let system = System::new();
-    let driver = system.bed.path("system/etc/stand-in.json");
-    write(&driver, vulkan::driver_manifest(&vulkan::stand_in_driver()));
+    let driver = system.bed.path("system/etc/fake.json");
+    write(&driver, vulkan::driver_manifest(&vulkan::fake_vulkan_driver()));
     let settings = format!(
         "ExecStart={} devices\nUser=ollama\n\
-         Environment=VK_DRIVER_FILES=/etc/stand-in.json STAND_IN_GPUS=164e@15,744c@03 \
+         Environment=VK_DRIVER_FILES=/etc/fake.json FAKE_GPUS=164e@15,744c@03 \
          ROCR_VISIBLE_DEVICES=GPU-1111aaaa2222bbbb",
         vulkan::program().display()
     );

@@ -86,7 +86,7 @@ fn a_task_prolog_steers_jobs_whose_users_change_nothing() {
         srun --gres=gpu:2 see step
         sbatch --wait --gres=gpu:2 --wrap 'see batch; srun see inner'
         CLSTEER_ONLY=63:00.0 srun --gres=gpu:2 see outside
-        srun see ungranted
+        srun see unallocated
         sbatch --wait --wrap 'see submitter; sbatch --wait --gres=gpu:2 --wrap \"see submitted\"'
         echo 'hdie = 1' >typo.toml
         CLSTEER_CONFIG=$PWD/typo.toml srun --gres=gpu:2 see typo
@@ -96,7 +96,7 @@ fn a_task_prolog_steers_jobs_whose_users_change_nothing() {
     for name in ["step0", "batch0", "inner0", "submitted0", "typo0"] {
         assert_eq!(seen(&bed, name), ["43", "e3"], "{name}");
     }
-    for name in ["outside0", "ungranted0", "submitter0"] {
+    for name in ["outside0", "unallocated0", "submitter0"] {
         assert_eq!(seen(&bed, name), [""; 0], "{name}");
     }
 }

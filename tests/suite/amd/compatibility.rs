@@ -1,4 +1,4 @@
-//! Which ISA's code fits which chip: the table against AMD's assembler, and what programs get.
+//! Which ISA is compatible with which chip: the table against AMD's assembler, and what programs get.
 
 use clsteer::gpu::{Compat, Isa};
 
@@ -8,15 +8,15 @@ use crate::bed::*;
 
 for_each_runtime!(
     the_assembler_takes_all_code_that_is_said_to_fit,
-    a_card_is_spared_the_code_of_a_newer_apu,
-    gfx1013_is_spared_the_override_that_its_relatives_keep,
+    a_card_is_exempt_from_the_code_of_a_newer_apu,
+    gfx1013_is_exempt_from_the_override_that_its_relatives_keep,
     a_chip_with_fewer_registers_keeps_the_override_with_a_note,
 );
 
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 /// Pairs of an ISA and a chip that lacks some of its instructions. They show that the check can fail.
-fn known_misfits(runtime: Runtime) -> Vec<[Isa; 2]> {
+fn known_incompatible(runtime: Runtime) -> Vec<[Isa; 2]> {
     let mut pairs = vec![
         ["gfx906", "gfx900"],
         ["gfx90a", "gfx906"],
@@ -30,7 +30,7 @@ fn known_misfits(runtime: Runtime) -> Vec<[Isa; 2]> {
     pairs.into_iter().map(|pair| pair.map(|name| name.parse().unwrap())).collect()
 }
 
-/// The assembler sees only missing instructions. So it can refute a fit, and never prove one.
+/// The assembler sees only missing instructions. So it can refute compatibility, and never prove it.
 fn the_assembler_takes_all_code_that_is_said_to_fit(runtime: Runtime) {
     let bed = amd(runtime, "raphael-xtx");
     write(&bed.path("kernels.cl"), include_str!("../../hosts/ordinary_kernels.cl"));
@@ -42,10 +42,10 @@ fn the_assembler_takes_all_code_that_is_said_to_fit(runtime: Runtime) {
     // The table starts at gfx9. Generic targets are no chips, and do not parse.
     let known = lines(&[]).into_iter().filter_map(|name| name.parse::<Isa>().ok());
     let known: Vec<Isa> = known.filter(|isa| isa.major >= 9).collect();
-    let misfits = known_misfits(runtime);
+    let incompatible = known_incompatible(runtime);
     let pairs = known.iter().flat_map(|&code| known.iter().map(move |&chip| [code, chip]));
     let is_wanted = |pair @ [code, chip]: [Isa; 2]| {
-        code != chip && (code.compat_with(chip) != Compat::None || misfits.contains(&pair))
+        code != chip && (code.compat_with(chip) != Compat::None || incompatible.contains(&pair))
     };
     let pairs: Vec<[Isa; 2]> = pairs.filter(|&pair| is_wanted(pair)).collect();
     assert!(pairs.len() > 80, "{known:?}");
@@ -63,7 +63,7 @@ fn the_assembler_takes_all_code_that_is_said_to_fit(runtime: Runtime) {
     assert!(disagreements.is_empty(), "{disagreements:#?}");
 }
 
-fn a_card_is_spared_the_code_of_a_newer_apu(runtime: Runtime) {
+fn a_card_is_exempt_from_the_code_of_a_newer_apu(runtime: Runtime) {
     const STRIX_HALO: &str = "gfx1151@15";
     let machine = Machine::named("raphael-xtx").with_chip("15", "1002:7fff", 110501);
     let bed = machine.on(runtime).env(OVERRIDE, "11.5.1").executing().mode(Mode::Absent);
@@ -84,7 +84,7 @@ fn a_card_is_spared_the_code_of_a_newer_apu(runtime: Runtime) {
 }
 
 /// The interpreter cannot show the hang that is reported, so the proof is the code object.
-fn gfx1013_is_spared_the_override_that_its_relatives_keep(runtime: Runtime) {
+fn gfx1013_is_exempt_from_the_override_that_its_relatives_keep(runtime: Runtime) {
     let bed = beside_an_rx_6700_xt(runtime, "1002:7fff", 100103).executing().mode(Mode::Absent);
     check!(bed.see("targets"), ["gfx1030@15", "gfx1030@03"]);
     check!(findings(&bed, 1), ["incompatible-override"]);
