@@ -129,19 +129,19 @@ impl Finding {
     }
 
     /// Adds a command to the advice.
-    pub fn run(mut self, command: impl AsRef<str>) -> Self {
+    pub fn suggest(mut self, command: impl AsRef<str>) -> Self {
         self.advice.push(printable(command.as_ref()));
         self
     }
 
     /// Adds a comment to the advice.
     pub fn say(self, comment: impl AsRef<str>) -> Self {
-        self.run(format!("# {}", comment.as_ref()))
+        self.suggest(format!("# {}", comment.as_ref()))
     }
 
     /// Adds `sudo clsteer doctor --fix` to the advice.
-    pub fn run_fix(self) -> Self {
-        self.run(format!("{} doctor --fix", sudo_clsteer()))
+    pub fn suggest_fix(self) -> Self {
+        self.suggest(format!("{} doctor --fix", sudo_clsteer()))
     }
 
     /// Adds an installation to the advice and to the fix, in a prefix or else in the system.
@@ -156,7 +156,7 @@ impl Finding {
             exclusive,
             ..InstallRequest::default()
         };
-        self.run(command).fix_by_install(request)
+        self.suggest(command).fix_by_install(request)
     }
 
     pub fn fix_by_edit(mut self, edit: ConfigEdit) -> Self {

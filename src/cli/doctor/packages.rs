@@ -165,7 +165,7 @@ pub fn advise_installing(mut finding: Finding, package: Package, subject: &Subje
         Some(format!("sudo {manager} {}", package.name(distribution, version)?))
     };
     match distribution(subject).and_then(command) {
-        Some(command) => finding.run(command),
+        Some(command) => finding.suggest(command),
         None => finding.say(format!("Install {}.", package.description())),
     }
 }
@@ -179,7 +179,7 @@ pub fn advise_finding_package(finding: Finding, file: &str, subject: &Subject) -
         Some(Distribution::Arch) => format!("pacman -F {}", quote(file)),
         None => return finding.say(format!("Install the package that has {file}.")),
     };
-    finding.say("Install the package that this names:").run(command)
+    finding.say("Install the package that this names:").suggest(command)
 }
 
 /// Adds advice on this error of a driver's compiler.
@@ -191,7 +191,7 @@ pub fn advise_on_build(finding: Finding, error: &str, subject: &Subject) -> Find
     match (error.contains(HEADER), llvm) {
         // Only Debian's family has that directory.
         (true, Some(version)) => {
-            finding.run(format!("sudo apt install libclang-common-{version}-dev"))
+            finding.suggest(format!("sudo apt install libclang-common-{version}-dev"))
         }
         (true, None) => advise_finding_package(finding, HEADER, subject),
         (false, _) => {
@@ -281,7 +281,7 @@ fn advise_vendors_driver(mut finding: Finding, gpu: &Gpu, subject: &Subject) -> 
         Some(Vendor::Nvidia) => {
             return finding
                 .say("NVIDIA's driver is installed. After an upgrade it needs a reboot:")
-                .run("nvidia-smi");
+                .suggest("nvidia-smi");
         }
         _ if needs_intels_legacy_driver(gpu)
             && (is_installed || !is_release(WITH_INTELS_OLD_DRIVER, subject)) =>

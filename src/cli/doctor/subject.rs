@@ -271,9 +271,9 @@ impl Subject {
     pub fn advise_editing_rule(&self, finding: Finding, origin: &Origin) -> Finding {
         match origin {
             Origin::Named(variable) => self.advise_unsetting(finding, variable),
-            Origin::File(path) => finding.run(format!("ls -l {}", quote(&**path))),
+            Origin::File(path) => finding.suggest(format!("ls -l {}", quote(&**path))),
             Origin::Line(path, line) => {
-                finding.run(format!("\"${{EDITOR:-nano}}\" +{line} {}", quote(&**path)))
+                finding.suggest(format!("\"${{EDITOR:-nano}}\" +{line} {}", quote(&**path)))
             }
         }
     }
@@ -303,13 +303,13 @@ impl Subject {
             let how = if is_removal { String::new() } else { format!(", as `{command}` would") };
             return finding
                 .say(format!("{verb} {name} in {place}{how}. Then:"))
-                .run(drop_in::restart_command(&unit, manager));
+                .suggest(drop_in::restart_command(&unit, manager));
         }
         match self.where_set(name) {
             Some(places) => finding
                 .say(format!("{verb} {name} in {places}, and log in again. For this shell:"))
-                .run(command),
-            None => finding.run(command),
+                .suggest(command),
+            None => finding.suggest(command),
         }
     }
 }

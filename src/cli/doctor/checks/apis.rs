@@ -81,7 +81,7 @@ pub fn hip_opens_skipped_gpus(subject: &Subject) -> Option<Finding> {
         hip.basis()
     );
     let finding = Finding::note(Id::ApisDisagree, cause);
-    Some(finding.say("If that stops a program, start it with:").run("clsteer run -- PROGRAM"))
+    Some(finding.say("If that stops a program, start it with:").suggest("clsteer run -- PROGRAM"))
 }
 
 /// Finds any fault in OpenCL. Most have a cause that the checks of drivers and the loader name.
@@ -94,7 +94,7 @@ pub fn opencl_fails(subject: &Subject) -> Option<Finding> {
     Some(if subject.is_installed() {
         finding
             .say("Its loader ignores drivers that `run` finds, so start it with:")
-            .run("clsteer run -- PROGRAM")
+            .suggest("clsteer run -- PROGRAM")
     } else {
         finding.say("clsteer does not reach it. To fix that:").install(None, false)
     })
@@ -222,7 +222,7 @@ fn api_fails(observation: &Observation, fault: &Fault, subject: &Subject) -> Fin
     }
     finding
         .say("No retry brought a GPU back. For a bug report to its vendor:")
-        .run("clsteer report")
+        .suggest("clsteer report")
 }
 
 /// The finding for an API to which the rules leave no GPU. That is the user's choice, so it is a
@@ -238,7 +238,7 @@ fn emptied_by_rules(observation: &Observation, subject: &Subject) -> Option<Find
     let finding = clash_with_users_mask(observation, subject).unwrap_or_else(|| {
         let names = describe_all(&subject.gpus_at(hidden));
         let cause = format!("{api} has no GPU, as the rules hide {names}");
-        Finding::note(Id::AllHidden, cause).run("clsteer list")
+        Finding::note(Id::AllHidden, cause).suggest("clsteer list")
     });
     Some(finding.symptoms([Symptom::UnknownCause]))
 }

@@ -93,7 +93,7 @@ pub fn duplicate_gpus(subject: &Subject) -> Option<Finding> {
     );
     let finding = Finding::note(Id::DuplicateGpu, cause);
     if !is_redundant(&driver.library, subject) {
-        return Some(finding.run("clsteer hide duplicate"));
+        return Some(finding.suggest("clsteer hide duplicate"));
     }
     let name = driver.name();
     let advice = format!(
@@ -130,9 +130,9 @@ fn does_not_load(icds: &[&ProbeResult], cause: String, subject: &Subject) -> Fin
     if icd.detail.contains("GLIBCXX_") || icd.detail.contains("CXXABI_") {
         return Finding::problem(Id::OldCppLibrary, cause)
             .say("It needs a newer libstdc++ than the one that is found first. In a conda environment:")
-            .run("conda install -c conda-forge libstdcxx-ng")
+            .suggest("conda install -c conda-forge libstdcxx-ng")
             .say("If a program brings its own, or LD_LIBRARY_PATH leads to an old one, use the system's:")
-            .run("export LD_PRELOAD=\"$(/sbin/ldconfig -p | awk '/libstdc[+]+.so.6 .*64/ { print $NF; exit }')\"");
+            .suggest("export LD_PRELOAD=\"$(/sbin/ldconfig -p | awk '/libstdc[+]+.so.6 .*64/ { print $NF; exit }')\"");
     }
     let Some(missing) = icd.missing_file() else {
         let finding = Finding::problem(Id::DriverDoesNotLoad, cause);
@@ -148,7 +148,7 @@ fn does_not_load(icds: &[&ProbeResult], cause: String, subject: &Subject) -> Fin
             .say(format!(
                 "It is in {directory}, which is not on the library path. Load its module, or:"
             ))
-            .run(format!(
+            .suggest(format!(
                 "export LD_LIBRARY_PATH={}\"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\"",
                 quote(directory)
             ));
@@ -238,7 +238,7 @@ fn advise_skipping(finding: Finding, library: &str, subject: &Subject) -> Findin
 fn advise_skipping_once(finding: Finding, name: &str) -> Finding {
     finding
         .say("For one program:")
-        .run(format!("clsteer run --skip-drivers {} -- clinfo", quote(name)))
+        .suggest(format!("clsteer run --skip-drivers {} -- clinfo", quote(name)))
 }
 
 /// The item of `skip-drivers` that names this library and no other.

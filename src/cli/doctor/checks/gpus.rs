@@ -41,7 +41,7 @@ pub fn no_permission(subject: &Subject) -> Option<Finding> {
     );
     let severity = Severity::problem_if(stops_rocm || !subject.has_opencl_gpu());
     let finding = Finding::new(Id::NoPermission, severity, cause)
-        .run(format!("sudo usermod -aG {} \"$USER\"", quote(groups)))
+        .suggest(format!("sudo usermod -aG {} \"$USER\"", quote(groups)))
         .say("Then log out and in again.")
         .affects(stops_rocm.then_some(Vendor::Amd));
     Some(finding.affects(gpus.iter().filter_map(|gpu| gpu.vendor())))
@@ -146,7 +146,7 @@ pub fn unknown_addresses(subject: &Subject) -> Vec<Finding> {
         );
         Finding::note(Id::UnknownAddress, cause)
             .say("Choose by the # column, which follows the driver's order:")
-            .run("clsteer run --only 0 -- clinfo")
+            .suggest("clsteer run --only 0 -- clinfo")
     };
     twins_by_addresses.into_iter().map(finding).collect()
 }

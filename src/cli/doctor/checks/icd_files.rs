@@ -37,7 +37,7 @@ pub fn unregistered_driver(subject: &Subject) -> Option<Finding> {
     }
     Some(match driver.trouble() {
         Some(trouble) => finding.say(format!("Fix this first: {trouble}")),
-        None => finding.run_fix().fix_by_install(InstallRequest {
+        None => finding.suggest_fix().fix_by_install(InstallRequest {
             driver: Some(driver.library.clone().into()),
             ..InstallRequest::default()
         }),
@@ -65,7 +65,7 @@ pub fn dead_path(subject: &Subject) -> Option<Finding> {
         return Some(subject.advise_unsetting(finding, variable));
     }
     let finding = finding.say("`clsteer env` set it, and its files have been deleted since:");
-    Some(finding.run("eval \"$(clsteer env)\""))
+    Some(finding.suggest("eval \"$(clsteer env)\""))
 }
 
 /// Finds the diverted `.icd` files that nothing reads any more.
@@ -100,7 +100,7 @@ pub fn bad_files(subject: &Subject) -> Vec<Finding> {
 pub fn advise_disabling(finding: Finding, icd: &ProbeResult) -> Finding {
     match &icd.file {
         Some(file) => {
-            finding.run(format!("sudo mv {} {}", quote(file), quote(format!("{file}.disabled"))))
+            finding.suggest(format!("sudo mv {} {}", quote(file), quote(format!("{file}.disabled"))))
         }
         None => finding.say(format!(
             "Take {} out of the environment variable that names it: OCL_ICD_VENDORS, OCL_ICD_FILENAMES or \
@@ -122,7 +122,7 @@ fn useless(icd: &ProbeResult) -> Option<Finding> {
         // A machine file holds the error's message, and not its number.
         State::Unreadable if icd.detail.contains("Permission denied") => {
             let command = format!("sudo chmod a+r {}", quote(icd.file.as_ref()?));
-            Some(Finding::problem(Id::UnreadableIcd, cause).run(command).affects_all())
+            Some(Finding::problem(Id::UnreadableIcd, cause).suggest(command).affects_all())
         }
         State::Unreadable | State::NotADriver => {
             Some(advise_disabling(Finding::problem(Id::UselessIcd, cause), icd))
@@ -150,7 +150,7 @@ fn only_in_ignored_variable(icd: &ProbeResult, subject: &Subject) -> Option<Find
     );
     let file = format!("{SYSTEM_VENDORS}/{}.icd", driver.name());
     let finding = Finding::problem(Id::UnregisteredDriver, cause).affects_driver(&icd.library);
-    Some(finding.run(write_command(&icd.library, &file)))
+    Some(finding.suggest(write_command(&icd.library, &file)))
 }
 
 fn malformed(icd: &ProbeResult) -> Option<Finding> {
@@ -165,7 +165,7 @@ fn malformed(icd: &ProbeResult) -> Option<Finding> {
         "{file} has more than a library's name in it (a CR, a space, a comment or another line), so \
          {loaders} ignore it"
     );
-    Some(Finding::problem(Id::MalformedIcd, cause).run(write_command(&icd.library, file)))
+    Some(Finding::problem(Id::MalformedIcd, cause).suggest(write_command(&icd.library, file)))
 }
 
 fn write_command(library: &str, file: &str) -> String {

@@ -66,7 +66,7 @@ pub fn conda_not_reached(subject: &Subject) -> Option<Finding> {
          of clsteer does not reach its programs"
     );
     let finding = Finding::problem(Id::CondaNotReached, cause).install(Some(prefix), false);
-    Some(finding.say("Or, for one program:").run("clsteer run -- python"))
+    Some(finding.say("Or, for one program:").suggest("clsteer run -- python"))
 }
 
 pub fn loader_without_layers(subject: &Subject) -> Option<Finding> {
@@ -99,7 +99,7 @@ pub fn variables_dropped_by_sudo(subject: &Subject) -> Option<Finding> {
     let flag = format!("sudo --preserve-env={}", quote(names.join(",")));
     let finding = Finding::note(Id::VariablesNotPassedOn, cause)
         .say("Run `clsteer doctor` without sudo too, or:")
-        .run(format!("{} doctor", sudo_clsteer().replacen("sudo", &flag, 1)));
+        .suggest(format!("{} doctor", sudo_clsteer().replacen("sudo", &flag, 1)));
     Some(finding)
 }
 
@@ -124,10 +124,12 @@ pub fn flatpaks_not_reached(subject: &Subject) -> Vec<Finding> {
                 )),
             (Obstacle::NoLibrary, Some(command), None) => {
                 Finding::problem(Id::FlatpakNotReached, cause)
-                    .run(command)
+                    .suggest(command)
                     .fix_by_install(InstallRequest { flatpak: true, ..InstallRequest::default() })
             }
-            (_, Some(command), _) => Finding::problem(Id::FlatpakNotReached, cause).run(command),
+            (_, Some(command), _) => {
+                Finding::problem(Id::FlatpakNotReached, cause).suggest(command)
+            }
             (_, None, _) => Finding::note(Id::FlatpakNotReached, cause)
                 .say("`flatpak update` may bring another runtime."),
         })
@@ -143,7 +145,7 @@ pub fn flatpaks_without_driver(subject: &Subject) -> Vec<Finding> {
         );
         Finding::note(Id::FlatpakWithoutDriver, cause)
             .say("Install the program outside Flatpak, or see whether a newer runtime has one:")
-            .run("flatpak update")
+            .suggest("flatpak update")
     };
     subject.flatpaks().iter().flat_map(|flatpaks| &flatpaks.without_driver).map(finding).collect()
 }
@@ -165,7 +167,7 @@ pub fn flatpak_extensions_clash(subject: &Subject) -> Option<Finding> {
         "Flatpak mounts only one of clsteer's extension and {other}, which may be the graphics driver"
     );
     let command = format!("{} uninstall --flatpak", sudo_clsteer());
-    Some(Finding::problem(Id::FlatpakExtensionsClash, cause).run(command))
+    Some(Finding::problem(Id::FlatpakExtensionsClash, cause).suggest(command))
 }
 
 fn unreadable_files(setup: &Setup) -> Option<Finding> {
@@ -182,7 +184,7 @@ fn unreadable_files(setup: &Setup) -> Option<Finding> {
     let finding = Finding::problem(Id::UnreadableInstall, cause)
         .install(None, false)
         .say("That makes the files of `install` readable. For any others:")
-        .run(format!("sudo chmod a+rX {}", quoted.join(" ")));
+        .suggest(format!("sudo chmod a+rX {}", quoted.join(" ")));
     Some(finding)
 }
 

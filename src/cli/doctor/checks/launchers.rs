@@ -45,9 +45,9 @@ pub fn launchers(subject: &Subject) -> Vec<Finding> {
 pub fn advise_steering(mut finding: Finding, service: &Launcher) -> Finding {
     let Some((name, manager)) = service.unit() else { return finding };
     if !service.is_steered {
-        finding = finding.run(drop_in::install_command(&name, manager));
+        finding = finding.suggest(drop_in::install_command(&name, manager));
     }
-    finding = finding.run(drop_in::restart_command(&name, manager));
+    finding = finding.suggest(drop_in::restart_command(&name, manager));
     finding.fix.service = Some((name, manager));
     finding
 }
@@ -85,7 +85,7 @@ pub fn explain_missing_cgroup(finding: Finding) -> Finding {
 
 fn advise_hiding(finding: Finding, service: &Launcher, selector: &str) -> Finding {
     let command = format!("{} hide --app {} {selector}", sudo_clsteer(), quote(app_name(service)));
-    advise_steering(finding.say("To hide that from the service:").run(command), service)
+    advise_steering(finding.say("To hide that from the service:").suggest(command), service)
 }
 
 pub fn app_name(service: &Launcher) -> &str {
@@ -135,7 +135,7 @@ fn no_permission(service: &Launcher, machine: &Machine) -> Option<Finding> {
     let finding =
         Finding::new(Id::NoPermission, Severity::problem_if(!machine.has_nvidia_gpus()), cause)
             .say(format!("Add SupplementaryGroups={groups} under [Service], and restart it:"))
-            .run(format!("sudo systemctl edit {}", quote(name.to_string())));
+            .suggest(format!("sudo systemctl edit {}", quote(name.to_string())));
     Some(finding)
 }
 
@@ -316,7 +316,7 @@ fn bad_override(
             }
             finding(steering_helps && loads_clsteer(launcher, subject))
                 .say("To leave it only the GPUs that are compatible with the override:")
-                .run(command)
+                .suggest(command)
         }
         _ => advise_editing(finding(false), "Remove it there.", launcher),
     })
@@ -337,7 +337,7 @@ fn opening(setting: &Setting, launcher: &Launcher) -> String {
 fn advise_editing(finding: Finding, advice: &str, launcher: &Launcher) -> Finding {
     match launcher.unit() {
         Some((name, manager)) => {
-            finding.say(format!("{advice} Then:")).run(drop_in::restart_command(&name, manager))
+            finding.say(format!("{advice} Then:")).suggest(drop_in::restart_command(&name, manager))
         }
         None => finding.say(advice),
     }

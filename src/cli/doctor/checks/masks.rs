@@ -108,7 +108,7 @@ fn meant_for_nvidia(from_rocr: &[&Gpu], subject: &Subject) -> Option<Finding> {
     let indexes = amd::indexes_of(&addresses(&wanted), &addresses(from_rocr));
     let finding = Finding::problem(Id::VariableHidesGpus, cause)
         .say("Leave it, and set HIP's own visibility mask wherever it is set:")
-        .run(format!("export {HIP_VISIBLE_DEVICES}={indexes}"));
+        .suggest(format!("export {HIP_VISIBLE_DEVICES}={indexes}"));
     Some(finding.about_env_var(CUDA_VISIBLE_DEVICES))
 }
 
@@ -130,7 +130,7 @@ fn repeated_mask(subject: &Subject) -> Option<Finding> {
             "Either a start-up script of the job or of its image copies the mask, or Slurm sets them \
              all, as it does unless gres.conf has Flags=amd_gpu_env. Until that is fixed:",
         )
-        .run("clsteer run -- PROGRAM");
+        .suggest("clsteer run -- PROGRAM");
     Some(finding.affects(is_harmful.then_some(Vendor::Amd)))
 }
 

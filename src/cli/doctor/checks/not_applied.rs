@@ -137,7 +137,7 @@ fn advise(finding: Finding, apis: &[&NotApplied], subject: &Subject) -> Finding 
     match (apis[0].needs, subject.service()) {
         (Needs::Setting, _) => finding
             .say("The setting `apis` asks for that. For one program:")
-            .run("clsteer run --apis all -- PROGRAM"),
+            .suggest("clsteer run --apis all -- PROGRAM"),
         (_, Some(service)) => {
             let can_steer = |NotApplied { observation, .. }: &&NotApplied| {
                 let planned = observation.expected.clone();
@@ -154,14 +154,14 @@ fn advise(finding: Finding, apis: &[&NotApplied], subject: &Subject) -> Finding 
             let finding = finding
                 .say("Logins are not set up to steer that. Set them up, and then log in again:");
             if subject.is_installed_only_in_prefix() {
-                finding.run(format!("{} install", sudo_clsteer()))
+                finding.suggest(format!("{} install", sudo_clsteer()))
             } else {
                 finding.install(None, false)
             }
         }
         (Needs::Login, _) => Finding { awaits_login: true, ..finding }
             .say("Log in again. For this shell:")
-            .run(command_for_this_shell(subject.shell_env())),
+            .suggest(command_for_this_shell(subject.shell_env())),
         (Needs::Run, _) => {
             let has_hip = apis.iter().any(|api| api.observation.api == Api::Hip);
             let rules = &subject.rules;
@@ -169,7 +169,7 @@ fn advise(finding: Finding, apis: &[&NotApplied], subject: &Subject) -> Finding 
             let why = reason.map_or("A new login would not change that", explain);
             let finding = finding
                 .say(format!("{why}. Start such programs with:"))
-                .run("clsteer run -- PROGRAM");
+                .suggest("clsteer run -- PROGRAM");
             if reason.is_some() { advise_all_apis(finding, rules) } else { finding }
         }
     }
@@ -191,5 +191,5 @@ fn advise_all_apis(finding: Finding, rules: &Rules) -> Finding {
     let selectors: Vec<String> = saved.iter().map(|rule| rule.value.to_string()).collect();
     finding
         .say(format!("{advice}:"))
-        .run(format!("{command} {verb} --apis all {}", quote(selectors.join(","))))
+        .suggest(format!("{command} {verb} --apis all {}", quote(selectors.join(","))))
 }

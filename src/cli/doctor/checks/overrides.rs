@@ -56,7 +56,7 @@ pub fn partly_compatible_code(subject: &Subject) -> Vec<Finding> {
         );
         let finding =
             Finding::note(Id::PartlyCompatibleIsa, cause).say("If a program fails on it, try:");
-        Some(finding.run(format!("clsteer run --override '{isa} as {better}' -- PROGRAM")))
+        Some(finding.suggest(format!("clsteer run --override '{isa} as {better}' -- PROGRAM")))
     };
     subject.view.visible().filter_map(check).collect()
 }
@@ -210,7 +210,7 @@ fn igpu_in_the_way(
     } else {
         finding
             .say("To use the card:")
-            .run(format!("clsteer run --only {} -- PROGRAM", card.address))
+            .suggest(format!("clsteer run --only {} -- PROGRAM", card.address))
     }
 }
 
@@ -384,7 +384,7 @@ fn advise_override_rule(
     let items = [old, new].concat();
     let finding = finding
         .say(format!("A rule can replace the variable, and leaves the other GPUs alone. This saves override = {items:?}:"))
-        .run_fix()
+        .suggest_fix()
         .fix_by_edit(ConfigEdit::replace(Key::Override, items));
     subject.advise_unsetting(finding, amd::OVERRIDE)
 }
@@ -405,7 +405,7 @@ fn advise_for_opencl(finding: Finding, subject: &Subject) -> Finding {
     if subject.view.visible().any(is_good_gpu) {
         return finding
             .say("To keep the override, hide this GPU:")
-            .run("clsteer hide incompatible")
+            .suggest("clsteer hide incompatible")
             .fix_by_edit(ConfigEdit::add(Key::Hide, ["incompatible"]));
     }
     subject.advise_unsetting(finding.say("It is compatible with no visible GPU."), amd::OVERRIDE)
@@ -454,17 +454,19 @@ fn advise_hiding_igpus(finding: Finding, subject: &Subject) -> Finding {
         // Only the user can tell whether a script relies on the present indexes.
         let finding = finding
             .say(format!("{}. For one program:", login::explain(reason)))
-            .run("clsteer run --hide integrated -- PROGRAM")
+            .suggest("clsteer run --hide integrated -- PROGRAM")
             .say("Or accept that for all programs, from the next login:")
-            .run("clsteer hide --apis all integrated");
+            .suggest("clsteer hide --apis all integrated");
         return if subject.is_installed() { finding } else { finding.install(None, false) };
     }
     let finding = finding.fix_by_edit(ConfigEdit::add(Key::Hide, ["integrated"]));
     if subject.is_installed_only_in_prefix() || subject.steers_logins() {
-        return finding.say("Hide the iGPU, and then log in again:").run("clsteer hide integrated");
+        return finding
+            .say("Hide the iGPU, and then log in again:")
+            .suggest("clsteer hide integrated");
     }
     finding
         .say("This does `clsteer hide integrated` and `clsteer install`. Then log in again.")
-        .run_fix()
+        .suggest_fix()
         .fix_by_install(InstallRequest::default())
 }

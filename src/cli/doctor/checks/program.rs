@@ -86,7 +86,7 @@ pub fn started_before_driver(subject: &Subject) -> Option<Finding> {
     if let Some((name, manager)) = unsteered.and_then(|service| service.unit()) {
         finding = finding
             .say("With clsteer's drop-in, it waits for the drivers at each boot:")
-            .run(drop_in::install_command(&name, manager));
+            .suggest(drop_in::install_command(&name, manager));
     }
     Some(advise_restart(finding, subject))
 }
@@ -127,7 +127,7 @@ pub fn runs_without_clsteer(subject: &Subject) -> Option<Finding> {
     Some(
         finding
             .say("If that does not help, its loader reads other `.icd` files. Start it with:")
-            .run("clsteer run -- PROGRAM"),
+            .suggest("clsteer run -- PROGRAM"),
     )
 }
 
@@ -141,14 +141,14 @@ fn advise_settings(finding: Finding, lines: &[String], subject: &Subject) -> Fin
     if let Some((name, manager)) = subject.service().and_then(|service| service.unit()) {
         let systemctl =
             if manager == Manager::User { "systemctl --user" } else { "sudo systemctl" };
-        finding = finding.run(format!("{systemctl} edit {}", quote(name.to_string())));
+        finding = finding.suggest(format!("{systemctl} edit {}", quote(name.to_string())));
     }
     advise_restart(finding, subject)
 }
 
 fn advise_restart(finding: Finding, subject: &Subject) -> Finding {
     match subject.service().and_then(|service| service.unit()) {
-        Some((name, manager)) => finding.run(drop_in::restart_command(&name, manager)),
+        Some((name, manager)) => finding.suggest(drop_in::restart_command(&name, manager)),
         None => finding.say("Restart it."),
     }
 }

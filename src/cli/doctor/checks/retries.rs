@@ -84,7 +84,7 @@ pub fn recovered(first: &ProbeResult, retry: &Retry, subject: &Subject) -> Optio
     if subject.rocr_starts_first() {
         finding = finding.fix_by_install(InstallRequest::default());
     }
-    Some(finding.run_fix())
+    Some(finding.suggest_fix())
 }
 
 fn cause(first: &ProbeResult, retry: &Retry, subject: &Subject) -> String {

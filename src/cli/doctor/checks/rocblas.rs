@@ -84,7 +84,7 @@ pub fn needless_override(subject: &Subject) -> Option<Finding> {
             let is_systems =
                 matches!(&rule.origin, Origin::Line(path, _) if path.starts_with("/etc/clsteer"));
             let command = if is_systems { sudo_clsteer() } else { "clsteer".into() };
-            Some(finding.run(format!("{command} override {} native", gpu.isa?)))
+            Some(finding.suggest(format!("{command} override {} native", gpu.isa?)))
         }
         Some(rule) => Some(subject.advise_editing_rule(finding, &rule.origin)),
         None if overridden.iter().all(|(gpu, _)| is_served(gpu)) => {
@@ -148,7 +148,7 @@ fn check_gpu(gpu: &Gpu, programs: &Programs, subject: &Subject) -> Option<Findin
             Some(_) => finding.say(format!("Hide the other AMD GPUs from it, or set {}={} in its unit.", amd::OVERRIDE, planned.as_override())),
             None => finding
                 .say(format!("It has code for {planned}, which a login cannot give this GPU here. Start such programs with:"))
-                .run(format!("clsteer run --only {} -- PROGRAM", gpu.address)),
+                .suggest(format!("clsteer run --only {} -- PROGRAM", gpu.address)),
         });
     }
     // The rule reaches every program, so it must not cost another copy its code.
@@ -158,7 +158,7 @@ fn check_gpu(gpu: &Gpu, programs: &Programs, subject: &Subject) -> Option<Findin
         Some(best) => advise_rule(finding, gpu, best, programs, subject)?,
         None => finding
             .say("No ISA suits every installed rocBLAS. For the programs of this one:")
-            .run(format!(
+            .suggest(format!(
                 "clsteer run --override '{own} as {}' -- PROGRAM",
                 best_isa(own, &curable[..1])?
             )),
@@ -184,7 +184,7 @@ fn advise_applying(finding: Finding, programs: &Programs, subject: &Subject) -> 
         Some(service) => launchers::advise_steering(finding, &service.launcher),
         None if subject.steers_logins() => Finding { awaits_login: true, ..finding }
             .say("Log in again. For this shell:")
-            .run(command_for_this_shell(subject.shell_env())),
+            .suggest(command_for_this_shell(subject.shell_env())),
         None => finding
             .say("Logins are not set up to apply the rules. Set them up, and then log in again:")
             .install(None, false),
@@ -225,7 +225,7 @@ fn advise_rule(
         edit.file = Some(path.to_path_buf()).filter(|path| !path.starts_with("/etc/clsteer"));
     }
     let Some(LauncherRules { launcher, has_block, .. }) = service else {
-        let finding = finding.run(format!("clsteer override {own} {target}"));
+        let finding = finding.suggest(format!("clsteer override {own} {target}"));
         return Some(finding.say("Then log in again.").fix_by_edit(edit));
     };
     let mut command = "clsteer override".to_owned();
@@ -236,7 +236,7 @@ fn advise_rule(
         edit.app = Some(launchers::app_name(launcher).to_owned());
         command += &format!(" --app {}", quote(launchers::app_name(launcher)));
     }
-    let finding = finding.run(format!("{command} {own} {target}")).fix_by_edit(edit);
+    let finding = finding.suggest(format!("{command} {own} {target}")).fix_by_edit(edit);
     Some(launchers::advise_steering(finding, launcher))
 }
 

@@ -60,11 +60,11 @@ pub fn all_hidden(subject: &Subject) -> Option<Finding> {
         Some((rule, origin)) => {
             let finding =
                 Finding::problem(Id::AllHidden, format!("No device is left after {rule}"));
-            subject.advise_editing_rule(finding.run("clsteer list"), origin)
+            subject.advise_editing_rule(finding.suggest("clsteer list"), origin)
         }
         None => Finding::problem(Id::AllHidden, "The rules hide every device")
             .say("See which rule hides what:")
-            .run("clsteer list"),
+            .suggest("clsteer list"),
     };
 
     let mut symptoms = vec![Symptom::UnexpectedResult];
@@ -96,7 +96,7 @@ pub fn unknown_programs(subject: &Subject) -> Vec<Finding> {
         let cause =
             format!("There are rules for {name}, but no such program; did you mean {similar}?");
         let finding = Finding::note(Id::UnknownProgram, cause).say("Correct its `match`, or:");
-        Some(finding.run(format!("clsteer reset --app {}", quote(&app.name))))
+        Some(finding.suggest(format!("clsteer reset --app {}", quote(&app.name))))
     };
     subject.apps.iter().filter_map(check).collect()
 }
@@ -149,11 +149,11 @@ fn advise_on_pin(
         return subject
             .advise_editing_rule(finding, &pin.origin)
             .say("Or remove the pin, with that file's `hide` and `show`:")
-            .run(format!("{sudo}clsteer reset{flag}"));
+            .suggest(format!("{sudo}clsteer reset{flag}"));
     };
     finding.cause += &format!(". If the card was moved, it is now {}", describe(card));
     let selector = stable_selector::following(&pin.value, card, &subject.view.gpus).to_string();
-    let finding = finding.run(format!("{sudo}clsteer pin{flag} {}", quote(&selector)));
+    let finding = finding.suggest(format!("{sudo}clsteer pin{flag} {}", quote(&selector)));
     let edit =
         ConfigEdit { file: Some(path.to_path_buf()), ..ConfigEdit::replace(Key::Only, [selector]) };
     if app.is_none() { finding.fix_by_edit(edit) } else { finding }
@@ -197,7 +197,7 @@ fn idle_rules(reported: &[Problem], subject: &Subject) -> Vec<Finding> {
     });
     let finding = |(key, rule): (Key, Rule)| {
         let cause = format!("{} matches no device", cite(key.name(), &rule));
-        let finding = Finding::problem(Id::RuleMatchesNothing, cause).run("clsteer list");
+        let finding = Finding::problem(Id::RuleMatchesNothing, cause).suggest("clsteer list");
         subject.advise_editing_rule(finding, &rule.origin)
     };
     idle.into_iter().map(finding).collect()
