@@ -16,7 +16,7 @@
 //! reads the user's rules, and `policy` decides which GPUs are visible, and in what order.
 //!
 //! The library's interface is these C entry points and its configuration. The Rust modules are
-//! public only for the `clsteer` command, and may change in any release.
+//! public only for the command and the tests, and may change in any release.
 
 #![allow(non_snake_case)]
 
@@ -53,6 +53,11 @@ pub mod opencl;
 
 #[doc(hidden)]
 pub mod vulkan;
+
+// The `clsteer` command. Nothing in the shared library calls it.
+#[doc(hidden)]
+#[cfg(feature = "cli")]
+pub mod cli;
 
 /// Identifies this library as clsteer to other copies of it, whatever its file is called.
 #[unsafe(export_name = "clsteer_marker")]

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::config::load::FORCE_HIDE_VARIABLE;
+use crate::config::{Apis, ConfigLayer, Key, Problem};
+use crate::sys::text::quoted;
+use crate::sys::{Env, EnvDiff};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
-use clsteer::config::load::FORCE_HIDE_VARIABLE;
-use clsteer::config::{Apis, ConfigLayer, Key, Problem};
-use clsteer::sys::text::quoted;
-use clsteer::sys::{Env, EnvDiff};
 
-use crate::error::{self, Failure, Result};
+use crate::cli::error::{self, Failure, Result};
 
 const OVERVIEW: &str = "\
 Examples:

@@ -2,17 +2,17 @@
 
 use std::cell::Cell;
 
-use clsteer::config::{ConfigLayer, Rules, load};
-use clsteer::gpu::{Detail, Gpu, Hardware};
-use clsteer::policy::env_journal::{self, SetBy};
-use clsteer::policy::{Machine, job};
-use clsteer::sys::process::boot_id;
-use clsteer::sys::{Env, EnvDiff, Program};
+use crate::config::{ConfigLayer, Rules, load};
+use crate::gpu::{Detail, Gpu, Hardware};
+use crate::policy::env_journal::{self, SetBy};
+use crate::policy::{Machine, job};
+use crate::sys::process::boot_id;
+use crate::sys::{Env, EnvDiff, Program};
 
-use crate::args::{Command, Flags, Format, OverrideArguments, RuleArguments, ShareFlags};
-use crate::error::{Failure, Result};
-use crate::sys::process;
-use crate::sys::users::Invoker;
+use crate::cli::args::{Command, Flags, Format, OverrideArguments, RuleArguments, ShareFlags};
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::process;
+use crate::cli::sys::users::Invoker;
 
 pub struct Context {
     pub invoker: Invoker,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Problem;
+use crate::config::Problem;
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 

@@ -3,19 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use clsteer::cli::parsers::{
+    Format, Launcher, Manager, Setting, Unit, UnitName, drop_in, env, launchers, overrides,
+    shell_files,
+};
 use clsteer::policy::amd::OVERRIDE;
 use clsteer::sys::text::decode;
 use clsteer::sys::{Env, EnvDiff};
 
 use super::{Scratch, Target};
-use crate::args::Format;
-use crate::doctor::launchers;
-use crate::flatpak::overrides;
-use crate::launch::env;
-use crate::sys::unit_name::UnitName;
-use crate::systemd::drop_in;
-use crate::systemd::launcher::Launcher;
-use crate::systemd::unit::{Manager, Setting, Unit};
 
 pub const TARGETS: &[Target] = &[
     Target {
@@ -193,7 +189,7 @@ fn start_up_file(bytes: &[u8]) {
     environment.set(OVERRIDE, &text);
     let found_in = |bytes: &[u8]| {
         let path = scratch.write(".bashrc", bytes);
-        let all = crate::probe::shell_files::find(&environment, |_| true).into_iter();
+        let all = shell_files::find(&environment, |_| true).into_iter();
         all.filter(move |found| path.to_str() == Some(&found.file))
     };
     for found in found_in(bytes) {

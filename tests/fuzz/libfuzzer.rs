@@ -1,4 +1,4 @@
-//! What libFuzzer calls. `scripts/fuzz` links it in place of the command's `main`.
+//! What libFuzzer calls.
 
 use std::path::Path;
 use std::sync::LazyLock;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use clsteer::cli::parsers::{Account, Leases, LockFile, Resolved, Scan, make_file, unit_in};
 use clsteer::config::Rules;
 use clsteer::policy::amd::OVERRIDE;
 use clsteer::policy::env::RECORD;
@@ -10,12 +11,6 @@ use clsteer::policy::env_journal::{self, PRELOAD, SetBy};
 use clsteer::sys::{Env, EnvDiff};
 
 use super::{Scratch, Target, assert_printable};
-use crate::lease::holders::Leases;
-use crate::lease::lock_file::{LockFile, make_file};
-use crate::probe::resolved::Resolved;
-use crate::probe::scan::Scan;
-use crate::sys::users::Account;
-use crate::systemd::services::unit_in;
 
 pub const TARGETS: &[Target] = &[
     Target {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::probe::stable_selector::stable_selector;
+use clsteer::cli::parsers::{Change, Edit, FullScan, TargetApp, document, stable_selector};
 use clsteer::config::selector::split_list;
 use clsteer::config::{
     ConfigFile, IsaRule, Key, Properties, Rule, Rules, Selector, Template, values,
@@ -17,8 +17,6 @@ use clsteer::policy::{Machine, Plan};
 use clsteer::sys::text::decode;
 
 use super::{Scratch, Target, assert_printable};
-use crate::doctor::scan::FullScan;
-use crate::edit::document::{self, Change, Edit, TargetApp};
 
 const MACHINES: &[&str] = &[
     include_str!("../machines/xtx-raphael.toml"),

@@ -31,7 +31,8 @@ fn modules_after<'t>(prefix: &str, text: &'t str) -> Vec<&'t str> {
 #[test]
 fn each_folder_uses_only_those_before_it() {
     let mut upward = Vec::new();
-    for (directory, prefix, order) in [("src", "crate::", LIBRARY), ("src/cli", "crate::", COMMAND)]
+    for (directory, prefix, order) in
+        [("src", "crate::", LIBRARY), ("src/cli", "crate::cli::", COMMAND)]
     {
         for (position, name) in order.iter().enumerate().filter(|(_, name)| **name != "cli") {
             let files = files_of(&repository().join(directory).join(name));

@@ -72,6 +72,14 @@ fn ffmpeg() {
 }
 
 #[test]
+fn a_library_that_was_built_beside_the_command_has_none_of_its_code() {
+    let symbols = std::process::Command::new("nm").arg("-C").arg(built("libclsteer.so")).run();
+    let symbols = symbols.expect(0).stdout;
+    assert!(symbols.contains("clsteer::opencl::"));
+    assert_eq!(symbols.lines().find(|line| line.contains("clsteer::cli::")), None);
+}
+
+#[test]
 fn the_library_links_no_loader_and_exports_only_its_entry_points() {
     let dynamic = std::process::Command::new("readelf").arg("-dW").arg(library()).run().expect(0);
     assert!(!dynamic.says(&["[libclsteer.so]", "NODELETE", "SYMBOLIC"]).stdout.contains("OpenCL"));

@@ -4,18 +4,18 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use clsteer::config::Api;
-use clsteer::gpu::{Access, Gpu, PciAddress, RenderNode, addresses};
-use clsteer::policy::nvidia::{self, CudaGpu};
-use clsteer::policy::{AmdLists, IsaChange, Machine, Plan, RocrChanges, amd};
-use clsteer::sys::{Env, EnvDiff};
+use crate::config::Api;
+use crate::gpu::{Access, Gpu, PciAddress, RenderNode, addresses};
+use crate::policy::nvidia::{self, CudaGpu};
+use crate::policy::{AmdLists, IsaChange, Machine, Plan, RocrChanges, amd};
+use crate::sys::{Env, EnvDiff};
 
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::list;
-use crate::probe::prober::Prober;
-use crate::probe::resolved::Resolved;
-use crate::sys::output;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::list;
+use crate::cli::probe::prober::Prober;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::output;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {

@@ -1,8 +1,8 @@
 //! Which environment variables the drivers and loaders read, judging by their names.
 
-use clsteer::config::{Api, Driver, Family};
-use clsteer::policy::{amd, intel, nvidia};
-use clsteer::sys::Env;
+use crate::config::{Api, Driver, Family};
+use crate::policy::{amd, intel, nvidia};
+use crate::sys::Env;
 
 /// The dynamic linker's, which can bring a wrong library into any driver.
 pub const LINKER: [&str; 2] = ["LD_LIBRARY_PATH", "LD_PRELOAD"];

@@ -1,13 +1,13 @@
 //! What a check reports: a cause, advice to paste into a shell, and what `--fix` may do about it.
 
-use clsteer::config::{Driver, Family};
-use clsteer::gpu::{PciAddress, Vendor};
-use clsteer::sys::text::printable;
+use crate::config::{Driver, Family};
+use crate::gpu::{PciAddress, Vendor};
+use crate::sys::text::printable;
 use serde::Serialize;
 
 use super::fix::{ConfigEdit, Fix};
-use crate::install::InstallRequest;
-use crate::sys::output::{quote, sudo_clsteer};
+use crate::cli::install::InstallRequest;
+use crate::cli::sys::output::{quote, sudo_clsteer};
 
 const COMPUTE_VENDORS: [Vendor; 3] = [Vendor::Amd, Vendor::Nvidia, Vendor::Intel];
 

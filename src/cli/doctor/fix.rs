@@ -3,24 +3,24 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::load::SYSTEM_FILE;
-use clsteer::config::{ConfigFile, ConfigLayer, Key};
-use clsteer::opencl::loader::Loader;
+use crate::config::load::SYSTEM_FILE;
+use crate::config::{ConfigFile, ConfigLayer, Key};
+use crate::opencl::loader::Loader;
 
-use crate::context::Context;
-use crate::edit::document::{self, Change, Edit, EditError, TargetApp};
-use crate::edit::file;
-use crate::error::{Failure, Result};
-use crate::flatpak;
-use crate::install::step::Step;
-use crate::install::{InstallRequest, Installer};
-use crate::probe::privileges;
-use crate::sys::output::sudo_clsteer;
-use crate::sys::unit_name::UnitName;
-use crate::sys::{fs, users};
-use crate::systemd::install::plan_user_service;
-use crate::systemd::unit::{Manager, Units};
-use crate::systemd::{drop_in, user_managers};
+use crate::cli::context::Context;
+use crate::cli::edit::document::{self, Change, Edit, EditError, TargetApp};
+use crate::cli::edit::file;
+use crate::cli::error::{Failure, Result};
+use crate::cli::flatpak;
+use crate::cli::install::step::Step;
+use crate::cli::install::{InstallRequest, Installer};
+use crate::cli::probe::privileges;
+use crate::cli::sys::output::sudo_clsteer;
+use crate::cli::sys::unit_name::UnitName;
+use crate::cli::sys::{fs, users};
+use crate::cli::systemd::install::plan_user_service;
+use crate::cli::systemd::unit::{Manager, Units};
+use crate::cli::systemd::{drop_in, user_managers};
 
 /// The fix for one finding.
 #[derive(Default)]

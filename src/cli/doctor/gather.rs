@@ -3,24 +3,24 @@
 
 use std::path::Path;
 
-use clsteer::config::{AssumeTrue, ConfigLayer, Rule, Rules};
-use clsteer::policy::Verdict;
-use clsteer::sys::{Env, Program};
+use crate::config::{AssumeTrue, ConfigLayer, Rule, Rules};
+use crate::policy::Verdict;
+use crate::sys::{Env, Program};
 
 use super::observe::expected_and_hidden;
 use super::other_program::OtherProgram;
 use super::rocblas::Rocblas;
 use super::scan::{self, FullScan};
 use super::subject::{AppRules, LauncherRules, Subject};
-use crate::context::Context;
-use crate::edit::apps::{AppBlock, ProgramNames};
-use crate::error::Result;
-use crate::probe::resolved::Resolved;
-use crate::sys::users;
-use crate::systemd::launcher::Launcher;
-use crate::systemd::service_env::ServiceEnv;
-use crate::systemd::services;
-use crate::systemd::unit::Units;
+use crate::cli::context::Context;
+use crate::cli::edit::apps::{AppBlock, ProgramNames};
+use crate::cli::error::Result;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::users;
+use crate::cli::systemd::launcher::Launcher;
+use crate::cli::systemd::service_env::ServiceEnv;
+use crate::cli::systemd::services;
+use crate::cli::systemd::unit::Units;
 
 /// Each pinned app costs a reading of all config files, so only this many are checked.
 const MAX_PINNED_APPS: usize = 20;

@@ -7,16 +7,16 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Api;
-use clsteer::gpu::{Detail, Gpu, Hardware, SystemRoot, Vendor};
-use clsteer::sys::Env;
-use clsteer::sys::fs::{below, entries};
-use clsteer::sys::text::file_name;
+use crate::config::Api;
+use crate::gpu::{Detail, Gpu, Hardware, SystemRoot, Vendor};
+use crate::sys::Env;
+use crate::sys::fs::{below, entries};
+use crate::sys::text::file_name;
 use nix::sys::stat::{major, minor};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use crate::systemd::devices;
-use crate::systemd::unit::Unit;
+use crate::cli::systemd::devices;
+use crate::cli::systemd::unit::Unit;
 
 pub const KFD: &str = "/dev/kfd";
 pub const NVIDIA_CONTROL: &str = "/dev/nvidiactl";

@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::{Env, XdgDir, fs};
+use crate::sys::{Env, XdgDir, fs};
 
-use crate::sys::key_file::{self, Line};
-use crate::sys::users::Invoker;
-use crate::systemd::launcher::{Launcher, LauncherKind, is_clsteer, is_mask_or_override};
-use crate::systemd::services;
-use crate::systemd::unit::Setting;
+use crate::cli::sys::key_file::{self, Line};
+use crate::cli::sys::users::Invoker;
+use crate::cli::systemd::launcher::{Launcher, LauncherKind, is_clsteer, is_mask_or_override};
+use crate::cli::systemd::services;
+use crate::cli::systemd::unit::Setting;
 
 /// The services, and then the invoker's menu entries and Flatpak overrides.
 pub fn find_all(invoker: &Invoker) -> Vec<Launcher> {

@@ -23,12 +23,12 @@ use std::collections::BTreeSet;
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
-use crate::args::FixFlags;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::install::Installer;
-use crate::sys::output::{self, sudo_clsteer};
-use crate::systemd::drop_in;
+use crate::cli::args::FixFlags;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::install::Installer;
+use crate::cli::sys::output::{self, sudo_clsteer};
+use crate::cli::systemd::drop_in;
 use finding::Finding;
 use fix::{Fix, FixPlan};
 use other_program::OtherProgram;

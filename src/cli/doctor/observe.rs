@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use clsteer::config::{Api, Properties, Rules};
-use clsteer::gpu::{Compat, Gpu, Kind, PciAddress};
-use clsteer::policy::{Machine, Plan, VisibleGpu, amd, graphics};
-use clsteer::sys::Env;
+use crate::config::{Api, Properties, Rules};
+use crate::gpu::{Compat, Gpu, Kind, PciAddress};
+use crate::policy::{Machine, Plan, VisibleGpu, amd, graphics};
+use crate::sys::Env;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-use crate::probe::prober::{ProbeResult, Prober, SeenDevice, State};
-use crate::probe::resolved::Resolved;
-use crate::probe::scan::DriverSetup;
-use crate::sys::libraries;
-use crate::sys::output::Progress;
+use crate::cli::error::Result;
+use crate::cli::probe::prober::{ProbeResult, Prober, SeenDevice, State};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::scan::DriverSetup;
+use crate::cli::sys::libraries;
+use crate::cli::sys::output::Progress;
 
 /// AMD's OpenCL adds this variable's value to the options of every build.
 pub const BUILD_OPTIONS: &str = "AMD_OCL_BUILD_OPTIONS_APPEND";

@@ -4,20 +4,20 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::{Env, Program};
+use crate::sys::{Env, Program};
 use nix::unistd::User;
 
 use super::env_vars::concerns_gpus;
 use super::inspection::Inspection;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::sys::output::{self, sudo_clsteer};
-use crate::sys::process;
-use crate::sys::unit_name::UnitName;
-use crate::sys::users::{self, Account};
-use crate::systemd::launcher::Launcher;
-use crate::systemd::unit::{Manager, Unit, Units};
-use crate::systemd::{devices, drop_in, services};
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::output::{self, sudo_clsteer};
+use crate::cli::sys::process;
+use crate::cli::sys::unit_name::UnitName;
+use crate::cli::sys::users::{self, Account};
+use crate::cli::systemd::launcher::Launcher;
+use crate::cli::systemd::unit::{Manager, Unit, Units};
+use crate::cli::systemd::{devices, drop_in, services};
 
 /// The `PATH` that systemd gives a service.
 const SERVICE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

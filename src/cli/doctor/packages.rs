@@ -1,12 +1,12 @@
 //! Advice on what to install: the driver that a GPU needs, and each distribution's package for it.
 
-use clsteer::config::{Driver, Family};
-use clsteer::gpu::{Gpu, PciId, Vendor};
-use clsteer::sys::text::decimal;
+use crate::config::{Driver, Family};
+use crate::gpu::{Gpu, PciId, Vendor};
+use crate::sys::text::decimal;
 
 use super::finding::Finding;
 use super::subject::Subject;
-use crate::sys::output::quote;
+use crate::cli::sys::output::quote;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Package {

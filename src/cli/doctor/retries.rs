@@ -10,21 +10,21 @@ use std::fmt;
 use std::path::Path;
 use std::time::Instant;
 
-use clsteer::config::{
+use crate::config::{
     Api, Driver, Family, IsaRule, IsaTarget, Located, Origin, Overrides, Rules, Selector,
 };
-use clsteer::gpu::{Access, Gpu, Isa, PciAddress, Vendor};
-use clsteer::opencl::View;
-use clsteer::policy::{Machine, amd, intel, nvidia};
-use clsteer::sys::Env;
+use crate::gpu::{Access, Gpu, Isa, PciAddress, Vendor};
+use crate::opencl::View;
+use crate::policy::{Machine, amd, intel, nvidia};
+use crate::sys::Env;
 use serde::{Deserialize, Serialize};
 
 use super::env_vars;
 use super::observe::Observation;
 use super::scan::{FullScan, Setup};
-use crate::error::Result;
-use crate::probe::prober::{ProbeResult, Prober, State};
-use crate::sys::output::Progress;
+use crate::cli::error::Result;
+use crate::cli::probe::prober::{ProbeResult, Prober, State};
+use crate::cli::sys::output::Progress;
 
 const MAX_PARALLEL: usize = 4;
 

@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::gpu::{Compat, Isa};
-use clsteer::sys::{Env, fs};
+use crate::gpu::{Compat, Isa};
+use crate::sys::{Env, fs};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::libraries;
+use crate::cli::sys::libraries;
 
 /// The start of the file that rocBLAS opens first for an ISA, and that ollama looks for.
 const INDEX_FILE: &str = "TensileLibrary_lazy_";

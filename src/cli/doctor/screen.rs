@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::error::cite;
-use clsteer::config::{Api, Key, Order, Overrides, Rules};
-use clsteer::policy::env;
-use clsteer::sys::text::{printable, quoted};
+use crate::config::error::cite;
+use crate::config::{Api, Key, Order, Overrides, Rules};
+use crate::policy::env;
+use crate::sys::text::{printable, quoted};
 use console::style;
 
 use super::finding::{Finding, Id, Severity};
 use super::observe::Observation;
 use super::subject::{Subject, describe, joined};
-use crate::probe::prober::SeenDevice;
-use crate::sys::output::wrapped;
-use crate::systemd::launcher::Launcher;
+use crate::cli::probe::prober::SeenDevice;
+use crate::cli::sys::output::wrapped;
+use crate::cli::systemd::launcher::Launcher;
 
 const MAX_RULES: usize = 12;
 const MAX_DEVICES: usize = 8;

@@ -4,27 +4,27 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::path::Path;
 
-use clsteer::config::{Api, ConfigLayer, Driver, Origin, Properties, Rules};
-use clsteer::gpu::{Gpu, Kind, PciAddress};
-use clsteer::opencl::View;
-use clsteer::opencl::vendors::SYSTEM_VENDORS;
-use clsteer::policy::Machine;
-use clsteer::policy::env_journal::{self, SetBy};
-use clsteer::policy::login::{Login, NoMask};
-use clsteer::sys::Env;
+use crate::config::{Api, ConfigLayer, Driver, Origin, Properties, Rules};
+use crate::gpu::{Gpu, Kind, PciAddress};
+use crate::opencl::View;
+use crate::opencl::vendors::SYSTEM_VENDORS;
+use crate::policy::Machine;
+use crate::policy::env_journal::{self, SetBy};
+use crate::policy::login::{Login, NoMask};
+use crate::sys::Env;
 
 use super::finding::Finding;
 use super::inspection::Inspection;
 use super::observe::Observation;
 use super::retries::Retry;
 use super::scan::{FullScan, Host, Setup};
-use crate::flatpak::status::FlatpakStatus;
-use crate::probe::prober::{ProbeResult, State};
-use crate::probe::resolved::Resolved;
-use crate::probe::shell_files;
-use crate::sys::output::quote;
-use crate::systemd::drop_in;
-use crate::systemd::launcher::{Launcher, LauncherKind};
+use crate::cli::flatpak::status::FlatpakStatus;
+use crate::cli::probe::prober::{ProbeResult, State};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::shell_files;
+use crate::cli::sys::output::quote;
+use crate::cli::systemd::drop_in;
+use crate::cli::systemd::launcher::{Launcher, LauncherKind};
 
 /// A machine under some rules, with all else that `doctor` has gathered. It is plain data, and
 /// dereferences to the [`Resolved`].

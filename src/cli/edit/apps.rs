@@ -1,14 +1,14 @@
 //! The `[[app]]` blocks of all config files, and the programs that they are for.
 
-use crate::sys::output;
-use clsteer::sys::text::quoted;
+use crate::cli::sys::output;
+use crate::sys::text::quoted;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::parse::app_globs;
-use clsteer::config::{App, ConfigFile, ConfigLayer, Rules, load};
-use clsteer::sys::text::{closest, decode};
-use clsteer::sys::{Env, Program, fs};
+use crate::config::parse::app_globs;
+use crate::config::{App, ConfigFile, ConfigLayer, Rules, load};
+use crate::sys::text::{closest, decode};
+use crate::sys::{Env, Program, fs};
 
 pub struct AppBlock {
     pub app: App,

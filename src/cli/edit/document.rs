@@ -3,11 +3,11 @@
 //! After [`apply`] come three groups of helpers: for `[[app]]` blocks, for the keys of one table,
 //! and for comments. A key may have several spellings, which all count.
 
-use clsteer::config::layer::key_name;
-use clsteer::config::parse::{app_globs, app_matches, too_deep_at};
-use clsteer::config::selector::split_list;
-use clsteer::config::{Api, Apis, IsaRule, Key, Selector};
-use clsteer::sys::Program;
+use crate::config::layer::key_name;
+use crate::config::parse::{app_globs, app_matches, too_deep_at};
+use crate::config::selector::split_list;
+use crate::config::{Api, Apis, IsaRule, Key, Selector};
+use crate::sys::Program;
 use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, RawString, Table, Value};
 
 /// What an edit does to a table.

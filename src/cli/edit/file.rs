@@ -6,16 +6,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clsteer::config::{ConfigFile, load};
-use clsteer::sys::Env;
-use clsteer::sys::text::{decode, quoted};
+use crate::config::{ConfigFile, load};
+use crate::sys::Env;
+use crate::sys::text::{decode, quoted};
 use similar::{ChangeTag, TextDiff};
 
 use super::document::EditError;
-use crate::error::{Failure, Result};
-use crate::probe::sources::with_suffix;
-use crate::sys::fs;
-use crate::sys::users::ActingAs;
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::sources::with_suffix;
+use crate::cli::sys::fs;
+use crate::cli::sys::users::ActingAs;
 
 /// The removed lines, each after `-`, and the added ones, each after `+`. Blank lines are left out.
 pub type Diff = Vec<String>;

@@ -12,16 +12,16 @@ mod selectors;
 
 use std::path::{Path, PathBuf};
 
-use clsteer::config::{Key, Rules, Selector, load};
+use crate::config::{Key, Rules, Selector, load};
 
-use crate::args::{OverrideArguments, RuleArguments, Scope, parse_apis};
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::list;
-use crate::probe::resolved::Resolved;
-use crate::probe::scan::Scan;
-use crate::sys::output;
-use crate::sys::users::{self, Invoker};
+use crate::cli::args::{OverrideArguments, RuleArguments, Scope, parse_apis};
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::list;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::scan::Scan;
+use crate::cli::sys::output;
+use crate::cli::sys::users::{self, Invoker};
 use document::{Change, Edit, TargetApp};
 
 /// What a command has done to a config file.

@@ -1,14 +1,14 @@
 //! Makes the `override` rules that `clsteer override` and `doctor --fix` save.
 
-use clsteer::config::load::SYSTEM_RULES_VARIABLE;
-use clsteer::config::{ConfigLayer, IsaRule, IsaTarget, Key, Rules, Selector};
-use clsteer::gpu::{Compat, Gpu, Vendor};
-use clsteer::policy::Machine;
-use clsteer::sys::text::quoted;
-use clsteer::sys::{Env, Program};
+use crate::config::load::SYSTEM_RULES_VARIABLE;
+use crate::config::{ConfigLayer, IsaRule, IsaTarget, Key, Rules, Selector};
+use crate::gpu::{Compat, Gpu, Vendor};
+use crate::policy::Machine;
+use crate::sys::text::quoted;
+use crate::sys::{Env, Program};
 
-use crate::args::Scope;
-use crate::error::{Failure, Result};
+use crate::cli::args::Scope;
+use crate::cli::error::{Failure, Result};
 
 /// A rule for each selector. It fails if one names only other vendors' GPUs, or a GPU that cannot run
 /// the code.

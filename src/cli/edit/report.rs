@@ -3,26 +3,26 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::error::cite;
-use clsteer::config::load::{self, SYSTEM_FILE, user_file};
-use clsteer::config::{
+use crate::config::error::cite;
+use crate::config::load::{self, SYSTEM_FILE, user_file};
+use crate::config::{
     Api, AssumeTrue, ConfigLayer, Key, Origin, Overrides, ParseError, Problem, Rule, Rules,
     Selector,
 };
-use clsteer::policy::{Verdict, amd};
-use clsteer::sys::text::quoted;
-use clsteer::sys::{Env, Program};
+use crate::policy::{Verdict, amd};
+use crate::sys::text::quoted;
+use crate::sys::{Env, Program};
 
 use super::apps::{AppBlock, ProgramNames};
 use super::{Action, Edited};
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::list;
-use crate::probe::resolved::{ListedGpu, Resolved};
-use crate::probe::scan::Scan;
-use crate::sys::fs::closed_to_others;
-use crate::sys::output::{self, quote};
-use crate::sys::users::{self, Invoker};
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::list;
+use crate::cli::probe::resolved::{ListedGpu, Resolved};
+use crate::cli::probe::scan::Scan;
+use crate::cli::sys::fs::closed_to_others;
+use crate::cli::sys::output::{self, quote};
+use crate::cli::sys::users::{self, Invoker};
 
 /// Reports the effect of an edit, and returns the new rules. `context` has the old ones.
 pub fn effect(context: &Context, Edited { path, scope, action }: &Edited) -> Result<Rules> {

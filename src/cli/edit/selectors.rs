@@ -2,18 +2,18 @@
 //!
 //! A command line may also give an index, or words of a model's name, such as `7900` or `xtx`.
 
-use clsteer::config::error::cite;
-use clsteer::config::selector::split_list;
-use clsteer::config::{AssumeTrue, Key, Properties, Selector};
-use clsteer::policy::Verdict;
-use clsteer::sys::text::quoted;
+use crate::config::error::cite;
+use crate::config::selector::split_list;
+use crate::config::{AssumeTrue, Key, Properties, Selector};
+use crate::policy::Verdict;
+use crate::sys::text::quoted;
 
-use crate::args::Scope;
-use crate::error::{Failure, Result};
-use crate::probe::model_words::{self, MIN_MODEL_NUMBER, Meaning, interpret};
-use crate::probe::resolved::Resolved;
-use crate::probe::stable_selector;
-use crate::sys::output::{self, quote};
+use crate::cli::args::Scope;
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::model_words::{self, MIN_MODEL_NUMBER, Meaning, interpret};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::stable_selector;
+use crate::cli::sys::output::{self, quote};
 
 /// The selectors for a command line's list. A pin that would leave no device is refused.
 pub fn to_save(key: Key, list: &str, scope: &Scope, resolved: &Resolved) -> Result<Vec<Selector>> {

@@ -4,20 +4,20 @@ use std::env::consts::ARCH;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::load::user_file;
-use clsteer::config::parse::app_matches;
-use clsteer::sys::fs::{self, below};
-use clsteer::sys::text::{decimal, file_name};
-use clsteer::sys::{Env, XdgDir, process};
+use crate::config::load::user_file;
+use crate::config::parse::app_matches;
+use crate::sys::fs::{self, below};
+use crate::sys::text::{decimal, file_name};
+use crate::sys::{Env, XdgDir, process};
 use serde::{Deserialize, Serialize};
 
 use super::{extension, overrides};
-use crate::args::Scope;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::sys::output::{self, quote, sudo_clsteer};
-use crate::sys::users::Invoker;
-use crate::sys::{embedded, key_file};
+use crate::cli::args::Scope;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::output::{self, quote, sudo_clsteer};
+use crate::cli::sys::users::Invoker;
+use crate::cli::sys::{embedded, key_file};
 
 const SYSTEM: &str = "/var/lib/flatpak";
 const GL: &str = "org.freedesktop.Platform.GL";

@@ -5,15 +5,15 @@ use std::env::consts::ARCH;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use clsteer::config::load;
-use clsteer::opencl::vendors::icd_file_text;
-use clsteer::sys::fs::{below, sorted_entries};
-use clsteer::sys::process;
+use crate::config::load;
+use crate::opencl::vendors::icd_file_text;
+use crate::sys::fs::{below, sorted_entries};
+use crate::sys::process;
 
 use super::apps::Installations;
-use crate::error::{Failure, Result};
-use crate::sys::embedded;
-use crate::sys::fs::{closed_to_others, holds};
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::embedded;
+use crate::cli::sys::fs::{closed_to_others, holds};
 
 /// The extension's name. No other would do: Flatpak mounts only `host`, `default` and NVIDIA's.
 const NAME: &str = "org.freedesktop.Platform.GL.host";
@@ -78,7 +78,7 @@ pub fn rules(flatpak: &Installations) -> Result<Vec<ExtensionFile>> {
     };
     load::system_files(&main)
         .iter()
-        .filter(|path| crate::sys::fs::is_there(path))
+        .filter(|path| crate::cli::sys::fs::is_there(path))
         .map(copy)
         .collect()
 }

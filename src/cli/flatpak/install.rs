@@ -4,20 +4,20 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::load::SYSTEM_FILE;
-use clsteer::sys::Env;
+use crate::config::load::SYSTEM_FILE;
+use crate::sys::Env;
 
 use super::apps::{FlatpakApp, Installations};
 use super::extension::{self, ExtensionFile};
 use super::overrides::{self, ENTRY};
-use crate::args::Target;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::install::layout::Layout;
-use crate::install::record::{FileState, Record};
-use crate::install::step::Step;
-use crate::install::{Feature, InstallRequest, Installer, print_outcome, run_steps};
-use crate::sys::fs::unfinished_in;
+use crate::cli::args::Target;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::install::layout::Layout;
+use crate::cli::install::record::{FileState, Record};
+use crate::cli::install::step::Step;
+use crate::cli::install::{Feature, InstallRequest, Installer, print_outcome, run_steps};
+use crate::cli::sys::fs::unfinished_in;
 
 pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
 
@@ -164,7 +164,7 @@ fn copy_rules(layout: &Layout, record: &mut Record, flatpak: &Installations) -> 
     Ok(steps)
 }
 
-/// Like [`OwnFiles::write`](crate::install::record::OwnFiles::write), but the mode must match too.
+/// Like [`OwnFiles::write`](crate::cli::install::record::OwnFiles::write), but the mode must match too.
 fn write_files(layout: &Layout, record: &mut Record, files: Vec<ExtensionFile>) -> Vec<Step> {
     let mut steps = Vec::new();
     for file in files.into_iter().filter(|file| !file.is_in_place()) {

@@ -5,9 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::edit::file;
-use crate::error::{Failure, Result};
-use crate::sys::key_file::{self, Line};
+use crate::cli::edit::file;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::key_file::{self, Line};
 
 pub const ENTRY: &str = "xdg-config/clsteer:ro";
 const GROUP: &str = "Context";

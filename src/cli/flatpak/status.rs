@@ -1,12 +1,12 @@
 //! The state of the extension and of the apps that matter, for `doctor` to check.
 
-use clsteer::sys::Env;
+use crate::sys::Env;
 use serde::{Deserialize, Serialize};
 
 use super::apps::{FlatpakApp, Installations, Obstacle};
 use super::extension;
-use crate::edit::apps::AppBlock;
-use crate::sys::users::Invoker;
+use crate::cli::edit::apps::AppBlock;
+use crate::cli::sys::users::Invoker;
 
 /// The `[setup.flatpak]` of a machine file, so a stored name must never change.
 #[derive(Default, Serialize, Deserialize)]

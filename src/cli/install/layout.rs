@@ -4,15 +4,15 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clsteer::opencl::vendors::{EXCLUSIVE_VENDORS, SONAME, SYSTEM_VENDORS};
-use clsteer::sys::fs::below;
+use crate::opencl::vendors::{EXCLUSIVE_VENDORS, SONAME, SYSTEM_VENDORS};
+use crate::sys::fs::below;
 use nix::fcntl::Flock;
 
-use crate::error::{Failure, Result};
-use crate::launch::login;
-use crate::lease::lock_file;
-use crate::sys::embedded::{self, STUB_NAME};
-use crate::sys::fs;
+use crate::cli::error::{Failure, Result};
+use crate::cli::launch::login;
+use crate::cli::lease::lock_file;
+use crate::cli::sys::embedded::{self, STUB_NAME};
+use crate::cli::sys::fs;
 
 pub const COMMAND: &str = "/usr/local/bin/clsteer";
 pub const PACKAGED_COMMAND: &str = "/usr/bin/clsteer";

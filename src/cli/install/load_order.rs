@@ -9,15 +9,15 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::fs::{entries, sorted_entries};
+use crate::sys::fs::{entries, sorted_entries};
 
 use super::layout::{Layout, REGISTRATION};
 use super::record::Record;
 use super::step::Step;
 use super::vendors;
-use crate::error::{Failure, Result};
-use crate::probe::sources::{self, with_suffix};
-use crate::sys::fs::{is_there, scratch_directory};
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::sources::{self, with_suffix};
+use crate::cli::sys::fs::{is_there, scratch_directory};
 
 /// The start of the name of our early link, which leads to `clsteer.icd`.
 const EARLY_PREFIX: &str = "clsteer-early-";

@@ -6,18 +6,18 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::config::{Api, Apis};
-use clsteer::opencl::vendors::icd_file_text;
+use crate::config::{Api, Apis};
+use crate::opencl::vendors::icd_file_text;
 use serde::Deserialize;
 
 use super::layout::{Layout, PACKAGED_LIBRARY};
 use super::record::{self, FileState, OwnFiles, Record, read_regular_file};
 use super::step::Step;
 use super::system::{self, HEADING};
-use crate::error::Result;
-use crate::sys::embedded::{self, LIBRARY, TMPFILES_ENTRY};
-use crate::sys::fs::{is_there, parse};
-use crate::sys::{key_file, output};
+use crate::cli::error::Result;
+use crate::cli::sys::embedded::{self, LIBRARY, TMPFILES_ENTRY};
+use crate::cli::sys::fs::{is_there, parse};
+use crate::cli::sys::{key_file, output};
 
 /// The login files with which version 0.2 set `HSA_TOOLS_LIB`, relative to the root.
 const OLD_LOGIN_FILES: [&str; 2] =

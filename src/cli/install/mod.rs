@@ -17,16 +17,16 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use clsteer::config::{Api, Apis};
-use clsteer::sys::Env;
-use clsteer::sys::fs::entries;
+use crate::config::{Api, Apis};
+use crate::sys::Env;
+use crate::sys::fs::entries;
 
-use crate::args::{Target, parse_apis};
-use crate::context::Context;
-use crate::error::Result;
-use crate::probe::sources;
-use crate::sys::unit_name::UnitName;
-use crate::sys::{fs, output};
+use crate::cli::args::{Target, parse_apis};
+use crate::cli::context::Context;
+use crate::cli::error::Result;
+use crate::cli::probe::sources;
+use crate::cli::sys::unit_name::UnitName;
+use crate::cli::sys::{fs, output};
 use layout::Layout;
 use record::Record;
 use status::UnfinishedInstall;

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
-use clsteer::sys::fs;
-use clsteer::sys::text::decode;
+use crate::sys::fs;
+use crate::sys::text::decode;
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use super::migrate;
 use super::step::Step;
-use crate::error::{Failure, Result};
-use crate::sys::fs::{holds, is_later, is_there, parse};
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::fs::{holds, is_later, is_there, parse};
 
 pub const VERSION: u32 = 1;
 /// The limit on a file that we compare. The largest of ours, the command, is far smaller.

@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::opencl::vendors::{self, EXCLUSIVE_VENDORS, Registration, SYSTEM_VENDORS};
-use clsteer::sys::Env;
-use clsteer::sys::fs::read;
+use crate::opencl::vendors::{self, EXCLUSIVE_VENDORS, Registration, SYSTEM_VENDORS};
+use crate::sys::Env;
+use crate::sys::fs::read;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, MARKER};
-use crate::error::{Failure, Result};
-use crate::launch::login;
-use crate::probe::sources::{self, Sources, conda_prefix};
-use crate::sys::embedded;
-use crate::sys::fs::{closed_to_others, write_atomically};
-use crate::sys::libraries::is_64_bit_clsteer;
+use crate::cli::error::{Failure, Result};
+use crate::cli::launch::login;
+use crate::cli::probe::sources::{self, Sources, conda_prefix};
+use crate::cli::sys::embedded;
+use crate::cli::sys::fs::{closed_to_others, write_atomically};
+use crate::cli::sys::libraries::is_64_bit_clsteer;
 
 /// The marker file's text if the installation was to be exclusive.
 const EXCLUSIVE: &[u8] = b"exclusive\n";

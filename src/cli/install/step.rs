@@ -5,11 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use clsteer::sys::Env;
+use crate::sys::Env;
 
-use crate::error::{Failure, Result};
-use crate::probe::prober::{Prober, State};
-use crate::sys::fs::{is_there, with_umask, write_atomically};
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::prober::{Prober, State};
+use crate::cli::sys::fs::{is_there, with_umask, write_atomically};
 
 /// The errors of removing a directory that is in use. The last two are those of a mount point.
 const IN_USE: [ErrorKind; 3] =

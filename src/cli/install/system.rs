@@ -4,19 +4,19 @@
 
 use std::path::Path;
 
-use clsteer::config::{Api, Apis};
-use clsteer::sys::fs::read;
+use crate::config::{Api, Apis};
+use crate::sys::fs::read;
 use nix::unistd::{AccessFlags, access};
 
 use super::layout::{COMMAND, Layout, PACKAGED_COMMAND, SystemFiles};
 use super::record::{Record, read_regular_file};
 use super::step::Step;
 use super::{Logins, migrate};
-use crate::error::{Failure, Result};
-use crate::launch::login::PROFILE_SCRIPT;
-use crate::lease::{self, lock_file};
-use crate::sys::embedded::{self, LOGIN_SCRIPTS, STUB, STUB_NAME, TMPFILES_ENTRY};
-use crate::sys::fs::{may_write, write_atomically};
+use crate::cli::error::{Failure, Result};
+use crate::cli::launch::login::PROFILE_SCRIPT;
+use crate::cli::lease::{self, lock_file};
+use crate::cli::sys::embedded::{self, LOGIN_SCRIPTS, STUB, STUB_NAME, TMPFILES_ENTRY};
+use crate::cli::sys::fs::{may_write, write_atomically};
 
 /// The first line of the config file that sets the default for `apis`.
 pub const HEADING: &str =

@@ -7,17 +7,17 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::opencl::vendors::{self, Registration, icd_file_text};
-use clsteer::sys::fs::{read, sorted_entries};
+use crate::opencl::vendors::{self, Registration, icd_file_text};
+use crate::sys::fs::{read, sorted_entries};
 
 use super::layout::{Layout, REGISTRATION};
 use super::record::{FileState, Record, read_regular_file};
 use super::step::Step;
-use crate::error::{Failure, Result};
-use crate::probe::sources::{self, with_suffix};
-use crate::sys::embedded::LIBRARY;
-use crate::sys::fs::{holds, is_there};
-use crate::sys::libraries::Libraries;
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::sources::{self, with_suffix};
+use crate::cli::sys::embedded::LIBRARY;
+use crate::cli::sys::fs::{holds, is_there};
+use crate::cli::sys::libraries::Libraries;
 
 /// Writes our library, and the `.icd` file that names it.
 pub fn register(layout: &Layout, record: &mut Record) -> Result<Vec<Step>> {

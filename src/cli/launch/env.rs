@@ -3,18 +3,18 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use clsteer::config::{Api, Problem};
-use clsteer::policy::env_journal::{self, SetBy};
-use clsteer::sys::EnvDiff;
+use crate::config::{Api, Problem};
+use crate::policy::env_journal::{self, SetBy};
+use crate::sys::EnvDiff;
 
 use super::launch_env::{self, LaunchEnv};
 use super::login;
-use crate::args::Format;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::list;
-use crate::probe::resolved::Resolved;
-use crate::sys::{output, process};
+use crate::cli::args::Format;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::list;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::{output, process};
 
 /// Prints the environment for a shell or a job. A shell goes on whatever our exit status is, so
 /// under a pin even a failure prints lines, which deny every GPU.

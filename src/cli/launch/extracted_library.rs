@@ -8,12 +8,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use clsteer::opencl::vendors::{SONAME, icd_file_text};
-use clsteer::sys::{Env, XdgDir};
+use crate::opencl::vendors::{SONAME, icd_file_text};
+use crate::sys::{Env, XdgDir};
 
-use crate::error::{Failure, Result};
-use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME};
-use crate::sys::{fs, users};
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::embedded::{
+    self, IN_CONFIG_DIRECTORY, LIBRARY, LIBRARY_HASH, STUB, STUB_NAME,
+};
+use crate::cli::sys::{fs, users};
 
 /// The directory for `XDG_CONFIG_DIRS`, below which a Vulkan loader finds the manifest.
 const CONFIG_DIRECTORY: &str = "clsteer-layer";

@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clsteer::policy::graphics;
-use clsteer::sys::{Env, EnvDiff};
+use crate::policy::graphics;
+use crate::sys::{Env, EnvDiff};
 
 use super::extracted_library::ExtractedLibrary;
-use crate::error::Result;
-use crate::sys::embedded::IN_CONFIG_DIRECTORY;
-use crate::sys::{output, process};
+use crate::cli::error::Result;
+use crate::cli::sys::embedded::IN_CONFIG_DIRECTORY;
+use crate::cli::sys::{output, process};
 
 pub fn is_installed() -> bool {
     which::which("flatpak").is_ok()

@@ -5,23 +5,23 @@ use std::env::join_paths;
 use std::ffi::OsString;
 use std::path::Path;
 
-use clsteer::config::load::FORCE_HIDE_VARIABLE;
-use clsteer::config::selector::split_list;
-use clsteer::config::{Api, Apis, Key, Origin, Rules, Selector};
-use clsteer::gpu::PciAddress;
-use clsteer::policy::env_journal::{PRELOAD, SetBy, VULKAN_DRIVERS};
-use clsteer::policy::graphics::{ENABLE_LAYER, LAYER_ENABLED, MASKED_GPUS};
-use clsteer::policy::{amd, nvidia};
-use clsteer::sys::text::quoted;
-use clsteer::sys::{Env, EnvDiff};
+use crate::config::load::FORCE_HIDE_VARIABLE;
+use crate::config::selector::split_list;
+use crate::config::{Api, Apis, Key, Origin, Rules, Selector};
+use crate::gpu::PciAddress;
+use crate::policy::env_journal::{PRELOAD, SetBy, VULKAN_DRIVERS};
+use crate::policy::graphics::{ENABLE_LAYER, LAYER_ENABLED, MASKED_GPUS};
+use crate::policy::{amd, nvidia};
+use crate::sys::text::quoted;
+use crate::sys::{Env, EnvDiff};
 
 use super::extracted_library::ExtractedLibrary;
 use super::{flatpak, loader};
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::probe::resolved::Resolved;
-use crate::sys::embedded::{self, IN_CONFIG_DIRECTORY};
-use crate::sys::{fs, users};
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::embedded::{self, IN_CONFIG_DIRECTORY};
+use crate::cli::sys::{fs, users};
 
 const CONFIG_DIRECTORIES: &str = "XDG_CONFIG_DIRS";
 const DEFAULT_CONFIG_DIRECTORY: &str = "/etc/xdg";

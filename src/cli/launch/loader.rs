@@ -7,20 +7,20 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::{Api, Rules};
-use clsteer::opencl::loader::{Loader, file_has_layers};
-use clsteer::opencl::vendors::{
+use crate::config::{Api, Rules};
+use crate::opencl::loader::{Loader, file_has_layers};
+use crate::opencl::vendors::{
     self, EXCLUSIVE_VENDORS, IcdForm, LOADER_DIRECTORIES, Registration, SONAME, SYSTEM_VENDORS,
 };
-use clsteer::sys::{Env, EnvDiff};
+use crate::sys::{Env, EnvDiff};
 
 use super::extracted_library::ExtractedLibrary;
 use super::flatpak;
-use crate::error::{Failure, Result};
-use crate::probe::resolved::Resolved;
-use crate::probe::sources::{Sources, conda_prefix};
-use crate::sys::embedded;
-use crate::sys::{libraries, process};
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::sources::{Sources, conda_prefix};
+use crate::cli::sys::embedded;
+use crate::cli::sys::{libraries, process};
 
 const LOADER: &str = "libOpenCL.so.1";
 

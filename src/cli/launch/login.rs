@@ -4,20 +4,20 @@
 
 use std::path::Path;
 
-use clsteer::config::{ConfigLayer, Rules};
-use clsteer::gpu::{Access, Detail, Gpu, Hardware, names};
-use clsteer::policy::env::{self, driver_env};
-use clsteer::policy::env_journal::{self, SetBy};
-use clsteer::policy::login::{self, Login, NoMask};
-use clsteer::policy::{Machine, Plan, amd, graphics};
-use clsteer::sys::{Env, EnvDiff, Program};
+use crate::config::{ConfigLayer, Rules};
+use crate::gpu::{Access, Detail, Gpu, Hardware, names};
+use crate::policy::env::{self, driver_env};
+use crate::policy::env_journal::{self, SetBy};
+use crate::policy::login::{self, Login, NoMask};
+use crate::policy::{Machine, Plan, amd, graphics};
+use crate::sys::{Env, EnvDiff, Program};
 
-use crate::context::Context;
-use crate::error::Result;
-use crate::probe::prober::Prober;
-use crate::probe::scan;
-use crate::probe::shell_files::{self, Assignment};
-use crate::sys::output::{self, sudo_clsteer};
+use crate::cli::context::Context;
+use crate::cli::error::Result;
+use crate::cli::probe::prober::Prober;
+use crate::cli::probe::scan;
+use crate::cli::probe::shell_files::{self, Assignment};
+use crate::cli::sys::output::{self, sudo_clsteer};
 
 /// The script through which logins call `clsteer env --login`. Its name sorts last, so that it sees
 /// the variables that the other scripts set.

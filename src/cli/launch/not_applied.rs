@@ -1,20 +1,20 @@
 //! Tells, below the table of `clsteer list`, where a program started from this shell would get other
 //! GPUs than the table shows, and why.
 
-use clsteer::config::Api;
-use clsteer::gpu::{Compat, Isa};
-use clsteer::opencl::Device;
-use clsteer::policy::{VisibleGpu, amd, env_journal, graphics};
-use clsteer::sys::Env;
+use crate::config::Api;
+use crate::gpu::{Compat, Isa};
+use crate::opencl::Device;
+use crate::policy::{VisibleGpu, amd, env_journal, graphics};
+use crate::sys::Env;
 
 use super::login;
-use crate::context::Context;
-use crate::error::Result;
-use crate::probe::prober::{ProbeResult, State};
-use crate::probe::resolved::Resolved;
-use crate::probe::shell_files;
-use crate::sys::embedded;
-use crate::sys::output::{self, sudo_clsteer};
+use crate::cli::context::Context;
+use crate::cli::error::Result;
+use crate::cli::probe::prober::{ProbeResult, State};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::shell_files;
+use crate::cli::sys::embedded;
+use crate::cli::sys::output::{self, sudo_clsteer};
 
 /// Why the rules do not apply in this shell, and what to do about it.
 struct Explanation {

@@ -6,21 +6,21 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command};
 
-use clsteer::config::{Api, Rules};
-use clsteer::policy::env_journal::SetBy;
-use clsteer::policy::graphics;
-use clsteer::sys::text::{decimal, quoted};
-use clsteer::sys::{Env, EnvDiff};
+use crate::config::{Api, Rules};
+use crate::policy::env_journal::SetBy;
+use crate::policy::graphics;
+use crate::sys::text::{decimal, quoted};
+use crate::sys::{Env, EnvDiff};
 
 use super::launch_env::LaunchEnv;
 use super::{flatpak, wrappers};
-use crate::args::ShareFlags;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::lease::{self, Lease, choice};
-use crate::list;
-use crate::probe::resolved::Resolved;
-use crate::sys::process::{executable, pass_on_inherited};
+use crate::cli::args::ShareFlags;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::lease::{self, Lease, choice};
+use crate::cli::list;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::process::{executable, pass_on_inherited};
 
 /// The environment variables in which torchrun, Open MPI, MPICH, Flux and Slurm give a process its
 /// rank on this machine. The first that is set counts: an earlier launcher can run inside a later

@@ -6,11 +6,11 @@
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
 
-use clsteer::sys::text::file_name;
+use crate::sys::text::file_name;
 
-use crate::args::ShareFlags;
-use crate::context::Context;
-use crate::error::{Failure, Result};
+use crate::cli::args::ShareFlags;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
 
 /// Fails for such a wrapper, and says how to write the command instead.
 pub fn check(command: &[OsString], share: &ShareFlags, context: &Context) -> Result {

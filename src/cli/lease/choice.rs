@@ -3,14 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::error::cite;
-use clsteer::config::{AssumeTrue, Properties, Rule, Rules};
-use clsteer::gpu::{Kind, PciAddress, Topology, Uuid, Vendor};
-use clsteer::opencl::{Device, View};
-use clsteer::policy::Verdict;
+use crate::config::error::cite;
+use crate::config::{AssumeTrue, Properties, Rule, Rules};
+use crate::gpu::{Kind, PciAddress, Topology, Uuid, Vendor};
+use crate::opencl::{Device, View};
+use crate::policy::Verdict;
 
 use super::lock_file::{ByteRange, overlap};
-use crate::probe::resolved::{ListedGpu, Resolved};
+use crate::cli::probe::resolved::{ListedGpu, Resolved};
 
 /// A unit that a job may be given.
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt,
 use std::path::Path;
 
 use super::lock_file::{self, FILE_NAME, LockFile};
-use crate::sys::fs::{fd_path, open_directory};
-use crate::sys::users;
+use crate::cli::sys::fs::{fd_path, open_directory};
+use crate::cli::sys::users;
 
 /// Whether `install` must call [`set_up`].
 pub fn needs_setup(directory: &Path) -> bool {

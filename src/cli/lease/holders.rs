@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::{fmt, io};
 
-use clsteer::sys::Env;
-use clsteer::sys::text::shortened;
+use crate::sys::Env;
+use crate::sys::text::shortened;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -12,9 +12,9 @@ use serde::Serialize;
 use super::choice::LeaseUnit;
 use super::keeper;
 use super::lock_file::{Field, HOLDERS, JobRecord, LockFile, TICKETS};
-use crate::list::table::Notes;
-use crate::probe::resolved::Resolved;
-use crate::sys::{process, users};
+use crate::cli::list::table::Notes;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::{process, users};
 
 /// A job that holds a lease. Within a [`Waiter`], it is the job that waits.
 #[derive(Clone, Serialize)]

@@ -35,8 +35,8 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, getpgid, getpgrp, getppid, pipe, setsid};
 
 use super::lock_file;
-use crate::args::KEEPER_COMMAND;
-use crate::sys::process::{children, command_line, name, own_descriptors};
+use crate::cli::args::KEEPER_COMMAND;
+use crate::cli::sys::process::{children, command_line, name, own_descriptors};
 
 /// The keepers' process name. It lacks "clsteer", so that `pkill -9 clsteer` leaves them.
 const NAME: &CStr = c"lease-keeper";

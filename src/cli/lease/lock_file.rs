@@ -14,15 +14,15 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use clsteer::sys::Env;
+use crate::sys::Env;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
 use super::choice::{LeaseUnit, UNIT_BYTES};
-use crate::error::{Failure, Result};
-use crate::sys::{fs, output, process, users};
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::{fs, output, process, users};
 
 pub const DEFAULT_DIRECTORY: &str = "/run/lock/clsteer";
 pub const FILE_NAME: &str = "leases";

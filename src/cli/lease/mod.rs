@@ -15,14 +15,14 @@ use std::collections::BTreeMap;
 use std::io::{IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
-use clsteer::config::Rules;
-use clsteer::policy::env;
+use crate::config::Rules;
+use crate::policy::env;
 
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::list;
-use crate::probe::resolved::Resolved;
-use crate::sys::output;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::list;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::output;
 use choice::Choice;
 use holders::Leases;
 pub use queue::Lease;

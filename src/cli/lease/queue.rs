@@ -6,9 +6,9 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 use std::{io, thread};
 
-use clsteer::config::load::LEASE_VARIABLE;
-use clsteer::config::selector::split_list;
-use clsteer::sys::Env;
+use crate::config::load::LEASE_VARIABLE;
+use crate::config::selector::split_list;
+use crate::sys::Env;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::choice::{Choice, LeaseUnit};
@@ -16,8 +16,8 @@ use super::keeper;
 use super::lock_file::{
     ByteRange, DEPTHS, Field, HOLDERS, JobRecord, LockFile, TICKETS, now, overlap, within,
 };
-use crate::error::{Failure, Result};
-use crate::sys::process;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::process;
 
 /// The environment variable with the ids of the leases that a job is inside, outermost first.
 const IDS_VARIABLE: &str = "CLSTEER_LEASE_IDS";

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use clsteer::config::Api;
-use clsteer::gpu::{Access, Isa, Kind, PciAddress, PciId, Uuid};
-use clsteer::opencl::{Device, DeviceType, Location};
+use crate::config::Api;
+use crate::gpu::{Access, Isa, Kind, PciAddress, PciId, Uuid};
+use crate::opencl::{Device, DeviceType, Location};
 use serde::Serialize;
 
-use crate::error::Result;
-use crate::probe::resolved::{ListedGpu, Resolved};
-use crate::sys::output;
+use crate::cli::error::Result;
+use crate::cli::probe::resolved::{ListedGpu, Resolved};
+use crate::cli::sys::output;
 
 /// `holders` has the holder of each lease, by the `#` of what is leased. `waiters` is the queue.
 pub fn print(

@@ -5,17 +5,17 @@ pub mod table;
 
 use std::path::Path;
 
-use clsteer::config::error::cite;
-use clsteer::config::{Api, Problem};
-use clsteer::policy::job;
-use clsteer::sys::Env;
+use crate::config::error::cite;
+use crate::config::{Api, Problem};
+use crate::policy::job;
+use crate::sys::Env;
 
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::probe::prober::{ProbeResult, Prober, State};
-use crate::probe::resolved::Resolved;
-use crate::probe::scan::Scan;
-use crate::sys::{libraries, output};
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::probe::prober::{ProbeResult, Prober, State};
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::probe::scan::Scan;
+use crate::cli::sys::{libraries, output};
 
 const WHAT_TO_INSTALL: &str = "Install the loader and your GPU's driver, or pocl-opencl-icd for any \
     CPU; `clsteer doctor` names the packages";

@@ -3,18 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clsteer::config::error::cite;
-use clsteer::config::{Api, Properties};
-use clsteer::gpu::{Access, Compat, Kind, PciAddress};
-use clsteer::opencl::{Device, Location};
-use clsteer::policy::{IsaChange, Verdict, VisibleGpu, amd, graphics, nvidia};
-use clsteer::sys::text::printable;
+use crate::config::error::cite;
+use crate::config::{Api, Properties};
+use crate::gpu::{Access, Compat, Kind, PciAddress};
+use crate::opencl::{Device, Location};
+use crate::policy::{IsaChange, Verdict, VisibleGpu, amd, graphics, nvidia};
+use crate::sys::text::printable;
 use console::{Alignment, Style, Term, measure_text_width, pad_str};
 
-use crate::error::Result;
-use crate::probe::prober::State;
-use crate::probe::resolved::{ListedGpu, Resolved};
-use crate::sys::output::{self, WIDTH, wrapped};
+use crate::cli::error::Result;
+use crate::cli::probe::prober::State;
+use crate::cli::probe::resolved::{ListedGpu, Resolved};
+use crate::cli::sys::output::{self, WIDTH, wrapped};
 
 const HEADINGS: [&str; 7] = ["#", "MODEL", "NAME", "KIND", "MEMORY", "PCI", "OPENCL"];
 /// When a terminal is too narrow, cells lose these prefixes, which say least. Only then are the

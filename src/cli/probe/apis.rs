@@ -6,16 +6,16 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
+use crate::gpu::{PciAddress, Uuid};
+use crate::opencl::ReportedInfo;
+use crate::opencl::ffi::device::query_device;
+use crate::opencl::ffi::sys::{self, function, *};
+use crate::opencl::ffi::{DriverDevice, DriverFunctions, DriverPlatform};
+use crate::policy::graphics::VulkanDevice;
+use crate::sys::dl::Library;
+use crate::vulkan::enumerate::{Enumerator, INITIAL_CAPACITY, enumerate_all};
+use crate::vulkan::select::PROBE_APPLICATION;
 use ash::vk;
-use clsteer::gpu::{PciAddress, Uuid};
-use clsteer::opencl::ReportedInfo;
-use clsteer::opencl::ffi::device::query_device;
-use clsteer::opencl::ffi::sys::{self, function, *};
-use clsteer::opencl::ffi::{DriverDevice, DriverFunctions, DriverPlatform};
-use clsteer::policy::graphics::VulkanDevice;
-use clsteer::sys::dl::Library;
-use clsteer::vulkan::enumerate::{Enumerator, INITIAL_CAPACITY, enumerate_all};
-use clsteer::vulkan::select::PROBE_APPLICATION;
 
 use super::prober::SeenDevice;
 
@@ -294,7 +294,7 @@ pub fn vulkan_devices(loader: Library) -> Result<Vec<VulkanDevice>, String> {
     let (get, create) = unsafe {
         let get: vk::PFN_vkGetInstanceProcAddr =
             sys::function(address.as_ptr()).ok_or(NO_LOADER)?;
-        let create = clsteer::vulkan::enumerate::load_function::<vk::PFN_vkCreateInstance>(
+        let create = crate::vulkan::enumerate::load_function::<vk::PFN_vkCreateInstance>(
             get,
             vk::Instance::null(),
             c"vkCreateInstance",

@@ -11,26 +11,26 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use clsteer::config::Api;
-use clsteer::config::load::{self, Settings};
-use clsteer::gpu::{Detail, Hardware};
-use clsteer::opencl::ReportedInfo;
-use clsteer::opencl::ffi::{DeviceList, DriverLibrary, DriverPlatform, NotADriver};
-use clsteer::opencl::loader::Loader;
-use clsteer::policy::nvidia::{CudaGpu, instance_at};
-use clsteer::policy::{Machine, graphics};
-use clsteer::rocr::{hooks, startup, tool};
-use clsteer::sys::Env;
-use clsteer::sys::dl::{Library, LoadedObject};
-use clsteer::sys::text::shortened;
+use crate::config::Api;
+use crate::config::load::{self, Settings};
+use crate::gpu::{Detail, Hardware};
+use crate::opencl::ReportedInfo;
+use crate::opencl::ffi::{DeviceList, DriverLibrary, DriverPlatform, NotADriver};
+use crate::opencl::loader::Loader;
+use crate::policy::nvidia::{CudaGpu, instance_at};
+use crate::policy::{Machine, graphics};
+use crate::rocr::{hooks, startup, tool};
+use crate::sys::Env;
+use crate::sys::dl::{Library, LoadedObject};
+use crate::sys::text::shortened;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 
 use super::apis::{self, OpenCl};
 use super::prober::{LibraryInfo, ProbeResult, Request, SeenDevice, State, Task};
-use crate::error::{Failure, Result};
-use crate::sys::users::Account;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::users::Account;
 
 /// Carries out the request on standard input, writes the result, and exits.
 pub fn serve(env: &Env) -> Result {

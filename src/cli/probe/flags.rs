@@ -5,23 +5,23 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::selector::split_list;
-use clsteer::config::{Driver, Family, Origin, ParseError, Problem, Rules};
-use clsteer::gpu::{Detail, Gpu, Isa, Kind, PciAddress};
-use clsteer::opencl::identify::read_machine;
-use clsteer::opencl::vendors::{self, Registration};
-use clsteer::policy::{Machine, RocrChanges};
-use clsteer::sys::Env;
-use clsteer::sys::text::decimal;
+use crate::config::selector::split_list;
+use crate::config::{Driver, Family, Origin, ParseError, Problem, Rules};
+use crate::gpu::{Detail, Gpu, Isa, Kind, PciAddress};
+use crate::opencl::identify::read_machine;
+use crate::opencl::vendors::{self, Registration};
+use crate::policy::{Machine, RocrChanges};
+use crate::sys::Env;
+use crate::sys::text::decimal;
 
 use super::model_words::{self, may_be_words};
 use super::resolved::Resolved;
 use super::scan::{self, Scan};
 use super::sources::Sources;
-use crate::args::{Command, Flags};
-use crate::context::Context;
-use crate::error::Result;
-use crate::sys::process::executable;
+use crate::cli::args::{Command, Flags};
+use crate::cli::context::Context;
+use crate::cli::error::Result;
+use crate::cli::sys::process::executable;
 
 /// The chips that AMD's OpenCL lists in every release from ROCm 5.7 on, by the start of their ISA.
 const ALWAYS_LISTED: [&str; 6] = ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx103", "gfx110"];

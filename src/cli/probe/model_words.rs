@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::{ParseError, Properties, Selector};
-use clsteer::gpu::{Gpu, Kind, PciAddress, Vendor, addresses};
-use clsteer::sys::text::quoted;
+use crate::config::{ParseError, Properties, Selector};
+use crate::gpu::{Gpu, Kind, PciAddress, Vendor, addresses};
+use crate::sys::text::quoted;
 
 use super::resolved::Resolved;
 use super::stable_selector;

@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use clsteer::opencl::vendors::{self, Registration};
-use clsteer::sys::Env;
-use clsteer::sys::fs::entries;
+use crate::opencl::vendors::{self, Registration};
+use crate::sys::Env;
+use crate::sys::fs::entries;
 
 use super::child;
 use super::sources::Sources;
-use crate::sys::fs::is_there;
-use crate::sys::libraries;
-use crate::sys::users::{self, Account, NOBODY};
+use crate::cli::sys::fs::is_there;
+use crate::cli::sys::libraries;
+use crate::cli::sys::users::{self, Account, NOBODY};
 
 /// The prefixes of the environment variables that choose libraries.
 const LOADER_VARIABLES: [&str; 5] = ["LD_", "OCL_ICD_", "OPENCL_", "VK_", "CLSTEER_VENDORS"];

@@ -13,23 +13,23 @@ use std::process::{Child, Command};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use clsteer::config::{Api, ConfigLayer, Driver, Located, Origin, Overrides, Rules};
-use clsteer::gpu::{Isa, PciAddress};
-use clsteer::opencl::ReportedPlatform;
-use clsteer::opencl::loader::Loader;
-use clsteer::opencl::vendors::{IcdForm, Registration, SONAME};
-use clsteer::policy::env_journal::{self, SetBy};
-use clsteer::policy::nvidia::CudaGpu;
-use clsteer::policy::{Machine, Plan, RocrChanges};
-use clsteer::sys::Env;
-use clsteer::sys::text::{file_name, shortened};
+use crate::config::{Api, ConfigLayer, Driver, Located, Origin, Overrides, Rules};
+use crate::gpu::{Isa, PciAddress};
+use crate::opencl::ReportedPlatform;
+use crate::opencl::loader::Loader;
+use crate::opencl::vendors::{IcdForm, Registration, SONAME};
+use crate::policy::env_journal::{self, SetBy};
+use crate::policy::nvidia::CudaGpu;
+use crate::policy::{Machine, Plan, RocrChanges};
+use crate::sys::Env;
+use crate::sys::text::{file_name, shortened};
 use serde::{Deserialize, Serialize};
 
 use super::scan::Conflict;
 use super::{privileges, sources};
-use crate::args;
-use crate::error::{Failure, Result};
-use crate::sys::{fs, process};
+use crate::cli::args;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::{fs, process};
 
 /// NVIDIA's driver can take several seconds for each GPU that it has to wake.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -4,18 +4,18 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clsteer::config::{Api, Key, Properties, Rule, Rules, Selector};
-use clsteer::gpu::{Compat, Gpu, PciAddress};
-use clsteer::opencl::{Device, View};
-use clsteer::policy::select::decide;
-use clsteer::policy::{Candidate, JobLimits, JobStatus, Machine, Plan, RuntimeIndex, Verdict};
-use clsteer::sys::Env;
+use crate::config::{Api, Key, Properties, Rule, Rules, Selector};
+use crate::gpu::{Compat, Gpu, PciAddress};
+use crate::opencl::{Device, View};
+use crate::policy::select::decide;
+use crate::policy::{Candidate, JobLimits, JobStatus, Machine, Plan, RuntimeIndex, Verdict};
+use crate::sys::Env;
 
 use super::prober::ProbeResult;
 use super::scan::{self, DriverSetup, Scan};
 use super::sources::Sources;
 use super::stable_selector::stable_selector;
-use crate::error::Result;
+use crate::cli::error::Result;
 
 /// A scan with the rules applied: what each API gets. Changing `scan` or `rules` does not update
 /// the other fields.

@@ -5,24 +5,24 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use clsteer::config::{Api, Apis, Rules};
-use clsteer::gpu::{Detail, Hardware, addresses};
-use clsteer::opencl::ReportedPlatform;
-use clsteer::opencl::identify::{add_driver_info, read_machine, read_model_names};
-use clsteer::opencl::loader::Loader;
-use clsteer::opencl::vendors::{self, Registration, SONAME};
-use clsteer::policy::{AmdLists, Machine, Plan, RocrChanges, amd, env, nvidia};
-use clsteer::sys::text::decode;
-use clsteer::sys::{Env, fs};
+use crate::config::{Api, Apis, Rules};
+use crate::gpu::{Detail, Hardware, addresses};
+use crate::opencl::ReportedPlatform;
+use crate::opencl::identify::{add_driver_info, read_machine, read_model_names};
+use crate::opencl::loader::Loader;
+use crate::opencl::vendors::{self, Registration, SONAME};
+use crate::policy::{AmdLists, Machine, Plan, RocrChanges, amd, env, nvidia};
+use crate::sys::text::decode;
+use crate::sys::{Env, fs};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::prober::{ProbeResult, Prober, State};
 use super::sources::{self, Sources, is_amd};
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::sys::fs::parse;
-use crate::sys::libraries;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::fs::parse;
+use crate::cli::sys::libraries;
 
 /// The version of the machine file's format.
 const VERSION: u32 = 1;

@@ -3,8 +3,8 @@
 
 use std::path::PathBuf;
 
-use clsteer::sys::text::decode;
-use clsteer::sys::{Env, fs};
+use crate::sys::text::decode;
+use crate::sys::{Env, fs};
 use serde::{Deserialize, Serialize};
 
 use super::sources::conda_prefix;

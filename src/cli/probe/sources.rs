@@ -4,16 +4,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Driver;
-use clsteer::opencl::loader::Loader;
-use clsteer::opencl::vendors::{
+use crate::config::Driver;
+use crate::opencl::loader::Loader;
+use crate::opencl::vendors::{
     self, DIVERTED, EXCLUSIVE_VENDORS, LOADER_DIRECTORIES, Registration, SONAME, SYSTEM_VENDORS,
     WHEEL_VENDORS,
 };
-use clsteer::sys::{Env, fs};
+use crate::sys::{Env, fs};
 
-use crate::sys::fs::is_there;
-use crate::sys::libraries::{is_64_bit_clsteer, site_packages};
+use crate::cli::sys::fs::is_there;
+use crate::cli::sys::libraries::{is_64_bit_clsteer, site_packages};
 
 /// The places that register drivers. Each is a directory, an `.icd` file or a library.
 #[derive(Default)]

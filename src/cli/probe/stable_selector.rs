@@ -1,9 +1,9 @@
 //! Stable selectors, which pick the same device or GPU in any process, unlike an index.
 
-use clsteer::config::Properties;
-use clsteer::config::selector::{Comparison, DriverPattern, Keyword, Selector, Term, Test};
-use clsteer::gpu::{Gpu, Kind, PciAddress, PciId};
-use clsteer::sys::text::printable;
+use crate::config::Properties;
+use crate::config::selector::{Comparison, DriverPattern, Keyword, Selector, Term, Test};
+use crate::gpu::{Gpu, Kind, PciAddress, PciId};
+use crate::sys::text::printable;
 
 /// The shortest selector that matches `wanted` alone among `all`, or `None` if no stable property
 /// tells it from an identical device.

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use clsteer::gpu::{Hardware, Uuid};
-use clsteer::sys::Env;
+use crate::gpu::{Hardware, Uuid};
+use crate::sys::Env;
 
-use crate::context::Context;
-use crate::doctor::scan;
-use crate::error::Result;
-use crate::sys::{output, users};
+use crate::cli::context::Context;
+use crate::cli::doctor::scan;
+use crate::cli::error::Result;
+use crate::cli::sys::{output, users};
 
 const HEADER: &str = concat!(
     "# A machine as clsteer ",

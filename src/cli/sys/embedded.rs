@@ -4,7 +4,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::fs;
+use crate::sys::fs;
 use serde_json::Value;
 
 pub const LIBRARY: &[u8] = include_bytes!(env!("CLSTEER_LIBRARY"));

@@ -8,8 +8,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use clsteer::sys::fs::{read, sorted_entries};
-use clsteer::sys::text::shortened;
+use crate::sys::fs::{read, sorted_entries};
+use crate::sys::text::shortened;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -19,7 +19,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Failure, Result};
+use crate::cli::error::{Failure, Result};
 
 /// The prefix of a temporary file or directory.
 const UNFINISHED: &str = ".clsteer-new-";

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use clsteer::sys::fs;
-use clsteer::sys::text::decode;
+use crate::sys::fs;
+use crate::sys::text::decode;
 
 /// A `key=value` line.
 pub struct Line {

@@ -8,10 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use clsteer::config::{Api, Apis};
-use clsteer::opencl::vendors::Registration;
-use clsteer::sys::text::{decode, shortened};
-use clsteer::sys::{Env, fs};
+use crate::config::{Api, Apis};
+use crate::opencl::vendors::Registration;
+use crate::sys::text::{decode, shortened};
+use crate::sys::{Env, fs};
 use memchr::{memchr, memmem, memrchr};
 
 /// Where distributions' 32-bit dynamic linkers look for what their cache lacks.

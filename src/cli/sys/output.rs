@@ -6,11 +6,11 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use clsteer::sys::text::{is_unprintable, printable, shortened};
+use crate::sys::text::{is_unprintable, printable, shortened};
 use console::Term;
 
-pub use crate::error::sudo_clsteer;
-use crate::error::{Failure, Result};
+pub use crate::cli::error::sudo_clsteer;
+use crate::cli::error::{Failure, Result};
 
 pub const WIDTH: usize = 80;
 

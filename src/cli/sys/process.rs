@@ -14,7 +14,7 @@ use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use clsteer::sys::{Env, Program};
+use crate::sys::{Env, Program};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
@@ -102,12 +102,8 @@ const SIGNALS: [Signal; 2] = [Signal::SIGPIPE, Signal::SIGCHLD];
 /// Whether each of [`SIGNALS`] was ignored when we were started.
 static WAS_IGNORED: OnceLock<[bool; 2]> = OnceLock::new();
 
-/// Rust's runtime sets SIGPIPE to be ignored before `main`, so we must look before that.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = remember_inherited;
-
-extern "C" fn remember_inherited() {
+/// Records the dispositions for [`pass_on_inherited`].
+pub extern "C" fn remember_inherited_signals() {
     WAS_IGNORED.get_or_init(|| {
         SIGNALS.map(|which| {
             let was_ignored = set_ignored(which, true);

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use clsteer::sys::Env;
+use crate::sys::Env;
 use nix::unistd::{self, Gid, Group, Uid, User, getegid, geteuid, setegid, seteuid};
 
 /// The id of the user `nobody`, and of its group.

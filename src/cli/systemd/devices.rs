@@ -5,14 +5,14 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clsteer::gpu::RenderNode;
+use crate::gpu::RenderNode;
 use wildmatch::WildMatch;
 
 use super::unit::{Manager, Unit, Units};
-use crate::error::{Failure, Result};
-use crate::sys::fs::{holds, with_umask, write_atomically};
-use crate::sys::key_file;
-use crate::sys::unit_name::UnitName;
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::fs::{holds, with_umask, write_atomically};
+use crate::cli::sys::key_file;
+use crate::cli::sys::unit_name::UnitName;
 
 pub const RUNTIME_UNITS: &str = "/run/systemd/system";
 /// The name of the drop-in with our `DeviceAllow=` list, which lies below [`RUNTIME_UNITS`].

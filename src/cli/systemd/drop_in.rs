@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use clsteer::config::load::SYSTEM_RULES_VARIABLE;
-use clsteer::sys::{Env, EnvDiff};
+use crate::config::load::SYSTEM_RULES_VARIABLE;
+use crate::sys::{Env, EnvDiff};
 
 use super::devices;
 use super::unit::{Manager, Units};
-use crate::edit::apps::AppBlock;
-use crate::sys::output::{quote, sudo_clsteer};
-use crate::sys::unit_name::UnitName;
+use crate::cli::edit::apps::AppBlock;
+use crate::cli::sys::output::{quote, sudo_clsteer};
+use crate::cli::sys::unit_name::UnitName;
 
 /// The drop-in's name. It sorts after `override.conf`, so that our environment file is read last.
 pub const NAME: &str = "zz-clsteer.conf";

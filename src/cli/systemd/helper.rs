@@ -11,24 +11,24 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use clsteer::config::load::FORCE_HIDE_VARIABLE;
-use clsteer::config::{ConfigLayer, Key, Rules};
-use clsteer::gpu::{Detail, Gpu, Hardware, RenderNode};
-use clsteer::policy::env::{RECORD, is_driver_variable};
-use clsteer::policy::env_journal::{PRELOAD, SetBy};
-use clsteer::sys::{Env, Program};
+use crate::config::load::FORCE_HIDE_VARIABLE;
+use crate::config::{ConfigLayer, Key, Rules};
+use crate::gpu::{Detail, Gpu, Hardware, RenderNode};
+use crate::policy::env::{RECORD, is_driver_variable};
+use crate::policy::env_journal::{PRELOAD, SetBy};
+use crate::sys::{Env, Program};
 use serde::{Deserialize, Serialize};
 
 use super::service_env::ServiceEnv;
 use super::unit::{Manager, Unit, Units};
 use super::{devices, drop_in};
-use crate::args::Format;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::launch::{env, launch_env};
-use crate::sys::fs::{with_umask, write_atomically};
-use crate::sys::output;
-use crate::sys::unit_name::UnitName;
+use crate::cli::args::Format;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::launch::{env, launch_env};
+use crate::cli::sys::fs::{with_umask, write_atomically};
+use crate::cli::sys::output;
+use crate::cli::sys::unit_name::UnitName;
 
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -3,21 +3,21 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::sys::fs::{below, sorted_entries};
+use crate::sys::fs::{below, sorted_entries};
 
 use super::unit::{Manager, Units, is_systemd_running};
 use super::{devices, drop_in};
-use crate::args::Target;
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::install::layout::{COMMAND, Layout, PACKAGED_COMMAND};
-use crate::install::migrate::{is_old_drop_in, replace_old_drop_in};
-use crate::install::record::{FileState, Record, missing_directories};
-use crate::install::step::Step;
-use crate::install::{Feature, InstallRequest, Installer, print_outcome, run_steps};
-use crate::sys::fs;
-use crate::sys::output::{self, sudo_clsteer};
-use crate::sys::unit_name::UnitName;
+use crate::cli::args::Target;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::install::layout::{COMMAND, Layout, PACKAGED_COMMAND};
+use crate::cli::install::migrate::{is_old_drop_in, replace_old_drop_in};
+use crate::cli::install::record::{FileState, Record, missing_directories};
+use crate::cli::install::step::Step;
+use crate::cli::install::{Feature, InstallRequest, Installer, print_outcome, run_steps};
+use crate::cli::sys::fs;
+use crate::cli::sys::output::{self, sudo_clsteer};
+use crate::cli::sys::unit_name::UnitName;
 
 pub const FEATURE: Feature = Feature { plan_install, plan_uninstall };
 

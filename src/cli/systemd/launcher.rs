@@ -4,16 +4,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clsteer::policy::amd;
-use clsteer::sys::Env;
-use clsteer::sys::fs::entries;
-use clsteer::sys::text::file_name;
+use crate::policy::amd;
+use crate::sys::Env;
+use crate::sys::fs::entries;
+use crate::sys::text::file_name;
 use serde::{Deserialize, Serialize};
 
 use super::unit::{Manager, Setting, Unit};
 use super::{devices, drop_in, service_env};
-use crate::sys::unit_name::UnitName;
-use crate::sys::users::{self, Account};
+use crate::cli::sys::unit_name::UnitName;
+use crate::cli::sys::users::{self, Account};
 
 /// A service, a menu entry or a Flatpak. This is a `[[setup.launcher]]` of a machine file, so a
 /// field may be added but never renamed.

@@ -2,22 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use clsteer::config::Api;
-use clsteer::gpu::{Access, PciAddress, RenderNode, addresses};
-use clsteer::policy::env_journal::SetBy;
-use clsteer::policy::{AmdLists, Machine, amd, graphics, nvidia};
-use clsteer::sys::text::file_name;
-use clsteer::sys::{Env, EnvDiff};
+use crate::config::Api;
+use crate::gpu::{Access, PciAddress, RenderNode, addresses};
+use crate::policy::env_journal::SetBy;
+use crate::policy::{AmdLists, Machine, amd, graphics, nvidia};
+use crate::sys::text::file_name;
+use crate::sys::{Env, EnvDiff};
 
 use super::devices;
 use super::unit::{Manager, Unit};
-use crate::context::Context;
-use crate::error::{Failure, Result};
-use crate::install::layout::installed_stub;
-use crate::launch::launch_env::LaunchEnv;
-use crate::list;
-use crate::probe::resolved::Resolved;
-use crate::sys::output;
+use crate::cli::context::Context;
+use crate::cli::error::{Failure, Result};
+use crate::cli::install::layout::installed_stub;
+use crate::cli::launch::launch_env::LaunchEnv;
+use crate::cli::list;
+use crate::cli::probe::resolved::Resolved;
+use crate::cli::sys::output;
 
 pub struct ServiceEnv {
     /// The vendors' environment variables. The installed library steers OpenCL.

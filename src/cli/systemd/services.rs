@@ -3,20 +3,20 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clsteer::config::load::SYSTEM_FILE;
-use clsteer::config::parse::app_matches;
-use clsteer::sys::Env;
-use clsteer::sys::fs::entries;
-use clsteer::sys::text::file_name;
+use crate::config::load::SYSTEM_FILE;
+use crate::config::parse::app_matches;
+use crate::sys::Env;
+use crate::sys::fs::entries;
+use crate::sys::text::file_name;
 
 use super::drop_in;
 use super::launcher::{Launcher, is_mask_or_override};
 use super::unit::{Manager, Unit, Units};
-use crate::context::Context;
-use crate::error::Result;
-use crate::sys::output;
-use crate::sys::unit_name::UnitName;
-use crate::sys::users::{AsUser, Invoker};
+use crate::cli::context::Context;
+use crate::cli::error::Result;
+use crate::cli::sys::output;
+use crate::cli::sys::unit_name::UnitName;
+use crate::cli::sys::users::{AsUser, Invoker};
 
 /// Services that are known to use GPUs, by the unit's name or the start of the program's.
 const KNOWN: [&str; 10] = [

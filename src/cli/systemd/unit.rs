@@ -5,16 +5,16 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use clsteer::sys::text::{closest, decode};
-use clsteer::sys::{Env, XdgDir, fs};
+use crate::sys::text::{closest, decode};
+use crate::sys::{Env, XdgDir, fs};
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
 use super::{drop_in, env_file};
-use crate::error::{Failure, Result};
-use crate::sys::key_file::{self, words};
-use crate::sys::unit_name::UnitName;
-use crate::sys::users::{self, Account, Invoker, NOBODY};
+use crate::cli::error::{Failure, Result};
+use crate::cli::sys::key_file::{self, words};
+use crate::cli::sys::unit_name::UnitName;
+use crate::cli::sys::users::{self, Account, Invoker, NOBODY};
 
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,\
     ExecStart,Environment,EnvironmentFiles,UnsetEnvironment,User,Group,SupplementaryGroups,\

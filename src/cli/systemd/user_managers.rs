@@ -14,16 +14,16 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clsteer::config::load;
-use clsteer::gpu::{Detail, Gpu, Hardware};
-use clsteer::policy::env_journal;
-use clsteer::sys::process::boot_id;
-use clsteer::sys::{Env, EnvDiff, fs};
+use crate::config::load;
+use crate::gpu::{Detail, Gpu, Hardware};
+use crate::policy::env_journal;
+use crate::sys::process::boot_id;
+use crate::sys::{Env, EnvDiff, fs};
 
-use crate::install::layout::GENERATOR;
-use crate::probe::child;
-use crate::sys::fs::{in_memory, is_there};
-use crate::sys::{output, process, users};
+use crate::cli::install::layout::GENERATOR;
+use crate::cli::probe::child;
+use crate::cli::sys::fs::{in_memory, is_there};
+use crate::cli::sys::{output, process, users};
 
 /// How long a manager may delay an edit.
 const TIMEOUT: Duration = Duration::from_secs(30);

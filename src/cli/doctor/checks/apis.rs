@@ -1,17 +1,17 @@
 //! Checks of what a program really got from OpenCL's loader, HIP, CUDA and Vulkan.
 
-use clsteer::config::Api;
-use clsteer::gpu::{Compat, Gpu, Isa, Kind, PciAddress, Vendor};
-use clsteer::policy::amd;
+use crate::config::Api;
+use crate::gpu::{Compat, Gpu, Isa, Kind, PciAddress, Vendor};
+use crate::policy::amd;
 
 use super::not_applied::{self, Needs, NotApplied};
 use super::{overrides, retries};
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::observe::{BUILD_OPTIONS, Observation};
-use crate::doctor::packages::{advise_on_build, is_dropped_by_rocm};
-use crate::doctor::subject::{Subject, describe_all, joined};
-use crate::probe::prober::{LAST_WORDS, ProbeResult, State};
-use crate::sys::output::quote;
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::observe::{BUILD_OPTIONS, Observation};
+use crate::cli::doctor::packages::{advise_on_build, is_dropped_by_rocm};
+use crate::cli::doctor::subject::{Subject, describe_all, joined};
+use crate::cli::probe::prober::{LAST_WORDS, ProbeResult, State};
+use crate::cli::sys::output::quote;
 
 /// What is wrong with what a program got from one API, the gravest first.
 pub enum Fault {

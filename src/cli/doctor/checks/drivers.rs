@@ -1,16 +1,16 @@
 //! Checks of OpenCL drivers that fail, alone or together, or that show one GPU twice.
 
-use clsteer::config::{Driver, Key, Rules};
-use clsteer::opencl::Device;
-use clsteer::sys::text::file_name;
+use crate::config::{Driver, Key, Rules};
+use crate::opencl::Device;
+use crate::sys::text::file_name;
 
 use super::icd_files::advise_disabling;
-use crate::doctor::finding::{Finding, Id};
-use crate::doctor::fix::ConfigEdit;
-use crate::doctor::packages::advise_finding_package;
-use crate::doctor::subject::Subject;
-use crate::probe::prober::{LAST_WORDS, ProbeResult, State};
-use crate::sys::output::quote;
+use crate::cli::doctor::finding::{Finding, Id};
+use crate::cli::doctor::fix::ConfigEdit;
+use crate::cli::doctor::packages::advise_finding_package;
+use crate::cli::doctor::subject::Subject;
+use crate::cli::probe::prober::{LAST_WORDS, ProbeResult, State};
+use crate::cli::sys::output::quote;
 
 /// Finds the drivers that do not load, crash or hang, and that no retry helped.
 pub fn failing_drivers(subject: &Subject) -> Vec<Finding> {

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clsteer::config::{Api, Driver, Family};
-use clsteer::gpu::{Access, Gpu, Kind, Vendor};
-use clsteer::opencl::Location;
-use clsteer::policy::{amd, intel, nvidia};
+use crate::config::{Api, Driver, Family};
+use crate::gpu::{Access, Gpu, Kind, Vendor};
+use crate::opencl::Location;
+use crate::policy::{amd, intel, nvidia};
 
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::inspection::KFD;
-use crate::doctor::packages::{
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::inspection::KFD;
+use crate::cli::doctor::packages::{
     Package, advise_driver, advise_installing, is_dropped, is_vendors_driver,
 };
-use crate::doctor::scan::DeviceNode;
-use crate::doctor::subject::{Subject, describe, describe_all};
-use crate::probe::prober::{ProbeResult, State};
-use crate::sys::output::quote;
+use crate::cli::doctor::scan::DeviceNode;
+use crate::cli::doctor::subject::{Subject, describe, describe_all};
+use crate::cli::probe::prober::{ProbeResult, State};
+use crate::cli::sys::output::quote;
 
 pub fn no_permission(subject: &Subject) -> Option<Finding> {
     let denied = Vec::from_iter(subject.setup()?.device_nodes.iter().filter(|node| node.denied));

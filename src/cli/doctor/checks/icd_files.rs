@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use clsteer::config::{Api, Driver};
-use clsteer::gpu::Vendor;
-use clsteer::opencl::vendors::{IcdForm, SYSTEM_VENDORS};
+use crate::config::{Api, Driver};
+use crate::gpu::Vendor;
+use crate::opencl::vendors::{IcdForm, SYSTEM_VENDORS};
 
-use crate::doctor::finding::{Finding, Id};
-use crate::doctor::packages::{Package, advise_installing};
-use crate::doctor::scan::DeadPath;
-use crate::doctor::subject::Subject;
-use crate::install::InstallRequest;
-use crate::probe::prober::{ProbeResult, State};
-use crate::sys::output::quote;
+use crate::cli::doctor::finding::{Finding, Id};
+use crate::cli::doctor::packages::{Package, advise_installing};
+use crate::cli::doctor::scan::DeadPath;
+use crate::cli::doctor::subject::Subject;
+use crate::cli::install::InstallRequest;
+use crate::cli::probe::prober::{ProbeResult, State};
+use crate::cli::sys::output::quote;
 
 pub fn no_loader(subject: &Subject) -> Option<Finding> {
     subject.setup().filter(|setup| setup.loader.is_none() && setup.conda.is_none())?;

@@ -1,17 +1,17 @@
 //! Checks that clsteer's installation is whole, and reaches programs, also in conda and Flatpaks.
 
-use clsteer::policy::RocrChanges;
+use crate::policy::RocrChanges;
 
 use super::icd_files::install_prefix;
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::scan::Setup;
-use crate::doctor::subject::Subject;
-use crate::flatpak::apps::Obstacle;
-use crate::flatpak::status::UnsteeredApp;
-use crate::install::InstallRequest;
-use crate::install::status::UnfinishedInstall;
-use crate::probe::prober::{ProbeResult, State};
-use crate::sys::output::{quote, sudo_clsteer};
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::scan::Setup;
+use crate::cli::doctor::subject::Subject;
+use crate::cli::flatpak::apps::Obstacle;
+use crate::cli::flatpak::status::UnsteeredApp;
+use crate::cli::install::InstallRequest;
+use crate::cli::install::status::UnfinishedInstall;
+use crate::cli::probe::prober::{ProbeResult, State};
+use crate::cli::sys::output::{quote, sudo_clsteer};
 
 pub fn unfinished(subject: &Subject) -> Vec<Finding> {
     let finding = |UnfinishedInstall { prefix, exclusive }: &UnfinishedInstall| {

@@ -1,21 +1,21 @@
 //! Checks of the services, menu entries and Flatpaks that start a program in an environment of
 //! their own.
 
-use clsteer::config::{Api, Key, Rules};
-use clsteer::gpu::{Compat, Gpu, Isa, Kind, PciAddress, addresses};
-use clsteer::policy::env::driver_env;
-use clsteer::policy::{AmdLists, Machine, Plan, RocrChanges, amd, nvidia};
-use clsteer::sys::Env;
-use clsteer::sys::text::quoted;
+use crate::config::{Api, Key, Rules};
+use crate::gpu::{Compat, Gpu, Isa, Kind, PciAddress, addresses};
+use crate::policy::env::driver_env;
+use crate::policy::{AmdLists, Machine, Plan, RocrChanges, amd, nvidia};
+use crate::sys::Env;
+use crate::sys::text::quoted;
 
-use crate::doctor::finding::{Finding, Id, Severity};
-use crate::doctor::fix::{ConfigEdit, Fix};
-use crate::doctor::subject::{LauncherRules, Subject, describe_all};
-use crate::sys::output::{quote, sudo_clsteer};
-use crate::systemd::drop_in;
-use crate::systemd::launcher::{Launcher, LauncherKind};
-use crate::systemd::service_env::ollamas_gpus;
-use crate::systemd::unit::{Manager, Setting};
+use crate::cli::doctor::finding::{Finding, Id, Severity};
+use crate::cli::doctor::fix::{ConfigEdit, Fix};
+use crate::cli::doctor::subject::{LauncherRules, Subject, describe_all};
+use crate::cli::sys::output::{quote, sudo_clsteer};
+use crate::cli::systemd::drop_in;
+use crate::cli::systemd::launcher::{Launcher, LauncherKind};
+use crate::cli::systemd::service_env::ollamas_gpus;
+use crate::cli::systemd::unit::{Manager, Setting};
 
 pub fn launchers(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();

@@ -1,15 +1,15 @@
 //! Checks of visibility masks such as `ROCR_VISIBLE_DEVICES`. No runtime reports a mistake in one.
 
-use clsteer::config::Api;
-use clsteer::gpu::{Gpu, Kind, PciAddress, Vendor, addresses};
-use clsteer::policy::amd::{self, GPU_DEVICE_ORDINAL, HIP_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES};
-use clsteer::policy::nvidia::CUDA_VISIBLE_DEVICES;
-use clsteer::policy::{job, nvidia};
-use clsteer::sys::text::quoted;
+use crate::config::Api;
+use crate::gpu::{Gpu, Kind, PciAddress, Vendor, addresses};
+use crate::policy::amd::{self, GPU_DEVICE_ORDINAL, HIP_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES};
+use crate::policy::nvidia::CUDA_VISIBLE_DEVICES;
+use crate::policy::{job, nvidia};
+use crate::sys::text::quoted;
 
-use crate::doctor::finding::{Finding, Id, Severity};
-use crate::doctor::subject::{Subject, describe_all};
-use crate::probe::prober::State;
+use crate::cli::doctor::finding::{Finding, Id, Severity};
+use crate::cli::doctor::subject::{Subject, describe_all};
+use crate::cli::probe::prober::State;
 
 /// Finds the masks that leave an API no GPU, except those that `clsteer run` has set.
 pub fn bad_masks(subject: &Subject) -> Vec<Finding> {

@@ -20,9 +20,9 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use clsteer::config::Api;
-use clsteer::gpu::{Gpu, Vendor};
-use clsteer::policy::{amd, nvidia};
+use crate::config::Api;
+use crate::gpu::{Gpu, Vendor};
+use crate::policy::{amd, nvidia};
 
 use super::finding::{Finding, Id, Severity, Symptom};
 use super::fix::Fix;

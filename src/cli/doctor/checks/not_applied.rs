@@ -1,16 +1,16 @@
 //! Findings for the APIs to which the rules are not applied here, with what it takes to apply them.
 
-use clsteer::config::{Api, Origin, Rules};
-use clsteer::gpu::PciAddress;
-use clsteer::policy::login;
+use crate::config::{Api, Origin, Rules};
+use crate::gpu::PciAddress;
+use crate::policy::login;
 
 use super::apis::{Fault, runtime_fails};
 use super::launchers;
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::observe::Observation;
-use crate::doctor::subject::{Subject, describe, joined};
-use crate::launch::login::{command_for_this_shell, explain};
-use crate::sys::output::{quote, sudo_clsteer};
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::observe::Observation;
+use crate::cli::doctor::subject::{Subject, describe, joined};
+use crate::cli::launch::login::{command_for_this_shell, explain};
+use crate::cli::sys::output::{quote, sudo_clsteer};
 
 /// One API that does not get what the rules say.
 pub struct NotApplied<'s> {

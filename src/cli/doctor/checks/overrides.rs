@@ -2,24 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clsteer::config::error::cite;
-use clsteer::config::{
+use crate::config::error::cite;
+use crate::config::{
     Api, ConfigLayer, Driver, IsaTarget, Key, Origin, Overrides, Properties, Rule,
 };
-use clsteer::gpu::{Compat, Gpu, Isa, Kind, Needs, PciAddress, Vendor};
-use clsteer::opencl::Device;
-use clsteer::policy::{Plan, Verdict, amd};
-use clsteer::sys::text::quoted;
+use crate::gpu::{Compat, Gpu, Isa, Kind, Needs, PciAddress, Vendor};
+use crate::opencl::Device;
+use crate::policy::{Plan, Verdict, amd};
+use crate::sys::text::quoted;
 
 use super::apis::incompatible_gpus;
 use super::{launchers, retries};
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::fix::ConfigEdit;
-use crate::doctor::observe::Observation;
-use crate::doctor::subject::{LauncherRules, Subject, describe, describe_all, joined};
-use crate::install::InstallRequest;
-use crate::launch::login;
-use crate::sys::output::quote;
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::fix::ConfigEdit;
+use crate::cli::doctor::observe::Observation;
+use crate::cli::doctor::subject::{LauncherRules, Subject, describe, describe_all, joined};
+use crate::cli::install::InstallRequest;
+use crate::cli::launch::login;
+use crate::cli::sys::output::quote;
 
 /// Above this, people buy a machine for its iGPU. A Radeon 890M has 16, and a Strix Halo 32 or 40.
 const MAX_WEAK_IGPU_UNITS: u32 = 16;

@@ -1,18 +1,18 @@
 //! Checks of the program that `--pid` or `--service` names, for what no probe of ours would meet:
 //! its sandbox, and whatever has changed since it started.
 
-use clsteer::config::{Api, Driver};
-use clsteer::gpu::Vendor;
-use clsteer::policy::RocrChanges;
-use clsteer::sys::text::file_name;
+use crate::config::{Api, Driver};
+use crate::gpu::Vendor;
+use crate::policy::RocrChanges;
+use crate::sys::text::file_name;
 
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::inspection::{Blocked, KFD, LibraryState, NVIDIA_CONTROL};
-use crate::doctor::subject::{Subject, joined};
-use crate::probe::prober::State;
-use crate::sys::output::quote;
-use crate::systemd::drop_in;
-use crate::systemd::unit::Manager;
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::inspection::{Blocked, KFD, LibraryState, NVIDIA_CONTROL};
+use crate::cli::doctor::subject::{Subject, joined};
+use crate::cli::probe::prober::State;
+use crate::cli::sys::output::quote;
+use crate::cli::systemd::drop_in;
+use crate::cli::systemd::unit::Manager;
 
 /// Finds that its sandbox leaves some vendor no GPU. One that leaves other GPUs is taken as meant.
 pub fn blocked_device_files(subject: &Subject) -> Option<Finding> {

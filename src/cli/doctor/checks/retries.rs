@@ -1,17 +1,17 @@
 //! Findings from the retries that brought the devices of a driver or an API back.
 
-use clsteer::config::error::cite;
-use clsteer::config::{Key, Selector};
-use clsteer::gpu::{Gpu, Kind, PciAddress};
+use crate::config::error::cite;
+use crate::config::{Key, Selector};
+use crate::gpu::{Gpu, Kind, PciAddress};
 
 use super::drivers::icds_by_library;
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::fix::ConfigEdit;
-use crate::doctor::retries::{Retry, Workaround};
-use crate::doctor::subject::{Subject, describe};
-use crate::install::InstallRequest;
-use crate::probe::prober::{ProbeResult, State};
-use crate::probe::stable_selector;
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::fix::ConfigEdit;
+use crate::cli::doctor::retries::{Retry, Workaround};
+use crate::cli::doctor::subject::{Subject, describe};
+use crate::cli::install::InstallRequest;
+use crate::cli::probe::prober::{ProbeResult, State};
+use crate::cli::probe::stable_selector;
 
 pub fn recovered_drivers(subject: &Subject) -> Vec<Finding> {
     let check =

@@ -3,23 +3,23 @@
 
 use std::collections::BTreeSet;
 
-use clsteer::config::load::SYSTEM_FILE;
-use clsteer::config::{Api, IsaRule, IsaTarget, Key, Origin, Rules};
-use clsteer::gpu::{Compat, Gpu, Isa, Kind, Needs};
-use clsteer::policy::login::Login;
-use clsteer::policy::{Machine, Plan, amd};
-use clsteer::sys::Env;
+use crate::config::load::SYSTEM_FILE;
+use crate::config::{Api, IsaRule, IsaTarget, Key, Origin, Rules};
+use crate::gpu::{Compat, Gpu, Isa, Kind, Needs};
+use crate::policy::login::Login;
+use crate::policy::{Machine, Plan, amd};
+use crate::sys::Env;
 
 use super::launchers;
-use crate::doctor::finding::{Finding, Id, Severity, Symptom};
-use crate::doctor::fix::ConfigEdit;
-use crate::doctor::rocblas::{Owner, Rocblas};
-use crate::doctor::subject::{LauncherRules, Subject, describe, joined};
-use crate::edit::overrides::before_present;
-use crate::launch::login::command_for_this_shell;
-use crate::probe::prober::ProbeResult;
-use crate::sys::output::{quote, sudo_clsteer};
-use crate::systemd::unit::Manager;
+use crate::cli::doctor::finding::{Finding, Id, Severity, Symptom};
+use crate::cli::doctor::fix::ConfigEdit;
+use crate::cli::doctor::rocblas::{Owner, Rocblas};
+use crate::cli::doctor::subject::{LauncherRules, Subject, describe, joined};
+use crate::cli::edit::overrides::before_present;
+use crate::cli::launch::login::command_for_this_shell;
+use crate::cli::probe::prober::ProbeResult;
+use crate::cli::sys::output::{quote, sudo_clsteer};
+use crate::cli::systemd::unit::Manager;
 
 /// Some programs that use rocBLAS: those of a shell, or one service.
 struct Programs<'s> {

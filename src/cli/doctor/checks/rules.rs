@@ -1,17 +1,17 @@
 //! Checks that the rules can be read, match something, and leave a device.
 
-use clsteer::config::error::cite;
-use clsteer::config::{Api, AssumeTrue, Key, Origin, Problem, Rule, Rules, Selector};
-use clsteer::gpu::{Gpu, Kind};
-use clsteer::opencl::View;
-use clsteer::policy::Verdict;
-use clsteer::sys::text::quoted;
+use crate::config::error::cite;
+use crate::config::{Api, AssumeTrue, Key, Origin, Problem, Rule, Rules, Selector};
+use crate::gpu::{Gpu, Kind};
+use crate::opencl::View;
+use crate::policy::Verdict;
+use crate::sys::text::quoted;
 
-use crate::doctor::finding::{Finding, Id, Symptom};
-use crate::doctor::fix::ConfigEdit;
-use crate::doctor::subject::{AppRules, Subject, describe};
-use crate::probe::stable_selector;
-use crate::sys::output::quote;
+use crate::cli::doctor::finding::{Finding, Id, Symptom};
+use crate::cli::doctor::fix::ConfigEdit;
+use crate::cli::doctor::subject::{AppRules, Subject, describe};
+use crate::cli::probe::stable_selector;
+use crate::cli::sys::output::quote;
 
 /// However long the config file, this many findings of a kind are enough to go on with.
 const MAX_FINDINGS: usize = 10;

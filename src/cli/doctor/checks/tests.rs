@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use clsteer::config::{ConfigFile, Key, Rules};
+use crate::config::{ConfigFile, Key, Rules};
 
 use super::*;
-use crate::doctor::fix::ConfigEdit;
-use crate::doctor::scan::FullScan;
+use crate::cli::doctor::fix::ConfigEdit;
+use crate::cli::doctor::scan::FullScan;
 
 const IGPU: &str = "0000:15:00.0";
 const CARD: &str = "0000:03:00.0";

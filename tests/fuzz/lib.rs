@@ -1,5 +1,9 @@
 //! Fuzz targets for every parser that we wrote. Each must not panic or hang, and asserts what must
-//! hold for any input. They are a module of the command, whose parsers no other crate can reach.
+//! hold for any input.
+//!
+//! `cargo test` runs their seeds and past findings. `scripts/fuzz` links them to libFuzzer.
+
+#![cfg(any(test, fuzzing))]
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +16,6 @@ mod binaries;
 mod findings;
 mod launchers;
 #[cfg(fuzzing)]
-#[allow(unsafe_code)]
 mod libfuzzer;
 mod processes;
 mod rules;
