@@ -153,7 +153,11 @@ fn a_gpu_is_seen_if_the_rules_and_the_users_variables_leave_it() {
                 && rules.skips_gpu(&facts).is_none()
                 && (is_pinned || rules.only.is_none());
             let is_seen = of_hip.contains(&gpu.address) || of_cuda.contains(&gpu.address);
-            assert!(is_seen == is_left || (is_left && start.isa_at(gpu.address).is_some()));
+            // HIP gets either the GPUs that keep the override, or those whose ISA is changed.
+            let is_changed = |gpu: &PciAddress| start.isa_at(*gpu).is_some();
+            let is_of_other_isa = bare_hip.contains(&gpu.address)
+                && of_hip.first().is_some_and(|it| is_changed(it) != is_changed(&gpu.address));
+            assert!(is_seen == is_left || (is_left && is_of_other_isa));
         }
     });
 }

@@ -139,7 +139,11 @@ fn a_user_outside_the_render_group_is_told() {
     let bed = Machine::named("two-xtx").without("platform.0.device").bed();
     let nodes = ["dev/kfd", "dev/dri/renderD128", "dev/dri/renderD129"].map(|node| bed.path(node));
     nodes.iter().for_each(|node| write(node, ""));
-    let mut doctor = bed.unprivileged(&bed.clsteer_line("doctor"));
+    let line = bed.clsteer_line("doctor");
+    // That user may not be able to reach the library in the build directory.
+    std::fs::copy(library(), bed.path("libclsteer.so")).unwrap();
+    write(&bed.path("vendors/vendor0.icd"), bed.path("libclsteer.so").to_str().unwrap());
+    let mut doctor = bed.unprivileged(&line);
     nodes.iter().zip([0o666, 0o666, 0]).for_each(|(node, mode)| set_mode(node, mode));
     doctor.run().expect(1).says(&[
         "may not open /dev/dri/renderD129",
