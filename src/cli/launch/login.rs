@@ -4,12 +4,12 @@
 
 use std::path::Path;
 
-use crate::config::{ConfigLayer, Rules};
+use crate::config::{Api, ConfigLayer, Rules};
 use crate::gpu::{Access, Detail, Gpu, Hardware, names};
 use crate::policy::env::{self, driver_env};
 use crate::policy::env_journal::{self, SetBy};
 use crate::policy::login::{self, Login, NoMask};
-use crate::policy::{Machine, Plan, amd, graphics};
+use crate::policy::{Machine, Plan, amd, graphics, nvidia};
 use crate::sys::{Env, EnvDiff, Program};
 
 use crate::cli::context::Context;
@@ -139,8 +139,13 @@ pub fn report_edit(context: &Context, rules: &Rules) -> Result {
     before.unset(graphics::ENABLE_LAYER);
     after.unset(graphics::ENABLE_LAYER);
     let now = command_for_this_shell(&context.env);
+    let [new, old] = [rules, &context.rules].map(|rules| Plan::new(machine, rules, None));
+    let misses_cuda = rules.steers(Api::Cuda)
+        && new.changes_cuda
+        && new.cuda != old.cuda
+        && !after.touches(nvidia::CUDA_VISIBLE_DEVICES);
     if context.flags.app.is_some() {
-        if after != before || no_hip_mask != earlier.no_hip_mask {
+        if after != before || no_hip_mask != earlier.no_hip_mask || misses_cuda {
             output::print_line(
                 "In HIP and CUDA, a program's own rules apply only under `clsteer run`",
             )?;
@@ -152,13 +157,21 @@ pub fn report_edit(context: &Context, rules: &Rules) -> Result {
         }
         return Ok(());
     }
-    let for_hip = |rules| Plan::new(machine, rules, None).amd.hip;
-    let is_news = no_hip_mask != earlier.no_hip_mask || for_hip(rules) != for_hip(&context.rules);
-    if let Some(reason) = no_hip_mask.filter(|_| is_news) {
-        let why = explain(reason);
+    let offer_run = |why: &str, api: &str| {
         output::print_line(format!(
-            "{why}. Start HIP programs with `clsteer run`, or repeat this edit with `--apis all`"
-        ))?;
+            "{why}. Start {api} programs with `clsteer run`, or repeat this edit with `--apis all`"
+        ))
+    };
+    let is_news = no_hip_mask != earlier.no_hip_mask || new.amd.hip != old.amd.hip;
+    if let Some(reason) = no_hip_mask.filter(|_| is_news) {
+        offer_run(explain(reason), "HIP")?;
+    }
+    if misses_cuda && is_submit_host(&context.env) {
+        offer_run(explain(NoMask::SubmitHost), "CUDA")?;
+    } else if misses_cuda && new.cuda.is_some_and(|gpus| gpus.is_empty()) {
+        let why = "A login does not hide every NVIDIA GPU from CUDA, as a card that is plugged in \
+                   later would not work";
+        offer_run(why, "CUDA")?;
     }
     let lead = match (after != before, enables_layer) {
         (true, _) if no_hip_mask.is_some() => "The rest applies",

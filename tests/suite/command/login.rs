@@ -115,6 +115,19 @@ fn a_vendor_that_is_left_no_gpu_gets_no_mask() {
 }
 
 #[test]
+fn an_edit_says_that_a_login_leaves_cuda_its_last_gpu() {
+    let bed = || mixed_machine(true).bed();
+    let offer = ["does not hide every NVIDIA GPU", "CUDA programs with `clsteer run`"];
+    bed().clsteer("hide vendor=nvidia").expect(0).says(&offer);
+    bed().clsteer("hide --app blender vendor=nvidia").expect(0).says(&["only under `clsteer run`"]);
+    assert!(!bed().clsteer("hide 41:00.0").expect(0).stdout.contains("CUDA programs"));
+
+    let bed = bed();
+    assert!(!bed.clsteer("hide --apis all vendor=nvidia").expect(0).stdout.contains(offer[0]));
+    check!(login(&bed)[CUDA], "");
+}
+
+#[test]
 fn a_host_that_can_submit_jobs_exports_nothing_for_hip_or_cuda() {
     for command in ["sbatch", "qsub"] {
         let bed =
