@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::sys::{Env, XdgDir, fs};
 
+use crate::cli::sys::fs::name_of;
 use crate::cli::sys::key_file::{self, Line};
 use crate::cli::sys::users::Invoker;
 use crate::cli::systemd::launcher::{Launcher, LauncherKind, is_clsteer, is_mask_or_override};
@@ -33,7 +34,7 @@ pub fn menu_entries(user_env: &Env) -> Vec<Launcher> {
     let mut names = BTreeSet::new();
     let mut paths: Vec<PathBuf> =
         data.iter().flat_map(|path| fs::sorted_entries(&path.join("applications"))).collect();
-    paths.retain(|path| names.insert(file_name(path)));
+    paths.retain(|path| names.insert(name_of(path)));
     let autostart = user_env.xdg_dir(XdgDir::Config).map(|home| home.join("autostart"));
     paths.extend(autostart.iter().flat_map(|directory| fs::sorted_entries(directory)));
     paths.retain(|path| path.extension().is_some_and(|end| end == "desktop"));
@@ -57,7 +58,7 @@ fn parse_exec(path: &Path, line: &Line) -> Launcher {
         .map(|(name, value)| Setting::new(name, value, path, line.number));
     Launcher {
         is_wrapped: words().any(is_clsteer),
-        ..Launcher::new(LauncherKind::MenuEntry, file_name(path), env.collect())
+        ..Launcher::new(LauncherKind::MenuEntry, name_of(path), env.collect())
     }
 }
 
@@ -70,7 +71,7 @@ pub fn flatpak_overrides(user_env: &Env) -> Vec<Launcher> {
         installations.flat_map(|data: PathBuf| fs::sorted_entries(&data.join("flatpak/overrides")));
     // Flatpak applies the global files first, and of each pair the user's last.
     let (global, own): (Vec<_>, Vec<_>) = paths.partition(|path| path.ends_with("global"));
-    let names: BTreeSet<String> = global.iter().chain(&own).map(|path| file_name(path)).collect();
+    let names: BTreeSet<String> = global.iter().chain(&own).map(|path| name_of(path)).collect();
     let mut found = Vec::new();
     for name in names {
         let mut env: Vec<Setting> = Vec::new();
@@ -94,8 +95,4 @@ pub fn flatpak_overrides(user_env: &Env) -> Vec<Launcher> {
         }
     }
     found
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -8,6 +8,7 @@ use crate::gpu::{Compat, Isa};
 use crate::sys::{Env, fs};
 use serde::{Deserialize, Serialize};
 
+use crate::cli::sys::fs::name_of;
 use crate::cli::sys::libraries;
 
 /// The start of the file that rocBLAS opens first for an ISA, and that ollama looks for.
@@ -111,10 +112,6 @@ fn wheel_directories(env: &Env) -> Vec<PathBuf> {
 fn starting_with(directory: &Path, start: &str) -> Vec<PathBuf> {
     let entries = fs::sorted_entries(directory).into_iter().rev();
     entries.filter(|path| name_of(path).starts_with(start)).collect()
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

@@ -176,3 +176,8 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest: u32) -> Resul
 struct Versioned {
     version: u32,
 }
+
+/// The path's last component as text, or an empty string if it has none.
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

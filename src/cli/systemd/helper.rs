@@ -26,7 +26,7 @@ use crate::cli::args::Format;
 use crate::cli::context::Context;
 use crate::cli::error::{Failure, Result};
 use crate::cli::launch::{env, launch_env};
-use crate::cli::sys::fs::{with_umask, write_atomically};
+use crate::cli::sys::fs::{name_of, with_umask, write_atomically};
 use crate::cli::sys::output;
 use crate::cli::sys::unit_name::UnitName;
 
@@ -128,7 +128,7 @@ fn units(manager: Manager, context: &Context) -> Result<Units> {
 /// be the file of another unit, with another user's `LD_PRELOAD`.
 fn make_directory(path: &Path) -> io::Result<()> {
     with_umask(0o022, || fs::create_dir_all(path.with_file_name("")))?;
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name_of(path);
     let link = path.with_file_name(name.replace('\\', ""));
     if link == path {
         return Ok(());
